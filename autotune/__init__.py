@@ -1,0 +1,56 @@
+"""Finds the fastest loop order for a sparse tensor kernel."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from autotune.errors import DataError, Error, KernelError, LimitError, ToolError
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from autotune.language import Kernel, load_kernel
+    from autotune.ordering import Candidate, orders
+    from autotune.storage.sources import load_tensor
+    from autotune.tuning.compiled import CompiledKernel
+    from autotune.tuning.predict import compile, pick
+    from autotune.tuning.tune import tune
+
+# Imported on first use, so that `autotune --help` does not wait for SciPy and LLVM.
+_HOMES = {
+    "Kernel": "language",
+    "load_kernel": "language",
+    "Candidate": "ordering",
+    "orders": "ordering",
+    "load_tensor": "storage.sources",
+    "CompiledKernel": "tuning.compiled",
+    "compile": "tuning.predict",
+    "pick": "tuning.predict",
+    "tune": "tuning.tune",
+}
+
+__all__ = [
+    "Candidate",
+    "CompiledKernel",
+    "DataError",
+    "Error",
+    "Kernel",
+    "KernelError",
+    "LimitError",
+    "ToolError",
+    "compile",
+    "load_kernel",
+    "load_tensor",
+    "orders",
+    "pick",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    return getattr(import_module(f"autotune.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

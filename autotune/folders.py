@@ -1,0 +1,18 @@
+"""Where the bundled files and the user's cache are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def bundled(name: str) -> Path:
+    """`strategies`, `kernels`, `matrices` or `results`: inside an installed wheel, or in the checkout."""
+    installed = _PACKAGE / "bundled"
+    return (installed if installed.is_dir() else _PACKAGE.parent) / name
+
+
+def cache() -> Path:
+    return Path(os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_path("sparse-autotune"))

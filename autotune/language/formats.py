@@ -1,0 +1,130 @@
+"""Storage formats: a list of levels, as in MLIR's sparse tensor encoding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+DENSE_KINDS = ("dense", "batch")
+KINDS = (*DENSE_KINDS, "compressed", "loose_compressed", "singleton", "structured")
+WIDTHS = (8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class Level:
+    """One level holds a dimension whole or, with `block`, its `floordiv` or (`within_block`) its `mod`."""
+
+    dimension: int
+    kind: str
+    block: int | None = None
+    within_block: bool = False
+    unique: bool = True
+    ordered: bool = True
+    soa: bool = False
+    group: int = 0
+    """The n of `structured[n, m]`: how many entries each parent has."""
+
+    @property
+    def dense(self) -> bool:
+        return self.kind in DENSE_KINDS
+
+    def size(self, shape: Sequence[int]) -> int:
+        extent = shape[self.dimension]
+        if self.block is None:
+            return extent
+        return self.block if self.within_block else -(-extent // self.block)
+
+    def __str__(self) -> str:
+        coordinate = f"d{self.dimension}"
+        if self.block:
+            coordinate += f" {'mod' if self.within_block else 'floordiv'} {self.block}"
+        kind = f"structured[{self.group}, {self.block}]" if self.kind == "structured" else self.kind
+        stated = {"nonunique": not self.unique, "nonordered": not self.ordered, "soa": self.soa}
+        properties = ", ".join(name for name, holds in stated.items() if holds)
+        return f"{coordinate} : {kind}" + (f"({properties})" if properties else "")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A width of 0 leaves the choice to autotune: 32 bits where they suffice."""
+
+    levels: tuple[Level, ...]
+    position_width: int = 0
+    coordinate_width: int = 0
+
+    @cached_property
+    def rank(self) -> int:
+        return len({level.dimension for level in self.levels})
+
+    @cached_property
+    def dimensions(self) -> tuple[int, ...]:
+        return tuple(level.dimension for level in self.levels)
+
+    @cached_property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(level.kind for level in self.levels)
+
+    @cached_property
+    def blocked(self) -> bool:
+        return any(level.block for level in self.levels)
+
+    @cached_property
+    def permutable(self) -> bool:
+        return not self.blocked and "batch" not in self.kinds
+
+    def permuted(self, dimensions: Sequence[int]) -> Format:
+        """The same kinds of level, holding other dimensions: CSR becomes CSC."""
+        levels = tuple(replace(level, dimension=d) for level, d in zip(self.levels, dimensions))
+        return replace(self, levels=levels)
+
+    def region(self, depth: int) -> range:
+        """The levels that share their positions with this one: a COO region, or the level alone."""
+        start, end = depth, depth + 1
+        while self.kinds[start] == "singleton" and start and not self.levels[start - 1].unique:
+            start -= 1
+        while end < len(self.levels) and self.kinds[end] == "singleton" and not self.levels[end - 1].unique:
+            end += 1
+        return range(start, end)
+
+    def repeats(self, depth: int) -> bool:
+        """Whether one coordinate may fill a run of positions in this level, once packed."""
+        last = depth == len(self.levels) - 1
+        return not self.levels[depth].unique and (last or self.kinds[depth + 1] == "singleton")
+
+    def interleaved(self, depth: int) -> range:
+        """The levels whose coordinates share one array with this one's."""
+        region = self.region(depth)
+        return range(depth, depth + 1) if any(self.levels[d].soa for d in region) else region
+
+    @property
+    def level_map(self) -> str:
+        dimensions = ", ".join(f"d{d}" for d in range(self.rank))
+        return f"({dimensions}) -> ({', '.join(map(str, self.levels))})"
+
+    def __str__(self) -> str:
+        widths = {"posWidth": self.position_width, "crdWidth": self.coordinate_width}
+        return self.level_map + "".join(f", {name} = {bits}" for name, bits in widths.items() if bits)
+
+
+def of_kinds(*kinds: str) -> Format:
+    return Format(tuple(Level(dimension, kind) for dimension, kind in enumerate(kinds)))
+
+
+def coo(rank: int, soa: bool = False) -> Format:
+    singletons = (Level(d, "singleton", unique=d == rank - 1, soa=soa) for d in range(1, rank))
+    return Format((Level(0, "compressed", unique=rank == 1), *singletons))
+
+
+def bsr(rows: int, columns: int) -> Format:
+    blocks = Level(0, "dense", rows), Level(1, "compressed", columns)
+    return Format((*blocks, Level(0, "dense", rows, True), Level(1, "dense", columns, True)))
+
+
+def n_out_of_m(n: int, m: int) -> Format:
+    return Format((Level(0, "dense"), Level(1, "dense", m), Level(1, "structured", m, True, group=n)))
+
+
+CSR = of_kinds("dense", "compressed")
+CSC = CSR.permuted((1, 0))
+DCSR = of_kinds("compressed", "compressed")

@@ -1,0 +1,38 @@
+"""What the grammars share: a parser whose errors point at the place."""
+
+import re
+from functools import cache
+from itertools import accumulate
+
+from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+
+from autotune import limits
+from autotune.errors import KernelError
+
+
+@cache
+def _parser(grammar: str) -> Lark:
+    return Lark(grammar, parser="lalr")
+
+
+def parse(grammar: str, text: str, what: str) -> Tree[Token]:
+    limits.require_within(len(text), limits.MAX_TEXT, f"The length of the {what}")
+    depths = accumulate((character == "(") - (character == ")") for character in text)
+    limits.require_within(max(depths, default=0), limits.MAX_NESTING, f"The nesting of the {what}")
+    line = re.sub(r"\s", " ", text)
+    try:
+        return _parser(grammar).parse(line)
+    except UnexpectedInput as error:
+        ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        place = len(line.rstrip()) if ended else error.pos_in_stream or 0
+        found = error.token.value if isinstance(error, UnexpectedToken) else line[place]
+        cause = "it ends too soon" if ended else f"unexpected {found!r}"
+        raise KernelError(
+            f"Syntax error in the {what} at column {place + 1}: {cause}.\n  {line}\n  {' ' * place}^"
+        ) from None
+
+
+def whole_number(digits: str) -> int:
+    if len(digits.lstrip("0")) > len(str(limits.MAX_EXTENT)) or int(digits[-20:]) > limits.MAX_EXTENT:
+        raise KernelError(f"The number {digits[:24]} is past the limit of {limits.MAX_EXTENT:,}.")
+    return int(digits[-20:])

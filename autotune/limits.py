@@ -1,0 +1,23 @@
+"""The stated limits, which docs/limits.md lists."""
+
+from autotune.errors import LimitError
+
+MAX_LOOPS = 16
+MAX_OPERANDS = 32
+MAX_RANK = 16
+MAX_NESTING = 32
+MAX_VIEWS = 8
+MAX_TERMS = 1024
+MAX_TEXT = 10_000
+MAX_KERNEL_FILE_BYTES = 4 * 2**20
+MAX_LISTED_ORDERS = 500_000
+MAX_THREADS = 256
+MAX_EXTENT = 2**40
+MAX_ELEMENTS = 2**60
+MAX_ENTRIES = 2**31 - 1
+MAX_UNPACKED_BYTES = 64 * 2**30
+
+
+def require_within(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise LimitError(f"{what} is {amount:,}, past the limit of {limit:,}.")
