@@ -1,0 +1,118 @@
+"""The strategy interface, and the loading of strategies: bundled ones and users' plug-ins alike."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from autotune import folders
+from autotune.errors import Error, KernelError, located, suggestion
+from autotune.language import Kernel
+from autotune.ordering.admissible import Candidate, candidate_for
+
+if TYPE_CHECKING:
+    from autotune.compiler.cpu import Cpu
+    from autotune.storage.statistics import Statistics
+
+CONFINED = (
+    "default",
+    "dense-outer",
+    "sparse-outer",
+    "sequential-first",
+    "parallel-first",
+    "memory-aware",
+    "adaptive-rules",
+)
+LEARNED = ("adaptive-static", "adaptive")
+BUNDLED = CONFINED + LEARNED
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a strategy is asked: the candidates, and what is known of the data and the machine."""
+
+    kernel: Kernel
+    candidates: Sequence[Candidate] = ()
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Of the inputs. This and `statistics` are empty where there is no data."""
+    statistics: Mapping[str, Statistics] = field(default_factory=dict)
+    cpu: Cpu | None = None
+    """None means this machine's."""
+    backend: str = "llvm"
+    calls: int = 1
+    """How many calls share the cost of converting an input."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    function: Callable[[Choice], Candidate | Sequence[str] | None]
+    path: Path | None = None
+
+    def pick(self, choice: Choice) -> Candidate | None:
+        with located(f"The strategy {self.name}"), _blamed_on(self.path):
+            picked = self.function(choice)
+            return None if picked is None else candidate_for(choice.kernel, picked)
+
+
+def load_strategy(source: str | os.PathLike[str]) -> Strategy:
+    """A bundled strategy's name, a `.py` plug-in, or a learned `.json`."""
+    if not isinstance(source, str | os.PathLike):
+        raise KernelError(f"A strategy is a name or a path, not {source!r}.")
+    name, path = os.fspath(source).lower().replace("_", "-"), Path(source)
+    if name in BUNDLED:
+        module = bundled_module(name)
+        return Strategy(name, module.strategy)
+    if path.suffix.lower() not in (".py", ".json"):
+        raise KernelError(
+            f'Unknown strategy "{source}". {suggestion(name, BUNDLED)} A .py or .json file also serves.'
+        )
+    if not path.is_file():
+        raise KernelError(f"{path}: There is no such strategy file.")
+    # A user's file must never pass for the bundled strategy of the same name.
+    name = path.name if path.stem in BUNDLED else path.stem
+    if path.suffix.lower() == ".json":
+        return Strategy(name, bundled_module("adaptive").from_file(path))
+    with located(path), _blamed_on(path):
+        function = getattr(_execute(path), "strategy", None)
+        if not callable(function):
+            raise KernelError("The file must define a function named strategy.")
+    return Strategy(name, function, path)
+
+
+@cache
+def bundled_module(name: str) -> ModuleType:
+    return _execute(folders.bundled("strategies") / f"{name.replace('-', '_')}.py")
+
+
+def _execute(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"autotune_strategy_{path.stem}", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    # Dataclasses look their module up here.
+    sys.modules[spec.name] = module
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _blamed_on(plug_in: Path | None) -> Iterator[None]:
+    """A fault in a plug-in is the user's to mend, so it gets a message with its line, not a traceback."""
+    try:
+        yield
+    except Exception as error:
+        if plug_in is None or isinstance(error, Error):
+            raise
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename).resolve() == plug_in.resolve()]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise KernelError(f"It raised {type(error).__name__}{place}: {error}") from error

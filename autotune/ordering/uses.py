@@ -1,0 +1,102 @@
+"""Each appearance of a tensor, with its subscripts in storage order and in terms of the kernel's loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from autotune.language import Format, Kernel
+from autotune.language.expression import Access
+from autotune.language.index import Index
+
+
+@dataclass(frozen=True)
+class LevelUse:
+    kind: str
+    """A level kind, or "plain" for a dimension of a plain dense array."""
+    loops: tuple[str, ...]
+    """Empty for a constant subscript."""
+    bare: bool
+    split: bool = False
+    """Written as a bare loop, which another operand's blocks have split in two."""
+
+    @property
+    def compound(self) -> bool:
+        return bool(self.loops) and not self.bare
+
+
+@dataclass(frozen=True)
+class Use:
+    access: Access
+    format: Format | None
+    levels: tuple[LevelUse, ...]
+    is_output: bool
+
+    @property
+    def tensor(self) -> str:
+        return self.access.tensor
+
+    @cached_property
+    def convertible(self) -> bool:
+        written_compound = any(level.compound and not level.split for level in self.levels)
+        return self.format is not None and self.format.permutable and not written_compound
+
+    def following(self, order: Sequence[str]) -> Use:
+        """Re-stored with its levels permuted to follow the order."""
+        assert self.format is not None
+        depths = sorted(
+            range(len(self.levels)),
+            key=lambda depth: min(map(order.index, self.levels[depth].loops), default=-1),
+        )
+        return replace(
+            self,
+            format=self.format.permuted([self.format.dimensions[depth] for depth in depths]),
+            levels=tuple(replace(self.levels[d], kind=kind) for d, kind in zip(depths, self.format.kinds)),
+        )
+
+
+def block_substitution(blocks: Mapping[str, int]) -> tuple[dict[str, Index], dict[str, int]]:
+    """Each split variable in terms of its two loops, and the extents of the inner ones."""
+    values = {v: Index.of(f"{v}.o") * size + Index.of(f"{v}.i") for v, size in blocks.items()}
+    return values, {f"{v}.i": size for v, size in blocks.items()}
+
+
+def level_indices(
+    format: Format | None, indices: Sequence[Index], extents: Mapping[str, int]
+) -> tuple[Index, ...]:
+    """The coordinate in each level, given the index in each dimension."""
+    if format is None:
+        return tuple(indices)
+    return tuple(
+        indices[level.dimension].divided(level.block, level.within_block, extents)
+        if level.block
+        else indices[level.dimension]
+        for level in format.levels
+    )
+
+
+@lru_cache(maxsize=1024)
+def uses_of(kernel: Kernel) -> tuple[Use, ...]:
+    """The inputs from left to right, then the output."""
+    return tuple(_use(kernel, access) for access in (*kernel.accesses, kernel.output))
+
+
+def _use(kernel: Kernel, access: Access) -> Use:
+    format = kernel.formats.get(access.tensor)
+    values, extents = block_substitution(kernel.blocks)
+    stored = kernel.stored_indices(access)
+    indices = level_indices(format, [index.substituted(values, extents) for index in stored], extents)
+    # A slice or a pad only shifts and scales a subscript, which leaves a bare one as good as bare.
+    written_bare = {subscript.bare for subscript in access.subscripts}
+    levels = []
+    for depth, index in enumerate(indices):
+        dimension = stored[format.dimensions[depth] if format else depth]
+        viewed = (
+            access.tensor in kernel.views and len(dimension.loops) == 1 and dimension.loops[0] in written_bare
+        )
+        single = viewed or dimension.bare is not None
+        kind = format.kinds[depth] if format else "plain"
+        count = len(index.loops)
+        levels.append(LevelUse(kind, index.loops, single and count == 1, single and count > 1))
+    return Use(access, format, tuple(levels), access is kernel.output)

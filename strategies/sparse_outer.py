@@ -1,0 +1,8 @@
+"""Sparse levels outermost. The rule is inferred from the upstream test of the strategy merged after MLIR 22."""
+
+from autotune.ordering import Loop, Step, greedy
+
+
+@greedy
+def strategy(step: Step) -> Loop:
+    return min(step.offered, key=lambda loop: (-step.rank(loop), loop.number))
