@@ -1,0 +1,120 @@
+"""Checks arrays from Python. Only NumPy touches them here, since SciPy's native code trusts its indices too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune import limits
+from autotune.errors import DataError
+from autotune.language import formats
+from autotune.storage.entries import Entries, expand_positions
+from autotune.storage.packed import Array, Packed
+
+Checked = Array | Entries | Packed
+_UNSIGNED = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+
+
+def shape_of(operand: Any) -> tuple[int, ...]:
+    return tuple(map(int, operand.shape)) if sparse.issparse(operand) else real_array(operand).shape
+
+
+def checked(operand: Any) -> Checked:
+    """A dense array, a list of entries or, with no copy, a CSR or CSC matrix that is sorted and has no repeats."""
+    if not sparse.issparse(operand):
+        return real_array(operand)
+    shape = operand.shape
+    if operand.format in ("csr", "csc") and len(shape) == 2:
+        return _compressed(operand)
+    if operand.format == "csr":
+        _, indices, values = _compressed_arrays(operand, 1, shape[0])
+        return Entries(shape, (indices,), values)
+    if operand.format == "bsr":
+        return _blocks(operand)
+    if operand.format != "coo":
+        try:
+            operand = operand.tocoo()
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise DataError(f"The sparse array is damaged: {error}.") from None
+    values = real_array(operand.data)
+    limits.require_within(values.size, limits.MAX_ENTRIES, "The number of entries")
+    if values.ndim != 1 or [np.shape(column) for column in operand.coords] != [values.shape] * len(shape):
+        raise DataError("Its coordinate and value arrays differ in length.")
+    return Entries(
+        shape, tuple(_indices(column, extent) for column, extent in zip(operand.coords, shape)), values
+    )
+
+
+def real_array(operand: Any) -> Array:
+    if type(operand) is not np.ndarray:
+        if np.ma.is_masked(operand):
+            raise DataError("It has masked values. Fill them first.")
+        try:
+            operand = np.asarray(operand)
+        except (ValueError, TypeError) as error:
+            raise DataError(f"It is not an array: {error}") from None
+    if operand.dtype.kind == "c":
+        raise DataError("It is complex, and only real values are supported.")
+    if operand.dtype.kind not in "fiub":
+        raise DataError(f"It must be a NumPy or SciPy array of real numbers, but holds {operand.dtype}.")
+    return operand
+
+
+def _integers(array: Any) -> Array:
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or array.ndim != 1:
+        raise DataError("Its index arrays must be one-dimensional arrays of integers.")
+    return array if array.dtype in (np.int32, np.int64) else array.astype(np.int64)
+
+
+def _indices(array: Any, extent: int) -> Array:
+    indices = _integers(array)
+    # Read as unsigned, a negative index is a huge one, so one pass finds both faults.
+    bound = min(extent, 2 ** (8 * indices.itemsize - 1))
+    if len(indices) and int(indices.view(_UNSIGNED[indices.itemsize]).max()) >= bound:
+        place = int(np.argmax((indices < 0) | (indices >= extent)))
+        raise DataError(
+            f"Entry {place} has the index {indices[place]}, out of range for the extent {extent}."
+        )
+    return indices
+
+
+def _compressed_arrays(matrix: Any, parents: int, extent: int) -> tuple[Array, Array, Array]:
+    positions, values = _integers(matrix.indptr), real_array(matrix.data)
+    if len(positions) != parents + 1 or positions[0] != 0 or (positions[1:] < positions[:-1]).any():
+        raise DataError(f"Its indptr must have {parents + 1} values that start at 0 and never fall.")
+    count = int(positions[-1])
+    limits.require_within(count, limits.MAX_ENTRIES, "The number of entries")
+    indices = _integers(matrix.indices)
+    if values.ndim != (3 if matrix.format == "bsr" else 1) or count > min(len(indices), len(values)):
+        raise DataError(f"Its indptr promises {count} entries, which its indices and data do not hold.")
+    return positions, _indices(indices[:count], extent), values[:count]
+
+
+def _compressed(matrix: Any) -> Entries | Packed:
+    format = formats.CSR if matrix.format == "csr" else formats.CSC
+    outer, inner = format.dimensions
+    positions, indices, values = _compressed_arrays(matrix, matrix.shape[outer], matrix.shape[inner])
+    rising = np.empty(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=rising[1:-1])
+    rising[positions] = True
+    if rising.all():
+        return Packed(format, matrix.shape, {"pos1": positions, "crd1": indices, "values": values})
+    columns = expand_positions(positions), indices
+    return Entries(matrix.shape, (columns[outer], columns[inner]), values)
+
+
+def _blocks(matrix: Any) -> Entries:
+    blocks = real_array(matrix.data)
+    if blocks.ndim != 3 or any(
+        size == 0 or extent % size for extent, size in zip(matrix.shape, blocks.shape[1:])
+    ):
+        raise DataError(f"Its blocks, of shape {blocks.shape[1:]}, do not tile the shape {matrix.shape}.")
+    _, height, width = blocks.shape
+    positions, indices, blocks = _compressed_arrays(
+        matrix, matrix.shape[0] // height, matrix.shape[1] // width
+    )
+    block, row, column = (index.ravel() for index in np.indices(blocks.shape))
+    rows = expand_positions(positions)[block] * height + row
+    return Entries(matrix.shape, (rows, indices[block].astype(np.int64) * width + column), blocks.ravel())

@@ -1,0 +1,72 @@
+"""A sparse tensor as a list of entries, which every format is packed from and unpacked to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.memory import require_memory
+from autotune.storage.packed import Array, zeros
+
+
+@dataclass(frozen=True)
+class Entries:
+    """In any order, and perhaps with duplicates, which add up. Every coordinate is within the shape."""
+
+    shape: tuple[int, ...]
+    coordinates: tuple[Array, ...]
+    values: Array
+
+    def to_dense(self, dtype: Any) -> Array:
+        dense = zeros(self.shape, dtype, f"A dense array of shape {self.shape}")
+        np.add.at(dense, self.coordinates, self.values)
+        return dense
+
+    def to_scipy(self) -> Any:
+        return sparse.coo_array((self.values, self.coordinates), shape=self.shape)
+
+    def where(self, keep: Array) -> Entries:
+        return Entries(self.shape, tuple(column[keep] for column in self.coordinates), self.values[keep])
+
+
+def sort_order(columns: Sequence[Array], sizes: Sequence[int]) -> Array | None:
+    """The stable permutation that sorts by the first column, then the next; None if they are sorted already."""
+    count = len(columns[0])
+    require_memory(32 * count, f"Sorting {count:,} entries")
+    space = math.prod(sizes)
+    if space >= 2**63:
+        return np.lexsort(columns[::-1])
+    keys = columns[0].astype(np.int64)
+    for column, size in zip(columns[1:], sizes[1:]):
+        keys *= size
+        keys += column
+    if (keys[1:] >= keys[:-1]).all():
+        return None
+    bits = count.bit_length()
+    if space << bits >= 2**63:
+        return np.argsort(keys, kind="stable")
+    # Sorting values is vectorised and several times quicker than sorting indices, so each key carries its index.
+    keys <<= bits
+    keys |= np.arange(count)
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
+
+
+def starts_of_runs(columns: Sequence[Array], count: int) -> Array:
+    """True where a row of sorted columns differs from the one before."""
+    starts = np.zeros(count, bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def expand_positions(positions: Array) -> Array:
+    """The parent of each child."""
+    return np.repeat(np.arange(len(positions) - 1), np.diff(positions.astype(np.int64)))

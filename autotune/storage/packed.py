@@ -1,0 +1,84 @@
+"""A tensor in level storage, and the names and types of its arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import MisfitError
+from autotune.language import Format
+from autotune.memory import require_memory
+
+Array = np.ndarray[Any, Any]
+ALIGNMENT = 64
+_WITH_POSITIONS = ("compressed", "loose_compressed", "sliced")
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`arrays` has `values`, and `pos<depth>` and `crd<depth>` for the levels that need them."""
+
+    format: Format
+    shape: tuple[int, ...]
+    arrays: dict[str, Array]
+
+
+def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
+    """The array of a level's coordinates, their stride in it, and the offset of the first."""
+    shared = format.interleaved(depth)
+    return f"crd{shared.start}", len(shared), depth - shared.start
+
+
+def index_types(format: Format, shape: Sequence[int]) -> dict[str, np.dtype[Any]]:
+    """The position and coordinate arrays, outermost first. All are unsigned."""
+    largest = max((level.size(shape) for level in format.levels if not level.dense), default=0)
+    coordinate_width = format.coordinate_width or (32 if largest < 2**31 else 64)
+    types = {}
+    for depth, level in enumerate(format.levels):
+        if level.kind in _WITH_POSITIONS:
+            types[f"pos{depth}"] = np.dtype(f"uint{format.position_width or 32}")
+        if level.kind == "sliced":
+            types[f"end{depth}"] = np.dtype("uint32")
+        if not level.dense:
+            width = 32 if level.kind == "grouped" else coordinate_width
+            types[coordinate_array(format, depth)[0]] = np.dtype(f"uint{width}")
+    return types
+
+
+def require_width(largest: int, dtype: np.dtype[Any], what: str) -> None:
+    if largest >= 2 ** (8 * dtype.itemsize):
+        raise MisfitError(
+            f"The {what} {largest:,} does not fit in {8 * dtype.itemsize} bits. Use a wider format."
+        )
+
+
+def zeros(shape: int | Sequence[int], dtype: Any, what: str = "An array", offset: int = 0) -> Array:
+    """Zeros that start `offset` bytes into a cache line, with a spare line after them that code may read."""
+    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    require_memory(size, what)
+    return _aligned_view(np.zeros(size + 2 * ALIGNMENT, np.uint8), shape, dtype, offset)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    require_memory(size, what)
+    return _aligned_view(np.empty(size + 2 * ALIGNMENT, np.uint8), shape, dtype, 0)
+
+
+def aligned_copy(array: Array, dtype: Any = None, offset: int = 0) -> Array:
+    copy = zeros(array.shape, dtype or array.dtype, offset=offset)
+    copy[...] = array
+    return copy
+
+
+def address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def _aligned_view(raw: Array, shape: tuple[int, ...], dtype: Any, offset: int) -> Array:
+    return np.ndarray(shape, dtype, raw, (offset - address(raw)) % ALIGNMENT)

@@ -1,0 +1,158 @@
+"""Cheap statistics of a sparse operand. They come from a seeded sample, so their cost does not grow with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.storage.checking import checked
+from autotune.storage.entries import starts_of_runs
+from autotune.storage.packed import Array
+from autotune.storage.unpack import to_entries
+
+_SAMPLE = 4096
+_STRETCHES = 3
+STRETCH = 2048
+SHORT_STRETCH = 128
+BLOCK_SIZES = (2, 3, 4, 6)
+_LARGEST_SUBSET = 3
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The defaults describe entries that lie at random."""
+
+    shape: tuple[int, ...]
+    entries: float
+    distinct: dict[str, float] = field(default_factory=dict)
+    """For dimensions such as "0" or "0,2": how many different coordinates the entries have in them."""
+    skew: tuple[float, ...] = ()
+    """For each dimension, the mean square of the entries per coordinate, over the square of the mean."""
+    irregularity: float = 0.7
+    """The share of rows whose length differs from that of the row before."""
+    novelty: tuple[float, float] = (1.0, 1.0)
+    """The share of entries whose column is new within a short and within a long stretch of entries."""
+    line_novelty: tuple[float, float] = (1.0, 1.0)
+    """The same for groups of eight columns, which share a cache line in a vector."""
+    block_fill: dict[str, float] = field(default_factory=dict)
+    """For a matrix, by block size: the share of its nonempty square blocks that entries fill."""
+
+    def prefixes(self, dimensions: Sequence[int]) -> float:
+        """How many different coordinates the entries have in these dimensions."""
+        if len(dimensions) == len(self.shape):
+            return self.entries
+        space = max(1, math.prod(self.shape[d] for d in dimensions))
+        return self.distinct.get(_key(dimensions)) or -space * math.expm1(-self.entries / space)
+
+    @staticmethod
+    def from_dict(fields: dict[str, Any]) -> Statistics:
+        restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        return Statistics(**restored)
+
+
+def _key(dimensions: Sequence[int]) -> str:
+    return ",".join(map(str, sorted(dimensions)))
+
+
+def statistics_of(operand: Any) -> Statistics:
+    if not (sparse.issparse(operand) and operand.format in ("csr", "csc", "coo") and _looks_whole(operand)):
+        operand = to_entries(checked(operand)).to_scipy()
+    shape, count = tuple(map(int, operand.shape)), len(operand.data)
+    if count == 0:
+        return Statistics(shape, 0)
+    positions = np.arange(count) if count <= _SAMPLE else np.unique((_fractions() * count).astype(np.int64))
+    drawn = _coordinates(operand, positions)
+    subsets = [
+        s
+        for size in range(1, min(len(shape), _LARGEST_SUBSET + 1))
+        for s in combinations(range(len(shape)), size)
+    ]
+    repeats = {subset: _repeats([drawn[d] for d in subset]) for subset in subsets}
+    distinct = {
+        _key(subset): _rounded(min(_unseen_included(seen, count), count, math.prod(shape[d] for d in subset)))
+        for subset, seen in repeats.items()
+    }
+    skew = tuple(
+        _rounded(_skew(repeats[(d,)], count, shape[d])) for d in range(len(shape)) if (d,) in repeats
+    )
+
+    length = min(count, STRETCH)
+    firsts = np.linspace(0, count - length, 2 * _STRETCHES + 1, dtype=np.int64)[1::2]
+    stretches = _coordinates(operand, (firsts[:, None] + np.arange(length)).ravel())
+    *outer, inner = stretches[::-1] if operand.format == "csc" else stretches
+    lengths = np.diff(np.flatnonzero(starts_of_runs(outer, len(inner))))
+    irregularity = np.mean(lengths[1:] != lengths[:-1]) if len(lengths) > 1 else 1.0
+    fill = {str(size): _rounded(_block_fill(stretches, size)) for size in BLOCK_SIZES if len(shape) == 2}
+    novelty, line_novelty = _novelty(inner, length), _novelty(inner >> 3, length)
+    return Statistics(shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill)
+
+
+def _looks_whole(operand: Any) -> bool:
+    """Enough to sample safely. A full check would read every index."""
+    columns = operand.coords if operand.format == "coo" else [operand.indices]
+    return all(np.ndim(column) == 1 and len(column) == len(operand.data) for column in columns) and (
+        operand.format == "coo" or operand.ndim == 2
+    )
+
+
+@cache
+def _fractions() -> Array:
+    return np.sort(np.random.default_rng(0).random(_SAMPLE))
+
+
+def _coordinates(operand: Any, positions: Array) -> list[Array]:
+    if operand.format == "coo":
+        return [column[positions].astype(np.int64) for column in operand.coords]
+    outer = np.searchsorted(operand.indptr, positions.astype(operand.indptr.dtype), side="right") - 1
+    inner = operand.indices[positions].astype(np.int64)
+    return [outer, inner] if operand.format == "csr" else [inner, outer]
+
+
+def _hashed(columns: Sequence[Array]) -> Array:
+    keys = columns[0]
+    for column in columns[1:]:
+        keys = keys * 0x9E3779B97F4A7C1 + column
+    return keys
+
+
+def _repeats(columns: Sequence[Array]) -> Array:
+    return np.unique(_hashed(columns), return_counts=True)[1]
+
+
+def _unseen_included(repeats: Array, count: int) -> float:
+    """Chao's estimate of how many kinds there are, for a sample drawn without replacement."""
+    share = repeats.sum() / count
+    once, twice = np.count_nonzero(repeats == 1), np.count_nonzero(repeats == 2)
+    if share >= 1 or once == 0:
+        return len(repeats)
+    return len(repeats) + once**2 / (2 * twice + once * share / (1 - share))
+
+
+def _skew(repeats: Array, count: int, extent: int) -> float:
+    drawn = int(repeats.sum())
+    same_coordinate = (repeats * (repeats - 1)).sum() / max(1, drawn * (drawn - 1))
+    return max(1.0, extent * (same_coordinate * (count - 1) + 1) / count)
+
+
+def _novelty(coordinates: Array, length: int) -> tuple[float, float]:
+    def share(stretch: int) -> float:
+        rows = np.sort(coordinates[: len(coordinates) // stretch * stretch].reshape(-1, stretch))
+        return _rounded((np.count_nonzero(rows[:, 1:] != rows[:, :-1]) + len(rows)) / rows.size)
+
+    return share(min(length, SHORT_STRETCH)), share(length)
+
+
+def _block_fill(columns: Sequence[Array], size: int) -> float:
+    blocks = np.sort(_hashed([column // size for column in columns]).reshape(_STRETCHES, -1))
+    return blocks.size / (size**2 * (np.count_nonzero(blocks[:, 1:] != blocks[:, :-1]) + _STRETCHES))
+
+
+def _rounded(value: Any) -> float:
+    return float(f"{value:.4g}")

@@ -1,0 +1,99 @@
+"""Level storage back to entries, and to SciPy's arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.storage.checking import Checked
+from autotune.storage.entries import Entries
+from autotune.storage.packed import Array, Packed, coordinate_array
+
+# Past this many rows for each entry, a CSR result would be mostly positions.
+_HYPERSPARSE = 2**10
+
+
+def to_entries(source: Checked) -> Entries:
+    if isinstance(source, Entries):
+        return source
+    if isinstance(source, Packed):
+        return _unpack(source)
+    coordinates = np.nonzero(source)
+    return Entries(source.shape, coordinates, source[coordinates])
+
+
+def _unpack(packed: Packed) -> Entries:
+    format, shape = packed.format, packed.shape
+    position = np.zeros(1, np.int64)
+    columns: list[Array] = []
+    for depth, level in enumerate(format.levels):
+        if level.kind != "singleton":
+            begin, children = _children(packed, depth, position)
+            columns = [np.repeat(column, children) for column in columns]
+            position = np.repeat(begin - (np.cumsum(children) - children), children)
+            position += np.arange(len(position))
+        if level.dense:
+            columns.append(position % max(1, level.size(shape)))
+        else:
+            name, stride, offset = coordinate_array(format, depth)
+            columns.append(packed.arrays[name][offset::stride][position].astype(np.int64))
+    coordinates: dict[int, Array] = {}
+    for level, column in zip(format.levels, columns):
+        within = level.within_block and level.block
+        coordinates[level.dimension] = coordinates[level.dimension] * within + column if within else column
+    entries = Entries(
+        shape, tuple(coordinates[d] for d in range(len(shape))), packed.arrays["values"][position]
+    )
+    if not format.blocked:
+        return entries
+    return entries.where(np.all([column < n for column, n in zip(entries.coordinates, shape)], axis=0))
+
+
+def _children(packed: Packed, depth: int, parent: Array) -> tuple[Array, Array]:
+    """The first position and the number of each parent's children."""
+    level = packed.format.levels[depth]
+    if level.dense or level.kind == "structured":
+        size = level.group or level.size(packed.shape)
+        return parent * size, np.full(len(parent), size)
+    positions = packed.arrays[f"pos{depth}"]
+    first = 2 * parent if level.kind == "loose_compressed" else parent
+    begin = positions[first].astype(np.int64)
+    return begin, positions[first + 1].astype(np.int64) - begin
+
+
+def compressed_matrix(packed: Packed, dtype: Any = None) -> Any:
+    """A CSR or CSC array that shares the packed arrays where their types allow."""
+    positions = _signed(packed.arrays["pos1"])
+    count = int(positions[-1])
+    values = packed.arrays["values"][:count]
+    kind = sparse.csr_array if packed.format.dimensions[0] == 0 else sparse.csc_array
+    return kind((values, _signed(packed.arrays["crd1"][:count]), positions), shape=packed.shape, dtype=dtype)
+
+
+def _signed(indices: Array) -> Array:
+    if indices.dtype == np.uint32 and indices.max(initial=0) < 2**31:
+        return indices.view(np.int32)
+    return indices if indices.dtype.kind == "i" else indices.astype(np.int64)
+
+
+def shares_with_scipy(packed: Packed) -> bool:
+    """Whether `to_scipy` gives a view, which later writes to the values show through."""
+    return packed.format.kinds == ("dense", "compressed") and not packed.format.blocked
+
+
+def to_scipy(packed: Packed) -> Any:
+    """CSR or CSC for a matrix whose rows or columns are compressed; otherwise COO. There are no repeats."""
+    format = packed.format
+    if shares_with_scipy(packed):
+        return compressed_matrix(packed)
+    entries = _unpack(packed)
+    array = entries.to_scipy()
+    by_fibres = format.rank == 2 and "singleton" not in format.kinds
+    if by_fibres and packed.shape[format.dimensions[0]] <= _HYPERSPARSE * (
+        len(entries.values) + _HYPERSPARSE
+    ):
+        return array.tocsr() if format.dimensions[0] == 0 else array.tocsc()
+    array.has_canonical_format = format.dimensions == tuple(range(format.rank))
+    return array
