@@ -1,0 +1,132 @@
+"""Matrix Market. SciPy parses the entries, but only text that it is known to read rightly."""
+
+import io
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from autotune.errors import DataError, suggestion
+from autotune.storage.readers import canonical, text
+from autotune.storage.readers.canonical import Tensor
+from autotune.storage.readers.plain import Value
+
+BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
+
+_FIELDS: dict[str, Value] = {
+    "real": "real",
+    "double": "real",
+    "integer": "integer",
+    "unsigned-integer": "integer",
+    "pattern": "pattern",
+}
+_SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+_PLAIN_HEADER = re.compile(
+    rb"%%MatrixMarket matrix [a-z]+ (?:real|integer|pattern) (?:general|symmetric|skew-symmetric)\r?\n"
+    rb"(?:%[ -~\t]*\r?\n)*+ *\d+(?: +\d+)+ *\r?\n"
+)
+_EXAMPLE = '"%%MatrixMarket matrix coordinate real general"'
+
+
+@dataclass(frozen=True)
+class _Header:
+    dense: bool
+    field: Value
+    symmetry: str
+    shape: tuple[int, int]
+    entries: int
+    last_line: text.Line
+
+    def plain(self) -> bytes:
+        layout, count = ("array", "") if self.dense else ("coordinate", f" {self.entries}")
+        # As reals, integers may be spelled 2.0 or pass 64 bits.
+        field = "pattern" if self.field == "pattern" else "real"
+        rows, columns = self.shape
+        return f"%%MatrixMarket matrix {layout} {field} {self.symmetry}\n{rows} {columns}{count}\n".encode()
+
+
+def read(data: text.Contents, path: Path | None = None) -> Tensor:
+    """`path` is a file that holds just `data`, which SciPy reads faster than a stream."""
+    header = _header(data)
+    body = text.checked_body(data, header.last_line, 0 if header.dense else 2, header.field)
+    text.require_count(body.entries, header.entries)
+    canonical.require_room(2, header.entries * (1 if header.symmetry == "general" else 2))
+    if not header.entries:
+        none = np.empty(0)
+        return (
+            np.zeros(header.shape)
+            if header.dense
+            else canonical.from_coordinates(header.shape, [none] * 2, none)
+        )
+
+    start = header.last_line.end
+    matrix = None
+    if body.rewritten is None and _PLAIN_HEADER.fullmatch(data[:start]):
+        with suppress(ValueError, OverflowError):
+            matrix = scipy.io.mmread(path or io.BytesIO(data), spmatrix=False)
+    if matrix is None:
+        matrix = _parse(data, header, body.rewritten or data[start:])
+    if header.dense:
+        return canonical.dense(matrix)
+    if header.symmetry != "general":
+        # SciPy appends the mirror images to the file's own entries.
+        listed = (array[: header.entries] for array in (matrix.row, matrix.col, matrix.data))
+        rows, columns, values = listed
+        canonical.require_one_triangle(rows, columns, values, skew=header.symmetry == "skew-symmetric")
+    return canonical.canonical(matrix)
+
+
+def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
+    try:
+        return scipy.io.mmread(io.BytesIO(header.plain() + entries), spmatrix=False)
+    except (ValueError, OverflowError) as error:
+        # SciPy's line number counts the rewritten text, whose header has two lines and no comments.
+        if header.dense or not (place := re.match(r"Line (\d+): ", str(error))):
+            raise
+        listed = (line for line in text.lines(data) if line.number > header.last_line.number and line.words)
+        line = next(islice(listed, int(place[1]) - 3, None))
+        raise DataError(
+            f"Line {line.number}, {text.quoted(line.text)}: The entry lies outside the "
+            f"{header.shape[0]} x {header.shape[1]} matrix. Rows and columns count from 1."
+        ) from None
+
+
+def _header(data: text.Contents) -> _Header:
+    lines = (line for line in text.lines(data) if line.text.strip())
+    first = next(lines, None)
+    if first is None or not (banner := BANNER.match(first.text)):
+        raise DataError(f"The file does not start with a Matrix Market banner, such as {_EXAMPLE}.")
+    words = first.text[banner.end() :].decode(errors="replace").lower().split()
+    if "complex" in words:
+        raise DataError(canonical.COMPLEX)
+    if len(words) != 4:
+        raise DataError(f"The banner {text.quoted(first.text)} should have five words, as in {_EXAMPLE}.")
+    for word, known in zip(words, (["matrix"], ["coordinate", "array"], list(_FIELDS), _SYMMETRIES)):
+        if word not in known:
+            raise DataError(
+                f"The banner has the unknown word {text.quoted(word.encode())}. {suggestion(word, known)}"
+            )
+    dense, field = words[1] == "array", _FIELDS[words[2]]
+    symmetry = words[3].replace("hermitian", "symmetric")
+    if dense and field == "pattern":
+        raise DataError('An "array" file lists values, so it cannot be a "pattern". Correct the banner.')
+
+    sizes = next((line for line in lines if line.words), None)
+    if sizes is None:
+        raise DataError("The file ends before the line that gives its size. Get it again.")
+    if dense:
+        rows, columns = sizes.whole_numbers(2, "the rows and columns")
+        triangles = {"symmetric": rows * (rows + 1) // 2, "skew-symmetric": rows * (rows - 1) // 2}
+        entries = triangles.get(symmetry, rows * columns)
+    else:
+        rows, columns, entries = sizes.whole_numbers(3, "the rows, columns and entries")
+    canonical.require_size((rows, columns), entries)
+    if symmetry != "general" and rows != columns:
+        raise DataError(
+            f'A {symmetry} matrix is square, but this is {rows} x {columns}. Declare it "general".'
+        )
+    return _Header(dense, field, symmetry, (rows, columns), entries, sizes)

@@ -1,0 +1,158 @@
+"""What a MATRIX argument means: a file, a folder, a sample, a suite, a generated or a SuiteSparse matrix."""
+
+# Path's own tests raise on a name that is too long.
+# ruff: noqa: PTH110, PTH112, PTH113
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune import folders, limits
+from autotune.errors import DataError, ToolError, located
+from autotune.storage import readers, suitesparse, synthetic
+from autotune.storage.readers.canonical import canonical
+
+_DEFAULT_SAMPLES = {2: "unsymmetric", 3: "tensor3"}
+_SUITES = ("smoke", "standard")
+_MAX_SUITE_BYTES = 4 * 2**20
+_GENERATED = re.compile(r"[A-Za-z]{2,}:[^/]*")
+_COMMENT = re.compile(r"(^|\s)#.*")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One matrix, not read yet. `reference` is the MATRIX argument that names it again."""
+
+    name: str
+    group: str
+    reference: str
+    reader: Callable[[], Any] = field(compare=False, repr=False)
+
+    def load(self) -> Any:
+        """A canonical float64 `csr_array` or `coo_array`, or a NumPy array for a dense file."""
+        return self.reader()
+
+
+def resolve(text: str | os.PathLike[str]) -> list[Source]:
+    """The matrices that one MATRIX argument names. None is read or downloaded."""
+    if not isinstance(text, str | os.PathLike) or not os.fspath(text):
+        raise DataError(f"A matrix is a name or a path, not {text!r}.")
+    return _resolve(os.fspath(text), suites=())
+
+
+def load_tensor(source: str | os.PathLike[str]) -> Any:
+    """Reads one MATRIX, as on the command line, into a SciPy sparse array."""
+    found = resolve(source)
+    if len(found) != 1:
+        raise DataError(
+            f'{source}: This names {len(found)} matrices. Give one, such as "{found[0].reference}".'
+        )
+    tensor = found[0].load()
+    if not isinstance(tensor, np.ndarray):
+        return tensor
+    if not tensor.ndim:
+        raise DataError(f"{source}: The file holds one number, not a matrix or a tensor.")
+    return canonical(sparse.coo_array(tensor))
+
+
+def sample(rank: int) -> Source | None:
+    """The bundled sample that serves when no MATRIX is given."""
+    return _samples()[_DEFAULT_SAMPLES[rank]] if rank in _DEFAULT_SAMPLES else None
+
+
+def _resolve(text: str, suites: tuple[Path, ...]) -> list[Source]:
+    """`suites` are the suite files being read. Paths are relative to the innermost."""
+    place = os.path.expanduser(text)  # noqa: PTH111 (Path's raises on an unknown user)
+    if suites:
+        place = str(suites[-1].parent / place)
+    path = Path(place)
+    if os.path.isfile(path):
+        return [_file(path, place)] if readers.is_matrix_file(path) else _suite(path, suites)
+    if os.path.isdir(path):
+        return _folder(path)
+    if os.path.exists(path):
+        raise DataError(f"{place}: This is a pipe or a device. Save the matrix as a file.")
+    if text.lower() in _SUITES:
+        return _suite(folders.bundled("matrices") / text.lower(), suites)
+    if text.lower() in (samples := _samples()):
+        return [samples[text.lower()]]
+    if Path(text) == Path("matrices"):
+        return list(samples.values())
+    if _GENERATED.fullmatch(text) and not readers.has_matrix_suffix(text):
+        with located(text):
+            kind, entries = synthetic.parse(text)
+        return [Source(f"{kind}-{entries}", "generated", text, partial(synthetic.generate, kind, entries))]
+    return [_from_collection(text, path)]
+
+
+def _samples() -> dict[str, Source]:
+    paths = sorted(p for p in folders.bundled("matrices").iterdir() if readers.has_matrix_suffix(p.name))
+    return {p.stem: Source(p.stem, "samples", p.stem, partial(readers.read_file, p)) for p in paths}
+
+
+def _file(path: Path, reference: str) -> Source:
+    folder = path.parent.resolve()
+    group = "samples" if folder == folders.bundled("matrices").resolve() else folder.name
+    return Source(readers.matrix_name(path), group, reference, partial(readers.read_file, path))
+
+
+def _folder(folder: Path) -> list[Source]:
+    visible = (p for p in folder.rglob("*") if not any(s[0] == "." for s in p.relative_to(folder).parts))
+    files = sorted(p for p in visible if os.path.isfile(p) and readers.is_matrix_file(p))
+    if not files:
+        raise DataError(f"{folder}: The folder has no matrix file, such as a .mtx, .tar.gz or .tns.")
+    return [_file(path, str(path)) for path in files]
+
+
+def _suite(path: Path, outer: tuple[Path, ...]) -> list[Source]:
+    with located(path):
+        if any(path.samefile(suite) for suite in outer):
+            raise DataError("The suite file lists itself.")
+        limits.require_within(len(outer), limits.MAX_NESTING, "The nesting of suite files")
+        sources: list[Source] = []
+        for number, line in enumerate(_suite_text(path).splitlines(), start=1):
+            if entry := _COMMENT.sub("", line).strip().strip('"'):
+                with located(f"Line {number} of the suite"):
+                    sources += _resolve(entry, (*outer, path))
+        if not sources:
+            raise DataError("The suite file lists no matrix. Put one a line, such as HB/bcsstk13.")
+        return list(dict.fromkeys(sources))
+
+
+def _suite_text(path: Path) -> str:
+    neither = "The file has no matrix suffix (.mtx, .tar.gz, .mat, .rb, .npz, .npy, .tns, .smtx), and is"
+    if path.stat().st_size > _MAX_SUITE_BYTES:
+        raise DataError(f"{neither} too large for a suite file. Rename it after its format.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataError(f"{neither} not UTF-8 text. Rename a matrix, or save a suite as UTF-8.") from None
+    except OSError as error:
+        raise DataError(f"The file cannot be read: {error.strerror}.") from None
+
+
+def _from_collection(text: str, path: Path) -> Source:
+    """The last meaning to be tried, since it may need the network."""
+    local = [*_samples(), *_SUITES]
+    if os.path.isdir(path.parent):
+        with suppress(OSError):
+            local += [str(Path(text).parent / p.name) for p in path.parent.iterdir()]
+    close = get_close_matches(text, local, n=1, cutoff=0.75)
+    hint = f' Did you mean "{close[0]}"?' if close else ""
+    if readers.has_matrix_suffix(text) or not suitesparse.NAME.fullmatch(text):
+        shown = text if text.isprintable() and len(text) < 300 else ascii(text[:60])
+        raise DataError(f"{shown}: There is no such file or folder.{hint}")
+    try:
+        group, name = suitesparse.identify(text, advice=hint.strip())
+    except ToolError as error:
+        raise DataError(f'"{text}" is no file and no bundled sample.{hint} {error}') from None
+    return Source(name, group, f"{group}/{name}", partial(suitesparse.load, group, name))

@@ -1,0 +1,77 @@
+"""Seeded matrices of any size: `mesh:N`, `powerlaw:N` and `uniform:N`, each with about N entries."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from autotune import limits
+from autotune.errors import DataError, suggestion
+from autotune.memory import require_memory
+
+_ENTRIES_PER_ROW = 16
+_BYTES_PER_ENTRY = 48
+
+
+def mesh(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """The seven-point stencil on a cube, numbered in natural order."""
+    # A cube has 7 s^3 - 6 s^2 entries.
+    side = max(2, round((entries / 7) ** (1 / 3) + 2 / 7))
+    line = sparse.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return sparse.kronsum(sparse.kronsum(line, line, format="csr"), line, format="csr")
+
+
+def powerlaw(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """A directed Chung-Lu graph whose degrees follow a power law of exponent 2.5."""
+    vertices = _side(entries)
+    numbers = random.permutation(vertices).astype(np.int32)
+    ends = [numbers[(vertices * random.random(entries) ** 3).astype(np.int32)] for _ in range(2)]
+    return _pattern(ends, vertices)
+
+
+def uniform(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    side = _side(entries)
+    rows = np.repeat(np.arange(side, dtype=np.int32), random.multinomial(entries, np.full(side, 1 / side)))
+    return _pattern([rows, random.integers(side, size=entries, dtype=np.int32)], side)
+
+
+GENERATORS: dict[str, Callable[[int, np.random.Generator], sparse.csr_array]] = {
+    "mesh": mesh,
+    "powerlaw": powerlaw,
+    "uniform": uniform,
+}
+
+
+def parse(text: str) -> tuple[str, int]:
+    """The kind and the number of entries in `mesh:1e7`."""
+    kind, _, count = text.lower().partition(":")
+    if kind not in GENERATORS:
+        raise DataError(f'"{kind}" is no kind of generated matrix. {suggestion(kind, GENERATORS)}')
+    try:
+        entries = float(count)
+    except ValueError:
+        entries = math.nan
+    if not (entries >= 1 and entries.is_integer()):
+        raise DataError(f'The number of entries is a positive whole number, as in "{kind}:1e6".')
+    limits.require_within(int(entries), limits.MAX_ENTRIES, "The number of entries")
+    return kind, int(entries)
+
+
+def generate(kind: str, entries: int) -> sparse.csr_array:
+    require_memory(_BYTES_PER_ENTRY * entries, f"Generating {kind}:{entries}")
+    random = np.random.default_rng(0)
+    matrix = GENERATORS[kind](entries, random)
+    matrix.sum_duplicates()
+    matrix.data = random.uniform(0.5, 1.5, matrix.nnz)
+    return matrix
+
+
+def _side(entries: int) -> int:
+    """Sparse enough that few entries collide, and a multiple of 4, so that blocked formats fit."""
+    return 4 * max(math.ceil(entries / _ENTRIES_PER_ROW / 4), math.isqrt(entries))
+
+
+def _pattern(coordinates: list[np.ndarray], side: int) -> sparse.csr_array:
+    present = np.ones(len(coordinates[0]), bool)
+    return sparse.coo_array((present, tuple(coordinates)), shape=(side, side)).tocsr()
