@@ -1,0 +1,82 @@
+"""Finds and runs MLIR's command-line tools."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.errors import ToolError
+
+FOLDER_VARIABLE = "AUTOTUNE_MLIR"
+TIMEOUT_SECONDS = 120
+
+
+class MlirError(ToolError):
+    """A tool ran, and refused its input, crashed on it or took too long."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    path: Path
+
+    def run(self, text: str, *options: str) -> subprocess.CompletedProcess[str]:
+        try:
+            done = subprocess.run(
+                [self.path, *options],
+                input=text,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=TIMEOUT_SECONDS,
+                # Naming the frames of a crash takes seconds.
+                env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"},
+            )
+        except subprocess.TimeoutExpired:
+            raise MlirError(f"{self.path.name} did not finish in {TIMEOUT_SECONDS} s") from None
+        except OSError as error:
+            raise ToolError(f"{self.path} cannot be run: {error.strerror}.") from None
+        if done.returncode:
+            raise MlirError(f"{self.path.name} {_failure(done)}")
+        return done
+
+    def sibling(self, name: str) -> Tool:
+        """Another tool of the same build, since two versions do not read each other's output."""
+        for path in (self.path, self.path.resolve()):
+            beside = path.with_name(name + "".join(re.findall(r"-\d+$", path.name)))
+            if _runnable(beside):
+                return Tool(beside)
+        raise ToolError(f"There is no {name} beside {self.path}. Build or install it with mlir-opt.")
+
+
+def find_mlir_opt(folder: Path | None = None) -> Tool:
+    """Looks in the user's build if one is named; else on PATH, for the plain name, then the newest version."""
+    if named := folder or os.environ.get(FOLDER_VARIABLE):
+        places = [Path(named).expanduser().absolute() / inner for inner in ("", "bin")]
+        missing = f"There is no mlir-opt in {named}. Name the folder of an MLIR build, or its bin folder."
+    else:
+        places = [Path(place).absolute() for place in os.get_exec_path()]
+        missing = (
+            "There is no mlir-opt on PATH. Install MLIR (on Debian: apt install mlir-22-tools), "
+            f"or name the folder of your own build with --mlir or {FOLDER_VARIABLE}."
+        )
+    versioned = [p for place in places for p in place.glob("mlir-opt-*") if p.name[9:].isdecimal()]
+    versioned.sort(key=lambda path: -int(path.name[9:]))
+    for path in [place / "mlir-opt" for place in places] + versioned:
+        if _runnable(path):
+            return Tool(path)
+    raise ToolError(missing)
+
+
+def _runnable(path: Path) -> bool:
+    return os.access(path, os.X_OK) and path.is_file()
+
+
+def _failure(done: subprocess.CompletedProcess[str]) -> str:
+    if said := re.search(r"(?:error: |LLVM ERROR: |Assertion )(.*)", done.stderr):
+        return f"failed: {said[1][:300]}"
+    if done.returncode < 0:
+        return f"crashed with signal {-done.returncode}"
+    return f"failed with status {done.returncode}: {done.stderr.strip()[-300:]}"

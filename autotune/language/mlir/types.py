@@ -1,0 +1,80 @@
+"""Reads tensor types and their sparse encodings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autotune.errors import KernelError
+from autotune.language.format_parser import parse_format
+from autotune.language.formats import Format
+from autotune.language.mlir.syntax import Group, Item, inside, spelled, split, words
+from autotune.language.syntax import whole_number
+
+DTYPES = ("f32", "f64")
+Extents = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A scalar has the shape (), and a dynamic extent is None."""
+
+    shape: Extents
+    dtype: str
+    format: Format | None = None
+    slices: tuple[Extents, ...] = ()
+    """Offset, size and stride for each dimension, if the encoding is of a slice."""
+
+
+def parse_type(items: Sequence[Item]) -> TensorType:
+    text = spelled(items)
+    if text in DTYPES:
+        return TensorType((), text)
+    parts = split(inside(items[1], "<") or ()) if len(items) == 2 and items[0] == "tensor" else []
+    match = re.fullmatch(r"((?:(?:[0-9]+|\?)x)*)(f32|f64)", "".join(words(parts[0]))) if parts else None
+    if not match or len(parts) > 2:
+        raise KernelError(f"The type {text[:60]} has no equivalent here. Use ranked tensors of f32 or f64.")
+    shape = extents(match[1].split("x")[:-1])
+    if len(parts) == 1:
+        return TensorType(shape, match[2])
+    format, slices = _encoding(parts[1], len(shape))
+    if format.rank != len(shape):
+        raise KernelError(f"A tensor of rank {len(shape)} has an encoding of rank {format.rank}.")
+    return TensorType(shape, match[2], format, slices)
+
+
+def extents(numbers: Sequence[str]) -> Extents:
+    return tuple(whole_number(n) if n.isascii() and n.isdecimal() else None for n in numbers)
+
+
+def _encoding(items: Sequence[Item], rank: int) -> tuple[Format, tuple[Extents, ...]]:
+    match items:
+        case ["#sparse_tensor.encoding", Group("<", (Group("{", entries),))]:
+            settings = {spelled(entry[:1]): entry[2:] for entry in split(entries)}
+        case _:
+            raise KernelError(f"{spelled(items)[:60]} is not defined as a #sparse_tensor.encoding.")
+    if unknown := settings.keys() - {"map", "posWidth", "crdWidth"}:
+        raise KernelError(
+            f"The encoding sets {min(unknown)}, which has no equivalent here. "
+            "Only map, posWidth and crdWidth have one."
+        )
+    match settings.pop("map", None):
+        # Level variables, as in {ib, ii} (i = ib * 2 + ii) -> (ib = i floordiv 2 : dense, ...), only restate the map.
+        case [*named, Group("(", dimensions), "->", Group("(", levels)] if len(named) <= 1:
+            names = ", ".join(spelled(part[:1]) for part in split(dimensions))
+            stored = ", ".join(spelled(level[2:] if "=" in level else level) for level in split(levels))
+        case _:
+            raise KernelError("The encoding needs a map, as in map = (i, j) -> (i : dense, j : compressed).")
+    widths = "".join(f", {name} = {spelled(value[:1])}" for name, value in settings.items())
+    slices = tuple(_slice(part) for part in split(dimensions) if ":" in part)
+    if slices and len(slices) != rank:
+        raise KernelError("An encoding must slice every dimension, or none.")
+    return parse_format(f"({names}) -> ({stored}){widths}", rank), slices
+
+
+def _slice(dimension: Sequence[Item]) -> Extents:
+    match list(words(split(dimension, ":")[-1])):
+        case ["#sparse_tensor", "slice", offset, ",", size, ",", stride]:
+            return extents([offset, size, stride])
+    raise KernelError("Write a slice as i : #sparse_tensor<slice(offset, size, stride)>.")
