@@ -74,6 +74,17 @@ def from_coordinates(
     return canonical(sparse.coo_array((real_values(values), from_zero), shape=tuple(map(int, shape))))
 
 
+def from_scipy(tensor: Any) -> Any:
+    """SciPy's conversions trust the indices, which its file readers do not check."""
+    if tensor.format in ("csr", "csc", "bsr"):
+        outer_coordinates(tensor.indptr, len(tensor.indptr) - 1, len(tensor.indices))
+        tensor.check_format(full_check=True)
+    require_size(tensor.shape, tensor.nnz)
+    require_room(tensor.ndim, tensor.nnz)
+    listed = tensor.tocoo()
+    return from_coordinates(listed.shape, listed.coords, listed.data)
+
+
 def outer_coordinates(positions: np.ndarray, extent: int, entries: int, base: int = 0) -> np.ndarray:
     """The row of each entry of a CSR matrix, or the column for CSC."""
     counts = np.diff(positions.astype(np.int64))

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from autotune.errors import DataError
 from autotune.memory import require_memory
 from autotune.storage.readers.plain import Value, count_plain_lines
@@ -97,6 +99,18 @@ def require_count(found: int, promised: int) -> None:
         raise DataError(
             f"The header promises {promised:,} entries, but the file has {found:,}. {advice} the header."
         )
+
+
+def numbers(words: list[bytes], number: type) -> np.ndarray:
+    """`number` is `int` or `float`."""
+    parsed = np.empty(len(words), number)
+    for place, word in enumerate(words):
+        try:
+            parsed[place] = number(word)
+        except (ValueError, OverflowError):
+            wanted = "a whole number of 64 bits" if number is int else "a number"
+            raise DataError(f"Item {place + 1:,}, {quoted(word)}, is not {wanted}.") from None
+    return parsed
 
 
 def _spans(data: Contents, start: int) -> Iterator[slice]:
