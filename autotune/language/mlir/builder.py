@@ -66,7 +66,7 @@ class _Builder:
         numbered = strings(operation, LOOPS_ATTRIBUTE)
         return Kernel(
             f"{output}[{','.join(self.output[1])}] = {right}",
-            formats={tensor: format for tensor, format in formats.items() if format},
+            formats={tensor: str(format) for tensor, format in formats.items() if format},
             sizes=self.sizes,
             loops=numbered if sorted(numbered) == sorted(self.loops) else self.loops,
             dtype=self.dtype,
@@ -120,7 +120,7 @@ class _Builder:
             loop = loops.subscript(index).bare
             if loop and extent is not None and self.sizes.setdefault(loop, extent) != extent:
                 raise KernelError(
-                    f"The sizes clash: {loop} is {extent} in {operand.value}, but {self.sizes[loop]} before it."
+                    f"The sizes clash: {loop} is {self.sizes[loop]}, but {extent} in {operand.value}."
                 )
 
 
@@ -136,8 +136,8 @@ def _summand(generic: Generic, value: Value, loops: Loops) -> Expression:
     for used, part in by_reductions(value.rest, loops.reductions).items():
         if missing := loops.reductions - used:
             raise last.refusal(
-                f"MLIR adds {part} once for each {min(missing)}, but here a term is summed only over the loops "
-                "that it uses. Move it to a generic of its own."
+                f"MLIR adds {part} once for each {min(missing)}, but here a term is summed only over "
+                "the loops that it uses. Move it to a generic of its own."
             )
     if value.outputs:
         _require_zero_start(generic)

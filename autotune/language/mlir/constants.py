@@ -24,7 +24,7 @@ def constant_of(producer: Operation | None) -> float | None:
 
 
 def filled_with(producer: Operation | None) -> float | None:
-    """What a constant or a fill puts in a tensor: NaN if that is not one known number, None for other producers."""
+    """What a constant or a fill puts in a tensor, or NaN if that is not one known number."""
     if producer is None or not (is_fill(producer) or producer.name in ("arith.constant", "tensor.splat")):
         return None
     if producer.name == "arith.constant":

@@ -120,7 +120,7 @@ def _static(rows: Sequence[Extents]) -> tuple[tuple[int, ...], ...] | None:
 
 
 def _number_lists(operation: Operation, *attributes: str) -> tuple[tuple[int, ...], ...] | None:
-    """For each dimension, its entry in each of the operation's lists; None if any is only known at run time."""
+    """For each dimension, its entry in each of the operation's lists; None if any is dynamic."""
     lists: list[Sequence[Item]] = []
     if operation.generic_form:
         for attribute in attributes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 from autotune import limits
 from autotune.errors import KernelError
@@ -145,7 +146,7 @@ def _statements(items: Sequence[Item]) -> list[Sequence[Item]]:
         ):
             starts.append(_start_of_results(items, place))
     ends = sorted({*starts, len(items)})
-    return [items[start:end] for start, end in zip(ends, ends[1:])]
+    return [items[start:end] for start, end in pairwise(ends)]
 
 
 def _start_of_results(items: Sequence[Item], name: int) -> int:

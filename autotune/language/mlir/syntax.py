@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
 
@@ -93,7 +94,7 @@ def split(items: Sequence[Item], separator: str = ",") -> list[list[Item]]:
 
 
 def after(items: Sequence[Item], word: str) -> Item | None:
-    return next((following for item, following in zip(items, items[1:]) if item == word), None)
+    return next((following for item, following in pairwise(items) if item == word), None)
 
 
 def words(items: Sequence[Item]) -> Iterator[str]:

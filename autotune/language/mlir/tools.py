@@ -52,7 +52,7 @@ class Tool:
 
 
 def find_mlir_opt(folder: Path | None = None) -> Tool:
-    """Looks in the user's build if one is named; else on PATH, for the plain name, then the newest version."""
+    """Looks in the user's build, or else on PATH: for the plain name, then for the newest version."""
     if named := folder or os.environ.get(FOLDER_VARIABLE):
         places = [Path(named).expanduser().absolute() / inner for inner in ("", "bin")]
         missing = f"There is no mlir-opt in {named}. Name the folder of an MLIR build, or its bin folder."

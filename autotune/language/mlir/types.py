@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.errors import KernelError
 from autotune.language.format_parser import parse_format
@@ -60,7 +60,7 @@ def _encoding(items: Sequence[Item], rank: int) -> tuple[Format, tuple[Extents, 
             "Only map, posWidth and crdWidth have one."
         )
     match settings.pop("map", None):
-        # Level variables, as in {ib, ii} (i = ib * 2 + ii) -> (ib = i floordiv 2 : dense, ...), only restate the map.
+        # Level variables, as in {ib, ii} (i = ib * 2 + ii) -> (ib = ...), only restate the map.
         case [*named, Group("(", dimensions), "->", Group("(", levels)] if len(named) <= 1:
             names = ", ".join(spelled(part[:1]) for part in split(dimensions))
             stored = ", ".join(spelled(level[2:] if "=" in level else level) for level in split(levels))
@@ -70,7 +70,18 @@ def _encoding(items: Sequence[Item], rank: int) -> tuple[Format, tuple[Extents, 
     slices = tuple(_slice(part) for part in split(dimensions) if ":" in part)
     if slices and len(slices) != rank:
         raise KernelError("An encoding must slice every dimension, or none.")
-    return parse_format(f"({names}) -> ({stored}){widths}", rank), slices
+    return _format(names, stored, widths, rank), slices
+
+
+def _format(names: str, levels: str, widths: str, rank: int) -> Format:
+    """Seen level by level, a structured level is a whole dimension, which no format of a kernel has."""
+    whole = re.fullmatch(r"(.*, \w+ : )structured\[(\d+) , (\d+)\]", levels)
+    format = parse_format(f"({names}) -> ({whole[1] + 'compressed' if whole else levels}){widths}", rank)
+    if not whole:
+        return format
+    group, block = map(whole_number, whole.groups()[1:])
+    last = replace(format.levels[-1], kind="structured", group=group, block=block)
+    return replace(format, levels=(*format.levels[:-1], last))
 
 
 def _slice(dimension: Sequence[Item]) -> Extents:
