@@ -14,6 +14,7 @@ RETRY_PAUSE_SECONDS = 1.0
 
 _CONNECT_SECONDS = 4
 _SILENCE_SECONDS = 30
+_ATTEMPTS = 3
 _WAY_ON = "Name a local file instead, or set AUTOTUNE_MIRROR to a folder or URL that has the collection."
 
 
@@ -28,23 +29,26 @@ def location() -> str | Path:
     return folder
 
 
-def download(url: str, target: Path, check: Callable[[Path], object], attempts: int) -> None:
+def download(url: str, target: Path, check: Callable[[Path], object], patient: bool) -> None:
     """`target` appears only once the whole body is there, and `check` has raised no ValueError on it."""
     import pooch
     import requests
     from rich.console import Console
     from rich.progress import Progress
 
+    attempts = _ATTEMPTS if patient else 1
+    timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS if patient else _CONNECT_SECONDS)
+
     def downloader(url: str, partial: str, _: object) -> None:
         with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bars:
             bar = _Bar(bars, target.name)
-            timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS)
             pooch.HTTPDownloader(progressbar=bar, timeout=timeout, chunk_size=2**16)(url, partial, None)
         check(Path(partial))
 
     for attempt in range(1, attempts + 1):
         try:
-            # The collection publishes no hashes. With none, pooch.retrieve would keep an outdated index.
+            target.parent.mkdir(parents=True, exist_ok=True)
+            # With no published hash to compare, pooch.retrieve would never refresh the index.
             pooch.core.stream_download(url, target, None, downloader)
             return
         except requests.HTTPError as error:

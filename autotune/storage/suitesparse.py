@@ -25,7 +25,6 @@ _FOLDER_LAYOUTS = (
     "mat/{}/{}.mat",
 )
 _INDEX = "files/ssstats.csv"
-_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,9 @@ def index(refresh: bool = False) -> tuple[Listing, ...]:
     else:
         path = _cache() / _INDEX
         if refresh or not path.is_file():
-            # One try only: a mistyped file name comes here too, and should not have to wait.
+            # A mistyped file name comes here too, and should not have to wait.
             mirror.download(
-                f"{origin}/{_INDEX}", path, lambda file: _parse_index(file.read_bytes()), attempts=1
+                f"{origin}/{_INDEX}", path, lambda file: _parse_index(file.read_bytes()), patient=refresh
             )
     try:
         return _parse_index(path.read_bytes())
@@ -102,7 +101,7 @@ def obtain(group: str, name: str) -> Path:
             f"The mirror {origin} has neither {archive} nor {group}/{name}.mtx.gz. "
             "Add one, name a local file, or unset AUTOTUNE_MIRROR to download the matrix."
         )
-    mirror.download(f"{origin}/{archive}", _cache() / archive, _require_whole_gzip, _ATTEMPTS)
+    mirror.download(f"{origin}/{archive}", _cache() / archive, _require_whole_gzip, patient=True)
     return _cache() / archive
 
 

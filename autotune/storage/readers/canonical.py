@@ -76,6 +76,14 @@ def from_coordinates(
 
 def from_scipy(tensor: Any) -> Any:
     """SciPy's conversions trust the indices, which its file readers do not check."""
+    if tensor.format == "dia":
+        # SciPy's own conversion takes time and memory for every row, however few are filled.
+        diagonals, columns = np.nonzero(tensor.data[:, : tensor.shape[1]])
+        rows = columns - tensor.offsets[diagonals]
+        inside = (rows >= 0) & (rows < tensor.shape[0])
+        return from_coordinates(
+            tensor.shape, (rows[inside], columns[inside]), tensor.data[diagonals, columns][inside]
+        )
     if tensor.format in ("csr", "csc", "bsr"):
         outer_coordinates(tensor.indptr, len(tensor.indptr) - 1, len(tensor.indices))
         tensor.check_format(full_check=True)
@@ -87,12 +95,11 @@ def from_scipy(tensor: Any) -> Any:
 
 def outer_coordinates(positions: np.ndarray, extent: int, entries: int, base: int = 0) -> np.ndarray:
     """The row of each entry of a CSR matrix, or the column for CSC."""
-    counts = np.diff(positions.astype(np.int64))
     if len(positions) != extent + 1:
         raise DataError(f"There are {len(positions):,} positions, but the shape calls for {extent + 1:,}.")
     if positions[0] != base or positions[-1] != entries + base or (positions[1:] < positions[:-1]).any():
         raise DataError(f"The positions do not rise from {base} to {entries + base:,}. The file is damaged.")
-    return np.repeat(np.arange(base, extent + base), counts)
+    return np.repeat(np.arange(base, extent + base), np.diff(positions).astype(np.int64))
 
 
 def require_one_triangle(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, skew: bool) -> None:

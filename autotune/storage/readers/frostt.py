@@ -52,7 +52,8 @@ def _read_bare(data: text.Contents, opening: list[text.Line]) -> Tensor:
         if counts_rest or stands_out:
             raise DataError(
                 f"Line {first.number}, {text.quoted(first.text)}, may be an entry or a header. Write an "
-                "entry's value with a decimal point, or a header as two lines: rank and entries, then extents."
+                "entry's value with a decimal point, or a header in two lines: "
+                "the rank and the entries, then the extents."
             )
     return _tensor(table, [int(last) + 1 - base for last in table[:, :-1].max(axis=0)], base)
 

@@ -1,11 +1,12 @@
-"""Matrix Market. SciPy parses the entries, but only text that it is known to read rightly."""
+"""Matrix Market. SciPy parses the entries, and its result counts only for text that it reads rightly."""
 
 import io
 import re
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.io
@@ -41,6 +42,10 @@ class _Header:
     entries: int
     last_line: text.Line
 
+    @property
+    def most_stored(self) -> int:
+        return self.entries * (1 if self.symmetry == "general" else 2)
+
     def plain(self) -> bytes:
         layout, count = ("array", "") if self.dense else ("coordinate", f" {self.entries}")
         # As reals, integers may be spelled 2.0 or pass 64 bits.
@@ -52,30 +57,46 @@ class _Header:
 def read(data: text.Contents, path: Path | None = None) -> Tensor:
     """`path` is a file that holds just `data`, which SciPy reads faster than a stream."""
     header = _header(data)
-    body = text.checked_body(data, header.last_line, 0 if header.dense else 2, header.field)
+    draft = _draft(data, header, path)
+    with ThreadPoolExecutor(1) as background:
+        # Sorting uses one core, so checking the text meanwhile costs little.
+        finished = None if draft is None else background.submit(_finish, draft, header)
+        body = text.checked_body(data, header.last_line, 0 if header.dense else 2, header.field)
     text.require_count(body.entries, header.entries)
-    canonical.require_room(2, header.entries * (1 if header.symmetry == "general" else 2))
+    if finished and body.rewritten is None:
+        return finished.result()
+    del draft, finished
     if not header.entries:
         none = np.empty(0)
-        return (
-            np.zeros(header.shape)
-            if header.dense
-            else canonical.from_coordinates(header.shape, [none] * 2, none)
-        )
+        if header.dense:
+            return np.zeros(header.shape)
+        return canonical.from_coordinates(header.shape, (none, none), none)
+    canonical.require_room(2, header.most_stored)
+    return _finish(_parse(data, header, body.rewritten or data[header.last_line.end :]), header)
 
-    start = header.last_line.end
-    matrix = None
-    if body.rewritten is None and _PLAIN_HEADER.fullmatch(data[:start]):
-        with suppress(ValueError, OverflowError):
-            matrix = scipy.io.mmread(path or io.BytesIO(data), spmatrix=False)
-    if matrix is None:
-        matrix = _parse(data, header, body.rewritten or data[start:])
+
+def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
+    """SciPy's reading of the unchecked text, or None where it fails or might crash."""
+    # SciPy runs off its buffer on a line that has no newline, or has a NUL before it.
+    if data[-1:] != b"\n" or data.find(b"\0", 0) >= 0:
+        return None
+    if header.dense or not 0 < header.entries < len(data):
+        return None
+    if not _PLAIN_HEADER.fullmatch(data[: header.last_line.end]):
+        return None
+    canonical.require_room(2, header.most_stored)
+    try:
+        return scipy.io.mmread(path or io.BytesIO(data), spmatrix=False)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _finish(matrix: Any, header: _Header) -> Tensor:
     if header.dense:
         return canonical.dense(matrix)
     if header.symmetry != "general":
         # SciPy appends the mirror images to the file's own entries.
-        listed = (array[: header.entries] for array in (matrix.row, matrix.col, matrix.data))
-        rows, columns, values = listed
+        rows, columns, values = (array[: header.entries] for array in (*matrix.coords, matrix.data))
         canonical.require_one_triangle(rows, columns, values, skew=header.symmetry == "skew-symmetric")
     return canonical.canonical(matrix)
 

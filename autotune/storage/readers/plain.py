@@ -5,6 +5,7 @@ cursors step through the grammar together: adding a class to them carries each p
 A cursor that meets the wrong character is dropped, so the block is plain if all reach their newlines.
 """
 
+from functools import reduce
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -16,20 +17,20 @@ def count_plain_lines(block: bytes, coordinates: int, value: Value) -> int | Non
     """The number of lines, or None unless SciPy and NumPy read each just as it is written."""
     if not block.endswith(b"\n"):
         return None
-    text = np.frombuffer(block, np.uint8)
+    # The padding fills the last word of each bit set, and belongs to no class.
+    text = np.frombuffer(block + bytes(64 - len(block) % 64), np.uint8)
+    flags = np.empty(len(text), bool)
 
     def class_of(characters: bytes) -> np.ndarray:
-        bits = np.zeros(len(block) // 64 + 1, "<u8")
-        for character in characters:
-            if character in block:
-                bits |= _pack(text == character)
-        return bits
+        present = [_pack(np.equal(text, c, out=flags)) for c in characters if c in block]
+        return reduce(np.bitwise_or, present) if present else np.zeros(len(text) // 64, "<u8")
 
-    digit = _pack(text - ord("0") < 10)
+    digit = _pack(np.less(np.subtract(text, ord("0"), out=flags.view(np.uint8)), 10, out=flags))
     blank, newline, minus = class_of(b" \t"), class_of(b"\n"), class_of(b"-")
     cursors = _add(newline, newline)
     cursors[0] |= 1
-    cursors = _skip_any(cursors, blank)
+    if (cursors & blank).any():
+        cursors = _skip_any(cursors, blank)
     for column in range(coordinates):
         cursors = _skip_some(cursors, digit)
         if column + 1 < coordinates or value != "pattern":
@@ -44,14 +45,13 @@ def count_plain_lines(block: bytes, coordinates: int, value: Value) -> int | Non
         if exponent.any():
             signed = _skip_optional(_skip_one(cursors, exponent), minus | class_of(b"+"))
             cursors = cursors & ~exponent | _skip_some(signed, digit)
-    cursors = _skip_optional(_skip_any(cursors, blank), class_of(b"\r"))
+    if (newline & ~cursors).any():
+        cursors = _skip_optional(_skip_any(cursors, blank), class_of(b"\r"))
     return None if (newline & ~cursors).any() else int(np.bitwise_count(newline).sum())
 
 
 def _pack(flags: np.ndarray) -> np.ndarray:
-    packed = np.packbits(flags, bitorder="little")
-    padding = np.zeros(8 * (len(flags) // 64 + 1) - len(packed), np.uint8)
-    return np.concatenate([packed, padding]).view("<u8")
+    return np.packbits(flags, bitorder="little").view("<u8")
 
 
 def _add(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -74,4 +74,5 @@ def _skip_optional(cursors: np.ndarray, members: np.ndarray) -> np.ndarray:
 
 
 def _skip_one(cursors: np.ndarray, members: np.ndarray) -> np.ndarray:
-    return _skip_optional(cursors & members, members)
+    met = cursors & members
+    return _add(met, met)

@@ -103,7 +103,7 @@ def require_count(found: int, promised: int) -> None:
 
 def numbers(words: list[bytes], number: type) -> np.ndarray:
     """`number` is `int` or `float`."""
-    parsed = np.empty(len(words), number)
+    parsed: np.ndarray = np.empty(len(words), number)
     for place, word in enumerate(words):
         try:
             parsed[place] = number(word)
