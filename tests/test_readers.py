@@ -323,12 +323,17 @@ def test_limits(read, monkeypatch, name, contents, limit):
         read(name, contents)
 
 
-def test_unpacking_stops_at_the_memory_at_hand(tmp_path):
-    (tmp_path / "a.mtx.gz").write_bytes(gzip.compress(bytes(2**22)) * 500)
-    program = """
+@pytest.mark.parametrize(
+    ("contents", "room", "cause"),
+    [(gzip.compress(bytes(2**22)) * 500, 2**28, "Unpacking"), (CLEAN.encode(), 12 * 2**20, "threads")],
+    ids=["unpacking", "threads"],
+)
+def test_reading_stops_at_the_memory_at_hand(tmp_path, contents, room, cause):
+    (tmp_path / "a.mtx.gz").write_bytes(contents)
+    program = f"""
 import resource, sys, psutil
 from autotune import LimitError, load_tensor
-cap = psutil.Process().memory_info().vms + 2**28
+cap = psutil.Process().memory_info().vms + {room}
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 try:
     load_tensor(sys.argv[1])
@@ -336,9 +341,9 @@ except LimitError as error:
     print(error)
 """
     child = subprocess.run(
-        [sys.executable, "-c", program, tmp_path / "a.mtx.gz"], capture_output=True, text=True
+        [sys.executable, "-c", program, tmp_path / "a.mtx.gz"], capture_output=True, text=True, timeout=60
     )
-    assert "Unpacking the file needs" in child.stdout, child.stderr
+    assert cause in child.stdout, child.stderr
 
 
 @pytest.mark.parametrize("name", ["tabs.mtx", "mlir.tns", "bare.tns", "csr.npz", "main.tar.gz"])

@@ -1,7 +1,9 @@
 """Matrix Market. SciPy parses the entries, and its result counts only for text that it reads rightly."""
 
 import io
+import os
 import re
+import resource
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +14,7 @@ import numpy as np
 import scipy.io
 
 from autotune.errors import DataError, suggestion
+from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.plain import Value
@@ -30,6 +33,7 @@ _PLAIN_HEADER = re.compile(
     rb"%%MatrixMarket matrix [a-z]+ (?:real|integer|pattern) (?:general|symmetric|skew-symmetric)\r?\n"
     rb"(?:%[ -~\t]*\r?\n)*+ *\d+(?: +\d+)+ *\r?\n"
 )
+_STACK_BYTES = 8 * 2**20
 _EXAMPLE = '"%%MatrixMarket matrix coordinate real general"'
 
 
@@ -86,7 +90,7 @@ def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
         return None
     canonical.require_room(2, header.most_stored)
     try:
-        return scipy.io.mmread(path or io.BytesIO(data), spmatrix=False)
+        return _mmread(path or io.BytesIO(data))
     except (ValueError, OverflowError):
         return None
 
@@ -103,7 +107,7 @@ def _finish(matrix: Any, header: _Header) -> Tensor:
 
 def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
     try:
-        return scipy.io.mmread(io.BytesIO(header.plain() + entries), spmatrix=False)
+        return _mmread(io.BytesIO(header.plain() + entries))
     except (ValueError, OverflowError) as error:
         # SciPy's line number counts the rewritten text, whose header has two lines and no comments.
         if header.dense or not (place := re.match(r"Line (\d+): ", str(error))):
@@ -114,6 +118,13 @@ def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
             f"Line {line.number}, {text.quoted(line.text)}: The entry lies outside the "
             f"{header.shape[0]} x {header.shape[1]} matrix. Rows and columns count from 1."
         ) from None
+
+
+def _mmread(source: Path | io.BytesIO) -> Any:
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        # SciPy starts a thread a core, and hangs if only some find room for their stacks.
+        require_memory(_STACK_BYTES * ((os.cpu_count() or 1) + 2), "Starting the reader's threads")
+    return scipy.io.mmread(source, spmatrix=False)
 
 
 def _header(data: text.Contents) -> _Header:
