@@ -65,7 +65,7 @@ def _array_names(format: Format, shape: Shape) -> list[str]:
 def _array_at(memref: Sequence[int], length: int, dtype: np.dtype[Any]) -> Array:
     _, aligned, offset = map(int, memref[:3])
     memory = (ctypes.c_char * (int(length) * dtype.itemsize)).from_address(aligned + offset * dtype.itemsize)
-    return np.frombuffer(memory, dtype)
+    return np.frombuffer(memoryview(memory), dtype)
 
 
 def with_entry(module: str, zeroed_bytes: int) -> tuple[str, int]:

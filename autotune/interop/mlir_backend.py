@@ -50,6 +50,8 @@ class MlirBackend:
         if any("batch" in format.kinds for format in problem.kernel.formats.values()):
             raise Unbuildable("rejected", "MLIR needs every batch to have the same number of entries")
         problem = _with_widths(_with_whole_blocks(problem))
+        if self.vector_length:
+            problem = _with_separate_coordinates(problem)
         try:
             nests = plan_nests(problem, schedule.candidate)
             arguments = list(dict.fromkeys((i.access.tensor, i.format) for n in nests for i in n.inputs))
@@ -118,6 +120,15 @@ def _with_widths(problem: Problem) -> Problem:
             position_width=format.position_width or 32,
             coordinate_width=format.coordinate_width or enough,
         )
+    return replace(problem, kernel=problem.kernel.replace(formats=formats))
+
+
+def _with_separate_coordinates(problem: Problem) -> Problem:
+    """MLIR's vectoriser ignores the stride of interleaved COO coordinates, and would give wrong results."""
+    formats = {
+        tensor: replace(format, levels=tuple(replace(v, soa=v.kind == "singleton") for v in format.levels))
+        for tensor, format in problem.kernel.formats.items()
+    }
     return replace(problem, kernel=problem.kernel.replace(formats=formats))
 
 

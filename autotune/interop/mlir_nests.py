@@ -67,8 +67,8 @@ def _require_expressible(problem: Problem, tensor: str, format: Format) -> None:
     views = problem.kernel.views.get(tensor, ())
     if views and (format.blocked or len(views) > 1 or isinstance(views[0], Reshape)):
         raise KernelError(
-            f"MLIR cannot express the view of {tensor}: it reads a sparse tensor through one slice or one pad, "
-            "and a blocked one through none. Store the operand as the kernel sees it."
+            f"MLIR cannot express the view of {tensor}: it reads a sparse tensor through one slice or one "
+            "pad, and a blocked one through none. Store the operand as the kernel sees it."
         )
     for level in format.levels:
         if level.block and (extent := problem.shapes[tensor][level.dimension]) % level.block:

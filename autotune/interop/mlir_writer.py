@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from textwrap import indent
 
+from autotune.interop.mlir_limits import require_sparsifiable
 from autotune.interop.mlir_nests import Nest, NestOperand, plan_nests
 from autotune.interop.mlir_text import Function, Tensor, affine_map, comment, listed
 from autotune.language import Format
@@ -27,8 +28,13 @@ def write_mlir(problem: Problem, candidate: Candidate) -> str:
     notes.append(f"Loop order {candidate}, pinned by `sorted = true`.")
     if output not in kernel.formats:
         notes.append(f"The result is added to %{output}, so pass zeros there.")
+    if any(isinstance(view, Slice) for tensor in kernel.formats for view in kernel.views.get(tensor, ())):
+        notes.append('A sparse slice needs --sparsifier="enable-runtime-library=false".')
     arguments = [(tensor, kernel.formats.get(tensor)) for tensor in kernel.inputs]
-    text = write_function(problem, plan_nests(problem, candidate), arguments, kernel.formats.get(output))
+    nests = plan_nests(problem, candidate)
+    for nest in nests:
+        require_sparsifiable(kernel, nest)
+    text = write_function(problem, nests, arguments, kernel.formats.get(output))
     return "\n".join([line for note in notes for line in comment(note)] + ["", text])
 
 
@@ -39,7 +45,7 @@ def write_function(
     result: Format | None,
     c_interface: bool = True,
 ) -> str:
-    """A tensor is converted wherever a nest has it in a format other than those of `arguments` and `result`."""
+    """A tensor is converted wherever a nest has it in another format than `arguments` or `result` do."""
     writer = _Writer(problem, arguments)
     parameters = list(writer.stored.values())
     output = Tensor(f"%{problem.kernel.output.tensor}", problem.output_shape, nests[0].output.format)
@@ -51,6 +57,11 @@ def write_function(
     for nest in nests:
         built = writer.generic(nest, built)
     built = writer.cast("sparse_tensor.reinterpret_map", built, output)
+    if output.format != result:
+        # Without this, MLIR folds the conversion into the generic, whose pinned order then no longer fits.
+        built = replace(
+            built, value=writer.define(f"sparse_tensor.load {built.value} : {writer.type(built)}")
+        )
     built = writer.cast("sparse_tensor.convert", built, replace(output, format=result))
     writer.lines.append(f"return {built.value} : {writer.type(built)}")
 
@@ -58,7 +69,8 @@ def write_function(
     attributes = " attributes {llvm.emit_c_interface}" * c_interface
     body = indent("\n".join(writer.lines), "  ")
     aliases = "".join(f"{alias} = {encoding}\n" for encoding, alias in writer.aliases.items())
-    return f"{aliases}\nfunc.func @{FUNCTION}(\n{signature}\n) -> {writer.type(built)}{attributes} {{\n{body}\n}}\n"
+    header = f"func.func @{FUNCTION}(\n{signature}\n) -> {writer.type(built)}{attributes}"
+    return f"{aliases}\n{header} {{\n{body}\n}}\n"
 
 
 def _by_level(tensor: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from autotune.language.expression import Expression, Number, add, multiply, negate
+from autotune.language.expression import Access, Expression, Number, Sum, accesses, add, multiply, negate
 from autotune.language.mlir.constants import constant_of
 from autotune.language.mlir.generic import Generic
 from autotune.language.mlir.operations import Operation
@@ -60,7 +60,20 @@ def evaluate(
         values[step.results[0]] = _apply(step, [look_up(name, step) for name in step.operands])
     if len(body[-1].operands) != 1:
         raise body[-1].refusal("linalg.yield must yield one value.")
-    return look_up(body[-1].operands[0], body[-1])
+    value = look_up(body[-1].operands[0], body[-1])
+    return replace(value, rest=value.rest and _in_operand_order(value.rest, inputs))
+
+
+def _in_operand_order(expression: Expression, inputs: Sequence[Expression]) -> Expression:
+    """To break a cycle MLIR tries its operands in turn, and our sorter goes from left to right."""
+
+    def numbers(part: Expression) -> list[int]:
+        return list(dict.fromkeys(inputs.index(access) for access in accesses(part) if access in inputs))
+
+    if isinstance(expression, Number | Access) or numbers(expression) == sorted(numbers(expression)):
+        return expression
+    parts, join = (expression.terms, add) if isinstance(expression, Sum) else (expression.factors, multiply)
+    return join(sorted((_in_operand_order(part, inputs) for part in parts), key=numbers))
 
 
 def _is_argument(name: str, operation: Operation) -> bool:

@@ -56,7 +56,7 @@ class Operation:
 
     @cached_property
     def attributes(self) -> dict[str, list[Item]]:
-        found = {}
+        found: dict[str, list[Item]] = {}
         for item in self.items:
             for part in inside(item, "<") or [item]:
                 if (entries := inside(part, "{")) and not _is_region(entries):

@@ -1,0 +1,143 @@
+import re
+from pathlib import Path
+
+import pytest
+from test_mlir_support import expected, needs_mlir, random_arrays, small_problem
+
+from autotune import Kernel, KernelError, load_kernel, orders
+from autotune.interop.mlir_writer import write_mlir
+from autotune.language.extents import settle
+from autotune.language.mlir import read_mlir
+from autotune.language.mlir.tools import find_mlir_opt
+from autotune.ordering import candidate_for
+
+SUITE = sorted((Path(__file__).parents[1] / "kernels").glob("*.toml"))
+SPMM = "C[i,j] = A[i,k] * B[k,j]"
+OTHERS = {
+    "signs": Kernel("C[i,j] = -A[i,j] * s[] - 2.5e-7 * (B[j,i] - A[i,j])", {"A": "csr"}, dtype="f32"),
+    "slice": Kernel(SPMM, {"A": "dcsr, crdWidth = 16"}, views={"A": {"slice": [[1, 4, 1], [1, 5, 2]]}}),
+    "reshape": Kernel(SPMM, {"A": "csr"}, views={"B": {"reshape": {"from": [24], "to": [6, 4]}}}, matrix="B"),
+    "transposed output": Kernel("C[i,j] = A[i,j] * x[j]", {"A": "csr", "C": "csc"}),
+    "window": Kernel("y[i] = x[i+p]", {"x": "sparse"}),
+    "keywords": Kernel("out[mod] = in[mod,f32] * pad[f32]", {"in": "csr"}, loops=["f32", "mod"]),
+    "blocked output": Kernel("C[i,j] = A[i,j] * B[i,j]", {"A": "bsr(2,4)", "C": "bsr(2,4)"}),
+}
+
+
+@pytest.mark.parametrize(
+    "kernel", [*map(load_kernel, SUITE), *OTHERS.values()], ids=lambda kernel: kernel.name
+)
+def test_an_export_reads_back_as_the_same_kernel(kernel):
+    problem, written = settle(kernel, {}, 16), 0
+    candidates = orders(kernel)
+    for candidate in {*candidates[:2], *candidates[-2:]}:
+        # MLIR cannot build a sparse output under an outermost reduction.
+        if kernel.output.tensor in kernel.formats and candidate.order[0] not in kernel.parallel:
+            continue
+        assert read_mlir(write_mlir(problem, candidate), "export") == kernel.replace(sizes=problem.extents)
+        written += 1
+    assert written
+
+
+def with_main(text, problem):
+    """Adds a function that calls the kernel, and returns its squared distance from NumPy's result."""
+    arrays, dtype = random_arrays(problem), problem.kernel.dtype
+    wanted = expected(problem, arrays)
+    header, result = re.search(r"@kernel\((.*?)\n\) -> (tensor<.*?>)", text, re.DOTALL).groups()
+    parameters = dict(re.findall(r"%(\w+): (tensor<.*>)", header))
+    dense, scalar = re.sub(r", #\w+", "", result), f"tensor<{dtype}>"
+    lines = []
+    for name, type in {**parameters, "wanted": dense}.items():
+        plain, values = (
+            re.sub(r", #\w+", "", type),
+            wanted if name == "wanted" else arrays.get(name, 0 * wanted),
+        )
+        lines.append(f"%{name}.dense = arith.constant dense<{values.tolist()}> : {plain}")
+        lines.append(f"%{name} = sparse_tensor.convert %{name}.dense : {plain} to {type}")
+    loops = ", ".join(f"d{d}" for d in range(wanted.ndim))
+    same = f"affine_map<({loops}) -> ({loops})>"
+    body = "\n".join(lines)
+    return f"""{text}
+    func.func @main() -> f32 {{
+      {body}
+      %0 = call @kernel({", ".join(f"%{name}" for name in parameters)}) : ({", ".join(parameters.values())}) -> {result}
+      %1 = sparse_tensor.convert %0 : {result} to {dense}
+      %2 = arith.constant dense<0.0> : {scalar}
+      %3 = linalg.generic {{indexing_maps = [{same}, {same}, affine_map<({loops}) -> ()>],
+          iterator_types = [{", ".join(['"reduction"'] * wanted.ndim)}]}}
+          ins(%1, %wanted : {dense}, {dense}) outs(%2 : {scalar}) {{
+      ^bb0(%left: {dtype}, %right: {dtype}, %sum: {dtype}):
+        %difference = arith.subf %left, %right : {dtype}
+        %square = arith.mulf %difference, %difference : {dtype}
+        %more = arith.addf %sum, %square : {dtype}
+        linalg.yield %more : {dtype}
+      }} -> {scalar}
+      %4 = tensor.extract %3[] : {scalar}
+      {"%5 = arith.truncf %4 : f64 to f32" if dtype == "f64" else "%5 = arith.addf %4, %4 : f32"}
+      return %5 : f32
+    }}"""  # noqa: E501
+
+
+@needs_mlir
+@pytest.mark.parametrize(
+    ("name", "order"),
+    [
+        ("spmm", "k,j,i"),
+        ("spmm-bias", "i,k,j"),
+        ("spmm-bsr", "i.o,k.o,j,i.i,k.i"),
+        ("spgemm", "j,k,i"),
+        ("trace", "j,i,k"),
+        ("conv2d-strided", "i,j,p,q"),
+        ("signs", "i,j"),
+        ("transposed output", "i,j"),
+        ("slice", "i,k,j"),
+        ("reshape", "i,k,j"),
+    ],
+)
+def test_an_export_runs_and_matches_numpy(name, order):
+    kernel = OTHERS.get(name) or load_kernel(name)
+    problem = settle(kernel, {}, 6) if name in OTHERS else small_problem(kernel)
+    text = write_mlir(problem, candidate_for(kernel, order))
+    mlir_opt = find_mlir_opt()
+    lowered = mlir_opt.run(with_main(text, problem), "--sparsifier=enable-runtime-library=false").stdout
+    printed = mlir_opt.sibling("mlir-runner").run(lowered, "--entry-point-result=f32").stdout
+    assert float(printed) < 1e-9
+
+
+@needs_mlir
+def test_a_conversion_is_spelled_out_and_compiles_with_the_plain_pipeline():
+    kernel = load_kernel("spmm")
+    text = write_mlir(small_problem(kernel), candidate_for(kernel, "k,i,j"))
+    assert "sparse_tensor.convert %A" in text
+    assert "llvm.func @kernel" in find_mlir_opt().run(text, "--sparsifier").stdout
+
+
+def test_a_name_and_a_description_stay_in_comments():
+    kernel = Kernel(SPMM, {"A": "csr"}, name='a"\n}', description="one\rfunc.func @f(\n\0 {")
+    problem = settle(kernel, {}, 4)
+    text, plain = (write_mlir(settle(k, {}, 4), orders(k)[0]) for k in (kernel, Kernel(SPMM, {"A": "csr"})))
+    code = [[line for line in t.splitlines() if not line.startswith("//")] for t in (text, plain)]
+    assert code[0] == code[1]
+    assert read_mlir(text, "export") == kernel.replace(sizes=problem.extents)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "order", "cause"),
+    [
+        (Kernel(SPMM, {"A": "csc", "B": "csr", "C": "csr"}), "k,i,j", "sparse output C in the order"),
+        (Kernel("y[i] = A[i,k] * x[k] + b[i]", {"A": "csr", "y": "sparse"}), "i,k", "different reduction"),
+        (Kernel(SPMM, {"A": "bsr(4,4)"}), "i.o,k.o,i.i,k.i,j", "whole blocks"),
+        (Kernel("y[i] = A[i,i]", {"A": "csr"}), "i", "two of its dimensions"),
+        (Kernel("y[i] = x[i]", {"x": "sparse"}, views={"x": {"slice": [[2, 4, 1]]}}), "i", "starts past 1"),
+        (Kernel("y[i,j] = A[i+p,c,j+q] * w[p,q,c]", {"A": "csf"}), "i,p,c,j,q", "lies between"),
+        (Kernel("y[i] = A[i,2]", {"A": "csr"}), "i", "which 2 is not"),
+        (
+            Kernel("y[i] = A[i]", {"A": "csr"}, views={"A": {"reshape": {"from": [2, 3], "to": [6]}}}),
+            "i",
+            "view",
+        ),
+    ],
+)
+def test_what_mlir_cannot_express_is_refused(kernel, order, cause):
+    with pytest.raises(KernelError, match=cause):
+        write_mlir(settle(kernel, {}, 6), candidate_for(kernel, order))
