@@ -1,0 +1,100 @@
+"""Builds loop IR statement by statement."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from autotune.compiler import ir
+from autotune.compiler.arithmetic import Operand, expr
+from autotune.compiler.ir import Body, Buffer, Expr, Statement, Var
+
+
+class Builder:
+    def __init__(self, dtype: str) -> None:
+        self.real = "float32" if dtype == "f32" else "float64"
+        self._dtype = dtype
+        self._buffers: dict[str, Buffer] = {}
+        self._stages: list[ir.Stage] = []
+        self._open: list[list[Statement]] = []
+        self._names = Counter([ir.PART.name])
+
+    def program(self) -> ir.Program:
+        return ir.Program(self._dtype, tuple(self._buffers.values()), tuple(self._stages))
+
+    def buffer(self, name: str, dtype: str, role: Any, size: int | None = None) -> Buffer:
+        return self._buffers.setdefault(name, Buffer(name, dtype, role, size))
+
+    def fresh(self, name: str) -> str:
+        """No name of the user's has a prime, so these never collide."""
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name}'{self._names[name]}"
+
+    def emit(self, statement: Statement) -> None:
+        self._open[-1].append(statement)
+
+    def let(self, name: str, value: Operand) -> Expr:
+        value = expr(value)
+        return value if isinstance(value, ir.Const) else self._define(name, value, mutable=False)
+
+    def declare(self, name: str, value: Operand) -> Var:
+        return self._define(name, expr(value), mutable=True)
+
+    def assign(self, var: Var, value: Operand) -> None:
+        if value != var:
+            self.emit(ir.Assign(var, expr(value)))
+
+    def store(self, buffer: Buffer, index: Operand, value: Operand, add: bool = False) -> None:
+        self.emit(ir.Store(buffer, expr(index), expr(value), add, ir.lanes_of(expr(value))))
+
+    def guarded(self, name: str, condition: Expr, value: Expr, otherwise: Operand) -> Expr:
+        """`value`, which is evaluated only where the condition holds."""
+        if condition == ir.TRUE:
+            return self.let(name, value)
+        var = self.declare(name, otherwise)
+        with self.when(condition):
+            self.assign(var, value)
+        return var
+
+    @contextmanager
+    def stage(self, title: str, threads: int = 1) -> Iterator[None]:
+        self._open.append([])
+        yield
+        if body := tuple(self._open.pop()):
+            self._stages.append(ir.Stage(title, body, threads))
+
+    @contextmanager
+    def loop(self, name: str, start: Operand, stop: Operand, **fields: Any) -> Iterator[Var]:
+        var = Var(self.fresh(name))
+        with self._nested(lambda body: [ir.For(var, expr(start), expr(stop), body, **fields)]):
+            yield var
+
+    def repeat_while(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._nested(lambda body: [ir.While(condition, body)])
+
+    def when(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._nested(lambda body: list(body) if condition == ir.TRUE else [ir.If(condition, body)])
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """Follows a `when` whose condition is not constant."""
+        last = self._open[-1].pop()
+        assert isinstance(last, ir.If)
+        return self._nested(lambda body: [replace(last, otherwise=body)])
+
+    def routine(self, summary: str) -> AbstractContextManager[None]:
+        return self._nested(lambda body: [ir.Routine(summary, body)])
+
+    def _define(self, name: str, value: Expr, mutable: bool) -> Var:
+        var = Var(self.fresh(name), ir.kind_of(value), ir.lanes_of(value))
+        self.emit(ir.Let(var, value, mutable))
+        return var
+
+    @contextmanager
+    def _nested(self, wrap: Callable[[Body], list[Statement]]) -> Iterator[None]:
+        self._open.append([])
+        yield
+        body = tuple(self._open.pop())
+        self._open[-1] += wrap(body)

@@ -1,0 +1,67 @@
+"""The compiler from end to end."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from autotune.compiler import jit
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.emission.module import emit, parameters
+from autotune.compiler.executable import Executable
+from autotune.compiler.ir import Program
+from autotune.compiler.lowering.stages import lower
+from autotune.compiler.passes import passes
+from autotune.compiler.plan import Plan
+from autotune.compiler.schedule import Schedule
+from autotune.language.extents import Problem
+
+VERSION = "1"
+"""Of the code generator. Raise it with any change that alters the speed of generated code."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    plan: Plan
+    program: Program
+    cpu: Cpu
+    lanes: int
+
+    def llvm(self, checked: bool = False, c_name: str | None = None) -> str:
+        return emit(self.program, self.cpu, self.lanes, checked, c_name)
+
+    @cached_property
+    def _text(self) -> str:
+        return self.llvm()
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for schedules that come to the same code on the same storage."""
+        storage = [input.format for input in self.plan.inputs], self.plan.output
+        return hashlib.sha256(f"{storage}{self._text}".encode()).hexdigest()[:24]
+
+    def compile(self, checked: bool = False) -> Executable:
+        """`checked` code tests every index against its buffer's size."""
+        module = jit.optimise(self.llvm(checked=True) if checked else self._text, self.cpu)
+        code = jit.object_code(module, self.cpu)
+        return Executable(self.plan, tuple(parameters(self.program)), code, self.fingerprint, checked)
+
+
+def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:
+    plan = Plan(problem, schedule)
+    narrowed = replace(cpu, vector_bits=min(cpu.vector_bits, schedule.knobs.vector_bits or cpu.vector_bits))
+    lanes = narrowed.lanes(problem.kernel.dtype)
+    program, strips = lower(plan, lanes, cpu.vector_registers)
+    for optimise in passes(schedule.knobs, strips, lanes):
+        program = replace(program, stages=tuple(replace(s, body=optimise(s.body)) for s in program.stages))
+    return Generated(plan, program, cpu, lanes)
+
+
+@dataclass(frozen=True)
+class LlvmBackend:
+    name: str = "llvm"
+    version: str = VERSION
+
+    def build(self, problem: Problem, schedule: Schedule, cpu: Cpu) -> Executable:
+        return generate(problem, schedule, cpu).compile()

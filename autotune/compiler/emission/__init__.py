@@ -1,0 +1,1 @@
+"""The loop IR to LLVM IR."""

@@ -1,0 +1,144 @@
+"""Compiled code, and its binding to operands."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from autotune.compiler import jit, runtime
+from autotune.compiler.emission.module import ENTRY
+from autotune.compiler.ir import Buffer
+from autotune.compiler.lowering.stages import SHARES
+from autotune.compiler.plan import Plan
+from autotune.compiler.pool import pool
+from autotune.compiler.results import result_for
+from autotune.compiler.shares import shares
+from autotune.language import Format
+from autotune.storage.operands import Operands
+from autotune.storage.pack import pack
+from autotune.storage.packed import Array, address, zeros
+
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@dataclass(frozen=True)
+class Executable:
+    plan: Plan
+    buffers: tuple[Buffer, ...]
+    code: bytes
+    fingerprint: str
+    checked: bool = False
+
+    @cached_property
+    def _library(self) -> jit.Library:
+        return jit.Library(self.code)
+
+    @cached_property
+    def entry(self) -> tuple[int, Callable[[int], None]]:
+        found = self._library.address(ENTRY)
+        return found, _Entry(found)
+
+    def bind(self, operands: Operands, out: Array | None = None) -> Bound:
+        return Bound(self, operands, out)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Executable, (self.plan, self.buffers, self.code, self.fingerprint, self.checked)
+
+
+class Bound:
+    """Code with all its arrays in place. Each call overwrites the result of the one before."""
+
+    def __init__(self, executable: Executable, operands: Operands, out: Array | None) -> None:
+        self._executable, self._operands = executable, operands
+        self._plan = plan = executable.plan
+        self._address, self._function = executable.entry
+        self._arrays: dict[str, Array] = {}
+        for input in plan.inputs:
+            if input.format is None:
+                self._arrays[input.name] = operands.dense(input.name)
+            else:
+                packed = operands.packed(input.access.tensor, input.format)
+                self._arrays |= {f"{input.name}.{name}": array for name, array in packed.arrays.items()}
+        for buffer in executable.buffers:
+            if buffer.role == "scratch":
+                self._arrays[buffer.name] = zeros(
+                    buffer.size or 0, buffer.dtype, f"The scratch array {buffer.name}"
+                )
+        self._threads = plan.knobs.threads
+        if plan.threads > 1:
+            self._arrays[SHARES] = shares(plan, operands)
+        self._result = result_for(plan, operands, out)
+        self._link()
+
+    def __call__(self) -> Any:
+        self._run()
+        if self._result.outgrown():
+            self._link()
+            self._run()
+        return self._result.value()
+
+    def result(self) -> Any:
+        return self._result.value()
+
+    def repeat(self, count: int) -> float:
+        seconds = self._timed(count)
+        if self._result.outgrown():
+            self._link()
+            return self._timed(count)
+        return seconds
+
+    def poison(self) -> None:
+        if self._result.unsized:
+            self._run()
+            self._result.outgrown()
+            self._link()
+        self._result.poison()
+
+    @property
+    def conversions(self) -> Mapping[str, Callable[[], object]]:
+        kernel = self._plan.kernel
+        wanted: dict[str, dict[Format, None]] = {}
+        for input in self._plan.inputs:
+            if input.format and input.format != kernel.formats[input.access.tensor]:
+                wanted.setdefault(input.access.tensor, {})[input.format] = None
+        conversions: dict[str, Callable[[], object]] = {
+            t: partial(self._convert, t, list(f)) for t, f in wanted.items()
+        }
+        if self._result.converts:
+            conversions[kernel.output.tensor] = self._result.value
+        return conversions
+
+    def _convert(self, tensor: str, formats: list[Format]) -> None:
+        kernel = self._plan.kernel
+        stored = self._operands.packed(tensor, kernel.formats[tensor])
+        for format in formats:
+            pack(stored, format, kernel.numpy_dtype, copy=False)
+
+    def _link(self) -> None:
+        self._arrays.update(self._result.arrays)
+        arrays = [self._arrays[buffer.name] for buffer in self._executable.buffers]
+        words = list(map(address, arrays))
+        words += [pool().share, pool().mailboxes] if self._threads > 1 else [0, 0]
+        words += [*(array.size for array in arrays), 0] if self._executable.checked else []
+        self._words = (ctypes.c_uint64 * len(words))(*words)
+        self._arguments = ctypes.addressof(self._words)
+
+    def _run(self) -> None:
+        if self._threads > 1 or self._executable.checked:
+            self._timed(1)
+        else:
+            self._function(self._arguments)
+
+    def _timed(self, count: int) -> float:
+        if self._threads == 1:
+            seconds = runtime.time_calls(self._address, self._arguments, count)
+        else:
+            with pool().lock:
+                pool().grow(self._threads)
+                seconds = runtime.time_calls(self._address, self._arguments, count)
+        if self._executable.checked and self._words[-1]:
+            raise AssertionError("The generated code reached outside a buffer.")
+        return seconds

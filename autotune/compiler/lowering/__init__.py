@@ -1,0 +1,1 @@
+"""A schedule to loop IR, through merge lattices and level iterators."""

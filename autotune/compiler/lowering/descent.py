@@ -1,0 +1,101 @@
+"""Between two loops: takes every operand as far down as the known loops allow, and loads the values reached."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import reduce
+
+from autotune.compiler import arithmetic as a
+from autotune.compiler.builder import Builder
+from autotune.compiler.ir import TRUE, ZERO, Assign, Expr, Load
+from autotune.compiler.lowering import terms
+from autotune.compiler.lowering.iterators import children_span
+from autotune.compiler.lowering.levels import Dense, Listed, Position
+from autotune.compiler.lowering.scope import Scope
+from autotune.compiler.lowering.search import end_of_run, seek
+from autotune.compiler.lowering.terms import Add, Cursor, Multiply, Node, Term, Value
+
+
+def settle(builder: Builder, branches: ExitStack, node: Node, scope: Scope, scan: bool) -> tuple[Node, Scope]:
+    """Opens, on `branches`, a branch that skips the rest wherever the whole expression turns out to be absent."""
+    tested = TRUE
+    while True:
+        if (condition := terms.presence(node)) not in (TRUE, tested):
+            branches.enter_context(builder.when(condition))
+            node = terms.assuming_present(node)
+            tested = terms.presence(node)
+        for cursor in terms.cursors(node):
+            if moved := _step(builder, cursor, scope, scan):
+                node = terms.replaced(node, {cursor.number: moved})
+                if isinstance(moved, Value):
+                    scope = replace(scope, positions={**scope.positions, cursor.number: cursor.position.at})
+                break
+        else:
+            return fold(builder, node), scope
+
+
+def _step(builder: Builder, cursor: Cursor, scope: Scope, scan: bool) -> Cursor | Value | None:
+    if due := [guard for guard in cursor.guards if not scope.unbound(guard[0])]:
+        tests = [(a.at_most(0, scope.evaluate(i)), a.less(scope.evaluate(i), bound)) for i, bound in due]
+        inside = builder.let("inside", a.all_of(cursor.present, *(test for pair in tests for test in pair)))
+        return replace(cursor, guards=tuple(g for g in cursor.guards if g not in due), present=inside)
+    if not cursor.ahead:
+        return None if cursor.guards else _load(builder, cursor)
+    level, index = cursor.ahead[0]
+    if scope.unbound(index):
+        return None
+    coordinate = scope.evaluate(index)
+    if isinstance(level, Dense):
+        return cursor.descended(level.locate(cursor.position, coordinate))
+    assert isinstance(level, Listed)
+    parent = cursor.position
+    begin, end = children_span(builder, cursor, level)
+    at = seek(builder, level, parent, (begin, end), coordinate, scan)
+    found = builder.let("found", a.all_of(a.less(at, end), a.equal(level.coordinate(at, parent), coordinate)))
+    run_end = end_of_run(builder, level, parent, at, end, coordinate) if level.repeats else None
+    return cursor.descended(Position(at, run_end), found)
+
+
+def _load(builder: Builder, cursor: Cursor) -> Value:
+    tensor, position = cursor.tensor, cursor.position
+    name = tensor.name.lower()
+    if position.end is None:
+        value = builder.guarded(name, cursor.present, Load(tensor.values, position.at), ZERO)
+    else:
+        value = total = builder.declare(name, ZERO)
+        with builder.loop("duplicate", position.at, position.end) as at:
+            builder.emit(Assign(total, Load(tensor.values, at), add=True))
+    return Value(
+        value, cursor.present, a.binary("!=", value, ZERO) if tensor.zeros_are_absent else position.real
+    )
+
+
+def fold(builder: Builder, node: Node) -> Node:
+    """Combines the values within each product and sum, which hoists that work out of the loops inside."""
+    if isinstance(node, Term):
+        return Term(fold(builder, node.body), node.summed)
+    if not isinstance(node, Multiply | Add):
+        return node
+    parts = [fold(builder, child) for child in node.children]
+    values = [part for part in parts if isinstance(part, Value)]
+    others = [part for part in parts if not isinstance(part, Value)]
+    if len(values) > 1:
+        value = multiplied(values) if isinstance(node, Multiply) else added(values)
+        parts = [replace(value, expr=builder.let("partial", value.expr)) if others else value, *others]
+    return parts[0] if len(parts) == 1 else type(node)(tuple(parts))
+
+
+def multiplied(values: list[Value]) -> Value:
+    exprs: list[Expr] = [value.expr for value in values]
+    return Value(
+        reduce(a.multiply, exprs),
+        a.all_of(*(value.present for value in values)),
+        a.all_of(*(value.real for value in values)),
+    )
+
+
+def added(values: list[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
+    return Value(a.add(*(value.or_zero for value in values)), a.any_of(*(value.present for value in values)))

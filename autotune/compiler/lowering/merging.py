@@ -1,0 +1,157 @@
+"""Emits one loop of the kernel: dense, over one level, or co-iterating several."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from autotune.compiler import arithmetic as a
+from autotune.compiler.builder import Builder
+from autotune.compiler.ir import FALSE, TRUE, Const, Expr
+from autotune.compiler.lowering.iterators import Iterator, LevelIterator, WindowIterator, iterator_kind
+from autotune.compiler.lowering.lattice import Point, lattice
+from autotune.compiler.lowering.levels import Grouped, Position
+from autotune.compiler.lowering.scope import Scope
+from autotune.compiler.lowering.terms import Cursor, Node, cursors, presence, replaced
+
+_NEVER = 2**62
+
+
+@dataclass(frozen=True)
+class Merge:
+    builder: Builder
+    node: Node
+    loop: str
+    scope: Scope
+    body: Callable[[Node, Scope], None]
+
+    def emit(self, innermost: bool, scan: bool) -> None:
+        for cursor in cursors(self.node):
+            level, index = cursor.ahead[0] if cursor.ahead else (None, None)
+            if isinstance(level, Grouped) and index and index.bare == self.loop:
+                return self._by_slices(cursor, level)
+        iterators = self._iterators(scan)
+        everywhere = presence(self.node, dict.fromkeys(iterators, FALSE)) if iterators else TRUE
+        points = lattice(self.node, iterators) if everywhere == FALSE else None
+        if points and len(points) == 1 and self._counted(points[0], iterators):
+            return None
+        for iterator in iterators.values():
+            if isinstance(iterator, LevelIterator):
+                iterator.start()
+        if everywhere == TRUE:
+            self._dense(iterators)
+        elif points and (len(points) == 1 or innermost):
+            for point in points:
+                if len(points) == 1 or not self._counted(point, iterators):
+                    self._until_one_ends(point, [p for p in points if p <= point], iterators)
+        else:
+            self._flagged(iterators, everywhere)
+        return None
+
+    def _iterators(self, scan: bool) -> dict[int, Iterator]:
+        iterators: dict[int, Iterator] = {}
+        for cursor in cursors(self.node):
+            kind = iterator_kind(cursor, self.loop, self.scope, scan)
+            if kind is LevelIterator:
+                iterators[cursor.number] = LevelIterator(self.builder, cursor, self.loop, self.scope, scan)
+            elif kind is WindowIterator:
+                iterators[cursor.number] = WindowIterator(self.builder, cursor, self.loop, self.scope)
+        return iterators
+
+    def _visit(self, value: Expr, entered: Mapping[int, Cursor | None]) -> None:
+        self.body(replaced(self.node, entered), self.scope.binding(self.loop, value))
+
+    def _dense(self, iterators: Mapping[int, Iterator]) -> None:
+        with self.builder.loop(self.loop, *self.scope.range(self.loop), loop=self.loop) as value:
+            hits = {
+                number: self.builder.let("hit", a.all_of(iterator.alive, a.equal(iterator.value, value)))
+                for number, iterator in iterators.items()
+            }
+            self._visit_and_advance(value, hits, iterators)
+
+    def _counted(self, point: Point, iterators: Mapping[int, Iterator]) -> bool:
+        """A counted loop, which passes can vectorise and unroll, where the point has one simple iterator."""
+        iterator = iterators[min(point)]
+        if len(point) > 1 or not isinstance(iterator, LevelIterator) or not iterator.countable:
+            return False
+        level = iterator.level
+        name = f"{level.tensor.name}.p{level.depth}"
+        with self.builder.loop(
+            name, iterator.begin, iterator.end, loop=self.loop, level_size=level.positions
+        ) as at:
+            value, cursor = iterator.at_position(at)
+            self._visit(self.builder.let(self.loop, value), {**dict.fromkeys(iterators), min(point): cursor})
+        return True
+
+    def _until_one_ends(
+        self, point: Point, cases: Sequence[Point], iterators: Mapping[int, Iterator]
+    ) -> None:
+        builder = self.builder
+        with builder.repeat_while(a.all_of(*(iterators[number].alive for number in sorted(point)))):
+            values = {number: builder.let(self.loop, iterators[number].value) for number in sorted(point)}
+            self._cases(cases, values, iterators)
+
+    def _cases(
+        self, cases: Sequence[Point], values: Mapping[int, Expr], iterators: Mapping[int, Iterator]
+    ) -> None:
+        """One branch for each lattice point, taken where its iterators all stand at the least value."""
+        if not cases:
+            least = self.builder.let(self.loop, a.minimum(*values.values()))
+            for number, value in values.items():
+                iterators[number].advance(least, a.equal(value, least))
+            return
+        case, *later = cases
+        value = values[min(case)]
+        tests = [(a.equal if number in case else a.at_most)(value, other) for number, other in values.items()]
+        with self.builder.when(condition := a.all_of(*tests)):
+            entered = {n: iterators[n].enter(value, TRUE) if n in case else None for n in iterators}
+            self._visit(value, entered)
+            for number, other in values.items():
+                # Had the only other iterator stood here too, the first branch would have been taken.
+                missed = FALSE if len(values) - len(case) == 1 else a.equal(other, value)
+                iterators[number].advance(value, TRUE if number in case else missed)
+        if condition != TRUE:
+            with self.builder.otherwise():
+                self._cases(later, values, iterators)
+
+    def _flagged(self, iterators: Mapping[int, Iterator], everywhere: Expr) -> None:
+        """One loop for the whole lattice, in which each operand carries a flag. Its code grows only linearly."""
+        builder = self.builder
+        start, stop = self.scope.range(self.loop)
+        everywhere = builder.let("everywhere", everywhere)
+        counter = builder.declare("counter", start) if everywhere != FALSE else None
+        some_left = presence(self.node, {number: iterator.alive for number, iterator in iterators.items()})
+        counting = a.all_of(everywhere, a.less(counter, stop)) if counter else FALSE
+        with builder.repeat_while(a.any_of(counting, a.all_of(a.negation(everywhere), some_left))):
+            values = {
+                n: builder.guarded(self.loop, it.alive, it.value, _NEVER) for n, it in iterators.items()
+            }
+            value = builder.let(self.loop, a.select(everywhere, counter or 0, a.minimum(*values.values())))
+            hits = {number: builder.let("hit", a.equal(theirs, value)) for number, theirs in values.items()}
+            self._visit_and_advance(value, hits, iterators)
+            if counter:
+                builder.assign(counter, a.add(counter, 1))
+
+    def _visit_and_advance(
+        self, value: Expr, hits: Mapping[int, Expr], iterators: Mapping[int, Iterator]
+    ) -> None:
+        self._visit(value, {number: iterators[number].enter(value, hit) for number, hit in hits.items()})
+        for number, hit in hits.items():
+            iterators[number].advance(value, hit)
+
+    def _by_slices(self, cursor: Cursor, level: Grouped) -> None:
+        builder, height = self.builder, level.group
+
+        def rows(slice_number: Expr, count: int) -> None:
+            with builder.loop("lane", 0, count, loop=self.loop) as lane:
+                position = Position(slice_number, lane=lane)
+                self._visit(
+                    builder.let(self.loop, level.row(position)), {cursor.number: cursor.descended(position)}
+                )
+
+        start, stop = self.scope.range(self.loop)
+        with builder.loop("slice", a.divide(start, height), a.divide(stop, height)) as slice_number:
+            rows(slice_number, height)
+        if level.size % height:
+            with builder.when(a.all_of(a.equal(stop, level.size), a.less(start, stop))):
+                rows(Const(level.size // height), level.size % height)

@@ -1,0 +1,89 @@
+"""Prints the loop IR as readable loops. `A[i :8]` is a vector of eight elements that starts at `i`."""
+
+from collections.abc import Iterator
+
+from autotune.compiler import ir
+from autotune.compiler.ir import Body, Expr
+
+_LOOSEST_FIRST = [
+    ("or",),
+    ("and",),
+    ir.COMPARISONS,
+    ("|",),
+    ("&",),
+    ("<<", ">>"),
+    ("+", "-"),
+    ("*", "//", "%"),
+]
+_PRECEDENCE = {op: rank for rank, ops in enumerate(_LOOSEST_FIRST, 1) for op in ops}
+_TIGHTEST = len(_LOOSEST_FIRST) + 1
+
+
+def program_text(program: ir.Program) -> str:
+    sections = []
+    for stage in program.stages:
+        threads = f", in {stage.threads} parts" if stage.threads > 1 else ""
+        sections.append("\n".join([f"# {stage.title}{threads}", *_lines(stage.body)]))
+    return "\n\n".join(sections)
+
+
+def text(expr: Expr, tightness: int = 0) -> str:
+    match expr:
+        case ir.Const(value, kind):
+            return str(bool(value)).lower() if kind == "bool" else str(value)
+        case ir.Var(name):
+            return name
+        case ir.Binary(op, left, right) if op in _PRECEDENCE:
+            spelled = f"{text(left, _PRECEDENCE[op])} {op} {text(right, _PRECEDENCE[op] + 1)}"
+            return f"({spelled})" if _PRECEDENCE[op] < tightness else spelled
+        case ir.Binary(op, left, right):
+            return f"{op}({text(left)}, {text(right)})"
+        case ir.Unary(op, operand):
+            return f"{op}({text(operand)})"
+        case ir.Select(condition, then, otherwise):
+            return f"({text(then, 1)} if {text(condition)} else {text(otherwise, 1)})"
+        case ir.Load(buffer, index, lanes):
+            return _element(buffer, index, lanes)
+        case ir.Lanes(items):
+            shown = list(map(text, items)) if len(items) <= 2 else [text(items[0]), "...", text(items[-1])]
+            return f"<{', '.join(shown)}>"
+        case ir.Shuffle(left, right, picks):
+            return f"shuffle({text(left)}, {text(right)}, {list(picks)})"
+
+
+def _element(buffer: ir.Buffer, index: Expr, lanes: int = 1) -> str:
+    contiguous = lanes > 1 and not isinstance(index, ir.Lanes)
+    return f"{buffer.name}[{text(index)}{f' :{lanes}' if contiguous else ''}]"
+
+
+def _lines(body: Body) -> Iterator[str]:
+    for statement in body:
+        match statement:
+            case ir.Let(var, value, mutable):
+                yield f"{'var ' * mutable}{var.name}{f' :{var.lanes}' * (var.lanes > 1)} = {text(value)}"
+            case ir.Assign(var, value, add):
+                yield f"{var.name} {'+' * add}= {text(value)}"
+            case ir.Store(buffer, index, value, add, lanes):
+                yield f"{_element(buffer, index, lanes)} {'+' * add}= {text(value)}"
+            case ir.Clear(buffer, index, count):
+                yield f"{buffer.name}[{text(index)} :{text(count, _TIGHTEST)}] = 0"
+            case ir.Prefetch(buffer, index):
+                yield f"prefetch {_element(buffer, index)}"
+            case ir.Routine(summary):
+                yield summary
+            case ir.For(var, start, stop, inner, step):
+                yield f"for {var.name} in {text(start)} .. {text(stop)}{f' step {step}' * (step > 1)}:"
+                yield from _indented(inner)
+            case ir.While(condition, inner):
+                yield f"while {text(condition)}:"
+                yield from _indented(inner)
+            case ir.If(condition, inner, otherwise):
+                yield f"if {text(condition)}:"
+                yield from _indented(inner)
+                if otherwise:
+                    yield "else:"
+                    yield from _indented(otherwise)
+
+
+def _indented(body: Body) -> Iterator[str]:
+    return ("  " + line for line in _lines(body))

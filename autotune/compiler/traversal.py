@@ -1,0 +1,131 @@
+"""Walks and rewrites the loop IR."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from autotune.compiler import ir
+from autotune.compiler.arithmetic import binary, constant
+from autotune.compiler.ir import Body, Expr, Statement, Var
+
+
+def operands(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case ir.Binary(_, left, right) | ir.Shuffle(left, right):
+            return left, right
+        case ir.Unary(_, operand) | ir.Load(_, operand):
+            return (operand,)
+        case ir.Select(condition, then, otherwise):
+            return condition, then, otherwise
+        case ir.Lanes(items):
+            return items
+    return ()
+
+
+def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    match expr:
+        case ir.Binary(op, left, right):
+            return binary(op, change(left), change(right))
+        case ir.Shuffle(left, right, picks):
+            return ir.Shuffle(change(left), change(right), picks)
+        case ir.Unary(op, operand):
+            return ir.Unary(op, change(operand))
+        case ir.Load(buffer, index, lanes):
+            return ir.Load(buffer, change(index), lanes)
+        case ir.Select(condition, then, otherwise):
+            return ir.Select(change(condition), change(then), change(otherwise))
+        case ir.Lanes(items):
+            return ir.Lanes(tuple(map(change, items)))
+    return expr
+
+
+def subexpressions(expr: Expr) -> Iterator[Expr]:
+    pending = [expr]
+    while pending:
+        yield (current := pending.pop())
+        pending += operands(current)
+
+
+def mentions(expr: Expr, names: Mapping[str, object] | set[str]) -> bool:
+    return any(isinstance(part, Var) and part.name in names for part in subexpressions(expr))
+
+
+def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    if isinstance(expr, Var):
+        return values.get(expr.name, expr)
+    return map_operands(expr, lambda operand: substitute(operand, values))
+
+
+_EXPRESSION_FIELDS = {
+    ir.Let: ("value",),
+    ir.Assign: ("value",),
+    ir.Store: ("index", "value"),
+    ir.Clear: ("index", "count"),
+    ir.Prefetch: ("index",),
+    ir.For: ("start", "stop"),
+    ir.While: ("condition",),
+    ir.If: ("condition",),
+    ir.Routine: (),
+}
+
+
+def expressions(statement: Statement) -> list[Expr]:
+    """The statement's own, not those of the statements inside it."""
+    return [getattr(statement, name) for name in _EXPRESSION_FIELDS[type(statement)]]
+
+
+def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    names = _EXPRESSION_FIELDS[type(statement)]
+    return replace(statement, **{name: change(getattr(statement, name)) for name in names})
+
+
+def children(statement: Statement) -> Body:
+    if isinstance(statement, ir.If):
+        return statement.body + statement.otherwise
+    return statement.body if isinstance(statement, ir.For | ir.While | ir.Routine) else ()
+
+
+def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, ir.If):
+        return ir.If(statement.condition, change(statement.body), change(statement.otherwise))
+    if isinstance(statement, ir.For | ir.While | ir.Routine):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        yield from walk(children(statement))
+
+
+def renamed(body: Body, values: Mapping[str, Expr]) -> Body:
+    """Substitutes in every expression, and in the variables that statements define or assign."""
+
+    def rename(statement: Statement) -> Statement:
+        statement = map_expressions(statement, lambda expr: substitute(expr, values))
+        if isinstance(statement, ir.Let | ir.Assign | ir.For) and isinstance(
+            var := values.get(statement.var.name), Var
+        ):
+            statement = replace(statement, var=var)
+        return map_bodies(statement, lambda inner: renamed(inner, values))
+
+    return tuple(map(rename, body))
+
+
+def rewrite_loops(body: Body, change: Callable[[ir.For], Body | None]) -> Body:
+    """Offers each loop to `change`, innermost first. None leaves it as it is."""
+    rewritten: list[Statement] = []
+    for statement in body:
+        statement = map_bodies(statement, lambda inner: rewrite_loops(inner, change))
+        changed = change(statement) if isinstance(statement, ir.For) and statement.loop else None
+        rewritten += [statement] if changed is None else changed
+    return tuple(rewritten)
+
+
+def trip_count(loop: ir.For) -> int | None:
+    start, stop = constant(loop.start), constant(loop.stop)
+    return None if start is None or stop is None else len(range(start, stop, loop.step))
+
+
+def is_innermost(loop: ir.For) -> bool:
+    return not any(isinstance(statement, ir.For | ir.While) for statement in walk(loop.body))

@@ -1,0 +1,18 @@
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--draws", type=int, default=200, help="How many random kernels to test.")
+    parser.addoption("--refresh-golden", action="store_true", help="Rewrite the golden loop nests.")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.path.name == "test_random_kernels.py":
+        metafunc.parametrize("seed", range(metafunc.config.getoption("draws")))
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    """No test reads the user's cache, or reaches the collection's site."""
+    monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("AUTOTUNE_MIRROR", str(tmp_path_factory.mktemp("mirror")))
