@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from autotune.compiler import ir
 from autotune.compiler.arithmetic import binary, constant
@@ -50,8 +51,10 @@ def mentions(expr: Expr, names: Mapping[str, object] | set[str]) -> bool:
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """A renamed variable keeps its own lanes, since strips of several widths define the same name."""
     if isinstance(expr, Var):
-        return values.get(expr.name, expr)
+        value = values.get(expr.name, expr)
+        return replace(expr, name=value.name) if isinstance(value, Var) else value
     return map_operands(expr, lambda operand: substitute(operand, values))
 
 
@@ -75,7 +78,8 @@ def expressions(statement: Statement) -> list[Expr]:
 
 def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
     names = _EXPRESSION_FIELDS[type(statement)]
-    return replace(statement, **{name: change(getattr(statement, name)) for name in names})
+    changed: dict[str, Any] = {name: change(getattr(statement, name)) for name in names}
+    return replace(statement, **changed)
 
 
 def children(statement: Statement) -> Body:
@@ -104,7 +108,7 @@ def renamed(body: Body, values: Mapping[str, Expr]) -> Body:
     def rename(statement: Statement) -> Statement:
         statement = map_expressions(statement, lambda expr: substitute(expr, values))
         if isinstance(statement, ir.Let | ir.Assign | ir.For) and isinstance(
-            var := values.get(statement.var.name), Var
+            var := substitute(statement.var, values), Var
         ):
             statement = replace(statement, var=var)
         return map_bodies(statement, lambda inner: renamed(inner, values))
