@@ -1,4 +1,4 @@
-"""Parallel loops first, then the one that indexes most dense levels of sparse inputs (pull request 151885)."""
+"""Parallel loops first, then the one indexing most dense levels of sparse inputs (pull request 151885)."""
 
 from autotune.ordering import Loop, Step, greedy
 

@@ -1,4 +1,4 @@
-"""Sparse levels outermost. The rule is inferred from the upstream test of the strategy merged after MLIR 22."""
+"""Sparse levels outermost. Inferred from the upstream test of the strategy merged after MLIR 22."""
 
 from autotune.ordering import Loop, Step, greedy
 

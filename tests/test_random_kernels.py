@@ -1,4 +1,4 @@
-"""Random expressions, formats, views, orders, knobs and data, against NumPy. `--draws 10000` runs many more."""
+"""Random expressions, formats, views, orders, knobs and data, against NumPy. `--draws 10000` runs more."""
 
 from dataclasses import replace
 

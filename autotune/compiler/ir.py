@@ -1,4 +1,4 @@
-"""The loop IR. Integers are 64 bits wide; reals have the kernel's type. A scalar beside a vector is broadcast."""
+"""The loop IR. Integers have 64 bits, reals the kernel's type. A scalar beside a vector is broadcast."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Buffer:
     dtype: str
     role: Literal["input", "output", "scratch", "local"]
     size: int | None = None
-    """Known for scratch, which the caller provides zeroed once, and for local buffers, which are on the stack."""
+    """Known for scratch, which the caller zeroes once, and for local buffers, which are on the stack."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Var:
 
 @dataclass(frozen=True)
 class Binary:
-    """`//` and `%` round down; `and` and `or` leave a scalar right side unevaluated where the left decides."""
+    """`//` and `%` round down; `and` and `or` skip a scalar right side where the left decides."""
 
     op: str
     left: Expr

@@ -194,7 +194,7 @@ class Plan:
         return formats.DCSR.permuted((outer, inner))
 
     def _blocks(self) -> dict[str, int]:
-        """The kernel's blocks, those of a re-stored input, and a split for each loop over collapsed sparse levels."""
+        """The kernel's blocks, a re-stored input's, and a split for each loop over collapsed levels."""
         blocks = dict(self.kernel.blocks)
         for input in self.inputs:
             stored = self.kernel.stored_indices(input.access)

@@ -29,7 +29,7 @@ class Result:
         self._values = values
 
     def outgrown(self) -> bool:
-        """Whether the last call lacked room. If so, `arrays` now has enough, and the call must be made again."""
+        """Whether the last call lacked room. If so, `arrays` now has enough, and the call must be redone."""
         return False
 
     def poison(self) -> None:
@@ -72,7 +72,7 @@ class _SparseResult(Result):
 class _PatternResult(_SparseResult):
     def __init__(self, plan: Plan, pattern: Packed) -> None:
         super().__init__(plan, pattern.format)
-        # The caller gets its own copy of the structure, so that nothing it does can reach what the code reads.
+        # The caller gets a copy of the structure, so that nothing it does can reach what the code reads.
         self._pattern = {name: array for name, array in pattern.arrays.items() if name != "values"}
         values = zeros(len(pattern.arrays["values"]), plan.kernel.numpy_dtype, "The result")
         self._hold({**{name: array.copy() for name, array in self._pattern.items()}, "values": values})
@@ -86,7 +86,7 @@ class _PatternResult(_SparseResult):
 
 
 class _AppendedResult(_SparseResult):
-    """The first call only counts. The structure follows from the sparse operands alone, so the count then holds."""
+    """The first call only counts. The sparse operands alone decide the structure, so the count holds."""
 
     def __init__(self, plan: Plan, format: Format) -> None:
         super().__init__(plan, format)

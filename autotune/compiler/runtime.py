@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
@@ -18,7 +19,7 @@ def library() -> jit.Library:
 
 
 @cache
-def _repeat() -> ctypes._CFuncPtr:
+def _repeat() -> Callable[[int, int, int, int], int]:
     word = ctypes.c_int64
     return ctypes.CFUNCTYPE(word, ctypes.c_void_p, ctypes.c_void_p, word, ctypes.c_int32)(
         library().address("repeat")

@@ -94,7 +94,7 @@ def count_terms(expression: Expression) -> int:
 
 
 def by_reductions(expression: Expression, reductions: Collection[str]) -> dict[frozenset[str], Expression]:
-    """Splits a sum into parts whose terms all use the same reduction loops, multiplying out only as needed."""
+    """Splits a sum into parts whose terms use the same reduction loops, multiplying out only as needed."""
     parts: dict[frozenset[str], list[Expression]] = {}
     match expression:
         case Number():

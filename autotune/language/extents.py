@@ -150,5 +150,6 @@ def _check_reach(kernel: Kernel, seen: Mapping[str, Shape], extents: Mapping[str
         least, greatest = subscript.span(extents)
         if least < 0 or greatest >= extent:
             raise MisfitError(
-                f"In {access}, {subscript} runs from {least} to {greatest}, but that dimension has extent {extent}."
+                f"In {access}, {subscript} runs from {least} to {greatest}, "
+                f"but that dimension has extent {extent}."
             )

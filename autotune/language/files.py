@@ -13,7 +13,7 @@ _SUFFIXES = (".toml", ".mlir")
 
 
 def load_kernel(source: str | os.PathLike[str], operation: int | str | None = None) -> Kernel:
-    """Reads a `.toml` or `.mlir` file, or a bundled kernel. `operation` chooses among several in a `.mlir` file."""
+    """Reads a `.toml` or `.mlir` file, or a bundled kernel. `operation` chooses within a `.mlir` file."""
     path = _find(source)
     with located(path):
         limits.require_within(path.stat().st_size, limits.MAX_KERNEL_FILE_BYTES, "The file's size in bytes")

@@ -79,7 +79,8 @@ def _level_map(tree: Any) -> Format:
         block = parts[0][0] if parts else None
         if parts != ([(None, False)] if block is None else [(block, False), (block, True)]):
             raise KernelError(
-                f'The format must store {name} once: whole, or as "{name} floordiv n" and later "{name} mod n".'
+                f"The format must store {name} once: whole, "
+                f'or as "{name} floordiv n" and later "{name} mod n".'
             )
     return Format(levels)
 

@@ -1,10 +1,11 @@
-"""Views of an operand. Each translates indices of what the expression sees into indices of what lies below."""
+"""Views of an operand. Each translates indices of what the expression sees into those of what lies below."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from autotune import limits
@@ -80,7 +81,7 @@ class Reshape:
         return self.source
 
     def translate(self, indices: Sequence[Index]) -> tuple[Index, ...]:
-        """Works on the smallest groups of dimensions that match, so that the others stay free of divisions."""
+        """Works on the smallest groups of dimensions that match, so the others stay free of divisions."""
         below: list[Index] = []
         flat, seen = Index(), 1
         for index, extent in zip(indices, self.target):
@@ -133,7 +134,7 @@ def parse_views(steps: object) -> tuple[View, ...]:
     listed = steps if isinstance(steps, list | tuple) else [steps]
     limits.require_within(len(listed), limits.MAX_VIEWS, "The number of views")
     views = tuple(map(_parse_view, listed))
-    for earlier, later in zip(views, views[1:]):
+    for earlier, later in pairwise(views):
         if earlier.ranks[1] != later.ranks[0]:
             raise KernelError(
                 f"One view gives {earlier.ranks[1]} dimensions, but the next takes {later.ranks[0]}."

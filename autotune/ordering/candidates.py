@@ -59,7 +59,7 @@ def pool(kernel: Kernel, convert: bool = False) -> Pool:
     if not found:
         raise KernelError(
             "The kernel has no loop order: operands that cannot be converted (blocked, structured, batched, "
-            "or with a compound subscript) need their loops in opposite orders. Store one of them another way."
+            "or with a compound subscript) need their loops in opposite orders. Store one another way."
         )
     return Pool(tuple(found), complete)
 
@@ -85,7 +85,7 @@ def _gathered(kernel: Kernel, found: Iterable[tuple[str, ...]]) -> list[Candidat
 
 
 def _graphs(kernel: Kernel, convert: bool) -> list[Graph]:
-    """Graphs whose topological orders are the direct orders or, failing that, those with the fewest conversions."""
+    """Graphs whose topological orders are the direct orders or else those with the fewest conversions."""
     tensors = list(dict.fromkeys(use.tensor for use in uses_of(kernel) if use.convertible))
     for count in () if convert else range(len(tensors) + 1):
         freed_sets = islice(combinations(tensors, count), _MOST_CONVERSION_SETS)

@@ -14,7 +14,7 @@ Edge = tuple[str, str]
 
 
 class Mask(Enum):
-    """Which plain dense arrays give edges, as (inputs, output), in the order in which the sorter tries them."""
+    """Which plain dense arrays give edges, as (inputs, output), in the order that the sorter tries."""
 
     DENSE_INPUTS_AND_OUTPUT = (True, True)
     DENSE_INPUTS = (True, False)

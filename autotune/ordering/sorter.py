@@ -44,7 +44,7 @@ class Step:
         return ((use, level) for use in self.uses for level in use.levels if loop.name in level.loops)
 
     def rank(self, loop: Loop) -> int:
-        """0 if the loop is the bare subscript of a dense level, else 1 for compressed, 2 for singleton, or 3."""
+        """0 for the bare subscript of a dense level, else 1 for compressed, 2 for singleton, or 3."""
         kinds = [level.kind for _, level in self.occurrences(loop) if level.bare]
         return min((_RANKS.get(kind, _OTHER_RANK) for kind in kinds), default=_OTHER_RANK)
 

@@ -1,4 +1,4 @@
-"""Checks arrays from Python. Only NumPy touches them here, since SciPy's native code trusts its indices too."""
+"""Checks arrays from Python. Only NumPy touches them here, since SciPy's native code trusts indices too."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from autotune.storage.entries import Entries, expand_positions
 from autotune.storage.packed import Array, Packed
 
 Checked = Array | Entries | Packed
-_UNSIGNED = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+_UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
 def shape_of(operand: Any) -> tuple[int, ...]:
@@ -22,7 +22,7 @@ def shape_of(operand: Any) -> tuple[int, ...]:
 
 
 def checked(operand: Any) -> Checked:
-    """A dense array, a list of entries or, with no copy, a CSR or CSC matrix that is sorted and has no repeats."""
+    """A dense array, a list of entries or, with no copy, a sorted CSR or CSC matrix with no repeats."""
     if not sparse.issparse(operand):
         return real_array(operand)
     shape = operand.shape

@@ -35,7 +35,7 @@ class Entries:
 
 
 def sort_order(columns: Sequence[Array], sizes: Sequence[int]) -> Array | None:
-    """The stable permutation that sorts by the first column, then the next; None if they are sorted already."""
+    """The stable permutation that sorts by the first column, then the next; None if already sorted."""
     count = len(columns[0])
     require_memory(32 * count, f"Sorting {count:,} entries")
     space = math.prod(sizes)
@@ -50,7 +50,7 @@ def sort_order(columns: Sequence[Array], sizes: Sequence[int]) -> Array | None:
     bits = count.bit_length()
     if space << bits >= 2**63:
         return np.argsort(keys, kind="stable")
-    # Sorting values is vectorised and several times quicker than sorting indices, so each key carries its index.
+    # Sorting values is several times quicker than sorting indices, so each key carries its index.
     keys <<= bits
     keys |= np.arange(count)
     keys.sort()
@@ -69,4 +69,5 @@ def starts_of_runs(columns: Sequence[Array], count: int) -> Array:
 
 def expand_positions(positions: Array) -> Array:
     """The parent of each child."""
-    return np.repeat(np.arange(len(positions) - 1), np.diff(positions.astype(np.int64)))
+    signed: Array = positions.astype(np.int64)
+    return np.repeat(np.arange(len(positions) - 1), signed[1:] - signed[:-1])

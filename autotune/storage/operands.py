@@ -55,7 +55,8 @@ class Operands:
                 raise DataError(f"{name}: {error}") from None
             if source.shape != problem.shapes[name]:
                 raise DataError(
-                    f"{name} has the shape {source.shape}, but this kernel was made for {problem.shapes[name]}."
+                    f"{name} has the shape {source.shape}, "
+                    f"but this kernel was made for {problem.shapes[name]}."
                 )
             self.sources[name] = source if name in kernel.formats else _contiguous(source, kernel.numpy_dtype)
 
@@ -85,7 +86,7 @@ class Operands:
                 kind, arrays = "entries", [*source.coordinates, source.values]
             digest.update(repr((name, source.shape, kind, [(a.dtype.str, a.size) for a in arrays])).encode())
             for array in arrays:
-                digest.update(np.ascontiguousarray(array).ravel().view(np.uint8))
+                digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
         return digest.hexdigest()[:32]
 
     def misalignments(self) -> dict[str, int]:

@@ -41,7 +41,9 @@ def pack(source: Checked, format: Format, dtype: Any, copy: bool = True) -> Pack
     narrowed = {
         name: _narrowed(name, arrays[name], type, copy) for name, type in index_types(format, shape).items()
     }
-    values = aligned_copy(arrays["values"], dtype) if copy else np.require(arrays["values"], dtype, "CA")
+    values = (
+        aligned_copy(arrays["values"], dtype) if copy else np.require(arrays["values"], dtype, ["C", "A"])
+    )
     return Packed(format, shape, {**narrowed, "values": values})
 
 

@@ -1,4 +1,4 @@
-"""Cheap statistics of a sparse operand. They come from a seeded sample, so their cost does not grow with it."""
+"""Cheap statistics of a sparse operand. They come from a seeded sample, so their cost is bounded."""
 
 from __future__ import annotations
 

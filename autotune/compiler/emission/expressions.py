@@ -1,4 +1,4 @@
-"""Emits expressions. A vector of any width becomes pieces of the machine's width, with a masked one at the end."""
+"""Emits expressions. A vector becomes pieces of the machine's width, with a masked one at the end."""
 
 from __future__ import annotations
 
@@ -245,7 +245,7 @@ class Expressions:
                 if op == "//"
                 else self.binary("&", x, constant(size - 1))
             )
-        # LLVM rounds towards zero. For a negative x, the floor is the complement of the complement's quotient.
+        # LLVM rounds towards zero. For a negative x, the floor is ~(~x / divisor).
         sign = self.binary("ashr", x, constant(63))
         quotient = self.binary("xor", self.binary("udiv", self.binary("xor", x, sign), divisor), sign)
         return quotient if op == "//" else self.binary("-", x, self.binary("*", quotient, divisor))

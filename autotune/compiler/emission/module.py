@@ -1,7 +1,8 @@
 """Emits a program: one function for each stage, and an entry that runs them in turn.
 
-The entry takes one array of 64-bit words: the address of each buffer that is not local; then the pool's `share`
-function and its mailboxes; then, in bounds-checked code, each buffer's size and a word that a fault sets to 1.
+The entry takes one array of 64-bit words: the address of each buffer that is not local; then the pool's
+`share` function and its mailboxes; then, in bounds-checked code, each buffer's size and a word that a fault
+sets to 1.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ def emit(program: ir.Program, cpu: Cpu, lanes: int, checked: bool = False, c_nam
     for number, stage in enumerate(program.stages):
         function = _stage(program, stage, lanes, checked)
         declarations |= function.declarations
-        header = f"define internal void @stage.{number}({_signature(program, checked)}, i64 %.part) alwaysinline #0"
+        signature = f"{_signature(program, checked)}, i64 %.part"
+        header = f"define internal void @stage.{number}({signature}) alwaysinline #0"
         functions += [_text(header, function), *([] if c_name else [_unpacking(program, number, checked)])]
     functions.append(_c_entry(program, c_name) if c_name else _entry(program))
     width = f'"prefer-vector-width"="{cpu.vector_bits}" "min-legal-vector-width"="{cpu.vector_bits}"'
@@ -90,7 +92,8 @@ def _entry(program: ir.Program) -> str:
         else:
             share, mailboxes = (function.value(f"load ptr, {_word(function, count + n)}") for n in range(2))
             function.do(
-                f"call void {share}(ptr {mailboxes}, ptr @part.{number}, ptr %.arguments, i64 {stage.threads})"
+                f"call void {share}(ptr {mailboxes}, ptr @part.{number}, "
+                f"ptr %.arguments, i64 {stage.threads})"
             )
     return _text(f"define void @{ENTRY}(ptr %.arguments) #0", function)
 

@@ -10,7 +10,7 @@ from autotune.compiler.emission.function import Piece, element_bytes, element_ty
 from autotune.compiler.ir import Body, Statement
 from autotune.compiler.traversal import trip_count
 
-# Rows are mostly short, and the branches that LLVM adds to unroll a loop of unknown length then only mispredict.
+# Rows are mostly short, so the branches that LLVM adds to unroll a loop of unknown length mispredict.
 METADATA = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}'
 _NOT_UNROLLED = ", !llvm.loop !0"
 _LONGEST_UNROLLED = 32

@@ -46,8 +46,8 @@ class Copy:
         elif inner:
             self._loops(builder, inner, (), scope, lanes)
         else:
-            value = Load(self.source.buffer, scope.evaluate(self.source.element))
-            builder.store(self.target.buffer, scope.evaluate(self.target.element), value)
+            element = Load(self.source.buffer, scope.evaluate(self.source.element))
+            builder.store(self.target.buffer, scope.evaluate(self.target.element), element)
 
     def _blocks(self, builder: Builder, loops: Sequence[str], scope: Scope, lanes: int) -> None:
         long, short = loops

@@ -1,4 +1,4 @@
-"""A dense output. Each element is stored once where the order allows; otherwise it is cleared just before use."""
+"""A dense output. Each element is stored once where the order allows, or else cleared just before use."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def row_major(indices: Sequence[Index], shape: Sequence[int]) -> Index:
 
 
 def clearing_loops(nest: Nest, indices: Sequence[Index]) -> tuple[str, ...]:
-    """The loops inside which the output is first written. If there are none, all of it must be cleared first."""
+    """The loops inside which the output is first written. With none, all of it must be cleared first."""
     covering = nest.covering
     if len(covering) == len(nest.parallel):
         return covering

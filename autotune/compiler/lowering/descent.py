@@ -1,4 +1,4 @@
-"""Between two loops: takes every operand as far down as the known loops allow, and loads the values reached."""
+"""Between two loops: takes each operand as far down as the known loops allow, and loads the values met."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from autotune.compiler.lowering.terms import Add, Cursor, Multiply, Node, Term, 
 
 
 def settle(builder: Builder, branches: ExitStack, node: Node, scope: Scope, scan: bool) -> tuple[Node, Scope]:
-    """Opens, on `branches`, a branch that skips the rest wherever the whole expression turns out to be absent."""
-    tested = TRUE
+    """Opens, on `branches`, a branch that skips the rest wherever the whole expression is absent."""
+    tested: Expr = TRUE
     while True:
         if (condition := terms.presence(node)) not in (TRUE, tested):
             branches.enter_context(builder.when(condition))

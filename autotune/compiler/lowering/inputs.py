@@ -50,7 +50,7 @@ def _padding_guards(plan: Plan, access: expression.Access) -> Iterator[tuple[Ind
 
 
 def right_side(plan: Plan, cursors: Sequence[Cursor]) -> Node:
-    """The sum of the kernel's terms. An access that multiplying out has repeated gets a cursor for each place."""
+    """The sum of the kernel's terms. An access that multiplying out repeats gets a cursor for each place."""
     by_access = {id(access): cursor for access, cursor in zip(plan.kernel.accesses, cursors)}
     taken: list[int] = []
 

@@ -45,7 +45,7 @@ def children_span(builder: Builder, cursor: Cursor, level: Listed) -> Range:
 
 
 class LevelIterator(Iterator):
-    """Walks a level whose coordinate is `stride * loop + base`, over the stretch that the loop's range covers."""
+    """Walks a level whose coordinate is `stride * loop + base`, over the stretch that the loop covers."""
 
     def __init__(self, builder: Builder, cursor: Cursor, loop: str, scope: Scope, scan: bool) -> None:
         level, index = cursor.ahead[0]
@@ -120,7 +120,7 @@ class LevelIterator(Iterator):
 
 
 class WindowIterator(Iterator):
-    """For `I[i+p]` before `p` is known: yields each `i` whose window holds an entry, and skips the empty ones.
+    """For `I[i+p]` before `p` is known: yields each `i` whose window holds an entry, and skips the others.
 
     The window spans the levels above too, as far as their loops are still open. The cursor does not descend.
     """

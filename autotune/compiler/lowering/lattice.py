@@ -1,4 +1,4 @@
-"""Merge lattices: which sets of sparse iterators must meet at a coordinate for an expression to be nonzero."""
+"""Merge lattices: which sparse iterators must meet at a coordinate for an expression to be nonzero."""
 
 from collections.abc import Collection
 from itertools import product

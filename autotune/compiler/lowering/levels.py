@@ -1,4 +1,4 @@
-"""The kinds of level, each behind one interface: where a parent's children are, and what their coordinates are."""
+"""The kinds of level, behind one interface: where a parent's children are, and their coordinates."""
 
 from __future__ import annotations
 

@@ -115,7 +115,7 @@ class Merge:
                 self._cases(later, values, iterators)
 
     def _flagged(self, iterators: Mapping[int, Iterator], everywhere: Expr) -> None:
-        """One loop for the whole lattice, in which each operand carries a flag. Its code grows only linearly."""
+        """One loop for the whole lattice, in which each operand carries a flag. Its code grows linearly."""
         builder = self.builder
         start, stop = self.scope.range(self.loop)
         everywhere = builder.let("everywhere", everywhere)

@@ -46,7 +46,7 @@ class Nest:
 
 
 def within_extent(builder: Builder, loop: str, scope: Scope, emit: Callable[[Scope], None]) -> None:
-    """The last block may stick out of the tensor. It gets code of its own, so that all bounds stay constant."""
+    """The last block may stick out of the tensor. It gets its own code, so that all bounds stay constant."""
     variable = loop.removesuffix(".i")
     whole, rest = divmod(scope.extents[variable], scope.extents[loop]) if variable != loop else (0, 0)
     if not rest:
@@ -88,7 +88,7 @@ class NestLowering:
         return loop in self._nest.parallel or loop in term.summed
 
     def _share_next_loop(self, node: Node, loops: Sequence[str], sink: Sink, scope: Scope) -> bool:
-        """A sparse output needs its terms merged. For a dense one, a nest for each is quicker than merging."""
+        """A sparse output needs its terms merged. For a dense one, a nest for each is quicker."""
         if loops[0] not in self._nest.parallel:
             return False
         merging = any(iterator_kind(cursor, loops[0], scope, self._nest.scan) for cursor in cursors(node))
@@ -122,7 +122,7 @@ class NestLowering:
             term = Term(
                 product([factor for factor in factors(term.body) if factor is not scale]), term.summed
             )
-        # An empty sum is absent, not zero: it makes no entry in a sparse output, and no NaN of an infinite factor.
+        # An empty sum is absent, not zero: it makes no sparse entry, and no NaN of an infinite factor.
         tracked = (scale or sink.needs_presence) and not self._never_empty(term, loops)
         accumulator = Accumulator(
             self._builder,

@@ -1,4 +1,4 @@
-"""Repacks a plain tensor into the layout that the loops want: whole, or a panel of the outer loop at a time."""
+"""Repacks a plain tensor into the loops' layout: whole, or a panel of the outer loop at a time."""
 
 from __future__ import annotations
 

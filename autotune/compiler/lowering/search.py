@@ -16,7 +16,7 @@ def seek(
     """The first position in the span whose coordinate is at least `target`.
 
     A window mostly moves on by a step or two, so the search starts from where it last ended under this parent
-    (its finger), and bisects only if that is far off. With `scan` it is a filter loop, which tests each entry.
+    (its finger), and bisects only if that is far off. With `scan` it is a filter loop, testing each entry.
     """
     begin, end = span
     at = builder.declare(f"{level.tensor.name}.p{level.depth}", begin)

@@ -1,6 +1,6 @@
 """A sparse output, built by appending.
 
-The code never allocates. Entries past the room that it was given go to a spare slot and are only counted, so the
+The code never allocates. Entries past the room given go to a spare slot and are only counted, so the
 caller learns the exact size, and calls again with enough. For each thread and each run of levels that share
 their positions, the `counts` buffer holds the fields below.
 """
@@ -65,7 +65,7 @@ class SparseOutput:
 
     @contextmanager
     def building(self, title: str, covering: Sequence[str]) -> Iterator[Sink]:
-        """The stages before, for and after the nest. Parents that no loop visits get their positions filled in."""
+        """The stages before, for and after the nest. Unvisited parents get their positions filled in."""
         builder = self.builder
         skippable = [
             region.start

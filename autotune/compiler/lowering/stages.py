@@ -1,4 +1,4 @@
-"""Lays out a whole kernel: repacking, a temporary's nest, the main nest, and what the output needs around it."""
+"""Lays out a whole kernel: repacking, a temporary's nest, the main nest, and the output's own stages."""
 
 from __future__ import annotations
 
@@ -188,7 +188,7 @@ class _Stages:
 
     @contextmanager
     def _privately(self, sink: DenseSink, size: int) -> Iterator[Sink]:
-        """Under an outer reduction each thread sums into its own copy. The copies are added in a fixed order."""
+        """Under an outer reduction each thread sums into its own copy; these are added in a fixed order."""
         builder, threads, stride = self.builder, self.plan.threads, whole_lines(size)
         copies = builder.buffer(f"{sink.values.name}.private", builder.real, "scratch", stride * threads)
         with builder.stage(self.plan.kernel.expr, threads):

@@ -1,4 +1,4 @@
-"""Splits a product in two: some factors are multiplied first, into a dense temporary, by a nest of their own."""
+"""Splits a product in two: a nest of their own multiplies some factors first, into a dense temporary."""
 
 from __future__ import annotations
 

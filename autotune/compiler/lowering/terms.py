@@ -1,4 +1,4 @@
-"""The right side as it is being lowered: each access is a cursor that descends, and at last becomes a value."""
+"""The right side as it is lowered: each access is a cursor that descends, and at last becomes a value."""
 
 from __future__ import annotations
 

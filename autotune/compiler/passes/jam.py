@@ -12,7 +12,7 @@ from autotune.compiler.traversal import mentions, renamed, rewrite_loops, walk
 
 def jam_loops(body: Body, counts: Mapping[str, int]) -> Body:
     def jam(loop: ir.For) -> Body | None:
-        if loop.loop not in counts:
+        if loop.loop is None or loop.loop not in counts:
             return None
         return _jammed(loop, min(counts[loop.loop], traversal.trip_count(loop) or counts[loop.loop]))
 

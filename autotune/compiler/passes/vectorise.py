@@ -1,4 +1,4 @@
-"""Runs iterations of a loop in the lanes of a vector: an innermost loop, or an outer one, which is register tiling."""
+"""Runs a loop's iterations in the lanes of a vector. For an outer loop, this is register tiling."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ROW_LANES = 8
 
 def tile_loops(body: Body, widths: Mapping[str, int]) -> Body:
     def tile(loop: ir.For) -> Body | None:
-        if loop.loop not in widths or not _vectorisable(loop):
+        if loop.loop is None or loop.loop not in widths or not _vectorisable(loop):
             return None
         whole, rest = _strips(loop, widths[loop.loop])
         # The last strip is narrower, so that the loops inside are run only once more.
@@ -116,7 +116,7 @@ def _stride(index: Expr, var: Var) -> int | None:
 
 
 class _Widening:
-    """Reals and flags that vary become vectors. Integers stay scalar, and are worked out again for each lane."""
+    """Reals and flags that vary become vectors. Integers stay scalar, and are worked out for each lane."""
 
     def __init__(self, loop: ir.For, lanes: int) -> None:
         self._loop, self._lanes = loop, lanes
