@@ -111,7 +111,7 @@ def test_an_order_that_no_conversion_allows_is_refused():
         candidate_for(load_kernel("spmv-bsr"), "k.o,i.o,i.i,k.i")
 
 
-# No tensor has two levels but the output, whose mask would settle everything, so the loops are all reductions.
+# Its graph has no edges and all its loops are reductions, so each step offers every loop left.
 THREE_VECTORS = Kernel("t[] = a[i] * b[j] * c[k] * d[k]", {"b": "sparse"}, loops=["j", "i", "k"])
 
 

@@ -1,6 +1,7 @@
 """Faults that random kernels found, each cut down to a small case."""
 
 import numpy as np
+import pytest
 from running import run_checked
 from scipy import sparse
 
@@ -32,3 +33,41 @@ def test_jamming_around_strips_of_several_widths():
     kernel = Kernel("z[i] = A[i,k] * B[i,k]")
     result = run(kernel, {"A": a, "B": b}, "i,k", jam=("i", 2), vector_bits=256)
     np.testing.assert_array_equal(result, (a * b).sum(axis=1))
+
+
+def test_a_sum_collects_the_partial_sums_of_a_tile_and_of_its_remainder():
+    a, b = whole_numbers(9, 2), whole_numbers(9, 3)
+    result = run(Kernel("t[] = A[j,i] * B[j,k]"), {"A": a, "B": b}, "j,i,k", tile=("j", 2), threads=2)
+    assert result == np.einsum("ji,jk->", a, b)
+
+
+def test_a_sum_that_tiling_repeats_has_partial_sums_each_time():
+    a = whole_numbers(5)
+    result = run(Kernel("z[j] = a[i]", sizes={"j": 9}), {"a": a}, "j,i", tile=("j", 8))
+    np.testing.assert_array_equal(result, np.full(9, a.sum()))
+
+
+def test_long_rows_in_the_remainder_of_a_tile():
+    a, b = whole_numbers(3, 40), whole_numbers(9, 40)
+    kernel = Kernel("t[] = A[i,k] * B[j,k]", {"A": "csr"})
+    assert run(kernel, {"A": a, "B": b}, "i,j,k", tile=("j", 8)) == (a @ b.T).sum()
+
+
+def test_a_loop_inside_an_unrolled_tile_is_not_vectorised_again():
+    a, b = whole_numbers(4), whole_numbers(3)
+    result = run(Kernel("z[j] = a[k] * b[j]"), {"a": a, "b": b}, "k,j", tile=("k", 16))
+    np.testing.assert_array_equal(result, a.sum() * b)
+
+
+def test_jamming_and_accumulators_name_their_copies_apart():
+    a, b = whole_numbers(3, 11), whole_numbers(4, 11)
+    kernel = Kernel("C[i,j] = A[i,k] * B[j,k]", {"A": "csr"})
+    result = run(kernel, {"A": a, "B": b}, "i,j,k", jam=("j", 2), accumulators=2)
+    np.testing.assert_array_equal(result, a @ b.T)
+
+
+@pytest.mark.parametrize("first", ["dense", "compressed"])
+def test_a_converted_output_has_no_repeats_though_its_format_allows_them(first):
+    a = whole_numbers(4, 3, 5)
+    kernel = Kernel("Z[i,j] = A[k,i,j]", {"Z": f"(a, b) -> (a : {first}, b : compressed(nonunique))"})
+    np.testing.assert_array_equal(run(kernel, {"A": a}, "k,i,j"), a.sum(axis=0))

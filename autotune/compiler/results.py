@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,10 @@ class _SparseResult(Result):
     def __init__(self, plan: Plan, format: Format) -> None:
         self._plan, self._format = plan, format
         self._name = plan.kernel.output.tensor
-        self._wanted = plan.kernel.formats[self._name]
-        self.converts = format.levels != self._wanted.levels or not plan.output.in_order
+        wanted = plan.kernel.formats[self._name]
+        self.converts = format.levels != wanted.levels or not plan.output.in_order
+        # A result has no repeats, even where its format would allow them.
+        self._wanted = replace(wanted, levels=(*wanted.levels[:-1], replace(wanted.levels[-1], unique=True)))
 
     def _hold(self, arrays: dict[str, Array]) -> None:
         self._packed = Packed(self._format, self._plan.problem.output_shape, arrays)

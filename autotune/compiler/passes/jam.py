@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from autotune.compiler import arithmetic as a
 from autotune.compiler import ir, traversal
@@ -11,12 +12,15 @@ from autotune.compiler.traversal import mentions, renamed, rewrite_loops, walk
 
 
 def jam_loops(body: Body, counts: Mapping[str, int]) -> Body:
-    def jam(loop: ir.For) -> Body | None:
-        if loop.loop is None or loop.loop not in counts:
+    def jam(name: str, loop: ir.For) -> Body | None:
+        if loop.loop != name:
             return None
-        return _jammed(loop, min(counts[loop.loop], traversal.trip_count(loop) or counts[loop.loop]))
+        return _jammed(loop, min(counts[name], traversal.trip_count(loop) or counts[name]))
 
-    return strips.with_partial_sums(rewrite_loops(body, jam))
+    # One at a time, so that a loop's partial sums are declared before a loop around it copies them.
+    for name in counts:
+        body = strips.with_partial_sums(rewrite_loops(body, partial(jam, name)))
+    return body
 
 
 def split_accumulators(body: Body, count: int) -> Body:
@@ -37,7 +41,9 @@ def _jammed(loop: ir.For, count: int) -> Body | None:
     copies: list[dict[str, Expr]] = [{}]
     for copy in range(1, count):
         values: dict[str, Expr] = {
-            n: replace(v, name=f"{n}#{copy}") for n, v in inside.items() if n in varying
+            n: replace(v, name=strips.unused(f"{n}#{copy}", inside))
+            for n, v in inside.items()
+            if n in varying
         }
         values |= {var.name: strips.partial_sum(var, str(copy), var.lanes) for var in sums}
         copies.append({**values, loop.var.name: a.add(loop.var, copy * loop.step)})

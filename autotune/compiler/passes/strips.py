@@ -8,11 +8,19 @@ from autotune.compiler import ir
 from autotune.compiler.ir import Body, Expr, Statement, Var
 from autotune.compiler.traversal import expressions, map_bodies, mentions, renamed, subexpressions, walk
 
-_PARTIAL = "~"
+# Marks a partial sum that is not declared yet.
+_PENDING = "?"
 
 
 def defined_in(body: Body) -> dict[str, Var]:
     return {s.var.name: s.var for s in walk(body) if isinstance(s, ir.Let | ir.For)}
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """An earlier pass may have derived the same name from the same variable."""
+    while name in taken:
+        name += "'"
+    return name
 
 
 def independent(loop: ir.For) -> bool:
@@ -75,21 +83,21 @@ def remaining(loop: ir.For) -> Body:
 
 def partial_sum(total: Var, tag: str, lanes: int) -> Var:
     """A share of a sum that is declared outside the loop. `with_partial_sums` declares and collects it."""
-    return Var(f"{total.name}{_PARTIAL}{tag}", total.kind, lanes)
+    return Var(f"{total.name}{_PENDING}{tag}", total.kind, lanes)
 
 
 def partial_sums_of(total: Var, body: Body) -> list[Var]:
-    declared = defined_in(body)
     assigned = dict.fromkeys(s.var for s in walk(body) if isinstance(s, ir.Assign))
-    return [
-        var for var in assigned if var.name.rpartition(_PARTIAL)[0] == total.name and var.name not in declared
-    ]
+    return [var for var in assigned if var.name.rpartition(_PENDING)[0] == total.name]
 
 
 def collecting(total: Var, body: Body) -> Body:
     """Starts the partial sums before the body, and adds them up after the last statement that changes one."""
-    if not (partials := partial_sums_of(total, body)):
+    if not (pending := partial_sums_of(total, body)):
         return body
+    taken = defined_in(body)
+    partials = [replace(var, name=unused(var.name.replace(_PENDING, "~"), taken)) for var in pending]
+    body = renamed(body, {old.name: new for old, new in zip(pending, partials)})
     last = max(n for n, statement in enumerate(body) if _assigns(statement, partials))
     shares: list[Expr] = [ir.Unary("sum", var) if var.lanes > total.lanes else var for var in partials]
     starts = (ir.Let(var, ir.ZERO, mutable=True) for var in partials)

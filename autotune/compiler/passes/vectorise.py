@@ -72,15 +72,15 @@ def _long_rows(loop: ir.For) -> Body | None:
     sums = [s.var for s in walk(loop.body) if isinstance(s, ir.Assign) and s.add and s.var.name not in inside]
     if len(sums) != 1 or any(isinstance(s, ir.Store) for s in walk(loop.body)):
         return None
-    whole, rest = _strips(loop, _ROW_LANES)
+    whole, rest = _strips(loop, _ROW_LANES, tag="row")
     resume = Var(f"{loop.var.name}.rest")
     long = a.at_most(_LONG_ROW, a.subtract(loop.stop, loop.start))
     vectorised = (*strips.collecting(sums[0], whole), ir.Assign(resume, rest.start))
     return ir.Let(resume, loop.start, mutable=True), ir.If(long, vectorised), replace(loop, start=resume)
 
 
-def _strips(loop: ir.For, width: int) -> tuple[Body, ir.For]:
-    return strips.whole_strips(loop, width, _Widening(loop, width).body)
+def _strips(loop: ir.For, width: int, tag: str = "v") -> tuple[Body, ir.For]:
+    return strips.whole_strips(loop, width, _Widening(loop, width, tag).body)
 
 
 def _vectorisable(loop: ir.For) -> bool:
@@ -88,7 +88,11 @@ def _vectorisable(loop: ir.For) -> bool:
         return False
     varying = strips.varying_names(loop)
     for statement in walk(loop.body):
-        varies = any(mentions(expr, varying) for expr in traversal.expressions(statement))
+        exprs = traversal.expressions(statement)
+        # A vector from a tiled loop around this one already has its lanes taken.
+        if any(isinstance(p, Var) and p.lanes > 1 for expr in exprs for p in traversal.subexpressions(expr)):
+            return False
+        varies = any(mentions(expr, varying) for expr in exprs)
         match statement:
             case ir.Let(var) | ir.Assign(var) if var.lanes > 1:
                 return False
@@ -118,8 +122,9 @@ def _stride(index: Expr, var: Var) -> int | None:
 class _Widening:
     """Reals and flags that vary become vectors. Integers stay scalar, and are worked out for each lane."""
 
-    def __init__(self, loop: ir.For, lanes: int) -> None:
+    def __init__(self, loop: ir.For, lanes: int, tag: str = "v") -> None:
         self._loop, self._lanes = loop, lanes
+        self._tag = f"{tag}{lanes}"
         self._varying = strips.varying_names(loop)
         self._inside = strips.defined_in(loop.body)
         self._integers: dict[str, Expr] = {}
@@ -139,9 +144,7 @@ class _Widening:
             case ir.Let(var, value) | ir.Assign(var, value) if var.name in self._varying:
                 return replace(statement, var=replace(var, lanes=self._lanes), value=self._vector(value))
             case ir.Assign(var, value, True) if var.name not in self._inside:
-                return ir.Assign(
-                    strips.partial_sum(var, f"v{self._lanes}", self._lanes), self._vector(value), True
-                )
+                return ir.Assign(strips.partial_sum(var, self._tag, self._lanes), self._vector(value), True)
             case ir.Store(buffer, index, value, add) if buffer.dtype.startswith("float"):
                 stride, value = _stride(index, self._loop.var), self._vector(value)
                 if stride == 0 and add:
