@@ -1,0 +1,390 @@
+"""Exported objects, linked into C programs, against NumPy and SciPy."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from scipy import sparse
+
+import autotune
+from autotune import Kernel, KernelError, load_kernel
+from autotune.compiler import jit
+from autotune.compiler.cpu import host
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.interop.c_export import llvm_ir, write_object
+from autotune.interop.c_names import function_name
+from autotune.interop.targets import architecture, target_cpu, target_names
+from autotune.language import load_kernels
+from autotune.language.extents import settle
+from autotune.ordering import candidate_for
+
+ROOT = Path(__file__).parent.parent
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+C_TYPES = {"float64": "double", "float32": "float", "uint32": "uint32_t", "uint16": "uint16_t"}
+PRELUDE = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#define SHOW(array, length) do { \
+    for (size_t at = 0; at < (size_t)(length); at++) printf("%.17g ", (double)(array)[at]); \
+    puts(""); } while (0)
+"""
+
+needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler, cc, on PATH.")
+needs_x86 = pytest.mark.skipif(architecture() != "x86-64", reason="The CPUs named here are x86-64.")
+
+
+def whole_numbers(*shape, density=1.0):
+    """Sums of these are exact in any order."""
+    random = np.random.default_rng(shape)
+    return random.integers(1, 9, shape) * (random.random(shape) < density).astype(float)
+
+
+A, B = (
+    sparse.csr_array(whole_numbers(21, 17, density=0.1)),
+    sparse.csr_array(whole_numbers(17, 70, density=0.1)),
+)
+
+
+def compressed(name, matrix, coordinates=np.uint32):
+    return {
+        f"{name}_pos1": matrix.indptr.astype(np.uint32),
+        f"{name}_crd1": matrix.indices.astype(coordinates),
+        f"{name}_values": matrix.data,
+    }
+
+
+def schedule_for(kernel, order=None, **knobs):
+    return Schedule(
+        candidate_for(kernel, tuple(order)) if order else autotune.orders(kernel)[0], Knobs(**knobs)
+    )
+
+
+def export(path, kernel, shapes, order=None, name=None, **knobs):
+    problem = settle(kernel, shapes, fallback=16)
+    return write_object(problem, schedule_for(kernel, order, **knobs), host(), path, name)
+
+
+def prose(header):
+    return header.read_text().replace("\n * ", " ")
+
+
+def build(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def run(header, arrays, body):
+    """Runs `body` as C's main, with `arrays` defined. Returns what each SHOW printed."""
+    definitions = [
+        f"static const {C_TYPES[array.dtype.name]} {name}[] = {{{', '.join(map(str, array.ravel()))}}};"
+        for name, array in arrays.items()
+    ]
+    source, program = header.with_name("main.c"), header.with_name("main")
+    main = f"int main(void) {{\n{body}\nreturn 0;\n}}\n"
+    source.write_text("\n".join([f'#include "{header.name}"', PRELUDE, *definitions, main]))
+    build("cc", "-std=c99", *STRICT, source, header.with_suffix(".o"), "-o", program)
+    printed = subprocess.run([program], capture_output=True, text=True, check=True).stdout
+    return [np.array(line.split(), float) for line in printed.splitlines()]
+
+
+def run_dense(header, arrays, expected):
+    """Calls twice, with an output that is not cleared, and any workspace misaligned."""
+    name, real = header.stem, C_TYPES[expected.dtype.name]
+    size = f"{name.upper()}_WORKSPACE_BYTES"
+    scratch = size in header.read_text()
+    call = f"{name}({', '.join(arrays)}, out{', workspace + 1' * scratch});"
+    body = f"""
+        static {real} out[{expected.size}];
+        {f"static char workspace[{size} + 1];" * scratch}
+        for (int n = 0; n < {expected.size}; n++) out[n] = 77;
+        {call} {call}
+        SHOW(out, {expected.size});
+    """
+    np.testing.assert_array_equal(run(header, arrays, body)[0], expected.ravel())
+
+
+def run_product(header, arrays, *shown):
+    arguments = f"{', '.join(arrays)}, &C" + ", workspace" * ("WORKSPACE_BYTES" in header.read_text())
+    body = f"""
+        struct product_result C;
+        {"static char workspace[PRODUCT_WORKSPACE_BYTES];" * arguments.endswith("workspace")}
+        if (product_allocate({arguments}) || product({arguments}) || product({arguments})) return 1;
+        {" ".join(f"SHOW({array});" for array in shown)}
+        product_free(&C);
+    """
+    return run(header, arrays, body)
+
+
+def export_product(folder, output, order="ikj", left="csr"):
+    kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", {"A": left, "B": "csr", "C": output})
+    return export(folder / "product.o", kernel, {"A": A.shape, "B": B.shape}, order)
+
+
+def assert_all_equal(found, expected):
+    assert [array.tolist() for array in found] == [np.ravel(array).tolist() for array in expected]
+
+
+@needs_cc
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_dense_output(tmp_path, dtype):
+    left, right = A.astype(dtype), whole_numbers(17, 11).astype(dtype)
+    kernel = load_kernel("spmm").replace(dtype=dtype)
+    header = export(tmp_path / "spmm.o", kernel, {"A": A.shape, "B": right.shape}, "ikj")
+    assert header == tmp_path / "spmm.h"
+    assert "#define SPMM_EXTENT_j 11\n" in header.read_text()
+    assert "NOT THE KERNEL'S" not in prose(header)
+    run_dense(header, {**compressed("A", left), "B": right}, left @ right)
+
+
+@needs_cc
+def test_scratch_arrays_share_one_workspace(tmp_path):
+    right, weights = whole_numbers(17, 11), whole_numbers(11, 5)
+    shapes = {"A": A.shape, "B": right.shape, "W": weights.shape}
+    knobs = {"temporary": (1, 2), "repack": ("W", "C"), "tile": ("l", 4)}
+    header = export(tmp_path / "gnn.o", load_kernel("gnn"), shapes, "ikjl", **knobs)
+    assert "GNN_WORKSPACE_BYTES" in header.read_text()
+    assert "tile=l:4" in header.read_text()
+    run_dense(header, {**compressed("A", A), "B": right, "W": weights}, A @ right @ weights)
+
+
+def as_dcsr(matrix):
+    rows = np.flatnonzero(np.diff(matrix.indptr))
+    outer = {"A_pos0": np.array([0, len(rows)], np.uint32), "A_crd0": rows.astype(np.uint16)}
+    return outer | compressed("A", matrix[rows], np.uint16)
+
+
+def as_padded_blocks(matrix):
+    blocks = sparse.bsr_array(np.pad(matrix.toarray(), [(0, 1), (0, 1)]), blocksize=(2, 3))
+    blocks.sort_indices()
+    return compressed("A", blocks, np.uint16)
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("order", "knobs", "stored"),
+    [
+        ("ik", {"narrow": True}, compressed("A", A, np.uint16)),
+        ("ik", {"narrow": True, "restore": "dcsr"}, as_dcsr(A)),
+        ("ik", {"narrow": True, "restore": "bsr(2,3)"}, as_padded_blocks(A)),
+        ("ki", {}, compressed("A", A.tocsc())),
+    ],
+)
+def test_an_input_is_taken_as_converted_or_restored(tmp_path, order, knobs, stored):
+    x = whole_numbers(17)
+    header = export(tmp_path / "spmv.o", load_kernel("spmv"), {"A": A.shape}, order, **knobs)
+    assert "pass A already in the form below" in prose(header)
+    run_dense(header, {**stored, "x": x}, A @ x)
+
+
+@needs_cc
+@pytest.mark.parametrize(("height", "narrow"), [(1, False), (8, True)])
+def test_the_header_slices_a_matrix(tmp_path, height, narrow):
+    matrix, x = sparse.csr_array(whole_numbers(1101, 30, density=0.1)), whole_numbers(30)
+    knobs = {"restore": f"sliced({height})", "narrow": narrow}
+    header = export(tmp_path / "spmv.o", load_kernel("spmv"), {"A": matrix.shape}, "ik", **knobs)
+    body = """
+        static double y[SPMV_EXTENT_i];
+        struct spmv_sliced S;
+        if (spmv_slice(A_pos1, A_crd1, A_values, &S)) return 1;
+        spmv(S.crd0, S.pos1, S.end1, S.crd1, S.values, x, y);
+        SHOW(y, SPMV_EXTENT_i);
+        spmv_free_sliced(&S);
+    """
+    assert_all_equal(run(header, {**compressed("A", matrix), "x": x}, body), [matrix @ x])
+
+
+@needs_cc
+def test_an_output_with_the_pattern_of_an_input(tmp_path):
+    left, right = whole_numbers(21, 9), whole_numbers(17, 9)
+    header = export(tmp_path / "sddmm.o", load_kernel("sddmm"), {"A": A.shape, "U": left.shape}, "ikj")
+    assert "exactly the entries of A" in prose(header)
+    expected = A.data * (left @ right.T)[A.tocoo().coords]
+    run_dense(header, {**compressed("A", A), "U": left, "V": right}, expected)
+
+
+PRODUCT = sparse.csr_array((A @ B).toarray())
+FACTORS = compressed("A", A) | compressed("B", B)
+
+
+@needs_cc
+def test_a_csr_output(tmp_path):
+    found = run_product(
+        export_product(tmp_path, "csr"), FACTORS, "C.pos1, 22", "C.crd1, C.n1", "C.values, C.n1"
+    )
+    assert_all_equal(found, [PRODUCT.indptr, PRODUCT.indices, PRODUCT.data])
+
+
+@needs_cc
+def test_a_dcsr_output(tmp_path):
+    shown = "C.pos0, 2", "C.crd0, C.n0", "C.pos1, C.n0 + 1", "C.crd1, C.n1", "C.values, C.n1"
+    assert_all_equal(
+        run_product(export_product(tmp_path, "dcsr"), FACTORS, *shown), as_dcsr(PRODUCT).values()
+    )
+
+
+@needs_cc
+def test_a_coo_output_is_interleaved(tmp_path):
+    header = export_product(tmp_path, "(a, b) -> (a : compressed(nonunique), b : singleton)")
+    assert "crd0[2 * n0]" in header.read_text()
+    found = run_product(header, FACTORS, "C.crd0, 2 * C.n0", "C.values, C.n0")
+    assert_all_equal(found, [np.stack(PRODUCT.tocoo().coords, axis=1), PRODUCT.data])
+
+
+@needs_cc
+def test_an_unsorted_output_says_so(tmp_path):
+    header = export_product(tmp_path, "csr", "kij", left="csc")
+    assert "UNSORTED list of entries WITH REPEATS" in prose(header)
+    arrays = compressed("A", A.tocsc()) | compressed("B", B)
+    *coordinates, values = run_product(header, arrays, "C.crd0, C.n0", "C.crd1, C.n0", "C.values, C.n0")
+    found = sparse.coo_array((values, np.array(coordinates, int)), PRODUCT.shape)
+    np.testing.assert_array_equal(found.toarray(), PRODUCT.toarray())
+
+
+@needs_cc
+def test_a_result_made_for_another_pattern_is_reported(tmp_path):
+    body = """
+        static char workspace[PRODUCT_WORKSPACE_BYTES];
+        static const uint32_t empty[22];
+        struct product_result C;
+        int status[2];
+        status[0] = product_allocate(empty, A_crd1, A_values, B_pos1, B_crd1, B_values, &C, workspace);
+        status[1] = product(A_pos1, A_crd1, A_values, B_pos1, B_crd1, B_values, &C, workspace);
+        SHOW(status, 2);
+        product_free(&C);
+    """
+    assert_all_equal(run(export_product(tmp_path, "csr"), FACTORS, body), [[0, 1]])
+
+
+@needs_cc
+def test_an_output_too_large_for_its_widths_is_refused(tmp_path):
+    level_map = "(a) -> (a : compressed)"
+    kernel = Kernel("y[i] = x[i]", {"y": f"{level_map}, posWidth = 8"})
+    body = "struct copy_result y; int status = copy_allocate(x, &y); SHOW(&status, 1);"
+    assert_all_equal(
+        run(export(tmp_path / "copy.o", kernel, {"x": (300,)}), {"x": np.ones(300)}, body), [[2]]
+    )
+    with pytest.raises(autotune.Error, match="coordinate 299 does not fit in 8 bits"):
+        export(
+            tmp_path / "copy.o", kernel.replace(formats={"y": f"{level_map}, crdWidth = 8"}), {"x": (300,)}
+        )
+
+
+def compile_together(folder, headers):
+    """As C and as C++, with each header twice; the objects must link into one program."""
+    source = folder / "all.c"
+    includes = "".join(f'#include "{header.name}"\n' for header in headers * 2)
+    source.write_text(f"#include <complex.h>\n#include <stdio.h>\n{includes}int main(void) {{ return 0; }}\n")
+    objects = [header.with_suffix(".o") for header in headers]
+    build("cc", "-std=c99", *STRICT, "-Wconversion", source, *objects, "-o", folder / "all")
+    if shutil.which("c++"):
+        build("c++", "-x", "c++", *STRICT, "-fsyntax-only", source)
+
+
+@needs_cc
+def test_every_bundled_kernel_exports(tmp_path):
+    headers = [export(tmp_path / f"{kernel.name}.o", kernel, {}) for kernel in load_kernels(ROOT / "kernels")]
+    headers.append(export(tmp_path / "sliced.o", load_kernel("spmv"), {}, "ik", restore="sliced(4)"))
+    compile_together(tmp_path, headers)
+
+
+@needs_cc
+def test_the_users_text_stays_text(tmp_path):
+    text = "*/ #error /* ??/\n*\\\n/ \u202e \0 \ud800 {{ name }} \\"
+    kernel = Kernel(
+        "result[int,NULL] = I[int,for] * class[for,NULL] * _[] * __LINE__[] * I_2[] + I[NULL,int]",
+        {"I": "csr", "class": "csr", "result": "csr"},
+        name=text,
+        description=text,
+    )
+    stems = ["result", "workspace", "I_values", "memset", "class", "2 d-ü", "free"]
+    compile_together(tmp_path, [export(tmp_path / f"{stem}.o", kernel, {}) for stem in stems])
+
+
+@needs_cc
+def test_the_example_in_the_manual(tmp_path):
+    manual = (ROOT / "docs" / "export.md").read_text()
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.DOTALL)[1])
+    export(tmp_path / "spmv.o", load_kernel("spmv"), {"A": (2, 3)}, "ik")
+    build("cc", *STRICT, tmp_path / "main.c", tmp_path / "spmv.o", "-o", tmp_path / "main")
+    assert subprocess.check_output([tmp_path / "main"], text=True) == "201 30\n"
+
+
+@pytest.mark.parametrize(
+    ("stem", "name"),
+    [
+        ("spmv-t", "spmv_t"),
+        ("2d.conv", "kernel_2d_conv"),
+        ("_x_", "x"),
+        ("名", "kernel"),
+        *((word, f"kernel_{word}") for word in ("int", "new", "main", "memset", "size_t", "exp")),
+    ],
+)
+def test_the_default_name_comes_from_the_file(stem, name):
+    assert function_name(Path(f"{stem}.o")) == name
+
+
+@pytest.mark.parametrize("name", ["", "a-b", "1a", "é", "f\n", "while", "memset", "_Bool"])
+def test_a_bad_name_is_refused(tmp_path, name):
+    with pytest.raises(KernelError, match="function name"):
+        export(tmp_path / "f.o", load_kernel("spmv"), {}, name=name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_threads_are_refused(tmp_path):
+    with pytest.raises(KernelError, match="one thread"):
+        export(tmp_path / "f.o", load_kernel("spmv"), {}, threads=2)
+
+
+def test_a_failed_write_leaves_nothing(tmp_path):
+    (tmp_path / "f.h").mkdir()
+    for path in (tmp_path / "f.o", tmp_path / "missing" / "f.o"):
+        with pytest.raises(autotune.Error, match="Cannot write"):
+            export(path, load_kernel("spmv"), {})
+    assert [path.name for path in tmp_path.iterdir()] == ["f.h"]
+
+
+def spmm_module(cpu):
+    kernel = load_kernel("spmm")
+    schedule = schedule_for(kernel, "ikj", vector_bits=512)
+    return llvm.parse_assembly(llvm_ir(settle(kernel, {"A": A.shape}), schedule, cpu, "mine"))
+
+
+def test_the_ir_defines_only_the_function():
+    module = spmm_module(host())
+    module.verify()
+    defined = [function for function in module.functions if not function.is_declaration]
+    assert [(function.name, len(list(function.arguments))) for function in defined] == [("mine", 5)]
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("name", "bits", "widest"),
+    [("x86-64", 128, "x"), ("x86-64-v3", 256, "y"), ("znver3", 256, "y"), ("skylake-avx512", 512, "z")],
+)
+def test_code_for_a_cpu_is_no_wider_than_it(name, bits, widest):
+    cpu = target_cpu(name)
+    assembly = jit.assembly(spmm_module(cpu), cpu)
+    assert cpu.vector_bits == bits
+    assert max(re.findall(r"%([xyz])mm", assembly)) == widest
+    assert ("vfmadd" in assembly) == (bits > 128)
+
+
+def test_llvm_knows_every_listed_cpu(capfd):
+    for cpu in map(target_cpu, target_names()):
+        jit.object_code(jit.optimise("define void @f() { ret void }", cpu), cpu)
+    assert capfd.readouterr().err == ""
+    assert target_cpu("native") == host()
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("haswel", 'Did you mean "haswell"'), ("", "Choose from: native, x86-64"), ("apple-m1", "is AArch64")],
+)
+def test_an_unknown_cpu_is_refused(name, advice):
+    with pytest.raises(autotune.Error, match=advice):
+        target_cpu(name)
