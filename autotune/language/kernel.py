@@ -207,6 +207,8 @@ class Kernel:
     def _read_sizes(self, sizes: object) -> dict[str, int]:
         parsed = {}
         for loop, size in _table(sizes, "sizes", "loop", self.variables).items():
+            if isinstance(size, str) and size.strip().isdigit():
+                raise KernelError(f"The size of {loop} is the text {size!r}. Write it without quotes.")
             whole = isinstance(size, Integral) or (isinstance(size, float) and size.is_integer())
             if isinstance(size, bool) or not whole or size < 1:
                 raise KernelError(f"The size of {loop} is {size!r}, but must be a whole number, at least 1.")

@@ -35,7 +35,7 @@ def opening_edges(kernel: Kernel, output: Use) -> list[Edge]:
         return []
     edges: list[Edge] = []
     later = list(kernel.loops)
-    for loop in (loop for level in output.levels[:-1] for loop in level.loops):
+    for loop in dict.fromkeys(loop for level in output.levels[:-1] for loop in level.loops):
         later.remove(loop)
         edges += [(loop, other) for other in later]
     return edges

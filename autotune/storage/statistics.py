@@ -1,4 +1,4 @@
-"""Cheap statistics of a sparse operand. They come from a seeded sample, so their cost is bounded."""
+"""Cheap statistics of a sparse operand. They come from a seeded sample, unless it must be sorted first."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from autotune.storage.checking import checked
-from autotune.storage.entries import starts_of_runs
+from autotune.storage.entries import sort_order, starts_of_runs
 from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries
 
@@ -69,6 +69,10 @@ def statistics_of(operand: Any) -> Statistics:
         return Statistics(shape, 0)
     positions = np.arange(count) if count <= _SAMPLE else np.unique((_fractions() * count).astype(np.int64))
     drawn = _coordinates(operand, positions)
+    if operand.format == "coo" and sort_order(drawn, shape) is not None:
+        # Stretches of a shuffled list say nothing of the order in which a kernel meets the entries.
+        operand = _by_rows(operand)
+        drawn = _coordinates(operand, positions)
     subsets = [
         s
         for size in range(1, min(len(shape), _LARGEST_SUBSET + 1))
@@ -100,6 +104,12 @@ def _looks_whole(operand: Any) -> bool:
     return all(np.ndim(column) == 1 and len(column) == len(operand.data) for column in columns) and (
         operand.format == "coo" or operand.ndim == 2
     )
+
+
+def _by_rows(operand: Any) -> Any:
+    entries = to_entries(checked(operand))
+    order = sort_order(entries.coordinates, entries.shape)
+    return (entries if order is None else entries.where(order)).to_scipy()
 
 
 @cache
