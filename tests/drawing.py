@@ -138,6 +138,8 @@ def draw(seed):
                 views[name], shape, apply = draw_views(random, shape)
             if shape and random.random() < 0.65:
                 formats[name] = draw_format(random, len(shape))
+                if max(shape) > 256:
+                    formats[name] = formats[name].replace("crdWidth = 8", "crdWidth = 16")
             operands[name], dense = draw_data(random, shape, name in formats)
             seen[name] = apply(dense)
         uses.append((name, subscripts))
