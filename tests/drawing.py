@@ -140,6 +140,8 @@ def draw(seed):
                 formats[name] = draw_format(random, len(shape))
                 if max(shape) > 256:
                     formats[name] = formats[name].replace("crdWidth = 8", "crdWidth = 16")
+                if np.prod(shape) > 20_000:
+                    formats[name] = formats[name].replace("posWidth = 16", "posWidth = 32")
             operands[name], dense = draw_data(random, shape, name in formats)
             seen[name] = apply(dense)
         uses.append((name, subscripts))
