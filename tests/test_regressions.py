@@ -7,6 +7,7 @@ from scipy import sparse
 
 from autotune import Kernel
 from autotune.compiler import ir
+from autotune.compiler.plan import IllegalKnob
 from autotune.compiler.schedule import Knobs
 from autotune.compiler.traversal import renamed
 from autotune.ordering import candidate_for
@@ -71,3 +72,9 @@ def test_a_converted_output_has_no_repeats_though_its_format_allows_them(first):
     a = whole_numbers(4, 3, 5)
     kernel = Kernel("Z[i,j] = A[k,i,j]", {"Z": f"(a, b) -> (a : {first}, b : compressed(nonunique))"})
     np.testing.assert_array_equal(run(kernel, {"A": a}, "k,i,j"), a.sum(axis=0))
+
+
+def test_a_temporary_needs_a_loop():
+    kernel = Kernel("z[i] = a[0] * a[1] * a[i]")
+    with pytest.raises(IllegalKnob, match="must have a loop"):
+        run(kernel, {"a": whole_numbers(3)}, "i", temporary=(0, 1))

@@ -263,7 +263,8 @@ class Plan:
             (
                 "temporary",
                 not knobs.temporary or self._temporary_fits(),
-                "it takes two or more, but not all, factors of an unblocked product with a dense output",
+                "it takes two or more, but not all, factors of an unblocked product with a dense output, "
+                "and one of them must have a loop",
             ),
         ]
         for knob, holds, condition in conditions:
@@ -288,7 +289,8 @@ class Plan:
     def _temporary_fits(self) -> bool:
         chosen = set(self.knobs.temporary)
         some = 2 <= len(chosen) == len(self.knobs.temporary) and chosen < set(range(len(self.factors)))
-        return some and not (self.output.format or self.kernel.views or self.blocks)
+        looping = some and any(self.factors[number].access.loops for number in chosen)
+        return looping and not (self.output.format or self.kernel.views or self.blocks)
 
     @cached_property
     def temporary_variables(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
