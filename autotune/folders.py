@@ -16,3 +16,14 @@ def bundled(name: str) -> Path:
 
 def cache() -> Path:
     return Path(os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_path("sparse-autotune"))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, never half of one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

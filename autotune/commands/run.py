@@ -1,0 +1,186 @@
+"""autotune run: compile, check, time and rank every candidate, for each kernel and matrix."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from autotune import limits
+from autotune.commands import arguments
+from autotune.commands.arguments import KernelArgument, Seconds
+from autotune.errors import Error, KernelError, ToolError
+from autotune.measure.zygote import zygote
+from autotune.ordering import Strategy
+
+if TYPE_CHECKING:
+    from autotune.report.progress import ProgressLine
+    from autotune.tuning.campaign import Outcome
+    from autotune.tuning.job import Method
+
+_REPEATED = ("backend", "vl", "calls", "threads", "max_orders", "timeout", "budget")
+_REPEATED_FLAGS = ("convert", "cold", "filter_loops", "tune")
+
+
+@click.command()
+@arguments.kernel_argument
+@click.argument("matrices", metavar="[MATRIX]...", nargs=-1)
+@arguments.input_option
+@arguments.strategy_option
+@arguments.convert_option
+@click.option(
+    "--max-orders", type=click.IntRange(min=1), default=48, show_default=True, help="Past this, sample."
+)
+@click.option(
+    "--calls", type=click.IntRange(1, 10**12), help="Spread an input's conversion over this many calls."
+)
+@click.option(
+    "--threads", type=click.IntRange(1, limits.MAX_THREADS), default=1, help="Threads for each call."
+)
+@click.option("--filter-loops", is_flag=True, help="Scan and test compound subscripts, instead of slicing.")
+@click.option("--cold", is_flag=True, help="Flush the caches before each call.")
+@click.option(
+    "--timeout", type=Seconds(), help="Stop a call after this long. By default it follows the best."
+)
+@click.option("--tune", is_flag=True, help="Search the knobs too, and time bound calls.")
+@click.option("--budget", type=Seconds(), help="How long each search may take. Implies --tune.")
+@click.option(
+    "--backend", type=click.Choice(["llvm", "mlir"], False), default="llvm", help="Whose code to time."
+)
+@click.option("--vl", type=click.IntRange(0, 1024), default=0, help="The vector length of MLIR's sparsifier.")
+@click.option("--sample", type=click.IntRange(min=1), help="Give each kernel only this many of the matrices.")
+@click.option(
+    "--results", type=click.Path(path_type=Path), default="results", metavar="DIR", show_default=True
+)
+@click.option("--resume", is_flag=True, help="Reuse the results that are there.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each kernel and matrix.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
+@click.option(
+    "--per-host", type=click.IntRange(1, 4096), default=1, help="How many cases a host times at once."
+)
+def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> None:
+    """Compile, check, time and rank every loop order.
+
+    KERNEL is a file, a folder, a bundled name such as spmm, generated:N, or an expression with --format and
+    --size. MATRIX is a file, a folder, a sample, a suite or a SuiteSparse name.
+    """
+    if not options["scheduler"]:
+        zygote()
+    # The workers' parent does the same imports meanwhile.
+    from autotune.measure.store import Store
+    from autotune.report.progress import ProgressLine
+    from autotune.storage.sources import resolve
+    from autotune.tuning.campaign import Campaign, Executor, Here, Named
+
+    listed = list(kernel.each())
+    campaign = Campaign(
+        kernels=[Named(found, words) for found, words in listed if not isinstance(found, Error)],
+        matrices=list(dict.fromkeys(source for text in matrices for source in resolve(text))),
+        method=_method(options),
+        strategies=arguments.all_strategies(options["strategies"]),
+        bound=arguments.bound_operands(options["inputs"]),
+        options=_repeated(options),
+        convert=options["convert"],
+        max_orders=options["max_orders"],
+        per_kernel=options["sample"],
+    )
+    failures = [str(found) for found, _ in listed if isinstance(found, Error)]
+    pairs = sum(map(len, campaign.pairs.values()))
+    progress = ProgressLine(pairs)
+    with ExitStack() as stack:
+        stack.callback(progress.clear)
+        executor: Executor = Here(progress)
+        if options["scheduler"]:
+            from autotune.tuning.cluster import Cluster
+
+            executor = cluster = stack.enter_context(
+                closing(Cluster(options["scheduler"], options["per_host"]))
+            )
+            if not cluster.workers:
+                progress.say(
+                    "The scheduler has no workers yet. Waiting for one: start it with `dask worker`."
+                )
+        executor.settings(campaign.method)
+        store = Store(options["results"])
+        store.create()
+        outcomes = campaign.run(executor, store, options["resume"])
+        alone = pairs == 1 and not failures
+        try:
+            _show(outcomes, campaign.strategies, progress, failures, options["as_json"], alone)
+        except KeyboardInterrupt:
+            progress.say("Interrupted. What was finished is stored; add --resume to do the rest.")
+            raise SystemExit(130) from None
+        except ToolError as error:
+            failures.append(f"{error} What was finished is stored; add --resume to do the rest.")
+    if failures:
+        progress.say("\n".join([f"{len(failures)} failed:", *(f"  {failure}" for failure in failures)]))
+        raise SystemExit(1)
+
+
+def _method(options: dict[str, Any]) -> Method:
+    from autotune.tuning.job import Method
+    from autotune.tuning.tune import DEFAULT_BUDGET
+
+    tuned = options["tune"] or options["budget"] is not None
+    if options["backend"] == "mlir" and (tuned or options["threads"] > 1 or options["filter_loops"]):
+        raise KernelError("--backend mlir has no knobs, so it takes no --tune, --threads or --filter-loops.")
+    if options["vl"] and options["backend"] != "mlir":
+        raise KernelError("--vl is an option of MLIR's sparsifier. Add --backend mlir.")
+    return Method(
+        backend=options["backend"],
+        mlir_folder=Path(folder) if (folder := os.environ.get("AUTOTUNE_MLIR")) else None,
+        vector_length=options["vl"],
+        calls=options["calls"] or (0 if tuned else 1),
+        budget=(options["budget"] or DEFAULT_BUDGET) if tuned else None,
+        **{name: options[name] for name in ("cold", "threads", "filter_loops", "timeout")},
+    )
+
+
+def _repeated(options: dict[str, Any]) -> tuple[str, ...]:
+    """The options that a command needs to measure one of these cases again."""
+    source, default = click.get_current_context().get_parameter_source, click.core.ParameterSource.DEFAULT
+    words = [word for name, text in options["inputs"] for word in ("--input", f"{name}={text}")]
+    for name in (name for name in (*_REPEATED, *_REPEATED_FLAGS) if source(name) != default):
+        words += [f"--{name.replace('_', '-')}", *[str(options[name])] * (name in _REPEATED)]
+    return tuple(words)
+
+
+def _show(
+    outcomes: Iterable[Outcome],
+    strategies: Sequence[Strategy],
+    progress: ProgressLine,
+    failures: list[str],
+    as_json: bool,
+    alone: bool,
+) -> None:
+    from autotune.measure.records import FAILURES
+    from autotune.report import ranking
+
+    for outcome in outcomes:
+        progress.clear()
+        if outcome.error and alone:
+            raise outcome.error
+        if case := outcome.case:
+            picks = {strategy.name: strategy.pick(case.choice()) for strategy in strategies}
+            if as_json:
+                print(json.dumps(ranking.as_json(case, picks)), flush=True)
+            else:
+                ranking.print_case(case, picks)
+            if case.busy:
+                progress.say(f"Warning: {outcome.title}: the machine was busy, so the times are flagged.")
+            failed = (timing for timing in case.timings if timing.status in FAILURES)
+            failures += [f"{outcome.title}: {t.schedule}: {t.status}: {t.detail}" for t in failed]
+        elif outcome.skipped:
+            progress.say(f"Skipped {outcome.title}: {outcome.error}")
+        else:
+            known = isinstance(outcome.error, Error)
+            failures.append(f"{outcome.title}: {outcome.error if known else repr(outcome.error)}")
+        verdict = (
+            " (reused)" if outcome.reused else " (failed)" if outcome.error and not outcome.skipped else ""
+        )
+        progress.finished(outcome.title + verdict, outcome.pairs, worked=bool(case) and not outcome.reused)

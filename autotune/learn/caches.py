@@ -1,0 +1,123 @@
+"""Counts cache misses. A line that a loop touches again is missed if too much else was touched in between."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from autotune.learn.loops import Counts
+from autotune.learn.nest import Nest, Operand
+from autotune.storage.statistics import SHORT_STRETCH, STRETCH
+
+_LINE = 64
+_PAGE = 4096
+_COORDINATE_BYTES = 4
+Misses = list[float]
+"""One count for each level of cache."""
+
+
+class Caches:
+    def __init__(self, nest: Nest, sizes: Sequence[int]) -> None:
+        self._nest, self._sizes = nest, sizes
+        self._operands = [*nest.inputs, nest.output]
+        self._touched: dict[int, tuple[list[float], float]] = {}
+        self._missed: dict[tuple[int, int], list[Misses]] = {}
+        lines, footprint = self._lines(0)
+        self._first_touches = [self._cyclic(count, footprint) for count in lines]
+
+    def count(self, counts: Counts, order: Sequence[int]) -> None:
+        by_loop, outer = [self._first_touches], 0
+        for loop in order:
+            by_loop.append(self._misses(outer, loop))
+            outer |= loop
+        for operand, shares in zip(self._operands, zip(*by_loop)):
+            jumps, written = self._jumping(operand, order), operand is self._nest.output
+            for level, misses in enumerate(map(sum, zip(*shares)), 1):
+                counts[f"L{level} miss"] += misses
+                counts[f"L{level} jump"] += misses * jumps
+                counts[f"L{level} write"] += misses * written
+
+    def _lines(self, outer: int) -> tuple[list[float], float]:
+        """The lines of each operand that the inner loops touch, over all their runs; and the bytes of one run."""
+        if (known := self._touched.get(outer)) is None:
+            lines = [self._operand_lines(operand, outer) for operand in self._operands]
+            held = sum(count * self._crowding(o, outer) for o, count in zip(self._operands, lines))
+            known = self._touched[outer] = lines, _LINE * held / self._nest.distinct(outer)
+        return known
+
+    def _operand_lines(self, operand: Operand, outer: int) -> float:
+        nest, along = self._nest, operand.contiguous
+        elements = nest.distinct(outer | operand.loops)
+        if operand.use.format:
+            return elements * (nest.element_bytes + _COORDINATE_BYTES) / _LINE
+        if along & outer or not along:
+            return elements
+        share = nest.element_bytes / _LINE
+        row = elements / nest.distinct((outer | operand.loops) & ~along)
+        walkers = nest.walkers(along)
+        if walkers and walkers[0][1].above & outer and (statistics := walkers[0][0].statistics):
+            return elements * max(
+                share, 1 / max(1.0, row), statistics.line_novelty[0] / statistics.novelty[0]
+            )
+        next_row = any(
+            stride == nest.extents[along] and not loop & outer for loop, stride in operand.strides.items()
+        )
+        return elements * (share if next_row else max(share, 1 / max(1.0, row)))
+
+    def _crowding(self, operand: Operand, outer: int) -> float:
+        """Lines that are a power of two apart share a few of the cache's sets."""
+        strides = [stride for loop, stride in operand.strides.items() if not loop & outer]
+        if operand.use.format or not strides:
+            return 1.0
+        return max(1.0, math.gcd(min(strides) * self._nest.element_bytes, _PAGE) / _LINE)
+
+    def _misses(self, outer: int, loop: int) -> list[Misses]:
+        """Among the lines that one iteration of the loop has in common with earlier ones."""
+        if (known := self._missed.get((outer, loop))) is not None:
+            return known
+        (before, whole), (after, distance) = self._lines(outer), self._lines(outer | loop)
+        known = self._missed[outer, loop] = []
+        for operand, once, each in zip(self._operands, before, after):
+            again = max(0.0, each - once)
+            chooser = self._chooser(operand, outer, loop) if again else None
+            if chooser is None or chooser.statistics is None:
+                known.append(self._cyclic(again, distance))
+                continue
+            # The matrix decides when a line comes round again: within a short stretch, a long one, or later.
+            entries = self._nest.distinct(outer | loop | chooser.loops)
+            per_entry = distance * self._nest.distinct(outer | loop) / entries
+            by_line = operand.contiguous & chooser.loops & ~(outer | loop)
+            short, long = chooser.statistics.line_novelty if by_line else chooser.statistics.novelty
+            touches = self._nest.distinct(outer | loop | chooser.loops | operand.loops) if by_line else each
+            late = min(again, max(0.0, touches * long - once))
+            later = min(again - late, max(0.0, touches * (short - long)))
+            soon = self._cyclic(again - late - later, max(distance, per_entry * short * SHORT_STRETCH / 2))
+            middle = self._cyclic(later, min(whole, per_entry * long * STRETCH / 2))
+            known.append(
+                [a + b + late * whole / (whole + 2 * size) for a, b, size in zip(soon, middle, self._sizes)]
+            )
+        return known
+
+    def _chooser(self, operand: Operand, outer: int, loop: int) -> Operand | None:
+        """The sparse operand whose row, under this loop, says which of the operand's elements are touched."""
+        for sparse in self._nest.sparse if not loop & operand.loops else ():
+            if loop & sparse.loops and sparse.loops & operand.loops & ~outer:
+                return sparse
+        return None
+
+    def _cyclic(self, lines: float, distance: float) -> Misses:
+        return [lines / (1 + (size / max(1.0, distance)) ** 2) for size in self._sizes]
+
+    def _jumping(self, operand: Operand, order: Sequence[int]) -> float:
+        """The share of its lines that do not follow the one before, and so are not prefetched."""
+        nest, run = self._nest, 1.0
+        if operand.use.format:
+            first = operand.dimensions[operand.use.format.dimensions[0]]
+            chosen = any(listing.above for _, listing in nest.walkers(first))
+            run = nest.distinct(operand.loops) / nest.distinct(first) if chosen else math.inf
+            return min(1.0, _LINE / (run * nest.element_bytes))
+        for loop in (loop for loop in reversed(order) if loop & operand.loops):
+            if operand.strides[loop] != run or any(listing.above for _, listing in nest.walkers(loop)):
+                return min(1.0, _LINE / (run * nest.element_bytes))
+            run *= nest.extents[loop]
+        return 0.0

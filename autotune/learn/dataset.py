@@ -1,0 +1,62 @@
+"""Cases as arrays, so that a set of weights is scored in one product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autotune.learn.features import Features
+from autotune.measure.records import Case
+from autotune.storage.packed import Array
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One row for each timed candidate, case after case."""
+
+    counts: Array
+    seconds: Array
+    case: Array
+
+    @staticmethod
+    def of(cases: Sequence[Case], terms: Sequence[str], static: bool) -> Dataset:
+        counts, seconds, numbers = [], [], []
+        for number, case in enumerate(cases):
+            features = Features(case.choice(), static)
+            for timing in sorted((t for t in case.timings if t.seconds), key=lambda t: t.candidate.order):
+                found = features.of(timing.candidate)
+                counts.append([found.get(term, 0.0) for term in terms])
+                seconds.append(timing.seconds)
+                numbers.append(number)
+        return Dataset(np.array(counts), np.array(seconds), np.array(numbers))
+
+    def only(self, chosen: Array) -> Dataset:
+        """`chosen` has a flag for each case."""
+        rows = chosen[self.case]
+        return Dataset(self.counts[rows], self.seconds[rows], (np.cumsum(chosen) - 1)[self.case[rows]])
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.flatnonzero(np.diff(self.case, prepend=-1))
+
+    @cached_property
+    def log_slowdowns(self) -> Array:
+        return self.above_least(np.log(self.seconds))
+
+    def above_least(self, values: Array) -> Array:
+        return values - np.minimum.reduceat(values, self.starts)[self.case]
+
+    def totals(self, values: Array) -> Array:
+        """For each row, the sum over its case."""
+        return np.add.reduceat(values, self.starts)[self.case]
+
+    def chances(self, weights: Array, softness: float) -> Array:
+        """Of each candidate's being picked, if predicted costs that differ by `softness` are a toss-up."""
+        odds = np.exp(-self.above_least(np.log(self.counts @ weights + 1e-9)) / softness)
+        return odds / self.totals(odds)
+
+    def mean_log_slowdown(self, weights: Array, softness: float = 1e-9) -> float:
+        return float(self.chances(weights, softness) @ self.log_slowdowns) / len(self.starts)

@@ -1,0 +1,121 @@
+"""A learned strategy: weights for the cost model's terms, kept as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from autotune import folders
+from autotune.errors import DataError, located
+from autotune.learn.features import Features
+from autotune.learn.folds import Folds
+from autotune.learn.terms import STATIC_TERMS, TERMS
+from autotune.measure.records import Case
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.strategy import LEARNED
+
+FORMAT_VERSION = 1
+_MOST_BYTES = 16 * 2**20
+Weights = Mapping[str, float]
+"""In nanoseconds for each count."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """For one back end."""
+
+    weights: Weights
+    held_out: Mapping[str, Weights] = field(default_factory=dict)
+    """By fold: weights that were fitted with none of its kernels and none of its matrices' groups."""
+    folds: Folds = field(default_factory=Folds)
+    cases: int = 0
+    settings: tuple[str, ...] = ()
+    history: tuple[float, ...] = ()
+    """The mean slowdown, on the training cases, at each trial of the study."""
+    importances: Weights = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Model:
+    strategy: str
+    fits: Mapping[str, Fit]
+
+    @property
+    def static(self) -> bool:
+        return self.strategy == "adaptive-static"
+
+    def fit(self, backend: str) -> Fit:
+        return self.fits.get(backend) or next(iter(self.fits.values()))
+
+    def explain(self, choice: Choice) -> dict[Candidate, dict[str, float]]:
+        """Each candidate's predicted seconds, term by term."""
+        features, weights = Features(choice, self.static), self.fit(choice.backend).weights
+        return {
+            candidate: {t: 1e-9 * n * weights.get(t, 0.0) for t, n in features.of(candidate).items()}
+            for candidate in choice.candidates
+        }
+
+    def ranked(self, choice: Choice) -> list[Candidate]:
+        if len(choice.candidates) < 2:
+            return list(choice.candidates)
+        costs = {candidate: sum(terms.values()) for candidate, terms in self.explain(choice).items()}
+        return sorted(costs, key=lambda candidate: tie_broken(costs[candidate], candidate))
+
+    def __call__(self, choice: Choice) -> Candidate | None:
+        return next(iter(self.ranked(choice)), None)
+
+    def held_out_for(self, case: Case) -> Model:
+        """The model as it was fitted without this case's kernel and without its matrix's group."""
+        backend = case.setting.backend
+        fit = self.fit(backend)
+        return Model(self.strategy, {backend: Fit(fit.held_out.get(fit.folds.of(case), fit.weights))})
+
+    def save(self, path: Path) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1)
+        folders.write_whole(path, text + "\n")
+
+
+def tie_broken(cost: float, candidate: Candidate) -> tuple[float, tuple[str, ...]]:
+    """The way that the candidates are listed must not decide: stored ones are listed fastest first."""
+    return float(f"{cost:.9g}"), candidate.order
+
+
+def load_model(path: Path) -> Model:
+    with located(path):
+        try:
+            if path.stat().st_size > _MOST_BYTES:
+                raise ValueError("it is too large")
+            return _from_json(json.loads(path.read_bytes()))
+        except DataError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise DataError(f"This is no strategy that `autotune learn` wrote: {cause}.") from None
+
+
+@cache
+def bundled_model(strategy: str) -> Model:
+    return load_model(folders.bundled("strategies") / f"{strategy}.json")
+
+
+def _from_json(fields: dict[str, Any]) -> Model:
+    if fields["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"The file has format version {fields['format_version']}, which needs a newer autotune."
+        )
+    fits = {
+        name: Fit(**{**fit, "folds": Folds(**fit.get("folds", {}))}) for name, fit in fields["fits"].items()
+    }
+    model = Model(fields["strategy"], fits)
+    if model.strategy not in LEARNED or not model.fits:
+        raise ValueError("it holds no weights of a learned strategy")
+    for weights in (w for fit in model.fits.values() for w in (fit.weights, *fit.held_out.values())):
+        for term, weight in weights.items():
+            if term not in (STATIC_TERMS if model.static else TERMS) or not 0 <= weight < math.inf:
+                raise ValueError(f'"{term}" is no term of the model, or its weight {weight} is out of range')
+    return model

@@ -1,0 +1,147 @@
+"""What a strategy loses on stored cases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from autotune.learn.folds import family
+from autotune.learn.model import Model
+from autotune.measure.records import Case, Setting, Timing
+from autotune.ordering import Candidate, Strategy
+from autotune.ordering.candidates import confined_picks
+from autotune.ordering.strategy import CONFINED
+from autotune.storage.packed import Array
+
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With its 95 % interval, from resampling whole kernels, since the cases of one kernel are alike."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Pick:
+    case: Case
+    candidate: Candidate | None
+    """None where the strategy gives up."""
+
+    @property
+    def timing(self) -> Timing | None:
+        return self.case.timing(self.candidate)
+
+    @property
+    def slowdown(self) -> float | None:
+        return self.case.slowdown(self.timing)
+
+    @property
+    def status(self) -> str:
+        """The timing's, "gave up" or "not measured". With "cut", the slowdown is a lower bound."""
+        return self.timing.status if self.timing else "not measured" if self.candidate else "gave up"
+
+    @property
+    def wins(self) -> bool:
+        return bool(self.timing and self.case.best and self.timing.ties_with(self.case.best))
+
+
+@dataclass(frozen=True)
+class Score:
+    """Over the picks that have a time."""
+
+    cases: int
+    mean: Estimate
+    """Geometric."""
+    percentile_95: Estimate
+    worst: float
+    wins: Estimate
+    """The share of picks that are the best, or tie with it."""
+
+
+def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
+    """By setting, largest first: the last run of each case that compares two or more plain orders.
+
+    A run on a busy machine gives way to any quiet one.
+    """
+    latest = {case.identity: case for case in sorted(cases, key=lambda case: (not case.busy, case.created))}
+    by_setting: dict[Setting, list[Case]] = {}
+    for case in latest.values():
+        if not case.setting.tuned and case.best and sum(t.seconds is not None for t in case.timings) > 1:
+            by_setting.setdefault(case.setting, []).append(case)
+    return dict(sorted(by_setting.items(), key=lambda pair: -len(pair[1])))
+
+
+def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:
+    """A learned strategy picks with the weights that were fitted without the case."""
+
+    def pick(case: Case) -> Candidate | None:
+        if isinstance(strategy.function, Model):
+            return strategy.function.held_out_for(case)(case.choice())
+        if strategy.path is None and strategy.name in CONFINED:
+            return confined_picks(case.kernel)[strategy.name]
+        return strategy.pick(case.choice())
+
+    return [Pick(case, pick(case)) for case in cases]
+
+
+def score(picks: Iterable[Pick]) -> Score | None:
+    timed = [pick for pick in picks if pick.slowdown]
+    if not timed:
+        return None
+    cases, slowdowns = [pick.case for pick in timed], np.array([pick.slowdown for pick in timed])
+    return Score(
+        len(timed),
+        estimate(cases, slowdowns, geometric_mean),
+        estimate(cases, slowdowns, lambda values: float(np.quantile(values, 0.95))),
+        float(slowdowns.max()),
+        estimate(cases, np.array([pick.wins for pick in timed]), lambda values: float(values.mean())),
+    )
+
+
+def gain(picks: Sequence[Pick], over: Sequence[Pick]) -> Estimate | None:
+    """How many times as fast one strategy's picks are as another's, on the cases where both have a time."""
+    pairs = [(p.case, o.slowdown / p.slowdown) for p, o in zip(picks, over) if p.slowdown and o.slowdown]
+    return (
+        estimate([case for case, _ in pairs], np.array([r for _, r in pairs]), geometric_mean)
+        if pairs
+        else None
+    )
+
+
+def share_of_loss_removed(picks: Sequence[Pick], over: Sequence[Pick]) -> float | None:
+    """A loss is a mean slowdown less one."""
+    pairs = np.array([(p.slowdown, o.slowdown) for p, o in zip(picks, over) if p.slowdown and o.slowdown])
+    if not len(pairs) or (theirs := geometric_mean(pairs[:, 1]) - 1) <= 0:
+        return None
+    return 1 - (geometric_mean(pairs[:, 0]) - 1) / theirs
+
+
+def noise_floor(cases: Iterable[Case], setting: Setting) -> Score | None:
+    """The slowdown of one run's winner in the next run of the same case. No strategy can be shown to beat it."""
+    runs: dict[object, list[Case]] = {}
+    for case in sorted(cases, key=lambda case: case.created):
+        if case.setting == setting and len(case.timings) > 1:
+            runs.setdefault(case.identity, []).append(case)
+    pairs = (pair for repeated in runs.values() for pair in pairwise(repeated))
+    return score(Pick(second, first.best.candidate) for first, second in pairs if first.best)
+
+
+def geometric_mean(values: Array) -> float:
+    return float(np.exp(np.log(values).mean()))
+
+
+def estimate(cases: Sequence[Case], values: Array, statistic: Callable[[Array], float]) -> Estimate:
+    _, kernels = np.unique([family(case.kernel) for case in cases], return_inverse=True)
+    # With one kernel there is nothing to resample but its cases.
+    units = kernels if kernels.any() else np.arange(len(cases))
+    count = units.max() + 1
+    copies = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    low, high = np.quantile([statistic(np.repeat(values, drawn[units])) for drawn in copies], [0.025, 0.975])
+    return Estimate(statistic(values), float(low), float(high))

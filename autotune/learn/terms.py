@@ -1,0 +1,93 @@
+"""The terms of the cost model. A candidate's cost is the sum of each term's count times its weight."""
+
+TERMS = {
+    "call": "one for each call",
+    "outer dense": "iterations of the dense loops that are not innermost",
+    "outer sparse": "entries that the sparse loops visit, other than innermost",
+    "row start": "starts of a sparse loop",
+    "row exit": "the same, where the row's length is a surprise to the branch predictor",
+    "row restart": "starts of a sparse loop on the row that it has just walked",
+    "run scan": "positions scanned to find where a COO coordinate's run ends",
+    "merge step": "coordinates compared while several levels are walked together",
+    "merge start": "starts of such a walk",
+    "window step": "searches for the next window of a compound subscript that holds an entry",
+    "search": "searches within a level",
+    "short entry": "entries that an innermost sparse loop sums one at a time",
+    "long entry": "entries of rows that are long enough to be summed in vectors",
+    "scattered entry": "entries of an innermost sparse loop that each update another element",
+    "indexed load": "dense elements that an innermost sparse loop loads",
+    "scalar update": "output elements that are written after a sum",
+    "inner start": "starts of an innermost dense loop",
+    "vector step": "vectors that an innermost dense loop computes",
+    "vector load": "vectors that it loads, where the enclosing loop cannot keep them in registers",
+    "vector store": "vectors that it adds to memory, likewise",
+    "split vector": "those loads and stores that straddle two cache lines",
+    "kept vector": "vectors that are loaded or stored once around the enclosing loop",
+    "chained step": "vector additions that wait for the one before",
+    "lane sum": "vectors whose lanes are added up",
+    "gathered element": "elements that it loads with a stride",
+    "kept element": "elements that are loaded with a stride once around the enclosing loop",
+    "scalar step": "its iterations where a strided output stops vectorising",
+    "scalar load": "elements loaded in those iterations",
+    "scalar store": "elements added to memory in those iterations",
+    "cleared line": "cache lines of the output that are zeroed ahead of the nest",
+    **{
+        f"L{level} {kind}": f"cache lines that miss level {level}{wording}"
+        for level in (1, 2, 3)
+        for kind, wording in [
+            ("miss", ""),
+            ("jump", ", and do not follow the line before"),
+            ("write", ", and are written"),
+        ]
+    },
+    "workspace update": "products that go through a sparse output's workspace",
+    "sorted entry": "output entries that are sorted or converted afterwards",
+    "conversion": "conversions of an operand",
+    "transposed entry": "entries converted between CSR and CSC",
+    "repacked entry": "entries converted between other formats",
+}
+
+STATIC_ONLY = {
+    "strided sweep": "accesses to a plain array whose last loop stands outside a long one that also indexes it",
+    "converted entry": "entries of the inputs that are converted",
+}
+
+STATIC_TERMS = (
+    "outer sparse",
+    "row start",
+    "row restart",
+    "merge step",
+    "window step",
+    "short entry",
+    "scattered entry",
+    "inner start",
+    "vector step",
+    "vector store",
+    "lane sum",
+    "gathered element",
+    "scalar step",
+    "strided sweep",
+    "sorted entry",
+    "converted entry",
+)
+"""The few that `adaptive-static` uses. None needs a model of the caches."""
+
+STATIC_SUMS = {
+    "converted entry": ("transposed entry", "repacked entry"),
+    "short entry": ("short entry", "long entry"),
+    "window step": ("window step", "search"),
+}
+
+_FIRST_GUESSES = {
+    0.1: ("vector step", "vector load", "scalar step", "scalar load", "indexed load", "L1 write"),
+    1.0: ("row start", "row restart", "merge start", "lane sum", "workspace update", "L2 miss", "L2 jump"),
+    3.0: ("row exit", "merge step", "L3 miss", "L3 jump"),
+    10.0: ("call", "window step", "search", "transposed entry", "converted entry"),
+    30.0: ("sorted entry", "repacked entry"),
+    50_000.0: ("conversion",),
+}
+
+
+def first_guess(term: str) -> float:
+    """In nanoseconds, from what such work costs on any modern core. A fit stays near it where data is scarce."""
+    return next((guess for guess, terms in _FIRST_GUESSES.items() if term in terms), 0.3)

@@ -1,0 +1,270 @@
+"""Builds, checks and times schedules in a worker, which is replaced whenever one of them takes it down."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from autotune.compiler.schedule import Schedule
+from autotune.errors import DataError, LimitError, ToolError
+from autotune.measure.backend import Backend, Built, Unbuildable
+from autotune.measure.bench import Sample
+from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
+from autotune.measure.quiet import Watch
+from autotune.measure.records import Setting, Timing
+from autotune.measure.reference import expected_result
+from autotune.measure.worker import Overdue, Worker, WorkerLost
+from autotune.ordering.admissible import converted_uses
+from autotune.storage.operands import Operands
+
+ROUNDS = 15
+_SECONDS_A_CANDIDATE = 0.06
+_RETRIES = 2
+# For building, packing and checking, which no good or bad loop order makes slow.
+_PATIENCE_SECONDS = 300.0
+_FIRST_DEADLINE_SECONDS = 2.0
+_LEAST_DEADLINE_SECONDS = 1.0
+_DEADLINE_OVER_BEST = 30
+_DEADLINE_OVER_REFERENCE = 5
+# Memory that is touched for the first time arrives at about this rate, whatever the order.
+_FRESH_BYTES_A_SECOND = 5e8
+_HOPELESS_OVER_BEST = 3
+_HOPELESS_SECONDS = 0.01
+# What a cut candidate's quickest call is scaled by, to allow for its not being warm.
+_WARMING_ALLOWANCE = 0.8
+
+
+@dataclass(eq=False)
+class Trial:
+    """One piece of machine code on its way through the harness. Schedules that give the same code share it."""
+
+    built: Built | None = None
+    status: str = "ok"
+    detail: str = ""
+    estimate: float = math.inf
+    """The seconds of one call, from a first look. Once it is cut, a lower bound."""
+    conversions: dict[str, float] = field(default_factory=dict)
+    compile_seconds: float | None = None
+    checked: bool = False
+    samples: list[float] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        assert self.built
+        return self.built.fingerprint
+
+
+class Harness:
+    """`timeout` is the longest that one call may take. By default that follows the best candidate so far."""
+
+    def __init__(
+        self,
+        operands: Operands,
+        arrays: Mapping[str, Any],
+        backend: Backend,
+        setting: Setting,
+        timeout: float | None = None,
+    ) -> None:
+        self._start = operands, backend, setting
+        self._problem, self._setting, self._timeout = operands.problem, setting, timeout
+        began = time.perf_counter()
+        self._expected = expected_result(operands.problem, arrays)
+        self._reference_seconds = time.perf_counter() - began
+        self._worker: Worker | None = None
+        self._bound: set[str] = set()
+        self._by_code: dict[str, Trial] = {}
+        self._conversions: dict[object, float] = {}
+        self.trials: dict[Schedule, Trial] = {}
+        self.busy = False
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker, self._bound = None, set()
+
+    def screen(self, schedule: Schedule, check: bool = True) -> Trial:
+        """Builds the schedule, and takes a first look at its speed."""
+        if schedule in self.trials:
+            return self.trials[schedule]
+        trial = Trial()
+        with self._blaming(trial, schedule):
+            trial.built, trial.compile_seconds = self._ask("build", schedule)
+            trial = self._by_code.setdefault(trial.key, trial)
+        if trial.status == "ok" and math.isinf(trial.estimate):
+            with self._blaming(trial, schedule):
+                first = self._poisoned_call(trial)
+                if check:
+                    self._verify(trial)
+                if trial.status == "ok":
+                    self._estimate(trial, first)
+                    self._time_conversions(trial, schedule)
+        self.trials[schedule] = trial
+        return trial
+
+    def check(self, trial: Trial) -> bool:
+        if trial.status == "ok" and not trial.checked:
+            with self._blaming(trial):
+                self._poisoned_call(trial)
+                self._verify(trial)
+        return trial.status == "ok"
+
+    def release(self, trial: Trial) -> None:
+        """Frees the trial's arrays. It is bound again if it is needed again."""
+        if trial.built and trial.key in self._bound:
+            self._bound.remove(trial.key)
+            with self._blaming(trial):
+                self._ask("drop", trial.key)
+
+    def cost(self, trial: Trial) -> float:
+        return trial.estimate + self._charge(trial) if trial.status == "ok" else math.inf
+
+    def cut_hopeless(self, spared: Collection[Trial] = ()) -> None:
+        """Stops those that cannot win, and are slow enough for timing them to matter."""
+        best = min(map(self.cost, self._by_code.values()), default=math.inf)
+        for trial in self._by_code.values():
+            slow = trial.estimate > max(_HOPELESS_SECONDS, _HOPELESS_OVER_BEST * best)
+            if trial.status == "ok" and slow and trial not in spared:
+                trial.status, trial.estimate = "cut", trial.estimate * _WARMING_ALLOWANCE
+                self.release(trial)
+
+    def race(
+        self, trials: Sequence[Trial], rounds: int = ROUNDS, advance: Callable[[], object] = lambda: None
+    ) -> None:
+        """Times the trials in shuffled rounds. Slow ones take part in fewer, evenly spread."""
+        turns = {
+            trial: max(FEWEST_SAMPLES, min(rounds, int(_SECONDS_A_CANDIDATE / trial.estimate)))
+            for trial in trials
+            if trial.status == "ok"
+        }
+        random, watch, disturbed = Random(0), Watch(), 0
+        for number in range(rounds := max(rounds, FEWEST_SAMPLES)):
+            for trial in random.sample(list(turns), len(turns)):
+                due = (number + 1) * turns[trial] // rounds > number * turns[trial] // rounds
+                if due and trial.status == "ok":
+                    with self._blaming(trial):
+                        sample = self._undisturbed_sample(trial)
+                        trial.samples.append(sample.seconds)
+                        disturbed += sample.disturbed
+            advance()
+        self.busy = disturbed > 0.1 * sum(turns.values()) or watch.busy()
+
+    def timing(self, schedule: Schedule) -> Timing:
+        trial = self.trials[schedule]
+        known: dict[str, Any] = {"compile_seconds": trial.compile_seconds, "detail": trial.detail}
+        if trial.status not in ("ok", "cut"):
+            return Timing(schedule, trial.status, **known)
+        charge, known["conversions"] = self._charge(trial), trial.conversions
+        if trial.status == "cut":
+            return Timing(schedule, "cut", trial.estimate + charge, kernel_seconds=trial.estimate, **known)
+        median, low, high = median_interval(trial.samples)
+        return Timing(schedule, "ok", median + charge, low + charge, high + charge, median, **known)
+
+    def _charge(self, trial: Trial) -> float:
+        """An output is converted in every call, so no number of calls spreads that."""
+        output, calls = self._problem.kernel.output.tensor, self._setting.calls or math.inf
+        return sum(
+            seconds / (1 if tensor == output else calls) for tensor, seconds in trial.conversions.items()
+        )
+
+    def _poisoned_call(self, trial: Trial) -> float:
+        kernel = self._problem.kernel
+        # Poisoning a sparse output first runs the kernel, to learn the size.
+        self._run(trial, "poison", timed=kernel.output.tensor in kernel.formats)
+        return self._run(trial, "call")
+
+    def _verify(self, trial: Trial) -> None:
+        trial.checked, trial.detail = True, self._run(trial, "fault", timed=False)
+        if trial.detail:
+            trial.status = "wrong"
+
+    def _estimate(self, trial: Trial, first: float) -> None:
+        trial.estimate = first
+        if first < _LEAST_DEADLINE_SECONDS / 4:
+            trial.estimate = self._run(trial, "sample", first).seconds
+        if trial.estimate < first / 2:
+            trial.estimate = self._run(trial, "sample", trial.estimate).seconds
+
+    def _time_conversions(self, trial: Trial, schedule: Schedule) -> None:
+        """Candidates that need the same conversion share one figure, so that its noise cannot rank them."""
+        kernel, knobs, order = self._problem.kernel, schedule.knobs, schedule.candidate.order
+        for tensor in self._run(trial, "converted", timed=False):
+            formats = tuple(use.format for use in converted_uses(kernel, order) if use.tensor == tensor)
+            kind = tensor, formats, knobs.restore, knobs.narrow, tensor == kernel.output.tensor and order
+            if kind not in self._conversions:
+                self._conversions[kind] = self._run(trial, "conversion_seconds", tensor, timed=False)
+            trial.conversions[tensor] = self._conversions[kind]
+
+    def _undisturbed_sample(self, trial: Trial) -> Sample:
+        for _ in range(1 + _RETRIES):
+            sample: Sample = self._run(trial, "sample", trial.estimate)
+            if not sample.disturbed:
+                break
+        return sample
+
+    def _deadline(self, trial: Trial) -> float:
+        kernel = self._problem.kernel
+        best = min(map(self.cost, self._by_code.values()), default=math.inf)
+        if self._timeout:
+            allowed = self._timeout
+        elif math.isinf(best):
+            allowed = max(_FIRST_DEADLINE_SECONDS, _DEADLINE_OVER_REFERENCE * self._reference_seconds)
+        else:
+            allowed = max(
+                _LEAST_DEADLINE_SECONDS, min(_DEADLINE_OVER_BEST * best, 2 + _HOPELESS_OVER_BEST * best)
+            )
+        if not self._timeout and kernel.output.tensor not in kernel.formats:
+            allowed += 8 * math.prod(self._problem.output_shape) / _FRESH_BYTES_A_SECOND
+        # One that has already kept a deadline gets room for warming up and for a busy machine.
+        return allowed if math.isinf(trial.estimate) else allowed + 1 + 4 * trial.estimate
+
+    def _run(self, trial: Trial, method: str, *arguments: object, timed: bool = True) -> Any:
+        if trial.key not in self._bound:
+            self._ask("bind", trial.built)
+            self._bound.add(trial.key)
+            if not math.isinf(trial.estimate):
+                self._ask("poison", trial.key)
+        if not timed:
+            return self._ask(method, trial.key, *arguments)
+        deadline = self._deadline(trial)
+        try:
+            return self._ask(method, trial.key, *arguments, deadline=deadline)
+        except Overdue:
+            if math.isinf(trial.estimate):
+                # Part of the time may have gone to allocating and to touching fresh pages.
+                trial.status, trial.estimate = "cut", deadline / 2
+                trial.detail = f"stopped unchecked: one call was not done in {deadline:.3g} s"
+            raise
+
+    def _ask(self, method: str, *arguments: object, deadline: float = _PATIENCE_SECONDS) -> Any:
+        if self._worker is None:
+            self._worker = Worker()
+            try:
+                self._worker.ask(_PATIENCE_SECONDS, "start", *self._start)
+                self._worker.ask(_PATIENCE_SECONDS, "expect", self._expected)
+            except WorkerLost as error:
+                raise ToolError(f"A worker could not take the operands: {error}.") from None
+        return self._worker.ask(deadline, method, *arguments)
+
+    @contextmanager
+    def _blaming(self, trial: Trial, schedule: Schedule | None = None) -> Iterator[None]:
+        """A failure is a result too. A mistake of the user's, which no order avoids, is raised."""
+        try:
+            yield
+        except Unbuildable as error:
+            trial.status, trial.detail = error.status, error.reason
+        except (DataError, LimitError) as error:
+            if schedule is None or not (
+                schedule.candidate.convert or schedule.knobs.changed.keys() - {"threads"}
+            ):
+                raise
+            trial.status, trial.detail = "rejected", str(error)
+        except (WorkerLost, RuntimeError, MemoryError) as error:
+            self.close()
+            if trial.status == "ok":
+                cause = f"ran out of memory: {error}" if isinstance(error, MemoryError) else str(error)
+                trial.status, trial.detail = "crashed", cause

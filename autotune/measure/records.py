@@ -1,0 +1,151 @@
+"""What a measurement gives: a timing for each schedule, gathered in a case."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.schedule import Schedule
+from autotune.language import Kernel
+from autotune.ordering import Candidate, Choice
+from autotune.storage.statistics import Statistics
+
+STATUSES = ("ok", "cut", "wrong", "crashed", "rejected", "reordered")
+FAILURES = ("wrong", "crashed")
+# The same code, loaded at another address, differs by this much however long it is timed.
+TIE = 1.02
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Everything but the kernel and the data that a time depends on. Only equal settings are compared."""
+
+    cpu: Cpu
+    backend: str
+    generator: str
+    llvm: str
+    cold: bool = False
+    calls: int = 1
+    """How many calls share the cost of converting an input. 0 leaves that cost out, as for a bound call."""
+    threads: int = 1
+    tuned: bool = False
+
+    def __str__(self) -> str:
+        ours = f"code generator {self.generator}, LLVM {self.llvm}"
+        extras = {
+            "cold caches": self.cold,
+            f"conversions spread over {self.calls} calls": self.calls > 1,
+            f"{self.threads} threads": self.threads > 1,
+            "tuned": self.tuned,
+        }
+        stated = [text for text, holds in extras.items() if holds]
+        return ", ".join([str(self.cpu), ours if self.backend == "llvm" else self.generator, *stated])
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`seconds`, `low` and `high` include the charge for conversions. For a cut, `seconds` is a lower bound."""
+
+    schedule: Schedule
+    status: str
+    seconds: float | None = None
+    low: float | None = None
+    high: float | None = None
+    kernel_seconds: float | None = None
+    conversions: Mapping[str, float] = field(default_factory=dict)
+    """The seconds that converting each tensor once takes."""
+    compile_seconds: float | None = None
+    detail: str = ""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.schedule.candidate
+
+    @property
+    def rank_key(self) -> tuple[int, float]:
+        return STATUSES.index(self.status), self.seconds or 0.0
+
+    def ties_with(self, other: Timing) -> bool:
+        if self.low is None or self.high is None or other.low is None or other.high is None:
+            return False
+        return self.low <= other.high * TIE and other.low <= self.high * TIE
+
+
+@dataclass(frozen=True)
+class Case:
+    """One kernel on one set of inputs. Its timings come from one interleaved run, fastest first."""
+
+    kernel: Kernel
+    matrix: str
+    group: str
+    arguments: tuple[str, ...]
+    """What `autotune run` takes to measure it again: KERNEL, MATRIX and their options."""
+    digest: str
+    shapes: Mapping[str, tuple[int, ...]]
+    statistics: Mapping[str, Statistics]
+    setting: Setting
+    timings: tuple[Timing, ...] = ()
+    complete: bool = True
+    """False where the timings are of a sample of the candidates."""
+    busy: bool = False
+    notes: tuple[str, ...] = ()
+    created: str = ""
+
+    @property
+    def best(self) -> Timing | None:
+        return next((timing for timing in self.timings if timing.status == "ok"), None)
+
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        """In the order of `autotune.orders`. The timings' order would give the winner away."""
+        number = self.kernel.loops.index
+        found = {timing.candidate for timing in self.timings}
+        return tuple(sorted(found, key=lambda c: (len(c.convert), list(map(number, c.order)))))
+
+    @property
+    def failed(self) -> bool:
+        return any(timing.status in FAILURES for timing in self.timings)
+
+    @property
+    def subject(self) -> str:
+        """The input that the case is named after."""
+        return self.kernel.matrix or next(iter(self.kernel.sparse_inputs), self.kernel.inputs[0])
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for two runs of the same work."""
+        return self.kernel.name, self.kernel.key, self.matrix, self.digest, self.setting
+
+    def timing(self, candidate: Candidate | None) -> Timing | None:
+        """Of the plain order."""
+        wanted = (t for t in self.timings if t.candidate == candidate)
+        return next((t for t in wanted if set(t.schedule.knobs.changed) <= {"threads", "filter_loops"}), None)
+
+    def slowdown(self, timing: Timing | None) -> float | None:
+        """A lower bound if the timing was cut."""
+        if timing is None or timing.seconds is None or self.best is None or not self.best.seconds:
+            return None
+        return max(1.0, timing.seconds / self.best.seconds)
+
+    def choice(self, candidates: tuple[Candidate, ...] | None = None) -> Choice:
+        """The question that a strategy is asked. By default it is offered the candidates that were tried."""
+        if candidates is None:
+            candidates = self.candidates
+        setting = self.setting
+        return Choice(
+            self.kernel, candidates, self.shapes, self.statistics, setting.cpu, setting.backend, setting.calls
+        )
+
+    def pays_after(self, timing: Timing) -> float | None:
+        """The calls after which converting the inputs has paid for itself; None if it never does."""
+        output = self.kernel.output.tensor
+
+        def once_and_each_call(t: Timing) -> tuple[float, float]:
+            once = sum(seconds for tensor, seconds in t.conversions.items() if tensor != output)
+            return once, (t.kernel_seconds or 0.0) + t.conversions.get(output, 0.0)
+
+        timed = [once_and_each_call(t) for t in self.timings if t.seconds is not None]
+        cost, each = once_and_each_call(timing)
+        saving = min((theirs for once, theirs in timed if not once), default=0.0) - each
+        return cost / saving if cost and saving > 0 else None

@@ -1,0 +1,5 @@
+"""A kernel's result by NumPy and SciPy. It shares no code with the compiler, and densifies no sparse operand."""
+
+from autotune.measure.reference.expected import Expected, expected_result
+
+__all__ = ["Expected", "expected_result"]

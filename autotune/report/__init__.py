@@ -1,0 +1,1 @@
+"""Timings to tables, plots and the HTML page."""

@@ -1,0 +1,155 @@
+"""Many kernels on many matrices. Whatever goes wrong with one pair, the rest go on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from random import Random
+from typing import Any, Protocol
+
+from autotune.errors import Error, MisfitError
+from autotune.language import Kernel
+from autotune.learn.model import bundled_model
+from autotune.measure.records import Case, Setting
+from autotune.measure.store import Store
+from autotune.ordering import Strategy
+from autotune.ordering.candidates import pool, sample
+from autotune.storage.inputs import default_source
+from autotune.storage.sources import Source
+from autotune.tuning.job import Data, Job, Method, Progress, silent
+
+
+@dataclass(frozen=True)
+class Named:
+    """A kernel, and the arguments that name it on the command line."""
+
+    kernel: Kernel
+    arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one pair, or of all the `pairs` that an unreadable matrix takes with it."""
+
+    title: str
+    case: Case | None = None
+    error: Exception | None = None
+    reused: bool = False
+    pairs: int = 1
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.error, MisfitError)
+
+
+class Executor(Protocol):
+    def settings(self, method: Method) -> Collection[Setting]:
+        """Those that its results can have."""
+
+    def outcomes(self, work: Iterable[Job | Outcome]) -> Iterator[Outcome]:
+        """Runs each job, and passes each outcome on, in any order."""
+
+
+@dataclass(frozen=True)
+class Here:
+    progress: Progress = silent
+
+    def settings(self, method: Method) -> Collection[Setting]:
+        return [method.setting()]
+
+    def outcomes(self, work: Iterable[Job | Outcome]) -> Iterator[Outcome]:
+        return (outcome_of(item, self.progress) if isinstance(item, Job) else item for item in work)
+
+
+def title_of(job: Job) -> str:
+    return f"{job.kernel.name} on {job.data.name}"
+
+
+def outcome_of(job: Job, progress: Progress = silent) -> Outcome:
+    try:
+        return Outcome(title_of(job), job.run(progress))
+    except Exception as error:
+        return Outcome(title_of(job), error=error.with_traceback(None) if isinstance(error, Error) else error)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    kernels: Sequence[Named]
+    matrices: Sequence[Source]
+    """If there are none, each kernel runs on a sample or on generated data."""
+    method: Method
+    strategies: Sequence[Strategy]
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
+    """The rest of the command that repeats a case."""
+    convert: bool = False
+    max_orders: int = 48
+    per_kernel: int | None = None
+    """How many of the matrices each kernel gets, by a seeded draw."""
+
+    @cached_property
+    def pairs(self) -> dict[Source | None, list[Named]]:
+        pairs: dict[Source | None, list[Named]] = {source: [] for source in self.matrices} or {None: []}
+        for named in self.kernels:
+            count = min(len(pairs), self.per_kernel or len(pairs))
+            for source in Random(named.kernel.key).sample(list(pairs), count):
+                pairs[source].append(named)
+        return {source: kernels for source, kernels in pairs.items() if kernels}
+
+    def run(self, executor: Executor, store: Store | None, resume: bool = False) -> Iterator[Outcome]:
+        """Each case is in the store before it is yielded."""
+        settings = executor.settings(self.method)
+        work = (_stored(item, store, settings) if store and resume else item for item in self.work())
+        for outcome in executor.outcomes(work):
+            if store and outcome.case and not outcome.reused:
+                store.add(outcome.case)
+            yield outcome
+
+    def work(self) -> Iterator[Job | Outcome]:
+        """Matrix by matrix, so that each is read once."""
+        for source, kernels in self.pairs.items():
+            try:
+                data = self._data(source)
+            except Exception as error:
+                yield Outcome(source.name if source else "", error=error, pairs=len(kernels))
+                continue
+            for named in kernels:
+                job = Job(named.kernel, data, self.method)
+                try:
+                    if source is None:
+                        job.data = replace(self._data(default_source(named.kernel, self.bound)), arguments=())
+                    job.arguments = (*named.arguments, *job.data.arguments, *self.options)
+                    self._choose_candidates(job)
+                except Exception as error:
+                    yield Outcome(title_of(job), error=error)
+                else:
+                    yield job
+
+    def _data(self, source: Source | None) -> Data:
+        if source is None:
+            return Data("given operands", "given", bound=self.bound) if self.bound else Data()
+        return Data(source.name, source.group, (source.reference,), source.load(), self.bound)
+
+    def _choose_candidates(self, job: Job) -> None:
+        offered = pool(job.kernel, self.convert)
+        choice = job.blank.choice(offered.candidates)
+        picks = [strategy.pick(choice) for strategy in self.strategies]
+        chosen = sample(offered.candidates, picks, 0 if self.method.budget is not None else self.max_orders)
+        # The likely winner goes first, since its time sets the deadline for the others.
+        job.candidates = tuple(bundled_model("adaptive").ranked(replace(choice, candidates=chosen)))
+        job.picks = tuple(filter(None, picks))
+        job.complete = offered.complete and set(offered.candidates) <= set(chosen)
+
+
+def _stored(item: Job | Outcome, store: Store, settings: Collection[Setting]) -> Job | Outcome:
+    """A stored case serves only if it has every candidate, since times from two runs cannot be compared."""
+    if isinstance(item, Job):
+        for case in reversed(store.cases(item.blank.digest)):
+            same = (
+                case.setting in settings
+                and replace(case, setting=item.blank.setting).identity == item.blank.identity
+            )
+            if same and all(map(case.timing, item.candidates)):
+                return Outcome(title_of(item), case, reused=True)
+    return item

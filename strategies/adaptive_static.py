@@ -1,0 +1,5 @@
+"""The candidate of least predicted cost, from what a compiler knows. Its weights are in adaptive-static.json."""
+
+from autotune.learn.model import bundled_model
+
+strategy = bundled_model("adaptive-static")
