@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
 
+from autotune.language import Kernel
 from autotune.learn.folds import family
 from autotune.learn.model import Model
 from autotune.measure.records import Case, Setting, Timing
 from autotune.ordering import Candidate, Strategy
 from autotune.ordering.candidates import confined_picks
+from autotune.ordering.sorter import Greedy, reachable
 from autotune.ordering.strategy import CONFINED
 from autotune.storage.packed import Array
 
@@ -34,11 +37,11 @@ class Pick:
     candidate: Candidate | None
     """None where the strategy gives up."""
 
-    @property
+    @cached_property
     def timing(self) -> Timing | None:
         return self.case.timing(self.candidate)
 
-    @property
+    @cached_property
     def slowdown(self) -> float | None:
         return self.case.slowdown(self.timing)
 
@@ -80,15 +83,36 @@ def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
 
 def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:
     """A learned strategy picks with the weights that were fitted without the case."""
+    by_kernel: dict[Kernel, Candidate | None] = {}
 
     def pick(case: Case) -> Candidate | None:
         if isinstance(strategy.function, Model):
             return strategy.function.held_out_for(case)(case.choice())
         if strategy.path is None and strategy.name in CONFINED:
             return confined_picks(case.kernel)[strategy.name]
+        if isinstance(strategy.function, Greedy):
+            if case.kernel not in by_kernel:
+                by_kernel[case.kernel] = strategy.pick(case.choice())
+            return by_kernel[case.kernel]
         return strategy.pick(case.choice())
 
     return [Pick(case, pick(case)) for case in cases]
+
+
+def best_confined_picks(cases: Iterable[Case]) -> list[Pick]:
+    """In each case, the fastest measured order that any rule confined to MLIR's ready list could pick."""
+
+    def pick(case: Case) -> Candidate | None:
+        timed = sorted((t for t in case.timings if t.seconds), key=lambda t: t.seconds or 0.0)
+        within = (t.candidate for t in timed if _within_reach(case.kernel, t.candidate))
+        return next(within, confined_picks(case.kernel)["default"])
+
+    return [Pick(case, pick(case)) for case in cases]
+
+
+@lru_cache(maxsize=2**16)
+def _within_reach(kernel: Kernel, candidate: Candidate) -> bool:
+    return candidate in confined_picks(kernel).values() or bool(reachable(kernel, [candidate]))
 
 
 def score(picks: Iterable[Pick]) -> Score | None:
@@ -99,9 +123,9 @@ def score(picks: Iterable[Pick]) -> Score | None:
     return Score(
         len(timed),
         estimate(cases, slowdowns, geometric_mean),
-        estimate(cases, slowdowns, lambda values: float(np.quantile(values, 0.95))),
+        estimate(cases, slowdowns, percentile_95),
         float(slowdowns.max()),
-        estimate(cases, np.array([pick.wins for pick in timed]), lambda values: float(values.mean())),
+        estimate(cases, np.array([pick.wins for pick in timed]), share),
     )
 
 
@@ -124,7 +148,7 @@ def share_of_loss_removed(picks: Sequence[Pick], over: Sequence[Pick]) -> float 
 
 
 def noise_floor(cases: Iterable[Case], setting: Setting) -> Score | None:
-    """The slowdown of one run's winner in the next run of the same case. No strategy can be shown to beat it."""
+    """The slowdown of one run's winner in the next run of the same case. No strategy can beat it."""
     runs: dict[object, list[Case]] = {}
     for case in sorted(cases, key=lambda case: case.created):
         if case.setting == setting and len(case.timings) > 1:
@@ -137,11 +161,43 @@ def geometric_mean(values: Array) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
+def percentile_95(values: Array) -> float:
+    return float(np.quantile(values, 0.95))
+
+
+def share(values: Array) -> float:
+    return float(values.mean())
+
+
 def estimate(cases: Sequence[Case], values: Array, statistic: Callable[[Array], float]) -> Estimate:
     _, kernels = np.unique([family(case.kernel) for case in cases], return_inverse=True)
     # With one kernel there is nothing to resample but its cases.
     units = kernels if kernels.any() else np.arange(len(cases))
-    count = units.max() + 1
-    copies = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    low, high = np.quantile([statistic(np.repeat(values, drawn[units])) for drawn in copies], [0.025, 0.975])
+    low, high = np.quantile(_resampled(values, units, statistic), [0.025, 0.975])
     return Estimate(statistic(values), float(low), float(high))
+
+
+@lru_cache(maxsize=8)
+def _copies(count: int) -> Array:
+    """How often each resample draws each unit."""
+    return np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(np.int32)
+
+
+def _resampled(values: Array, units: Array, statistic: Callable[[Array], float]) -> Array:
+    """The statistic of each resample. The usual three are found for all resamples at once."""
+    copies = _copies(int(units.max()) + 1)
+    sizes = (copies * np.bincount(units)).sum(axis=1)
+    if statistic is share:
+        return (copies * np.bincount(units, values)).sum(axis=1) / sizes
+    if statistic is geometric_mean:
+        return np.exp(_resampled(np.log(values), units, share))
+    if statistic is percentile_95:
+        rising = np.argsort(values)
+        passed = copies[:, units[rising]].cumsum(axis=1, dtype=np.int32)
+        place = 0.95 * (sizes - 1)
+        below, above = (
+            values[rising][(passed > whole.astype(np.int32)[:, None]).argmax(axis=1)]
+            for whole in (np.floor(place), np.ceil(place))
+        )
+        return below + (above - below) * (place % 1)
+    return np.array([statistic(np.repeat(values, drawn[units])) for drawn in copies])

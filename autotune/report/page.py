@@ -1,0 +1,103 @@
+"""Writes the plots, and one HTML page that holds them all."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup, escape
+
+from autotune import __version__, folders
+from autotune.learn import terms
+from autotune.learn.scoring import Pick
+from autotune.report import claims, drawing, grids, kernel_plots, plots, wording
+from autotune.report.agreement import Agreement
+from autotune.report.console import duration, printable
+from autotune.report.findings import Section, Standing
+from autotune.report.gaps import gaps_of
+
+_PLOTS = {
+    "profile": plots.profile,
+    "slowdown": plots.slowdown,
+    "heatmap": kernel_plots.heatmap,
+    "orders": kernel_plots.orders,
+    "history": plots.history,
+    "importances": plots.importances,
+}
+_PLOT_FILE = re.compile(rf"({'|'.join(_PLOTS)})(-\d+)?\.(png|svg)")
+_MOST_LOSSES = 8
+
+
+def write_page(
+    output: Path,
+    sections: Sequence[Section],
+    agreements: Sequence[Agreement],
+    left_out: Counter[str],
+    files: Mapping[str, str],
+) -> Path:
+    """`output` is a folder in the results folder. `files` is as for `gaps_of`."""
+    # An earlier report may have had more sections, and its plots would pass for this one's.
+    for stale in [path for path in output.iterdir() if _PLOT_FILE.fullmatch(path.name)]:
+        stale.unlink()
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    text = environment.get_template("page.html.jinja").render(
+        sections=sections,
+        pictures=[_draw(section, output, number) for number, section in enumerate(sections, 1)],
+        agreements=agreements,
+        left_out=left_out,
+        files=files,
+        gaps_of=lambda section: gaps_of(section, files, output.parent),
+        worst_losses=_worst_losses,
+        terms={**terms.TERMS, **terms.STATIC_ONLY},
+        most_rows=kernel_plots.MOST_ROWS,
+        version=__version__,
+        unbroken=_unbroken,
+        duration=duration,
+        wording=wording,
+        claims=claims,
+        grids=grids,
+    )
+    folders.write_whole(page := output / "index.html", text)
+    return page
+
+
+def _draw(section: Section, output: Path, number: int) -> dict[str, tuple[str, str]]:
+    """Each plot's file name less its suffix, and its SVG in base 64."""
+    pictures = {}
+    with drawing.house_style():
+        for name, plot in _PLOTS.items():
+            if figure := plot(section):
+                stem = name if number == 1 else f"{name}-{number}"
+                pictures[name] = stem, base64.b64encode(drawing.save(figure, output / stem)).decode()
+    return pictures
+
+
+def _worst_losses(standing: Standing) -> list[Pick]:
+    """One for each kernel, or a single bad kernel would fill the list."""
+    losses = sorted(
+        (p for p in standing.picks if p.slowdown and not p.wins), key=lambda p: -(p.slowdown or 0)
+    )
+    by_kernel: dict[object, Pick] = {}
+    for pick in losses:
+        by_kernel.setdefault(pick.case.kernel, pick)
+    return list(by_kernel.values())[:_MOST_LOSSES]
+
+
+def _shown(value: object) -> object:
+    return printable(value) if type(value) is str and not value.isprintable() else value
+
+
+def _unbroken(sentence: str) -> Markup:
+    """No line ends between a figure and its sign."""
+    return escape(printable(sentence)).replace(" %", "\N{NBSP}%").replace("≥ ", "≥\N{NBSP}")
