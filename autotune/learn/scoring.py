@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -83,20 +83,25 @@ def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
 
 def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:
     """A learned strategy picks with the weights that were fitted without the case."""
-    by_kernel: dict[Kernel, Candidate | None] = {}
+    function = strategy.function
 
     def pick(case: Case) -> Candidate | None:
-        if isinstance(strategy.function, Model):
-            return strategy.function.held_out_for(case)(case.choice())
+        if isinstance(function, Model):
+            return function.held_out_for(case)(case.choice())
         if strategy.path is None and strategy.name in CONFINED:
             return confined_picks(case.kernel)[strategy.name]
-        if isinstance(strategy.function, Greedy):
-            if case.kernel not in by_kernel:
-                by_kernel[case.kernel] = strategy.pick(case.choice())
-            return by_kernel[case.kernel]
         return strategy.pick(case.choice())
 
-    return [Pick(case, pick(case)) for case in cases]
+    def question(case: Case) -> Hashable:
+        """A strategy that never sees the data need not be asked again for each matrix."""
+        if isinstance(function, Model) and function.static:
+            fold = function.fit(case.setting.backend).folds.of(case)
+            return case.kernel, case.candidates, case.setting, fold
+        return case.kernel if isinstance(function, Greedy) else id(case)
+
+    asked = [(case, question(case)) for case in cases]
+    answers = {key: pick(case) for key, case in {key: case for case, key in asked}.items()}
+    return [Pick(case, answers[key]) for case, key in asked]
 
 
 def best_confined_picks(cases: Iterable[Case]) -> list[Pick]:
@@ -193,10 +198,13 @@ def _resampled(values: Array, units: Array, statistic: Callable[[Array], float])
         return np.exp(_resampled(np.log(values), units, share))
     if statistic is percentile_95:
         rising = np.argsort(values)
-        passed = copies[:, units[rising]].cumsum(axis=1, dtype=np.int32)
+        passed = np.ascontiguousarray(copies.T)[units[rising]]
+        # Row by row is several times as quick as cumsum down the columns.
+        for before, row in pairwise(passed):
+            row += before
         place = 0.95 * (sizes - 1)
         below, above = (
-            values[rising][(passed > whole.astype(np.int32)[:, None]).argmax(axis=1)]
+            values[rising][(passed <= whole.astype(np.int32)).sum(axis=0, dtype=np.int32)]
             for whole in (np.floor(place), np.ceil(place))
         )
         return below + (above - below) * (place % 1)

@@ -60,7 +60,11 @@ def heatmap(section: Section) -> Figure:
             marked_rows, marked_columns = np.nonzero(cut[rows])
             axes.plot(marked_columns, marked_rows, ">", color="white", markersize=3.5, mec="black", mew=0.4)
     height = figure.get_figheight()
-    _title(figure, "Mean slowdown by kernel and strategy", "Grey: no pick has a time. ▷ or ≥: a lower bound.")
+    _title(
+        figure,
+        "Mean slowdown by kernel and strategy",
+        "Grey: no pick has a time. A triangle or ≥ marks a lower bound.",
+    )
     bar = figure.colorbar(
         scale,
         figure.add_axes((0.68, 1 - 0.33 / height, 0.28, 0.13 / height)),
@@ -143,7 +147,7 @@ def _panels(figure: Figure, names: Sequence[str], top: float, bottom: float) -> 
     count = min(_MOST_PANELS, math.ceil(len(names) / _ROWS_A_PANEL))
     each = math.ceil(len(names) / count)
     pitch, points, margin, letters = (0.25, 9, 2.8, 36) if count == 1 else (0.135, 7.5, 1.2, 18)
-    height, width = top + bottom + pitch * each, (_WIDTH - (1.0 if count == 1 else 0.2)) / count
+    height, width = top + bottom + pitch * each, (_WIDTH - (1.2 if count == 1 else 0.2)) / count
     figure.set_size_inches(_WIDTH, height)
     for panel in range(count):
         rows = slice(panel * each, (panel + 1) * each)

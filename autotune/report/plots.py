@@ -18,7 +18,7 @@ _MOST_TERMS = 15
 
 def profile(section: Section) -> Figure:
     figure = Figure((10, 5.4))
-    axes = figure.add_axes((0.075, 0.155, 0.62, 0.7))
+    axes = figure.add_axes((0.085, 0.155, 0.61, 0.7))
     looks, total = looks_of(section), len(section.cases)
     shown = sorted((standing for standing in section.rows if standing.score), key=lambda s: s.mean)
     most = min(_WIDEST_PROFILE, max([1.2, *(s.score.worst * 1.05 for s in shown if s.score)]))
@@ -68,7 +68,7 @@ def profile(section: Section) -> Figure:
         notes.append("A pick with no time never counts.")
     if any(standing.counts["cut"] for standing in shown):
         notes.append("A pick that was stopped early counts at its lower bound.")
-    figure.text(0.075, 0.02, " ".join(notes), color=GREY, fontsize=8)
+    figure.text(0.085, 0.02, " ".join(notes), color=GREY, fontsize=8)
     return figure
 
 
@@ -117,7 +117,7 @@ def history(section: Section) -> Figure | None:
         axes.set_ylim(least - 0.05 * (most - least), most + 0.2 * (most - least))
         axes.ticklabel_format(useOffset=False)
         axes.set(title=label(name), xlabel="optuna trial")
-        axes.legend(loc="upper right", ncols=2)
+        axes.legend(loc="upper right", ncols=2, frameon=True, framealpha=1)
     figure.axes[0].set_ylabel("mean slowdown in training")
     return figure
 
@@ -146,5 +146,5 @@ def importances(section: Section) -> Figure | None:
 def _heading(figure: Figure, title: str, section: Section) -> None:
     height = figure.get_figheight()
     detail = textwrap.fill(label(f"{wording.extent(section)} on {section.setting}", 270), 140)
-    figure.text(0.075, 1 - 0.15 / height, title, fontsize=13, fontweight="bold", va="top")
-    figure.text(0.075, 1 - 0.43 / height, detail, fontsize=8.5, color=GREY, va="top")
+    figure.text(0.085, 1 - 0.15 / height, title, fontsize=13, fontweight="bold", va="top")
+    figure.text(0.085, 1 - 0.43 / height, detail, fontsize=8.5, color=GREY, va="top")
