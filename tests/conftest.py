@@ -16,3 +16,10 @@ def private_cache(tmp_path_factory, monkeypatch):
     """No test reads the user's cache, or reaches the collection's site."""
     monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("AUTOTUNE_MIRROR", str(tmp_path_factory.mktemp("mirror")))
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

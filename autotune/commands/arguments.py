@@ -6,10 +6,11 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +21,10 @@ from autotune.language.files import kernel_files, load_kernel
 from autotune.learn import generator
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED
+
+if TYPE_CHECKING:
+    from autotune.storage.sources import Source
+    from autotune.tuning.job import Job
 
 Command = Callable[..., Any]
 
@@ -155,6 +160,17 @@ def _require_known(given: dict[str, str], option: str, noun: str, known: Sequenc
             raise KernelError(f'{option} names "{name}", which is no {noun} of the kernel. {advice}')
 
 
+@contextmanager
+def _mlir_in(folder: Path) -> Iterator[None]:
+    """The reader of .mlir files looks in the environment, as it does for a caller in Python."""
+    before = os.environ.get("AUTOTUNE_MLIR", "")
+    os.environ["AUTOTUNE_MLIR"] = str(folder.resolve())
+    try:
+        yield
+    finally:
+        os.environ["AUTOTUNE_MLIR"] = before
+
+
 def kernel_argument(command: Command) -> Command:
     """Gives the command one parameter, `kernel`, a KernelArgument."""
 
@@ -171,7 +187,7 @@ def kernel_argument(command: Command) -> Command:
         kernel: str, formats: Any, sizes: Any, dtype: Any, operation: Any, mlir: Any, **rest: Any
     ) -> Any:
         if mlir:
-            os.environ["AUTOTUNE_MLIR"] = str(mlir.resolve())
+            click.get_current_context().with_resource(_mlir_in(mlir))
         tables = by_name(formats, "--format"), by_name(sizes, "--size")
         return command(kernel=KernelArgument(kernel, *tables, dtype, operation), **rest)
 
@@ -224,13 +240,30 @@ def all_strategies(extra: Sequence[str]) -> list[Strategy]:
     return list(strategies.values())
 
 
-def bound_operands(inputs: Sequence[tuple[str, str]]) -> dict[str, Any]:
+def mlir_folder() -> Path | None:
+    return Path(folder) if (folder := os.environ.get("AUTOTUNE_MLIR")) else None
+
+
+def one_source(text: str) -> Source:
     from autotune.storage.sources import resolve
 
+    if len(found := resolve(text)) > 1:
+        raise DataError(f'{text} names {len(found)} matrices. Give one, such as "{found[0].reference}".')
+    return found[0]
+
+
+def bound_operands(inputs: Sequence[tuple[str, str]]) -> dict[str, Any]:
     bound = {}
     for tensor, text in by_name(inputs, "--input").items():
         with located(f"--input {tensor}"):
-            if len(found := resolve(text)) > 1:
-                raise DataError(f"{text} names {len(found)} matrices, but an operand takes one.")
-            bound[tensor] = found[0].load()
+            bound[tensor] = one_source(text).load()
     return bound
+
+
+def job_for(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Job:
+    from autotune.tuning.campaign import data_of, default_data
+    from autotune.tuning.job import Job, Method
+
+    bound = bound_operands(inputs)
+    data = default_data(kernel, bound) if matrix is None else data_of(one_source(matrix), bound)
+    return Job(kernel, data, Method())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -133,7 +132,7 @@ def _method(options: dict[str, Any]) -> Method:
         raise KernelError("--vl is an option of MLIR's sparsifier. Add --backend mlir.")
     return Method(
         backend=options["backend"],
-        mlir_folder=Path(folder) if (folder := os.environ.get("AUTOTUNE_MLIR")) else None,
+        mlir_folder=arguments.mlir_folder(),
         vector_length=options["vl"],
         calls=options["calls"] or (0 if tuned else 1),
         budget=(options["budget"] or DEFAULT_BUDGET) if tuned else None,

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.compiler import jit, runtime
 from autotune.compiler.emission.module import ENTRY
@@ -22,6 +22,14 @@ from autotune.storage.pack import pack
 from autotune.storage.packed import Array, address, zeros
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class Leftovers(NamedTuple):
+    """What one call can hand to the next."""
+
+    scratch: dict[str, Array]
+    sizes: Array | None
+    """Of a sparse result. If the next has the same, the call that only counts is saved."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,21 @@ class Executable:
     def bind(self, operands: Operands, out: Array | None = None) -> Bound:
         return Bound(self, operands, out)
 
+    def call(self, operands: Operands, out: Array | None = None) -> Any:
+        """One call, with a result of its own. Calls that overlap in time each get their own scratch."""
+        try:
+            leftovers = self._idle.pop()
+        except IndexError:
+            leftovers = None
+        bound = Bound(self, operands, out, leftovers)
+        result = bound()
+        self._idle.append(bound.leftovers)
+        return result
+
+    @cached_property
+    def _idle(self) -> list[Leftovers]:
+        return []
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Executable, (self.plan, self.buffers, self.code, self.fingerprint, self.checked)
 
@@ -51,7 +74,13 @@ class Executable:
 class Bound:
     """Code with all its arrays in place. Each call overwrites the result of the one before."""
 
-    def __init__(self, executable: Executable, operands: Operands, out: Array | None) -> None:
+    def __init__(
+        self,
+        executable: Executable,
+        operands: Operands,
+        out: Array | None,
+        leftovers: Leftovers | None = None,
+    ) -> None:
         self._executable, self._operands = executable, operands
         self._plan = plan = executable.plan
         self._address, self._function = executable.entry
@@ -62,15 +91,20 @@ class Bound:
             else:
                 packed = operands.packed(input.access.tensor, input.format)
                 self._arrays |= {f"{input.name}.{name}": array for name, array in packed.arrays.items()}
-        for buffer in executable.buffers:
-            if buffer.role == "scratch":
-                self._arrays[buffer.name] = zeros(
-                    buffer.size or 0, buffer.dtype, f"The scratch array {buffer.name}"
-                )
+        self._scratch = (
+            leftovers.scratch
+            if leftovers
+            else {
+                buffer.name: zeros(buffer.size or 0, buffer.dtype, f"The scratch array {buffer.name}")
+                for buffer in executable.buffers
+                if buffer.role == "scratch"
+            }
+        )
+        self._arrays |= self._scratch
         self._threads = plan.knobs.threads
         if plan.threads > 1:
             self._arrays[SHARES] = shares(plan, operands)
-        self._result = result_for(plan, operands, out)
+        self._result = result_for(plan, operands, out, leftovers.sizes if leftovers else None)
         self._link()
 
     def __call__(self) -> Any:
@@ -79,6 +113,10 @@ class Bound:
             self._link()
             self._run()
         return self._result.value()
+
+    @property
+    def leftovers(self) -> Leftovers:
+        return Leftovers(self._scratch, self._result.sizes)
 
     def result(self) -> Any:
         return self._result.value()

@@ -24,6 +24,7 @@ class Result:
 
     converts = False
     unsized = False
+    sizes: Array | None = None
 
     def __init__(self, name: str, values: Array) -> None:
         self.arrays = {name: values}
@@ -91,7 +92,7 @@ class _PatternResult(_SparseResult):
 class _AppendedResult(_SparseResult):
     """The first call only counts. The sparse operands alone decide the structure, so the count holds."""
 
-    def __init__(self, plan: Plan, format: Format) -> None:
+    def __init__(self, plan: Plan, format: Format, guess: Array | None) -> None:
         super().__init__(plan, format)
         self._regions = regions(format)
         self._counts = np.zeros((plan.threads, len(self._regions), FIELDS), np.uint64)
@@ -102,19 +103,21 @@ class _AppendedResult(_SparseResult):
                 if not level.dense:
                     largest = level.size(plan.problem.output_shape) - 1
                     require_width(largest, self._types[coordinate_array(format, depth)[0]], "coordinate")
-            self._allocate(self._counts[:, :, END])
+            self._allocate(self._counts[:, :, END].copy() if guess is None else guess)
 
     def outgrown(self) -> bool:
         if not self.unsized:
             return False
-        with located(self._name):
-            self._allocate(self._counts[:, :, END] - self._counts[:, :, START])
+        needed = self._counts[:, :, END] - self._counts[:, :, START]
+        if outgrown := not np.array_equal(needed, self.sizes):
+            with located(self._name):
+                self._allocate(needed)
         self.unsized = False
-        return True
+        return outgrown
 
     def _allocate(self, entries: Array) -> None:
         """Makes room for this many entries, by thread and by region, and for a spare one for each thread."""
-        threads, counts = self._plan.threads, self._counts
+        threads, counts, self.sizes = self._plan.threads, self._counts, entries
         counts[:, :, LIMIT] = np.cumsum(entries, axis=0)
         counts[:, :, START] = counts[:, :, LIMIT] - entries
         counts[:, :, SPARE] = counts[-1, :, LIMIT] + np.arange(threads, dtype=np.uint64)[:, None]
@@ -147,13 +150,13 @@ class _AppendedResult(_SparseResult):
         return {**sizes, "values": parents}
 
 
-def result_for(plan: Plan, operands: Operands, out: Array | None) -> Result:
+def result_for(plan: Plan, operands: Operands, out: Array | None, sizes: Array | None) -> Result:
     kernel, output = plan.kernel, plan.output
     if output.format is None:
         fresh = empty(plan.problem.output_shape, kernel.numpy_dtype, "The result") if out is None else out
         return Result(kernel.output.tensor, fresh)
     if output.pattern is None:
-        return _AppendedResult(plan, output.format)
+        return _AppendedResult(plan, output.format, sizes)
     source = plan.inputs[output.pattern]
     assert source.format
     return _PatternResult(plan, operands.packed(source.access.tensor, source.format))

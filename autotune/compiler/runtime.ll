@@ -2,6 +2,7 @@ declare i32 @clock_gettime(i32, ptr)
 declare i32 @sem_post(ptr)
 declare i32 @sem_wait(ptr)
 declare i32 @sem_trywait(ptr)
+declare i32 @sched_yield()
 
 define internal i64 @now(i32 %clock) {
   %time = alloca [2 x i64]
@@ -34,16 +35,22 @@ exit:
 %Mailbox = type { [8 x i64], [8 x i64], ptr, ptr, i64, [5 x i64] }
 
 ; Waking a thread takes tens of microseconds, so it polls for a moment before it sleeps.
+; It yields now and then, in case the thread that it waits for needs this core.
 define internal void @await(ptr %semaphore) {
 entry:
   br label %poll
 poll:
-  %tries = phi i64 [0, %entry], [%next, %again]
+  %tries = phi i64 [0, %entry], [%next, %again], [%next, %yield]
   %polled = call i32 @sem_trywait(ptr %semaphore)
   %arrived = icmp eq i32 %polled, 0
   br i1 %arrived, label %exit, label %again
 again:
   %next = add i64 %tries, 1
+  %phase = and i64 %next, 1023
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %yield, label %poll
+yield:
+  call i32 @sched_yield()
   %patient = icmp slt i64 %next, 60000
   br i1 %patient, label %poll, label %sleep
 sleep:

@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from autotune.errors import KernelError, suggestion
 from autotune.ordering import Candidate
+
+_EXAMPLES: dict[str, Any] = {
+    "tile": ("j", 32),
+    "jam": ("i", 4),
+    "accumulators": 2,
+    "vector_bits": 256,
+    "prefetch": 8,
+    "repack": ("B",),
+    "panel": 64,
+    "restore": "sliced(8)",
+    "narrow": True,
+    "factor": True,
+    "temporary": (1,),
+    "filter_loops": True,
+    "threads": 2,
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,35 @@ class Knobs:
     def from_dict(changed: Mapping[str, Any]) -> Knobs:
         restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in changed.items()}
         return Knobs(**restored)
+
+    @staticmethod
+    def parse(text: str) -> Knobs:
+        """From the way that they print, such as "tile=j:32 narrow"."""
+        changed: dict[str, Any] = {}
+        for word in text.split():
+            name, _, value = word.partition("=")
+            if (name := name.lower().replace("-", "_")) not in _EXAMPLES:
+                raise KernelError(f'Unknown knob "{name}". {suggestion(name, _EXAMPLES)}')
+            example = _EXAMPLES[name]
+            parts = [
+                int(p) if p.isascii() and p.isdigit() and len(p) < 9 else p for p in re.split("[:,]", value)
+            ]
+            kinds = list(map(type, parts))
+            if name == "restore" and value:
+                changed[name] = value.lower()
+            elif example is True and not value:
+                changed[name] = True
+            elif type(example) is int and kinds == [int]:
+                changed[name] = parts[0]
+            elif (
+                isinstance(example, tuple)
+                and value
+                and kinds == [*map(type, example)] * (len(parts) if len(example) == 1 else 1)
+            ):
+                changed[name] = tuple(parts)
+            else:
+                raise KernelError(f'The knob "{word}" is written like {Knobs(**{name: example})}.')
+        return Knobs(**changed)
 
     def __str__(self) -> str:
         def spelled(name: str, value: Any) -> str:

@@ -131,7 +131,8 @@ class _Writer(Function):
         kernel = self.kernel
         text = f"sorted = true, {NAMES_ATTRIBUTE} = {listed(nest.extents)}"
         text += f", {LOOPS_ATTRIBUTE} = {listed(kernel.variables)}"
-        return text + (f', {MATRIX_ATTRIBUTE} = "{kernel.matrix}"' if kernel.matrix else "")
+        matrix = kernel.to_dict()["matrix"]
+        return text + (f', {MATRIX_ATTRIBUTE} = "{matrix}"' if matrix is not None else "")
 
     def _body(self, nest: Nest, inputs: int, adds: bool) -> None:
         *elements, old = [f"%in.{number}.value" for number in range(inputs)] + ["%out.value"]

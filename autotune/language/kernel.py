@@ -108,7 +108,7 @@ class Kernel:
             "formats": {tensor: str(format) for tensor, format in self.formats.items()},
             "sizes": dict(self.sizes),
             "views": {tensor: [view.to_dict() for view in views] for tensor, views in self.views.items()},
-            "matrix": self.matrix,
+            "matrix": self.matrix or ("" if self.sparse_inputs else None),
         }
 
     def replace(self, **changes: Any) -> Kernel:
@@ -219,6 +219,8 @@ class Kernel:
     def _read_matrix(self, matrix: object) -> str | None:
         if matrix is None:
             return next(iter(self.sparse_inputs), None)
+        if matrix == "":
+            return None
         _table({_text(matrix, "matrix"): None}, "matrix", "input", self.inputs)
         return str(matrix)
 

@@ -13,7 +13,7 @@ from typing import Any
 from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError, LimitError, ToolError
 from autotune.measure.backend import Backend, Built, Unbuildable
-from autotune.measure.bench import Sample
+from autotune.measure.bench import BATCH_SECONDS, Sample
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
 from autotune.measure.quiet import Watch
 from autotune.measure.records import Setting, Timing
@@ -141,6 +141,8 @@ class Harness:
             for trial in trials
             if trial.status == "ok"
         }
+        for trial in turns:
+            trial.samples.clear()
         random, watch, disturbed = Random(0), Watch(), 0
         for number in range(rounds := max(rounds, FEWEST_SAMPLES)):
             for trial in random.sample(list(turns), len(turns)):
@@ -152,6 +154,10 @@ class Harness:
                         disturbed += sample.disturbed
             advance()
         self.busy = disturbed > 0.1 * sum(turns.values()) or watch.busy()
+
+    def seconds_to_race(self, trial: Trial) -> float:
+        batch = max(trial.estimate, BATCH_SECONDS)
+        return max(FEWEST_SAMPLES * batch, min(3 * ROUNDS * batch, 2 * _SECONDS_A_CANDIDATE))
 
     def timing(self, schedule: Schedule) -> Timing:
         trial = self.trials[schedule]

@@ -59,6 +59,8 @@ def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source |
         inputs_for(kernel, tensor, bound).operands()
     except MisfitError:
         return None
+    except UnsettledError:
+        pass
     return sample
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -75,9 +75,13 @@ class Operands:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of every input's shape, indices and values."""
+        return self.digest_of(self.problem.kernel.inputs)
+
+    def digest_of(self, tensors: Iterable[str]) -> str:
+        """A hash of these inputs' shapes, indices and values."""
         digest = hashlib.sha256()
-        for name, source in self.sources.items():
+        for name in tensors:
+            source = self.sources[name]
             if isinstance(source, Packed):
                 kind, arrays = str(source.format), list(source.arrays.values())
             elif isinstance(source, np.ndarray):

@@ -110,7 +110,7 @@ class Campaign:
         """Matrix by matrix, so that each is read once."""
         for source, kernels in self.pairs.items():
             try:
-                data = self._data(source)
+                data = data_of(source, self.bound)
             except Exception as error:
                 yield Outcome(source.name if source else "", error=error, pairs=len(kernels))
                 continue
@@ -118,28 +118,36 @@ class Campaign:
                 job = Job(named.kernel, data, self.method)
                 try:
                     if source is None:
-                        job.data = replace(self._data(default_source(named.kernel, self.bound)), arguments=())
+                        job.data = default_data(named.kernel, self.bound)
                     job.arguments = (*named.arguments, *job.data.arguments, *self.options)
-                    self._choose_candidates(job)
+                    choose_candidates(job, self.strategies, self.convert, self.max_orders)
                 except Exception as error:
                     yield Outcome(title_of(job), error=error)
                 else:
                     yield job
 
-    def _data(self, source: Source | None) -> Data:
-        if source is None:
-            return Data("given operands", "given", bound=self.bound) if self.bound else Data()
-        return Data(source.name, source.group, (source.reference,), source.load(), self.bound)
 
-    def _choose_candidates(self, job: Job) -> None:
-        offered = pool(job.kernel, self.convert)
-        choice = job.blank.choice(offered.candidates)
-        picks = [strategy.pick(choice) for strategy in self.strategies]
-        chosen = sample(offered.candidates, picks, 0 if self.method.budget is not None else self.max_orders)
-        # The likely winner goes first, since its time sets the deadline for the others.
-        job.candidates = tuple(bundled_model("adaptive").ranked(replace(choice, candidates=chosen)))
-        job.picks = tuple(filter(None, picks))
-        job.complete = offered.complete and set(offered.candidates) <= set(chosen)
+def data_of(source: Source | None, bound: Mapping[str, Any]) -> Data:
+    if source is None:
+        return Data("given operands", "given", bound=bound) if bound else Data()
+    return Data(source.name, source.group, (source.reference,), source.load(), bound)
+
+
+def default_data(kernel: Kernel, bound: Mapping[str, Any]) -> Data:
+    """What serves when no matrix is named."""
+    return replace(data_of(default_source(kernel, bound), bound), arguments=())
+
+
+def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, most: int) -> None:
+    """A search of the knobs is shown beside the strategies' picks alone."""
+    offered = pool(job.kernel, convert)
+    choice = job.blank.choice(offered.candidates)
+    picks = [strategy.pick(choice) for strategy in strategies]
+    chosen = sample(offered.candidates, picks, most if job.method.budget is None else 0)
+    # The likely winner goes first, since its time sets the deadline for the others.
+    job.candidates = tuple(bundled_model("adaptive").ranked(replace(choice, candidates=chosen)))
+    job.picks = tuple(filter(None, picks))
+    job.complete = offered.complete and set(offered.candidates) <= set(chosen)
 
 
 def _stored(item: Job | Outcome, store: Store, settings: Collection[Setting]) -> Job | Outcome:

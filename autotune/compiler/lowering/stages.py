@@ -113,7 +113,7 @@ class _Stages:
 
     def _compute(self, temporary: Temporary, cursors: Sequence[Cursor]) -> Cursor:
         size = math.prod(temporary.shape)
-        buffer = self.builder.buffer("temporary.values", self.builder.real, "scratch", size)
+        buffer = self.builder.buffer("temporary.product", self.builder.real, "scratch", size)
         nest = temporary.nest(cursors)
         self.strips.tiles |= temporary.tiles
         self.strips.jams |= temporary.jams

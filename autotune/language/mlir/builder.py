@@ -71,7 +71,9 @@ class _Builder:
             loops=numbered if sorted(numbered) == sorted(self.loops) else self.loops,
             dtype=self.dtype,
             views={tensor: [view.to_dict() for view in views] for tensor, (_, _, views) in stored.items()},
-            matrix=next((tensor for tensor in strings(operation, MATRIX_ATTRIBUTE) if tensor in used), None),
+            matrix=next(
+                (tensor for tensor in strings(operation, MATRIX_ATTRIBUTE) if tensor in ("", *used)), None
+            ),
             name=name,
         )
 

@@ -27,7 +27,7 @@ class DenseFactor:
 def dense_factor(
     access: Access, operand: Any, views: Sequence[View], extents: Mapping[str, int]
 ) -> DenseFactor:
-    require_memory(32 * math.prod(operand.shape), f"Checking the result against {access.tensor}")
+    require_memory(32 * math.prod(np.shape(operand)), f"Checking the result against {access.tensor}")
     array = np.asarray(operand.toarray() if sparse.issparse(operand) else operand, np.float64)
     for view in views:
         if isinstance(view, Slice):
@@ -50,7 +50,7 @@ def dense_factor(
 
 
 def sparse_factor(access: Access, operand: Any, views: Sequence[View], extents: Mapping[str, int]) -> Table:
-    entries = sparse.coo_array(operand)
+    entries = sparse.coo_array(operand if sparse.issparse(operand) else np.asarray(operand, np.float64))
     require_memory(BYTES_PER_ROW * entries.nnz, f"Checking the result against {access.tensor}")
     coordinates, values = (
         [column.astype(np.int64) for column in entries.coords],

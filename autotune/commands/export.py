@@ -1,0 +1,69 @@
+"""autotune export: the winner as MLIR, as an object file with a header, or as LLVM IR."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autotune import folders
+from autotune.commands import arguments, selection
+from autotune.commands.arguments import KernelArgument
+from autotune.errors import KernelError
+from autotune.interop import c_export, c_names
+from autotune.interop.mlir_writer import write_mlir
+from autotune.interop.targets import target_cpu
+
+
+@click.command()
+@arguments.kernel_argument
+@click.argument("matrix", required=False)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    required=True,
+    help="A .mlir, .o or .ll file.",
+)
+@selection.options
+@click.option("--name", metavar="FUNCTION", help="The C function's name. By default it is the file's.")
+@click.option(
+    "--backend",
+    type=click.Choice(["llvm", "mlir"], False),
+    default="llvm",
+    help="Whose code finds the winner.",
+)
+def export(
+    kernel: KernelArgument, matrix: str | None, output: Path, name: str | None, **options: Any
+) -> None:
+    """Write the winner as MLIR, an object file or LLVM IR.
+
+    The winner is measured on MATRIX, unless --order or --strategy says what to write.
+    """
+    suffix, cpu = output.suffix.lower(), target_cpu(options["cpu"])
+    if suffix not in (".mlir", ".o", ".ll"):
+        raise KernelError(f"{output}: The suffix says what to write, and must be .mlir, .o or .ll.")
+    with_knobs = options["tune"] or options["budget"] or options["knobs"] or options["predict"]
+    if with_knobs and (suffix == ".mlir" or options["backend"] == "mlir"):
+        raise KernelError(
+            "MLIR takes only a loop order, and no knobs. Leave them out, or export a .o or .ll file."
+        )
+    if output.exists() and Path(kernel.text).exists() and output.samefile(kernel.text):
+        raise KernelError(f"{output} is the kernel itself. Export to another file.")
+    function = "" if suffix == ".mlir" else c_names.function_name(output, name)
+    problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=True)
+    written = [output]
+    if suffix == ".o":
+        output.parent.mkdir(parents=True, exist_ok=True)
+        written.append(c_export.write_object(problem, schedule, cpu, output, name))
+    elif suffix == ".ll":
+        folders.write_whole(output, c_export.llvm_ir(problem, schedule, cpu, function))
+    else:
+        folders.write_whole(output, write_mlir(problem, schedule.candidate))
+    click.echo(f"Wrote {' and '.join(map(str, written))}: {schedule}")
+    if suffix != ".mlir" and (schedule.candidate.convert or schedule.knobs.restore or schedule.knobs.narrow):
+        click.echo(
+            "Warning: the function does not use the kernel's own storage. The header gives its layout.",
+            err=True,
+        )

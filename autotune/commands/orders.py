@@ -1,0 +1,143 @@
+"""autotune orders: the candidates, each strategy's pick, and why the other orders are excluded."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, permutations
+from typing import Any
+
+import click
+
+from autotune.commands import arguments
+from autotune.commands.arguments import KernelArgument
+from autotune.language import Kernel
+from autotune.learn.model import Model
+from autotune.ordering import Candidate, Choice, Strategy
+from autotune.ordering.admissible import obstacles
+from autotune.ordering.candidates import pool, sample
+from autotune.report.console import duration, print_table, printable
+
+_MOST_EXCLUDED = 120
+_SMALLEST_SHARE = 0.02
+
+
+@click.command()
+@arguments.kernel_argument
+@click.argument("matrix", required=False)
+@arguments.input_option
+@arguments.strategy_option
+@arguments.convert_option
+@click.option(
+    "--max-orders", type=click.IntRange(min=1), help="List only the picks and a sample, up to this many."
+)
+@click.option("--explain", is_flag=True, help="Show each candidate's predicted cost, term by term.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each kernel.")
+def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
+    """List the candidates and each strategy's pick.
+
+    No data is needed. A MATRIX informs the learned strategy `adaptive`.
+    """
+    strategies = arguments.all_strategies(options["strategies"])
+    for found, _ in kernel.each():
+        if not isinstance(found, Kernel):
+            raise found
+        offered = pool(found, options["convert"])
+        choice = replace(_choice(found, matrix, options["inputs"]), candidates=offered.candidates)
+        picks = {strategy.name: strategy.pick(choice) for strategy in strategies}
+        most = options["max_orders"] or len(offered.candidates)
+        kept = set(sample(offered.candidates, picks.values(), most))
+        listed = [candidate for candidate in offered.candidates if candidate in kept]
+        complete = offered.complete and len(listed) == len(offered.candidates)
+        excluded = _excluded(found, offered.candidates)
+        if options["as_json"]:
+            print(json.dumps(_as_json(found, listed, complete, picks, excluded)))
+            continue
+        _print(found, listed, complete, picks, excluded)
+        if options["explain"]:
+            _explain(strategies, replace(choice, candidates=listed))
+
+
+def _choice(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Choice:
+    if matrix is None and not inputs:
+        return Choice(kernel)
+    given = arguments.job_for(kernel, matrix, inputs).inputs
+    return Choice(kernel, (), {t: given.problem.shapes[t] for t in kernel.inputs}, given.statistics())
+
+
+def _excluded(kernel: Kernel, candidates: Sequence[Candidate]) -> dict[tuple[str, ...], str]:
+    listed = {candidate.order for candidate in candidates}
+    others = (order for order in permutations(kernel.loops) if order not in listed)
+    reasons = ((order, obstacles(kernel, order)) for order in islice(others, 40 * _MOST_EXCLUDED))
+    return {order: "; ".join(dict.fromkeys(o.reason for o in found)) for order, found in reasons if found}
+
+
+def _as_json(
+    kernel: Kernel,
+    listed: Sequence[Candidate],
+    complete: bool,
+    picks: Mapping[str, Candidate | None],
+    excluded: Mapping[tuple[str, ...], str],
+) -> dict[str, Any]:
+    return {
+        "kernel": kernel.name,
+        "loops": kernel.loops,
+        "candidates": list(map(vars, listed)),
+        "sampled": not complete,
+        "strategies": {name: pick and vars(pick) for name, pick in picks.items()},
+        "excluded": [
+            {"order": order, "reason": reason} for order, reason in islice(excluded.items(), _MOST_EXCLUDED)
+        ],
+    }
+
+
+def _print(
+    kernel: Kernel,
+    listed: Sequence[Candidate],
+    complete: bool,
+    picks: Mapping[str, Candidate | None],
+    excluded: Mapping[tuple[str, ...], str],
+) -> None:
+    print(printable(kernel.expr if kernel.name == kernel.expr else f"{kernel.name}: {kernel.expr}"))
+    kinds = (f"{loop} ({'parallel' if loop in kernel.parallel else 'reduction'})" for loop in kernel.loops)
+    print(f"loops: {', '.join(kinds) or 'none'}\n")
+    print_table(
+        ["candidate", "converts"], ([",".join(c.order) or "(no loops)", ", ".join(c.convert)] for c in listed)
+    )
+    if not complete:
+        print("These are the strategies' picks and a seeded sample of the other orders.")
+    print()
+    print_table(
+        ["strategy", "picks"], ([name, str(pick or "nothing: it gives up")] for name, pick in picks.items())
+    )
+    print()
+    if len(excluded) > _MOST_EXCLUDED:
+        examples = {reason: order for order, reason in reversed(excluded.items())}
+        print_table(
+            ["excluded, for example", "why"], ([",".join(o), why] for why, o in reversed(examples.items()))
+        )
+        print()
+    elif excluded:
+        print_table(["excluded", "why"], ([",".join(order), reason] for order, reason in excluded.items()))
+        print()
+
+
+def _explain(strategies: Sequence[Strategy], choice: Choice) -> None:
+    """With the last learned strategy, which is the user's if there is one."""
+    name, model = next((s.name, s.function) for s in reversed(strategies) if isinstance(s.function, Model))
+    costs, rows = model.explain(choice), []
+    for candidate in model.ranked(choice):
+        total = sum(costs[candidate].values())
+        rows.append([str(candidate), duration(total), "", "", ""])
+        shown = [(t, s) for t, s in Counter(costs[candidate]).most_common() if s >= _SMALLEST_SHARE * total]
+        rows += [["", "", term, duration(seconds), f"{seconds / total:.0%}"] for term, seconds in shown]
+    assumed = (
+        ""
+        if choice.statistics and not model.static
+        else ", assuming 10,000 for an unknown extent and 10 entries a row"
+    )
+    print(f"What {printable(name)} predicts{assumed}:\n")
+    print_table(["candidate", "time", "term", "cost", "share"], rows, right=["time", "cost", "share"])
+    print()

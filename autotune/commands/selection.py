@@ -1,0 +1,115 @@
+"""How `show` and `export` choose one schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from autotune.commands import arguments
+from autotune.commands.arguments import Command, Seconds
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.errors import KernelError, ToolError
+from autotune.language import Kernel
+from autotune.language.extents import Problem, UnsettledError, settle
+from autotune.learn.features import ASSUMED_EXTENT
+from autotune.learn.model import Model
+from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
+from autotune.ordering.candidates import pool
+from autotune.report.progress import ProgressLine
+from autotune.tuning.campaign import choose_candidates
+from autotune.tuning.job import Job, Method
+from autotune.tuning.predict import predicted
+from autotune.tuning.tune import DEFAULT_BUDGET
+
+_MOST_ORDERS = 48
+_OPTIONS = (
+    arguments.input_option,
+    click.option("--order", metavar="i,k,j", help="This order, converting what it must."),
+    click.option("--strategy", metavar="NAME|FILE", help="This strategy's pick."),
+    click.option("--knob", "knobs", metavar="NAME[=VALUE]", multiple=True, help="A knob, such as tile=j:32."),
+    click.option("--predict", is_flag=True, help="The order and knobs that autotune.compile would use."),
+    click.option("--tune", is_flag=True, help="The winner of a search of orders and knobs."),
+    click.option("--budget", type=Seconds(), help="How long that search may take. Implies --tune."),
+    click.option(
+        "--cpu", default="native", metavar="NAME", help="Make the code for this CPU, such as haswell."
+    ),
+)
+
+
+def options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def chosen(
+    kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool
+) -> tuple[Problem, Schedule]:
+    """`measure` says whether, with no option that decides, the orders are timed or `adaptive` picks."""
+    tuned = given["tune"] or given["budget"] is not None
+    deciding = {
+        "--order": given["order"] is not None,
+        "--strategy": given["strategy"] and not given["predict"],
+        "--predict": given["predict"],
+        "--tune": tuned,
+    }
+    if len(named := [option for option, used in deciding.items() if used]) > 1:
+        raise KernelError(f"{' and '.join(named)} each choose the order. Give one of them.")
+    order = None if given["order"] is None else candidate_for(kernel, given["order"])
+    job = arguments.job_for(kernel, matrix, given["inputs"])
+    if tuned or (measure and not named):
+        budget = (given["budget"] or DEFAULT_BUDGET) if tuned else None
+        job.method = Method(
+            given.get("backend", "llvm"), arguments.mlir_folder(), calls=int(not tuned), budget=budget
+        )
+        return job.inputs.problem, _with_knobs(_winner(job), given["knobs"])
+    problem, choice = _without_measuring(job, cpu, lenient=not measure)
+    strategy = load_strategy(given["strategy"] or "adaptive")
+    if given["predict"]:
+        if not isinstance(strategy.function, Model):
+            raise KernelError(f"--predict needs a learned strategy, which {strategy.name} is not.")
+        return problem, _with_knobs(
+            predicted(problem, choice, strategy.function, 1, bound=True), given["knobs"]
+        )
+    candidate: Candidate | None = order or strategy.pick(replace(choice, candidates=pool(kernel).candidates))
+    if candidate is None:
+        raise KernelError(f"The strategy {strategy.name} gives up on this kernel. Give an --order.")
+    return problem, _with_knobs(Schedule(candidate), given["knobs"])
+
+
+def _without_measuring(job: Job, cpu: Cpu, lenient: bool) -> tuple[Problem, Choice]:
+    """Where the sizes settle everything and no matrix is named, no data is made."""
+    kernel = job.kernel
+    if job.data.matrix is None and not job.data.bound:
+        return settle(kernel, {}, ASSUMED_EXTENT if lenient else None), Choice(kernel, cpu=cpu)
+    given = {**job.data.bound, kernel.matrix or "": job.data.matrix}
+    try:
+        inputs = job.inputs
+    except UnsettledError:
+        if not lenient:
+            raise
+        shapes = {name: array.shape for name, array in given.items() if array is not None}
+        return settle(kernel, shapes, 32), Choice(kernel, cpu=cpu)
+    shapes = {tensor: inputs.problem.shapes[tensor] for tensor in kernel.inputs}
+    return inputs.problem, Choice(kernel, (), shapes, inputs.statistics(), cpu)
+
+
+def _winner(job: Job) -> Schedule:
+    progress = ProgressLine()
+    choose_candidates(job, [load_strategy("default"), load_strategy("adaptive")], False, _MOST_ORDERS)
+    case = job.run(progress)
+    progress.clear()
+    if case.best is None:
+        first = case.timings[0]
+        raise ToolError(
+            f"No candidate ran to a right result. {first.schedule}: {first.status}: {first.detail}"
+        )
+    return case.best.schedule
+
+
+def _with_knobs(schedule: Schedule, spelled: Sequence[str]) -> Schedule:
+    return replace(schedule, knobs=Knobs.parse(" ".join([str(schedule.knobs), *spelled])))

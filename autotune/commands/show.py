@@ -1,0 +1,43 @@
+"""autotune show: one candidate as loops, LLVM IR or assembly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from autotune.commands import arguments, selection
+from autotune.commands.arguments import KernelArgument
+from autotune.compiler import jit
+from autotune.compiler.driver import generate
+from autotune.compiler.printer import program_text
+from autotune.interop.targets import target_cpu
+
+_COMMENTS = {"loops": "#", "llvm": ";", "asm": "#"}
+
+
+@click.command()
+@arguments.kernel_argument
+@click.argument("matrix", required=False)
+@selection.options
+@click.option("--emit", type=click.Choice(list(_COMMENTS), False), default="loops", show_default=True)
+@click.option("--llvm", is_flag=True, help="The same as --emit llvm.")
+@click.option("--asm", is_flag=True, help="The same as --emit asm.")
+def show(
+    kernel: KernelArgument, matrix: str | None, emit: str, llvm: bool, asm: bool, **options: Any
+) -> None:
+    """Print one candidate as loops, LLVM IR or assembly.
+
+    By default it is the order that `adaptive` picks. The extents are MATRIX's, or a sample's.
+    """
+    cpu = target_cpu(options["cpu"])
+    problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=False)
+    generated = generate(problem, schedule, cpu)
+    emit = "asm" if asm else "llvm" if llvm else emit
+    extents = ", ".join(f"{loop} = {extent}" for loop, extent in problem.extents.items())
+    print(f"{_COMMENTS[emit]} order {schedule.candidate}; knobs: {str(schedule.knobs) or 'none'}; {extents}")
+    if emit == "loops":
+        print(program_text(generated.program))
+    else:
+        module = jit.optimise(generated.llvm(), cpu)
+        print(jit.assembly(module, cpu) if emit == "asm" else module)

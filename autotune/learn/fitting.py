@@ -1,0 +1,102 @@
+"""Fits a strategy: one study on all the cases, and one for each fold. An interrupted fit goes on where it stopped."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from autotune.errors import DataError
+from autotune.learn import study
+from autotune.learn.dataset import Dataset
+from autotune.learn.folds import Folds, family
+from autotune.learn.model import Fit, Weights
+from autotune.learn.terms import STATIC_TERMS, TERMS, first_guess
+from autotune.measure.records import Case
+
+_FEWEST_FOR_IMPORTANCES = 20
+FEWEST_KERNELS = 2
+ENOUGH_KERNELS, ENOUGH_CASES = 20, 100
+
+
+def kernels_in(cases: Sequence[Case]) -> int:
+    return len({family(case.kernel) for case in cases})
+
+
+def fit(
+    cases: Sequence[Case],
+    static: bool,
+    trials: int,
+    seed: int,
+    folder: Path,
+    progress: Callable[[int, int], object],
+) -> Fit:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    terms = list(STATIC_TERMS if static else TERMS)
+    cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
+    data, folds = Dataset.of(cases, terms, static), Folds.over(cases)
+    stored = _stored_study(folder, data, folds, seed)
+
+    def named(weights: Sequence[float]) -> Weights:
+        return {term: float(f"{weight:.3g}") for term, weight in zip(terms, weights)}
+
+    whole = study.Search(data, terms, seed)
+    whole.study.add_trials(stored.get_trials(deepcopy=False)[:trials])
+    while len(whole.trials) < trials:
+        whole.step()
+        stored.add_trial(whole.trials[-1])
+    held_out = {}
+    for number, fold in enumerate(folds.names, 1):
+        progress(number, len(folds.names) + 1)
+        key = f"fold {fold}, {trials} trials"
+        if key not in stored.user_attrs:
+            training = np.array([folds.trains(fold, case) for case in cases])
+            stored.set_user_attr(key, named(_weights(data.only(training), terms, trials, seed)))
+        held_out[fold] = stored.user_attrs[key]
+    return Fit(
+        named(whole.weights.tolist()),
+        held_out,
+        folds,
+        len(cases),
+        tuple(dict.fromkeys(str(case.setting) for case in cases)),
+        tuple(round(trial.user_attrs["slowdown"], 4) for trial in whole.trials),
+        _importances(whole.study),
+    )
+
+
+def _weights(data: Dataset, terms: Sequence[str], trials: int, seed: int) -> list[float]:
+    if not len(data.seconds):
+        return [first_guess(term) for term in terms]
+    search = study.Search(data, terms, seed)
+    for _ in range(trials):
+        search.step()
+    return search.weights.tolist()
+
+
+def _stored_study(folder: Path, data: Dataset, folds: Folds, seed: int) -> optuna.Study:
+    """One file for each problem, named after a hash of it, so that new results start a new study."""
+    digest = hashlib.sha256(
+        repr((study.VERSION, seed, folds)).encode() + data.seconds.tobytes() + data.counts.tobytes()
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{digest.hexdigest()[:16]}.journal"
+    try:
+        return optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(path))), study_name="weights", load_if_exists=True
+        )
+    except ValueError:
+        raise DataError(f"{path}: The stored study is damaged. Delete it, and it starts afresh.") from None
+
+
+def _importances(finished: optuna.Study) -> Weights:
+    if len({trial.value for trial in finished.get_trials(deepcopy=False)}) < _FEWEST_FOR_IMPORTANCES:
+        return {}
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator()
+        shares = optuna.importance.get_param_importances(finished, evaluator=evaluator)
+    return {term: round(float(share), 4) for term, share in shares.items()}

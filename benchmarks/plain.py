@@ -1,0 +1,117 @@
+"""Plain orders: their code beside MLIR's, what compiling and running cost, and how far the timer can be trusted."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from itertools import count, cycle, islice, product
+
+import common
+import psutil
+from common import fastest, race, summary
+
+import autotune
+from autotune.compiler.cpu import host
+from autotune.compiler.driver import LlvmBackend
+from autotune.compiler.executable import Executable
+from autotune.compiler.schedule import Schedule
+from autotune.language.extents import Problem
+from autotune.measure.harness import Harness
+from autotune.measure.reference import expected_result
+from autotune.report.console import duration
+from autotune.storage.inputs import inputs_for
+from autotune.tuning.job import Method
+
+_TWINS = 200
+_COMPILES = 5000
+
+
+def same_order() -> None:
+    ratios, compiles = {}, []
+    for matrix, name in product(common.SPEED_MATRICES, common.SPEED_KERNELS):
+        inputs = inputs_for(autotune.load_kernel(name), common.load(matrix))
+        operands, expected = inputs.operands(), expected_result(inputs.problem, inputs.arrays)
+        for candidate in autotune.orders(inputs.problem.kernel):
+            start = time.perf_counter()
+            built = LlvmBackend().build(inputs.problem, Schedule(candidate), host())
+            compiles.append(time.perf_counter() - start)
+            ours = common.checked_runner(built.bind(operands), expected)
+            assert ours, f"{name} is wrong in the order {candidate}"
+            times = race({"ours": ours, **common.mlir_timers(inputs, operands, candidate, expected)})
+            ratios[title := f"{name} {candidate} on {matrix}"] = fastest(times, "MLIR") / times["ours"]
+            print(f"{title}: {duration(times['ours'])}, {ratios[title]:.2f} times MLIR's speed", flush=True)
+    summary("our speed over MLIR's, in the same order", ratios)
+    print(f"== compiling: median {duration(statistics.median(compiles))}, longest {duration(max(compiles))}")
+
+
+def commands() -> None:
+    with tempfile.TemporaryDirectory() as results:
+        for words in (["--help"], ["run", "spmm", "HB/bcsstk13", "--results", results]):
+            times = []
+            for _ in range(5):
+                start = time.perf_counter()
+                program = [sys.executable, "-c", "from autotune.commands import main; main()", *words]
+                subprocess.run(program, check=True, capture_output=True)
+                times.append(time.perf_counter() - start)
+            print(f"== autotune {' '.join(words[:3])}: {duration(statistics.median(times))}")
+
+
+class _Twinning(LlvmBackend):
+    """Gives any schedule the same code under a name of its own, so that it is loaded and timed apart."""
+
+    def build(self, problem: Problem, schedule: Schedule, cpu: object) -> Executable:
+        built = super().build(problem, Schedule(schedule.candidate), host())
+        return replace(built, fingerprint=str(schedule))
+
+
+def twins() -> None:
+    import plain  # The worker finds the class under this name, and not under __main__.
+
+    different = 0
+    pairs = islice(cycle(product(common.SPEED_MATRICES, common.SPEED_KERNELS)), _TWINS)
+    for number, (matrix, name) in enumerate(pairs):
+        inputs = inputs_for(autotune.load_kernel(name), common.load(matrix))
+        candidates = autotune.orders(inputs.problem.kernel)
+        first = Schedule(candidates[number % len(candidates)])
+        schedules = first, replace(first, knobs=replace(first.knobs, prefetch=1))
+        with closing(
+            Harness(inputs.operands(), inputs.arrays, plain._Twinning(), Method().setting())
+        ) as harness:
+            harness.race([harness.screen(schedule) for schedule in schedules])
+            one, other = map(harness.timing, schedules)
+        different += not one.ties_with(other)
+    print(f"== one candidate timed twice is called different in {different} of {_TWINS} trials")
+
+
+def memory() -> None:
+    kernel, sizes = autotune.load_kernel("spmv"), []
+    for number in islice(count(1), _COMPILES):
+        operands = inputs_for(kernel.replace(sizes={"i": 8 + number % 100, "k": 8 + number // 100})).arrays
+        autotune.compile(kernel, operands, order="i,k")(**operands)
+        if number % (_COMPILES // 5) == 0:
+            sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.0f} MiB after {number:,}")
+    print(f"== resident memory over compiles: {', '.join(sizes)}")
+
+
+def picking() -> None:
+    matrix, times = common.load("powerlaw:1e6"), {}
+    for name in (*common.SPEED_KERNELS, "gnn-grad", "spgemm-outer", "sddmm"):
+        kernel = autotune.load_kernel(name)
+        operands = inputs_for(kernel, matrix).arrays
+        picker = common.timer(
+            lambda kernel=kernel, operands=operands: autotune.pick(kernel, "adaptive", operands)
+        )
+        times[name] = race({name: picker})[name]
+    slowest = max(times, key=times.__getitem__)
+    print(
+        f"== adaptive picks in {duration(statistics.median(times.values()))}; at most {duration(times[slowest])} ({slowest})"
+    )
+
+
+if __name__ == "__main__":
+    common.command([same_order, commands, twins, memory, picking], __doc__)()

@@ -1,0 +1,123 @@
+"""Campaigns as real processes: interrupted, killed, out of disk, side by side, and on a cluster."""
+
+import json
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from commandline import autotune, lines, started
+
+from autotune.measure.store import read_cases
+
+pytestmark = pytest.mark.usefixtures("here")
+CAMPAIGN = "run", "generated:4", "graph", "rectangular", "--max-orders", 3
+PAIRS = 8
+
+
+def stored():
+    return Counter((case.kernel.name, case.matrix) for case in read_cases([Path("results")]))
+
+
+def assert_gone(processes):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    deadline = time.monotonic() + 30
+    while any(map(alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(alive, processes))
+
+
+def assert_resumes(before):
+    resumed = lines(*CAMPAIGN, "--resume")
+    assert resumed[: len(before)] == before
+    assert list(stored().values()) == [1] * PAIRS
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_campaign_leaves_no_worker_and_resumes(how):
+    run = started(*CAMPAIGN, "--json", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    first = json.loads(run.stdout.readline())
+    while len(workers := psutil.Process(run.pid).children(recursive=True)) < 2:
+        assert run.poll() is None
+    run.send_signal(how)
+    assert "Traceback" not in run.communicate(timeout=60)[1]
+    assert_gone(workers)
+    assert_resumes([first])
+
+
+def test_a_full_disk_ends_the_campaign_with_every_result_whole():
+    lines("run", "generated:1", "graph", "--max-orders", 3)
+    size = Path("results/results.sqlite").stat().st_size // 2
+    cap = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))  # noqa: E731
+    run = started(*CAMPAIGN, "--json", "--resume", preexec_fn=cap)
+    out, errors = run.communicate(timeout=120)
+    assert run.returncode == 1
+    assert "cannot be written" in errors
+    assert "Traceback" not in errors
+    assert_resumes(list(map(json.loads, out.splitlines())))
+
+
+def test_two_runs_share_a_folder():
+    runs = [started("run", "generated:3", matrix, "--max-orders", 2) for matrix in ("graph", "rectangular")]
+    assert [(run.communicate(timeout=120), run.returncode)[1] for run in runs] == [0, 0]
+    assert list(stored().values()) == [1] * 6
+
+
+def test_a_refusal_under_a_memory_cap_names_the_size():
+    cap = lambda: resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))  # noqa: E731
+    run = started("run", "spmm", "--size", "j=2000000", preexec_fn=cap)
+    assert "GiB of memory" in run.communicate(timeout=60)[1]
+    assert run.returncode == 2
+
+
+def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(here):
+    pytest.importorskip("distributed")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = f"tcp://127.0.0.1:{port}"
+    (elsewhere := here / "elsewhere").mkdir()
+    with ExitStack() as stack:
+
+        def dask(*words):
+            shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            process = subprocess.Popen(
+                [sys.executable, "-m", "dask", *words, *shared], cwd=elsewhere, stderr=subprocess.DEVNULL
+            )
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        dask("scheduler", "--port", str(port))
+        workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        run = started(*CAMPAIGN, "--json", "--scheduler", address)
+        stack.callback(run.kill)
+        first = run.stdout.readline()
+        assert first, run.stderr.read()
+        working = lambda worker: len(psutil.Process(worker.pid).children(recursive=True)) > 1  # noqa: E731
+        while not (victims := list(filter(working, workers))):
+            assert run.poll() is None
+        orphans = psutil.Process(victims[0].pid).children(recursive=True)
+        victims[0].kill()
+        rest = run.stdout.read()
+        assert run.wait(timeout=120) == 0, run.stderr.read()
+        assert_gone(orphans)
+        assert len((first + rest).splitlines()) == PAIRS
+        assert len(lines(*CAMPAIGN, "--resume", "--scheduler", address)) == PAIRS
+    assert list(stored().values()) == [1] * PAIRS
+
+
+def test_a_scheduler_that_is_no_address_is_named():
+    pytest.importorskip("distributed")
+    assert "No scheduler answers" in autotune("run", "spmv", "--scheduler", "nonsense://x", status=2).stderr

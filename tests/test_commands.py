@@ -1,0 +1,69 @@
+"""`orders`, `show` and `export`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commandline import autotune, lines
+
+from autotune import load_kernel
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, autotune.commands; print({'numpy', 'llvmlite', 'lark'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_orders_gives_reasons_and_picks():
+    assert "k outside i: A stores i first" in autotune("orders", "spmm").stdout
+    (line,) = lines("orders", "ki,kj->ij", "--format", "A=csr", "--format", "B=csr", "--format", "Z=csr")
+    assert line["strategies"]["default"] is None
+    assert all(candidate["convert"] for candidate in line["candidates"])
+    assert len(lines("orders", "spmm", "--convert")[0]["candidates"]) == 6
+
+
+def test_orders_explains_each_candidate_by_terms():
+    explained = autotune("orders", "spmm", "graph", "--explain").stdout.split("predicts")[1]
+    assert all(text in explained for text in ("i,k,j", "i,j,k", "j,i,k", "%"))
+
+
+def test_show_prints_loops_ir_and_assembly():
+    loops = autotune("show", "spmm", "--order", "i,k,j", "--knob", "tile=j:16", "--knob", "narrow").stdout
+    assert "knobs: tile=j:16 narrow" in loops
+    assert "for i in 0 .. 256" in loops
+    assert "define" in autotune("show", "spmm", "--order", "i,k,j", "--llvm").stdout
+    assert "ret" in autotune("show", "ik,kj->ij", "--format", "A=csr", "--asm").stdout
+    assert "temporary" in autotune("show", "gnn", "--predict").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["show", "spmm", "--order", "i,k"], "each of the loops"),
+        (["show", "spmm", "--knob", "tiles=j:8"], 'Did you mean "tile"'),
+        (["show", "spmm", "--knob", "tile=j"], "tile=j:32"),
+        (["show", "spmm", "--knob", "tile=k:8"], "does not apply"),
+        (["show", "kernels"], "Give one"),
+        (["export", "spmm", "-o", "k.txt"], "suffix"),
+        (["export", "spmm", "-o", "k.mlir", "--tune"], "no knobs"),
+        (["export", "spmm", "-o", "k.o", "--order", "i,k,j", "--tune"], "Give one"),
+        (["export", "spgemm-outer", "-o", "k.o", "--strategy", "default"], "gives up"),
+    ],
+)
+def test_a_mistake_writes_nothing(words, message, here):
+    assert message in autotune(*words, status=2).stderr
+    assert not list(here.iterdir())
+
+
+def test_export_writes_a_winner_a_pick_or_an_order():
+    autotune("export", "spmm", "graph", "-o", "winner.o")
+    assert Path("winner.o").read_bytes().startswith(b"\x7fELF")
+    assert "void winner(" in Path("winner.h").read_text()
+    autotune("export", "spmm", "--strategy", "default", "-o", "out/pick.ll")
+    assert "@pick(" in Path("out/pick.ll").read_text()
+    autotune("export", "spmm", "rectangular", "--order", "j,i,k", "-o", "order.mlir")
+    assert load_kernel("order.mlir") == load_kernel("spmm").replace(sizes={"i": 96, "j": 32, "k": 320})
+    assert "sorted = true" in Path("order.mlir").read_text()

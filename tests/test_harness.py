@@ -1,0 +1,65 @@
+"""Whatever one candidate does, it is recorded as that, and the others are timed."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+from faulty import Faulty
+from scipy import stats
+
+import autotune
+from autotune.compiler.schedule import Schedule
+from autotune.measure.harness import Harness
+from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
+from autotune.storage.inputs import inputs_for
+from autotune.tuning.job import Method
+
+VICTIM = ("i", "j", "k")
+
+
+def timings(fault, after=0, spare=False):
+    kernel = autotune.load_kernel("spmm")
+    inputs = inputs_for(kernel, autotune.load_tensor("graph"))
+    backend = Faulty(fault=fault, order=VICTIM, after=after)
+    timeout = 1.0 if fault == "hang" else 60.0
+    with closing(Harness(inputs.operands(), inputs.arrays, backend, Method().setting(), timeout)) as harness:
+        schedules = [Schedule(candidate) for candidate in reversed(autotune.orders(kernel))]
+        trials = [harness.screen(schedule) for schedule in schedules]
+        harness.cut_hopeless(spared=trials if spare else ())
+        harness.race(trials)
+        return {schedule.candidate.order: harness.timing(schedule) for schedule in schedules}
+
+
+@pytest.mark.parametrize(
+    ("fault", "after", "status", "detail"),
+    [
+        ("segfault", 0, "crashed", "SIGSEGV"),
+        ("segfault", 25, "crashed", "SIGSEGV"),
+        ("killed", 0, "crashed", "out of memory"),
+        ("memory", 0, "crashed", "out of memory"),
+        ("hang", 0, "cut", "not done in 1 s"),
+        ("hang", 25, "crashed", "hung"),
+        ("idle", 0, "wrong", "is nan"),
+        ("off", 0, "wrong", "[159,31]"),
+        ("slow", 0, "cut", ""),
+    ],
+)
+def test_a_fault_costs_one_candidate(fault, after, status, detail):
+    found = timings(fault, after)
+    victim = found.pop(VICTIM)
+    assert victim.status == status
+    assert detail in victim.detail
+    assert all(t.status == "ok" and 0 < t.low <= t.seconds <= t.high for t in found.values())
+
+
+def test_a_cut_gives_a_lower_bound_and_a_pick_is_timed_in_full():
+    assert 0.1 < timings("slow")[VICTIM].seconds <= 0.5
+    spared = timings("slow", spare=True)[VICTIM]
+    assert (spared.status, spared.seconds) == ("ok", 0.5)
+
+
+@pytest.mark.parametrize("count", range(FEWEST_SAMPLES, 32))
+def test_the_interval_is_the_narrowest_with_95_percent_confidence(count):
+    median, low, high = median_interval(list(np.random.default_rng(0).permutation(count)))
+    assert (median, low) == ((count - 1) / 2, count - 1 - high)
+    assert 2 * stats.binom.cdf(low, count, 0.5) <= 0.05 < 2 * stats.binom.cdf(low + 1, count, 0.5)

@@ -1,0 +1,145 @@
+"""Learning and held-out scoring, on made-up times whose best order is known."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commandline import autotune as command
+from commandline import lines
+from scipy import sparse
+
+import autotune
+from autotune import folders
+from autotune.compiler.schedule import Schedule
+from autotune.learn import scoring
+from autotune.learn.features import Features
+from autotune.learn.folds import Folds, family
+from autotune.learn.generator import generated_kernel
+from autotune.learn.model import load_model
+from autotune.measure.records import Timing
+from autotune.measure.store import Store, read_cases
+from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.storage.statistics import statistics_of
+from autotune.tuning.job import Data, Job, Method
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def made_up(number, group):
+    """A machine on which vector code is terribly slow, which the first guesses get quite wrong."""
+    kernel = generated_kernel(number)
+    case = Job(kernel, Data(group, group, matrix=autotune.load_tensor(group)), Method()).blank
+    features, timings = Features(case.choice(())), []
+    for candidate in autotune.orders(kernel)[:12]:
+        counts = features.of(candidate)
+        seconds = 1e-9 * (100 * counts["vector step"] + counts["indexed load"] + counts["scalar step"] + 50)
+        timings.append(Timing(Schedule(candidate), "ok", seconds, seconds, seconds, seconds))
+    return replace(case, timings=tuple(sorted(timings, key=lambda t: t.rank_key)), created=str(number))
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return [
+        made_up(number, group) for number in range(1, 41) for group in ("graph", "rectangular", "unsymmetric")
+    ]
+
+
+def store(cases, folder="results"):
+    Store(Path(folder)).create()
+    Store(Path(folder)).add(*cases)
+
+
+def test_it_learns_another_machine_from_several_folders(cases):
+    store(cases[:60])
+    store(cases[60:], "other")
+    printed = command("learn", "results", "other", "--trials", 12).stdout
+    assert "120 cases" in printed
+    assert "* vector step" in printed
+    bundled, learned = (
+        scoring.score(scoring.picks_of(load_strategy(s), cases))
+        for s in ("adaptive", "results/adaptive.json")
+    )
+    assert learned.mean.value < 1.3 < 2 < bundled.mean.value
+
+    a, b = sparse.random_array((300, 300), density=0.05, rng=0), np.ones((300, 64))
+    kernel = autotune.load_kernel("spmm")
+    assert autotune.pick(kernel, "results/adaptive.json", {"A": a, "B": b}).order[-1] == "k"
+    f = autotune.compile(kernel, {"A": a, "B": b}, strategy="results/adaptive.json")
+    np.testing.assert_allclose(f(A=a, B=b), a @ b)
+    assert "adaptive.json" in lines("run", "spmm", "--strategy", "results/adaptive.json")[0]["strategies"]
+
+
+def test_studies_are_seeded_and_resume(cases):
+    for folder in ("one", "two"):
+        store(cases[:12], folder)
+        assert "too little data" in command("learn", folder, "--trials", 5).stderr
+    assert Path("one/adaptive.json").read_text() == Path("two/adaptive.json").read_text()
+    before = load_model(Path("one/adaptive.json")).fit("llvm").history
+    command("learn", "one", "--trials", 8, "--seed", 0)
+    after = load_model(Path("one/adaptive.json")).fit("llvm").history
+    assert (len(after), after[:5]) == (8, before)
+    assert len(list(Path("one/studies").iterdir())) == 2
+
+
+def test_too_little_data_is_refused(cases):
+    assert "no results" in command("learn", status=2).stderr
+    store(cases[:3])
+    assert "too little data" in command("learn", status=2).stderr
+
+
+def test_no_case_is_scored_by_weights_that_saw_its_kernel_or_group(cases):
+    folds = Folds.over(cases)
+    for case in cases[::7]:
+        training = [other for other in cases if folds.trains(folds.of(case), other)]
+        assert training
+        assert all(family(t.kernel) != family(case.kernel) and t.group != case.group for t in training)
+
+
+def test_kernels_that_differ_in_names_or_sizes_are_one():
+    spmm = autotune.load_kernel("spmm")
+    assert family(autotune.Kernel("Y[a,b] = X[c,b] * M[a,c]", {"M": "csr"}, {"b": 5}, dtype="f32")) == family(
+        spmm
+    )
+    assert family(autotune.load_kernel("spmm-bt")) != family(spmm)
+
+
+def test_the_counts_of_work_agree_with_scipy():
+    a = sparse.random_array((200, 150), density=0.05, format="csr", rng=0)
+    choice = Choice(autotune.load_kernel("spmm"), (), {"A": a.shape, "B": (150, 32)}, {"A": statistics_of(a)})
+    counts = Features(choice).of(Candidate(("i", "j", "k")))
+    assert counts["indexed load"] == pytest.approx(32 * a.nnz)
+    assert counts["scalar update"] == pytest.approx(200 * 32)
+
+
+def test_generated_kernels_are_varied_and_within_their_bounds():
+    kernels = [generated_kernel(number) for number in range(1, 201)]
+    assert {len(kernel.accesses) for kernel in kernels} == {2, 3, 4}
+    assert {len(kernel.loops) for kernel in kernels} == {3, 4, 5, 6}
+    assert {4, 256} <= {size for kernel in kernels for size in kernel.sizes.values()}
+    assert len(set(map(family, kernels))) > 150
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[]",
+        "{}",
+        '{"format_version": 99}',
+        '{"format_version": 1, "strategy": "adaptive", "fits": {"llvm": {"weights": {"call": -1}}}}',
+    ],
+)
+def test_a_damaged_strategy_file_is_refused(text):
+    Path("mine.json").write_text(text)
+    assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
+
+
+def test_the_bundled_weights_were_fitted_to_the_bundled_results():
+    by_setting = scoring.comparable(read_cases([folders.bundled("results") / "reference"]))
+    for name in ("adaptive", "adaptive-static"):
+        fits = json.loads((folders.bundled("strategies") / f"{name}.json").read_text())["fits"]
+        assert {b: fit["cases"] for b, fit in fits.items()} == {
+            s.backend: len(c) for s, c in by_setting.items()
+        }
