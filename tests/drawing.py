@@ -215,6 +215,7 @@ def draw_knobs(random, kernel):
             0.35, str(random.choice(["dcsr", "bsr(2,3)", "sliced(1)", "sliced(4)", "sliced(8)"])), ""
         ),
         narrow=sometimes(0.2, True, False),
+        inspect="Z" in kernel.formats and random.random() < 0.6,
         factor=sometimes(0.4, True, False),
         temporary=sometimes(
             0.3, tuple(sorted(map(int, random.choice(count, min(2, count), replace=False)))), ()

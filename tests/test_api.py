@@ -108,6 +108,20 @@ def test_a_bound_call_holds_sparse_operands_and_sees_dense_ones(operands):
     np.testing.assert_allclose(first, before @ b)
 
 
+@pytest.mark.parametrize("format", ["csr", "csc", "dcsr", "coo"])
+def test_a_bound_sparse_result_follows_the_dense_operands(format):
+    a, d = matrix(shape=(300, 300)), np.ones(300)
+    scaled = autotune.Kernel("C[i,j] = A[i,j] * d[j]", {"A": format, "C": format})
+    product = autotune.Kernel("C[i,j] = A[i,k] * d[k] * A[k,j]", {"A": "csr", "C": format})
+    calls = [autotune.compile(kernel, {"A": a, "d": d}).bind(A=a, d=d) for kernel in (scaled, product)]
+    for scale in (1, 2, 0, 3):
+        d[:] = scale
+        for call, right in zip(calls, (a, a @ a)):
+            result = call()
+            np.testing.assert_allclose(result.toarray(), scale * right.toarray())
+            result.eliminate_zeros()
+
+
 def test_calls_from_several_threads_do_not_share_scratch():
     kernel = autotune.load_kernel("gnn")
     sets = [

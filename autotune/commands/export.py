@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,9 @@ def export(
         raise KernelError(f"{output} is the kernel itself. Export to another file.")
     function = "" if suffix == ".mlir" else c_names.function_name(output, name)
     problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=True)
+    if not options["knobs"]:
+        # A C function has no `bind` to find the structure in.
+        schedule = replace(schedule, knobs=replace(schedule.knobs, inspect=False))
     written = [output]
     if suffix == ".o":
         output.parent.mkdir(parents=True, exist_ok=True)

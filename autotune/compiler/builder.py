@@ -25,8 +25,8 @@ class Builder:
     def program(self) -> ir.Program:
         return ir.Program(self._dtype, tuple(self._buffers.values()), tuple(self._stages))
 
-    def buffer(self, name: str, dtype: str, role: Any, size: int | None = None) -> Buffer:
-        return self._buffers.setdefault(name, Buffer(name, dtype, role, size))
+    def buffer(self, name: str, dtype: str, role: Any, size: int | None = None, hint: bool = False) -> Buffer:
+        return self._buffers.setdefault(name, Buffer(name, dtype, role, size, hint))
 
     def fresh(self, name: str) -> str:
         """No name of the user's has a prime, so these never collide."""

@@ -45,7 +45,15 @@ class Generated:
         """`checked` code tests every index against its buffer's size."""
         module = jit.optimise(self.llvm(checked=True) if checked else self._text, self.cpu)
         code = jit.object_code(module, self.cpu)
-        return Executable(self.plan, tuple(parameters(self.program)), code, self.fingerprint, checked)
+        buffers = tuple(parameters(self.program))
+        return Executable(self.plan, buffers, code, self.fingerprint, checked, self._inspector(checked))
+
+    def _inspector(self, checked: bool) -> Executable | None:
+        schedule = self.plan.schedule
+        if not schedule.knobs.inspect:
+            return None
+        appending = replace(schedule, knobs=replace(schedule.knobs, inspect=False))
+        return generate(self.plan.problem, appending, self.cpu).compile(checked)
 
 
 def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:

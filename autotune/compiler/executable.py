@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 from autotune.compiler import jit, runtime
 from autotune.compiler.emission.module import ENTRY
 from autotune.compiler.ir import Buffer
+from autotune.compiler.lowering.inspected_output import STRUCTURE
 from autotune.compiler.lowering.stages import SHARES
 from autotune.compiler.plan import Plan
 from autotune.compiler.pool import pool
-from autotune.compiler.results import result_for
+from autotune.compiler.results import PatternResult, Result, SparseResult, result_for
 from autotune.compiler.shares import shares
 from autotune.language import Format
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, address, zeros
+from autotune.storage.packed import Array, Packed, address, zeros
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -39,6 +40,8 @@ class Executable:
     code: bytes
     fingerprint: str
     checked: bool = False
+    inspector: Executable | None = None
+    """With the knob `inspect`, the code that finds the output's structure."""
 
     @cached_property
     def _library(self) -> jit.Library:
@@ -68,7 +71,14 @@ class Executable:
         return []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executable, (self.plan, self.buffers, self.code, self.fingerprint, self.checked)
+        return Executable, (
+            self.plan,
+            self.buffers,
+            self.code,
+            self.fingerprint,
+            self.checked,
+            self.inspector,
+        )
 
 
 class Bound:
@@ -104,7 +114,12 @@ class Bound:
         self._threads = plan.knobs.threads
         if plan.threads > 1:
             self._arrays[SHARES] = shares(plan, operands)
-        self._result = result_for(plan, operands, out, leftovers.sizes if leftovers else None)
+        if executable.inspector:
+            structure = self._inspect()
+            self._arrays |= {f"{STRUCTURE}.{name}": array for name, array in structure.arrays.items()}
+            self._result: Result = PatternResult(plan, structure)
+        else:
+            self._result = result_for(plan, operands, out, leftovers.sizes if leftovers else None)
         self._link()
 
     def __call__(self) -> Any:
@@ -147,7 +162,16 @@ class Bound:
         }
         if self._result.converts:
             conversions[kernel.output.tensor] = self._result.value
+        if self._executable.inspector:
+            conversions[f"the structure of {kernel.output.tensor}"] = self._inspect
         return conversions
+
+    def _inspect(self) -> Packed:
+        assert self._executable.inspector
+        appending = self._executable.inspector.bind(self._operands)
+        appending.repeat(1)
+        assert isinstance(appending._result, SparseResult)
+        return appending._result.packed
 
     def _convert(self, tensor: str, formats: list[Format]) -> None:
         kernel = self._plan.kernel

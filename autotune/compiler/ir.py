@@ -16,6 +16,8 @@ class Buffer:
     role: Literal["input", "output", "scratch", "local"]
     size: int | None = None
     """Known for scratch, which the caller zeroes once, and for local buffers, which are on the stack."""
+    hint: bool = False
+    """What it holds changes only the speed, so iterations that share it are still independent."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Binary:
 
 @dataclass(frozen=True)
 class Unary:
-    op: Literal["not", "as_int", "lowest_bit", "sum"]
+    """`flags` takes a load of bytes, and gives a bit for each of the `FLAGS` bytes from there on."""
+
+    op: Literal["not", "as_int", "lowest_bit", "sum", "flags"]
     operand: Expr
 
 
@@ -171,6 +175,7 @@ class Program:
     stages: tuple[Stage, ...]
 
 
+FLAGS = 64
 PART = Var("part")
 TRUE, FALSE = Const(1, "bool"), Const(0, "bool")
 ZERO = Const(0.0, "real")

@@ -56,7 +56,7 @@ class Output:
 class Plan:
     def __init__(self, problem: Problem, schedule: Schedule) -> None:
         self.problem, self.kernel, self.knobs = problem, problem.kernel, schedule.knobs
-        self.order = schedule.candidate.order
+        self.schedule, self.order = schedule, schedule.candidate.order
         *inputs, output = converted_uses(self.kernel, self.order)
         self.output = self._output(output, inputs)
         self.inputs = self._inputs(inputs)
@@ -261,6 +261,12 @@ class Plan:
                 "slices need one sparse input, in a product, with its rows outermost",
             ),
             (
+                "inspect",
+                not knobs.inspect or self._inspection_fits(),
+                "it takes one term, and an unconverted output that is dense but for a compressed last level, "
+                "which a reduction encloses",
+            ),
+            (
                 "temporary",
                 not knobs.temporary or self._temporary_fits(),
                 "it takes two or more, but not all, factors of an unblocked product with a dense output, "
@@ -285,6 +291,18 @@ class Plan:
         if len(sparse) != 1 or self.kernel.views or self.inputs.index(sparse[0]) in self.knobs.temporary:
             return False
         return self.level_indices(sparse[0].access, sparse[0].format)[0].bare == self.main_loops[0]
+
+    def _inspection_fits(self) -> bool:
+        format, kernel = self.output.format, self.kernel
+        if (
+            format is None
+            or format != kernel.formats[kernel.output.tensor]
+            or self.output.pattern is not None
+        ):
+            return False
+        rows = all(level.dense for level in format.levels[:-1]) and format.kinds[-1] == "compressed"
+        gathered = not self.parallel.issuperset(self.loops[: len(self.parallel)])
+        return rows and gathered and self.output.in_order and len(kernel.terms) == 1 and not self.blocks
 
     def _temporary_fits(self) -> bool:
         chosen = set(self.knobs.temporary)

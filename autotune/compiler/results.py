@@ -41,7 +41,7 @@ class Result:
         return self._values
 
 
-class _SparseResult(Result):
+class SparseResult(Result):
     def __init__(self, plan: Plan, format: Format) -> None:
         self._plan, self._format = plan, format
         self._name = plan.kernel.output.tensor
@@ -51,7 +51,7 @@ class _SparseResult(Result):
         self._wanted = replace(wanted, levels=(*wanted.levels[:-1], replace(wanted.levels[-1], unique=True)))
 
     def _hold(self, arrays: dict[str, Array]) -> None:
-        self._packed = Packed(self._format, self._plan.problem.output_shape, arrays)
+        self.packed = Packed(self._format, self._plan.problem.output_shape, arrays)
         self._values = arrays["values"]
         self._view: Any = None
         self.arrays = {f"{self._name}.{name}": array for name, array in arrays.items()}
@@ -59,11 +59,11 @@ class _SparseResult(Result):
     def value(self) -> Any:
         if self.converts:
             with located(self._name):
-                return to_scipy(pack(self._packed, self._wanted, self._values.dtype, copy=False))
-        if not shares_with_scipy(self._packed):
-            return to_scipy(self._packed)
+                return to_scipy(pack(self.packed, self._wanted, self._values.dtype, copy=False))
+        if not shares_with_scipy(self.packed):
+            return to_scipy(self.packed)
         if self._view is None or not self._intact(self._view):
-            self._view = to_scipy(self._packed)
+            self._view = to_scipy(self.packed)
             self._view_arrays = self._view.data, self._view.indices, self._view.indptr
         return self._view
 
@@ -73,7 +73,7 @@ class _SparseResult(Result):
         return view.data is data and view.indices is indices and view.indptr is positions
 
 
-class _PatternResult(_SparseResult):
+class PatternResult(SparseResult):
     def __init__(self, plan: Plan, pattern: Packed) -> None:
         super().__init__(plan, pattern.format)
         # The caller gets a copy of the structure, so that nothing it does can reach what the code reads.
@@ -85,11 +85,11 @@ class _PatternResult(_SparseResult):
         if intact := super()._intact(view):
             return intact
         for name, array in self._pattern.items():
-            self._packed.arrays[name][...] = array
+            self.packed.arrays[name][...] = array
         return False
 
 
-class _AppendedResult(_SparseResult):
+class _AppendedResult(SparseResult):
     """The first call only counts. The sparse operands alone decide the structure, so the count holds."""
 
     def __init__(self, plan: Plan, format: Format, guess: Array | None) -> None:
@@ -109,7 +109,7 @@ class _AppendedResult(_SparseResult):
         if not self.unsized:
             return False
         needed = self._counts[:, :, END] - self._counts[:, :, START]
-        if outgrown := not np.array_equal(needed, self.sizes):
+        if outgrown := bool((needed != self.sizes).any()):
             with located(self._name):
                 self._allocate(needed)
         self.unsized = False
@@ -159,4 +159,4 @@ def result_for(plan: Plan, operands: Operands, out: Array | None, sizes: Array |
         return _AppendedResult(plan, output.format, sizes)
     source = plan.inputs[output.pattern]
     assert source.format
-    return _PatternResult(plan, operands.packed(source.access.tensor, source.format))
+    return PatternResult(plan, operands.packed(source.access.tensor, source.format))

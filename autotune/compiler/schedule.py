@@ -20,6 +20,7 @@ _EXAMPLES: dict[str, Any] = {
     "panel": 64,
     "restore": "sliced(8)",
     "narrow": True,
+    "inspect": True,
     "factor": True,
     "temporary": (1,),
     "filter_loops": True,
@@ -48,6 +49,8 @@ class Knobs:
     """What the first sparse input is re-stored as at `bind`: "dcsr", "bsr(r,c)" or "sliced(height)"."""
     narrow: bool = False
     """Re-store sparse inputs with 16-bit coordinates."""
+    inspect: bool = False
+    """Find the structure of a sparse output once, at `bind`."""
     factor: bool = False
     temporary: tuple[int, ...] = ()
     """The factors, by their place in the product, that a nest of their own multiplies first."""

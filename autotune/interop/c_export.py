@@ -39,6 +39,8 @@ def llvm_ir(problem: Problem, schedule: Schedule, cpu: Cpu, name: str) -> str:
 
 
 def _compiled(problem: Problem, schedule: Schedule, cpu: Cpu, name: str) -> tuple[Any, str]:
+    if schedule.knobs.inspect:
+        raise KernelError("An exported function has no `bind`, so it cannot have the knob inspect.")
     if schedule.knobs.threads > 1:
         raise KernelError(
             f"An exported function runs on one thread, but the knobs have threads={schedule.knobs.threads}. "

@@ -47,7 +47,7 @@ def dense_result(words: Sequence[int], shape: Shape, dtype: np.dtype[Any]) -> Ar
 
 def sparse_result(words: Sequence[int], format: Format, shape: Shape, dtype: np.dtype[Any]) -> Packed:
     """Views of MLIR's memory, which last until the next call."""
-    types = index_types(format, shape) | {"values": dtype}
+    types = {**index_types(format, shape), "values": dtype}
     names = _array_names(format, shape)
     arrays = {
         name: _array_at(words[_VECTOR_WORDS * number :], length, types[name])

@@ -53,6 +53,14 @@ class Format:
     position_width: int = 0
     coordinate_width: int = 0
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Every direct call looks formats up. It leaves strings out, whose hashes differ between processes."""
+        return hash((self.dimensions, tuple(map(len, self.kinds)), self.coordinate_width))
+
     @cached_property
     def rank(self) -> int:
         return len({level.dimension for level in self.levels})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError, LimitError, ToolError
 from autotune.measure.backend import Backend, Built, Unbuildable
 from autotune.measure.bench import BATCH_SECONDS, Sample
-from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
+from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
 from autotune.measure.quiet import Watch
 from autotune.measure.records import Setting, Timing
 from autotune.measure.reference import expected_result
@@ -25,18 +26,20 @@ from autotune.storage.operands import Operands
 ROUNDS = 15
 _SECONDS_A_CANDIDATE = 0.06
 _RETRIES = 2
+_PAIRS = 3
+_BEHIND, _FAR_BEHIND = 1.15, 2.0
 # For building, packing and checking, which no good or bad loop order makes slow.
 _PATIENCE_SECONDS = 300.0
-_FIRST_DEADLINE_SECONDS = 2.0
+_FIRST_DEADLINE_SECONDS = 1.5
 _LEAST_DEADLINE_SECONDS = 1.0
 _DEADLINE_OVER_BEST = 30
-_DEADLINE_OVER_REFERENCE = 5
+_DEADLINE_OVER_REFERENCE = 2
 # Memory that is touched for the first time arrives at about this rate, whatever the order.
 _FRESH_BYTES_A_SECOND = 5e8
 _HOPELESS_OVER_BEST = 3
 _HOPELESS_SECONDS = 0.01
-# What a cut candidate's quickest call is scaled by, to allow for its not being warm.
-_WARMING_ALLOWANCE = 0.8
+# What a cut candidate's quickest call is scaled by, since it was not warm and the machine may have been slow.
+WARMING_ALLOWANCE = 0.6
 
 
 @dataclass(eq=False)
@@ -51,7 +54,9 @@ class Trial:
     conversions: dict[str, float] = field(default_factory=dict)
     compile_seconds: float | None = None
     checked: bool = False
-    samples: list[float] = field(default_factory=list)
+    samples: dict[int, float] = field(default_factory=dict)
+    """By round."""
+    median: float = math.nan
 
     @property
     def key(self) -> str:
@@ -129,7 +134,7 @@ class Harness:
         for trial in self._by_code.values():
             slow = trial.estimate > max(_HOPELESS_SECONDS, _HOPELESS_OVER_BEST * best)
             if trial.status == "ok" and slow and trial not in spared:
-                trial.status, trial.estimate = "cut", trial.estimate * _WARMING_ALLOWANCE
+                trial.status, trial.estimate = "cut", trial.estimate * WARMING_ALLOWANCE
                 self.release(trial)
 
     def race(
@@ -150,10 +155,28 @@ class Harness:
                 if due and trial.status == "ok":
                     with self._blaming(trial):
                         sample = self._undisturbed_sample(trial)
-                        trial.samples.append(sample.seconds)
+                        trial.samples[number] = sample.seconds
                         disturbed += sample.disturbed
             advance()
+        if timed := [trial for trial in turns if trial.status == "ok"]:
+            for trial, median in zip(timed, steadied_medians([trial.samples for trial in timed])):
+                trial.median = median
         self.busy = disturbed > 0.1 * sum(turns.values()) or watch.busy()
+
+    def ratio(self, trial: Trial, rival: Trial) -> float:
+        """The cost of one over the other's, timed side by side, since the machine's speed drifts."""
+        ratios = [self.cost(trial) / self.cost(rival)]
+        for pairs in range(1, 1 + (_PAIRS if trial.estimate < _HOPELESS_SECONDS else 1)):
+            if trial is rival or min(ratios) > (_FAR_BEHIND if pairs == 1 else _BEHIND):
+                break
+            seconds = []
+            for each in (trial, rival):
+                with self._blaming(each):
+                    seconds.append(self._undisturbed_sample(each).seconds + self._charge(each))
+            if len(seconds) < 2:
+                return math.inf
+            ratios = [*ratios[: pairs - 1], seconds[0] / seconds[1]]
+        return statistics.median(ratios)
 
     def seconds_to_race(self, trial: Trial) -> float:
         batch = max(trial.estimate, BATCH_SECONDS)
@@ -167,7 +190,8 @@ class Harness:
         charge, known["conversions"] = self._charge(trial), trial.conversions
         if trial.status == "cut":
             return Timing(schedule, "cut", trial.estimate + charge, kernel_seconds=trial.estimate, **known)
-        median, low, high = median_interval(trial.samples)
+        _, low, high = median_interval(list(trial.samples.values()))
+        median, low, high = trial.median, min(low, trial.median), max(high, trial.median)
         return Timing(schedule, "ok", median + charge, low + charge, high + charge, median, **known)
 
     def _charge(self, trial: Trial) -> float:

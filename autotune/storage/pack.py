@@ -41,9 +41,9 @@ def pack(source: Checked, format: Format, dtype: Any, copy: bool = True) -> Pack
     narrowed = {
         name: _narrowed(name, arrays[name], type, copy) for name, type in index_types(format, shape).items()
     }
-    values = (
-        aligned_copy(arrays["values"], dtype) if copy else np.require(arrays["values"], dtype, ["C", "A"])
-    )
+    values, flags = arrays["values"], arrays["values"].flags
+    if copy or values.dtype != dtype or not (flags.c_contiguous and flags.aligned):
+        values = aligned_copy(values, dtype)
     return Packed(format, shape, {**narrowed, "values": values})
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,8 @@ def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
     return f"crd{shared.start}", len(shared), depth - shared.start
 
 
-def index_types(format: Format, shape: Sequence[int]) -> dict[str, np.dtype[Any]]:
+@lru_cache(maxsize=1024)
+def index_types(format: Format, shape: tuple[int, ...]) -> Mapping[str, np.dtype[Any]]:
     """The position and coordinate arrays, outermost first. All are unsigned."""
     largest = max((level.size(shape) for level in format.levels if not level.dense), default=0)
     coordinate_width = format.coordinate_width or (32 if largest < 2**31 else 64)
@@ -77,7 +80,11 @@ def aligned_copy(array: Array, dtype: Any = None, offset: int = 0) -> Array:
 
 
 def address(array: Array) -> int:
-    return array.ctypes.data
+    try:
+        # Several times quicker than NumPy's own way, which serves for read-only, empty and strided arrays.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
 
 
 def _aligned_view(raw: Array, shape: tuple[int, ...], dtype: Any, offset: int) -> Array:

@@ -65,17 +65,21 @@ def _children(packed: Packed, depth: int, parent: Array) -> tuple[Array, Array]:
 
 def compressed_matrix(packed: Packed, dtype: Any = None) -> Any:
     """A CSR or CSC array that shares the packed arrays where their types allow."""
-    positions = _signed(packed.arrays["pos1"])
-    count = int(positions[-1])
-    values = packed.arrays["values"][:count]
-    kind = sparse.csr_array if packed.format.dimensions[0] == 0 else sparse.csc_array
-    return kind((values, _signed(packed.arrays["crd1"][:count]), positions), shape=packed.shape, dtype=dtype)
+    count = int(packed.arrays["pos1"][-1])
+    index = np.dtype(np.int32 if max(count, *packed.shape) < 2**31 else np.int64)
+    matrix = (sparse.csr_array if packed.format.dimensions[0] == 0 else sparse.csc_array)(packed.shape)
+    # The constructor would copy an array that is a view of a buffer of bytes, as our aligned ones are.
+    matrix.indptr, matrix.indices = (
+        _as(packed.arrays["pos1"], index),
+        _as(packed.arrays["crd1"][:count], index),
+    )
+    matrix.data = np.ascontiguousarray(packed.arrays["values"][:count], dtype)
+    return matrix
 
 
-def _signed(indices: Array) -> Array:
-    if indices.dtype == np.uint32 and indices.max(initial=0) < 2**31:
-        return indices.view(np.int32)
-    return indices if indices.dtype.kind == "i" else indices.astype(np.int64)
+def _as(indices: Array, dtype: np.dtype[Any]) -> Array:
+    same_width = indices.itemsize == dtype.itemsize and indices.flags.c_contiguous
+    return indices.view(dtype) if same_width else indices.astype(dtype)
 
 
 def shares_with_scipy(packed: Packed) -> bool:

@@ -92,8 +92,8 @@ class Campaign:
     def pairs(self) -> dict[Source | None, list[Named]]:
         pairs: dict[Source | None, list[Named]] = {source: [] for source in self.matrices} or {None: []}
         for named in self.kernels:
-            count = min(len(pairs), self.per_kernel or len(pairs))
-            for source in Random(named.kernel.key).sample(list(pairs), count):
+            # The start of one shuffle, so that a smaller sample is part of a larger one.
+            for source in Random(named.kernel.key).sample(list(pairs), len(pairs))[: self.per_kernel]:
                 pairs[source].append(named)
         return {source: kernels for source, kernels in pairs.items() if kernels}
 

@@ -19,6 +19,7 @@ Settings = Mapping[str, Any]
 """By dial. A dial sets knobs in terms that hold for any order, such as "a tile of four vectors"."""
 
 DIALS: dict[str, tuple[Any, ...]] = {
+    "inspect": (False, True),
     "restore": ("", "sliced(8)", "sliced(16)", "sliced(4)", "sliced(1)", "dcsr", "bsr(2,2)", "bsr(3,3)", "bsr(4,4)", "bsr(2,1)", "bsr(4,1)", "bsr(6,6)"),
     "tile": (0, 16, 8, 4, 2, 1),
     "panel": (0, 16, 64, 256),
@@ -70,6 +71,7 @@ class Knowledge:
         conditions = {
             "restore": self.bound,
             "narrow": self.bound,
+            "inspect": self.bound and kernel.output.tensor in kernel.formats,
             "factor": len(kernel.accesses) > 2,
             "vector_bits": self._cpu.vector_bits > value if dial == "vector_bits" else False,
             "filter_loops": not all(s.bare for access in kernel.accesses for s in access.subscripts),
@@ -85,6 +87,7 @@ class Knowledge:
             {"tile": self._cpu.vector_registers // 2},
         ]
         wanted += [{"panel": 64}] if recipe.knobs.repack else []
+        wanted += [{"inspect": True}] if self.bound else []
         if self.bound and matrix and len(matrix.shape) == 2:
             wanted.append({"narrow": True})
             rows = plan.extents[plan.main_loops[0]]
@@ -116,7 +119,7 @@ class Knowledge:
             return None
         return schedule
 
-    def _strips(self, plan: Plan, settings: Settings) -> dict[str, tuple[str, int]]:
+    def _strips(self, plan: Plan, settings: Settings) -> dict[str, Any]:
         """The innermost dense loop is tiled, and the dense loop next outside it is jammed."""
         loops = plan.main_loops
         dense = [loop for loop in loops if loop not in plan.sparse_loops and plan.extents[loop] > 1]

@@ -104,9 +104,15 @@ class Search:
             return math.inf
         if schedule not in self._costs:
             harness, began = self._harness, time.monotonic()
+            leaders = self.best()[:1]
             trial = harness.screen(schedule, check=False)
-            self._costs[schedule], self._points[schedule] = harness.cost(trial), point
-            harness.release(trial)
+            cost = harness.cost(trial)
+            if leaders and trial.status == "ok":
+                cost = self._costs[leaders[0]] * harness.ratio(trial, harness.trials[leaders[0]])
+            self._costs[schedule], self._points[schedule] = cost, point
+            kept = [harness.trials[s] for s in self.best()[:1]]
+            for loser in {trial, *(harness.trials[s] for s in leaders)}.difference(kept):
+                harness.release(loser)
             self._longest_trial = max(0.7 * self._longest_trial, time.monotonic() - began)
         return self._costs[schedule]
 

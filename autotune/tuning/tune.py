@@ -105,10 +105,7 @@ def _searched(
         harness.race([harness.trials[schedule] for schedule in racing])
         racing.sort(key=lambda schedule: harness.timing(schedule).rank_key)
 
-    direct = (
-        s
-        for s in (*racing, *search.best())
-        if not harness.trials[s].conversions.keys() & problem.kernel.inputs
-    )
+    each_call = {problem.kernel.output.tensor}
+    direct = (s for s in (*racing, *search.best()) if harness.trials[s].conversions.keys() <= each_call)
     measured = next((schedule for schedule in direct if harness.check(harness.trials[schedule])), None)
     return [*racing, measured or predicted(problem, choice, model, setting.threads, bound=False)]

@@ -75,6 +75,8 @@ class Expressions:
                 ]
             case ir.Unary("sum", operand):
                 return [self._sum(self.pieces(operand))]
+            case ir.Unary("flags", ir.Load(buffer, index)):
+                return [self._flags(self.addresses(buffer, index, ir.FLAGS)[0])]
             case ir.Unary(op, operand):
                 return [self._unary(op, piece) for piece in self.pieces(operand)]
             case ir.Select(condition, then, otherwise):
@@ -212,6 +214,11 @@ class Expressions:
                 x, name=self.function.value(f"zext {x} to {vector_type('i64', x.lanes)}"), element="i64"
             )
         return self.binary("xor", x, self._splat(Piece("true", "i1"), x))
+
+    def _flags(self, address: Piece) -> Piece:
+        value, type = self.function.value, vector_type("i8", ir.FLAGS)
+        set = value(f"icmp ne {type} {value(f'load {type}, ptr {address.name}, align 1')}, zeroinitializer")
+        return Piece(value(f"bitcast {vector_type('i1', ir.FLAGS)} {set} to i64"), "i64")
 
     def _sum(self, pieces: list[Piece]) -> Piece:
         by_width: dict[int, Piece] = {}

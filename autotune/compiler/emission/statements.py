@@ -11,8 +11,11 @@ from autotune.compiler.ir import Body, Statement
 from autotune.compiler.traversal import trip_count
 
 # Rows are mostly short, so the branches that LLVM adds to unroll a loop of unknown length mispredict.
-METADATA = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}'
-_NOT_UNROLLED = ", !llvm.loop !0"
+METADATA = """!0 = distinct !{!0, !1}
+!1 = !{!"llvm.loop.unroll.disable"}
+!2 = distinct !{!2, !3}
+!3 = !{!"llvm.loop.unroll.full"}"""
+_NOT_UNROLLED, _UNROLLED = ", !llvm.loop !0", ", !llvm.loop !2"
 _LONGEST_UNROLLED = 32
 
 
@@ -123,5 +126,7 @@ class Statements:
         self.emit(loop.body)
         function.do(f"store {expressions.binary('+', current, Piece(str(loop.step), 'i64'))}, ptr {cell}")
         short = (trip_count(loop) or _LONGEST_UNROLLED + 1) <= _LONGEST_UNROLLED
-        function.jump(test, "" if short else _NOT_UNROLLED)
+        # Unrolled, a strided row of the output can stay in registers across the enclosing loop.
+        scalar = all(isinstance(s, ir.Let) or (isinstance(s, ir.Store) and s.lanes == 1) for s in loop.body)
+        function.jump(test, _NOT_UNROLLED if not short else _UNROLLED if scalar and loop.loop else "")
         function.start(done)

@@ -41,6 +41,7 @@ class DenseSink(Sink):
     loops: tuple[str, ...]
     """The parallel loops, in the order of the array's layout."""
     cleared_inside: tuple[str, ...]
+    written_once: bool
     offset: Expr = Const(0)
 
     def within(self, scope: Scope) -> AbstractContextManager[Sink]:
@@ -56,7 +57,7 @@ class DenseSink(Sink):
             self.builder.store(self.values, index, value.or_zero)
         else:
             with self.builder.when(value.present):
-                self.builder.store(self.values, index, value.masked, add=True)
+                self.builder.store(self.values, index, value.masked, add=not self.written_once)
 
     def _clear(self, loops: Sequence[str], scope: Scope) -> None:
         if not loops:

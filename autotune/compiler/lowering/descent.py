@@ -44,7 +44,7 @@ def _step(builder: Builder, cursor: Cursor, scope: Scope, scan: bool) -> Cursor 
         return None if cursor.guards else _load(builder, cursor)
     level, index = cursor.ahead[0]
     if scope.unbound(index):
-        return None
+        return None if scan or cursor.sought or cursor.window else _seek_ahead(builder, cursor, scope)
     coordinate = scope.evaluate(index)
     if isinstance(level, Dense):
         return cursor.descended(level.locate(cursor.position, coordinate))
@@ -55,6 +55,18 @@ def _step(builder: Builder, cursor: Cursor, scope: Scope, scan: bool) -> Cursor 
     found = builder.let("found", a.all_of(a.less(at, end), a.equal(level.coordinate(at, parent), coordinate)))
     run_end = end_of_run(builder, level, parent, at, end, coordinate) if level.repeats else None
     return cursor.descended(Position(at, run_end), found)
+
+
+def _seek_ahead(builder: Builder, cursor: Cursor, scope: Scope) -> Cursor | None:
+    """For `I[i+p]`, finds the window as soon as `i` is known, and not again in each loop outside `p`."""
+    level, index = cursor.ahead[0]
+    loop, *others = scope.unbound(index)
+    stride = index.stride(loop) or 0
+    if others or stride <= 0 or len(index.loops) == 1 or not isinstance(level, Listed):
+        return None
+    first = a.add(a.multiply(scope.range(loop)[0], stride), scope.evaluate(index.without([loop])))
+    span = children_span(builder, cursor, level)
+    return replace(cursor, sought=seek(builder, level, cursor.position, span, first, scan=False))
 
 
 def _load(builder: Builder, cursor: Cursor) -> Value:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 
 from autotune.compiler import arithmetic as a
 from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FALSE, TRUE, Const, Expr, Var
-from autotune.compiler.lowering.levels import Dense, Level, Listed, Position
+from autotune.compiler.ir import FALSE, TRUE, Expr
+from autotune.compiler.lowering.levels import Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
-from autotune.compiler.lowering.search import advance_to, end_of_run, seek
+from autotune.compiler.lowering.search import end_of_run, seek
 from autotune.compiler.lowering.terms import Cursor
-from autotune.language.index import Index
 
 
 class Iterator(ABC):
@@ -56,7 +54,13 @@ class LevelIterator(Iterator):
         first, self._limit = (a.add(a.multiply(end, self._stride), self._base) for end in scope.range(loop))
         self._limited = a.at_most(level.size, self._limit) != TRUE
         begin, self.end = children_span(builder, cursor, level)
-        if a.at_most(first, 0) != TRUE:
+        if cursor.window:
+            begin = builder.guarded(
+                f"{level.tensor.name}.start", cursor.present, cursor.window.of(cursor.position), 0
+            )
+        elif cursor.sought:
+            begin = cursor.sought
+        elif a.at_most(first, 0) != TRUE:
             begin = seek(builder, level, cursor.position, (begin, self.end), first, scan)
         self.begin = begin
         self._run_end: Expr | None = None
@@ -117,91 +121,3 @@ class LevelIterator(Iterator):
             offset = a.binary("%", a.subtract(self._coordinate, self._base), self._stride)
             with self._builder.repeat_while(a.all_of(self.alive, a.binary("!=", offset, 0))):
                 self._builder.assign(self._at, a.add(self._at, 1))
-
-
-class WindowIterator(Iterator):
-    """For `I[i+p]` before `p` is known: yields each `i` whose window holds an entry, and skips the others.
-
-    The window spans the levels above too, as far as their loops are still open. The cursor does not descend.
-    """
-
-    def __init__(self, builder: Builder, cursor: Cursor, loop: str, scope: Scope) -> None:
-        self._builder, self._cursor, self._loop, self._scope = builder, cursor, loop, scope
-        start, self._stop = scope.range(loop)
-        self._next = builder.declare(f"{cursor.tensor.name}.window", start)
-        self._find(start, cursor.present)
-
-    @property
-    def alive(self) -> Expr:
-        return a.less(self._next, self._stop)
-
-    @property
-    def value(self) -> Expr:
-        return self._next
-
-    def enter(self, value: Expr, hit: Expr) -> Cursor:
-        return replace(self._cursor, present=hit)
-
-    def advance(self, value: Expr, hit: Expr) -> None:
-        if hit != FALSE:
-            with self._builder.when(hit):
-                self._find(a.add(value, 1), TRUE)
-
-    def _find(self, earliest: Expr, present: Expr) -> None:
-        builder = self._builder
-        earliest = builder.let("earliest", earliest)
-        name = self._cursor.tensor.name
-        with builder.routine(f"{self._next.name} = next {self._loop} whose window of {name} has an entry"):
-            builder.assign(self._next, self._stop)
-            with builder.when(present):
-                self._search(self._cursor.ahead, self._cursor.position, earliest)
-
-    def _search(self, ahead: list[tuple[Level, Index]], parent: Position, earliest: Expr) -> None:
-        builder = self._builder
-        (level, index), *below = ahead
-        if isinstance(level, Dense):
-            least, greatest = self._scope.reach(index)
-            coordinate = builder.declare("row", a.maximum(least, 0))
-            within = a.at_most(coordinate, a.minimum(greatest, level.size - 1))
-            with builder.repeat_while(a.all_of(within, a.less(earliest, self._next))):
-                self._search(below, level.locate(parent, coordinate), earliest)
-                builder.assign(coordinate, a.add(coordinate, 1))
-            return
-        assert isinstance(level, Listed)
-        begin, end = (builder.let("bound", bound) for bound in level.children(parent))
-        if self._loop not in index.loops:
-            least, greatest = self._scope.reach(index)
-            at = seek(builder, level, parent, (begin, end), least, scan=False)
-            within = a.all_of(a.less(at, end), a.at_most(level.coordinate(at, parent), greatest))
-            with builder.repeat_while(a.all_of(within, a.less(earliest, self._next))):
-                after = self._after(level, parent, at, end)
-                self._search(below, Position(at, after if level.repeats else None), earliest)
-                builder.assign(at, after)
-            return
-        stride = index.stride(self._loop) or 1
-        least, greatest = self._scope.reach(index.without([self._loop]))
-        at = seek(
-            builder, level, parent, (begin, end), a.add(a.multiply(earliest, stride), least), scan=False
-        )
-        with builder.when(a.less(at, end)):
-            reaching = a.divide(a.add(a.subtract(level.coordinate(at, parent), greatest), stride - 1), stride)
-            builder.assign(self._next, a.minimum(self._next, a.maximum(earliest, reaching)))
-
-    def _after(self, level: Listed, parent: Position, at: Var, end: Expr) -> Expr:
-        after = self._builder.declare("after", a.add(at, 1))
-        if level.repeats:
-            following = self._builder.let("following", a.add(level.coordinate(at, parent), Const(1)))
-            advance_to(self._builder, level, parent, after, end, following)
-        return after
-
-
-def iterator_kind(cursor: Cursor, loop: str, scope: Scope, scan: bool) -> type[Iterator] | None:
-    """None means that the loop cannot follow this operand: its level is dense, or is looked up later."""
-    for number, (level, index) in enumerate(cursor.ahead):
-        if loop in index.loops:
-            if not isinstance(level, Listed) or (index.stride(loop) or 0) <= 0:
-                return None
-            if number == 0 and scope.unbound(index) == [loop]:
-                return LevelIterator
-            return None if scan else WindowIterator
-    return None

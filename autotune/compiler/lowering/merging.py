@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from autotune.compiler import arithmetic as a
 from autotune.compiler.builder import Builder
 from autotune.compiler.ir import FALSE, TRUE, Const, Expr
-from autotune.compiler.lowering.iterators import Iterator, LevelIterator, WindowIterator, iterator_kind
+from autotune.compiler.lowering.iterators import Iterator, LevelIterator
 from autotune.compiler.lowering.lattice import Point, lattice
 from autotune.compiler.lowering.levels import Grouped, Position
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.terms import Cursor, Node, cursors, presence, replaced
+from autotune.compiler.lowering.windows import WindowIterator, iterator_kind
 
 _NEVER = 2**62
 
@@ -54,8 +55,8 @@ class Merge:
             kind = iterator_kind(cursor, self.loop, self.scope, scan)
             if kind is LevelIterator:
                 iterators[cursor.number] = LevelIterator(self.builder, cursor, self.loop, self.scope, scan)
-            elif kind is WindowIterator:
-                iterators[cursor.number] = WindowIterator(self.builder, cursor, self.loop, self.scope)
+            elif kind and issubclass(kind, WindowIterator):
+                iterators[cursor.number] = kind(self.builder, cursor, self.loop, self.scope)
         return iterators
 
     def _visit(self, value: Expr, entered: Mapping[int, Cursor | None]) -> None:

@@ -10,12 +10,12 @@ from autotune.compiler.arithmetic import less
 from autotune.compiler.builder import Builder
 from autotune.compiler.ir import FALSE, TRUE, ZERO, Const
 from autotune.compiler.lowering.descent import added, multiplied, settle
-from autotune.compiler.lowering.iterators import iterator_kind
 from autotune.compiler.lowering.levels import Dense, Grouped
 from autotune.compiler.lowering.merging import Merge
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.terms import Node, Term, Value, cursors, factors, presence, product, terms
+from autotune.compiler.lowering.windows import iterator_kind
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,13 @@ class Nest:
     """By loop, and by the variables that are split into two."""
     factor: bool = False
     scan: bool = False
+
+    @property
+    def writes_once(self) -> bool:
+        """Whether no element of the output is reached twice."""
+        opening = self.loops[: len(self.parallel)]
+        # A scalar is reached once for each panel.
+        return len(terms(self.node)) == 1 and bool(opening) and self.parallel.issuperset(opening)
 
     @property
     def covering(self) -> tuple[str, ...]:

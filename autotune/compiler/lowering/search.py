@@ -25,9 +25,9 @@ def seek(
         f"{at.name} = {method}({level.tensor.name}.crd{level.depth}, {text(end)}, {text(target)})"
     ):
         if scan:
-            _walk(builder, level, parent, at, end, target)
+            walk_to(builder, level, parent, at, end, target)
             return at
-        fingers = builder.buffer(builder.fresh("fingers."), "uint64", "local", _FINGERS)
+        fingers = builder.buffer(builder.fresh("fingers."), "uint64", "local", _FINGERS, hint=True)
         slot = builder.let("slot", binary("&", parent.at, _FINGERS - 1))
         finger = builder.let("finger", Load(fingers, slot))
         behind = less(level.coordinate(add(finger, -1), parent), target)
@@ -42,7 +42,7 @@ def advance_to(builder: Builder, level: Listed, parent: Position, at: Var, end: 
     stop = builder.declare("stop", end)
     ahead = builder.let("ahead", minimum(add(at, _SHORT_WALK), end))
     with builder.when(any_of(equal(ahead, end), at_most(target, level.coordinate(ahead, parent)))):
-        _walk(builder, level, parent, at, ahead, target)
+        walk_to(builder, level, parent, at, ahead, target)
     with builder.otherwise(), builder.repeat_while(less(at, stop)):
         middle = builder.let("middle", binary(">>", add(at, stop), 1))
         below = builder.let("below", less(level.coordinate(middle, parent), target))
@@ -55,10 +55,10 @@ def end_of_run(
 ) -> Var:
     """The position after the entries from `at` on that have this coordinate."""
     after = builder.declare(f"{level.tensor.name}.run{level.depth}", at)
-    _walk(builder, level, parent, after, end, add(coordinate, 1))
+    walk_to(builder, level, parent, after, end, add(coordinate, 1))
     return after
 
 
-def _walk(builder: Builder, level: Listed, parent: Position, at: Var, end: Expr, target: Expr) -> None:
+def walk_to(builder: Builder, level: Listed, parent: Position, at: Var, end: Expr, target: Expr) -> None:
     with builder.repeat_while(all_of(less(at, end), less(level.coordinate(at, parent), target))):
         builder.assign(at, add(at, 1))

@@ -13,6 +13,7 @@ from autotune.compiler.ir import PART, Buffer, Clear, Const, Expr, Load, Program
 from autotune.compiler.lowering.copying import Copy
 from autotune.compiler.lowering.dense_output import DenseSink, clearing_loops, row_major
 from autotune.compiler.lowering.inputs import input_cursor, right_side, scratch_cursor
+from autotune.compiler.lowering.inspected_output import STRUCTURE, InspectedSink
 from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.nest import Nest, NestLowering
 from autotune.compiler.lowering.repacking import (
@@ -132,7 +133,12 @@ class _Stages:
     ) -> DenseSink:
         loops = tuple(loop for index in indices for loop in index.loops)
         return DenseSink(
-            self.builder, buffer, row_major(indices, shape), loops, clearing_loops(nest, indices)
+            self.builder,
+            buffer,
+            row_major(indices, shape),
+            loops,
+            clearing_loops(nest, indices),
+            nest.writes_once,
         )
 
     @contextmanager
@@ -143,6 +149,12 @@ class _Stages:
         if output.format is None:
             with self._dense_output(nest) as sink:
                 yield sink
+        elif self.knobs.inspect:
+            structure = Tensor.declare(builder, STRUCTURE, output.format, plan.problem.output_shape, "input")
+            values = builder.buffer(f"{name}.values", builder.real, "output")
+            indices = plan.level_indices(plan.kernel.output, output.format)
+            with builder.stage(plan.kernel.expr, plan.threads):
+                yield InspectedSink(builder, structure, values, indices, plan.threads)
         elif output.pattern is None:
             tensor = Tensor.declare(builder, name, output.format, plan.problem.output_shape, "output")
             indices = plan.level_indices(plan.kernel.output, output.format)
@@ -172,7 +184,9 @@ class _Stages:
             )
             repacked = repack(builder, plan, access, buffer, variables, panels=bool(cleared_inside))
             buffer, element = repacked.scratch.buffer, plan.in_loops(repacked.scratch.element)
-            sink = DenseSink(builder, buffer, element, plan.split(variables), cleared_inside)
+            sink = DenseSink(
+                builder, buffer, element, plan.split(variables), cleared_inside, nest.writes_once
+            )
             self.panel_outputs += [repacked.copy_out] if repacked.by_panel else []
 
         if plan.threads > 1 and nest.loops[0] not in plan.parallel:

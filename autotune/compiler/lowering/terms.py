@@ -5,10 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from autotune.compiler.arithmetic import all_of, any_of, select
-from autotune.compiler.ir import TRUE, Expr
+from autotune.compiler.arithmetic import all_of, any_of, select, subtract
+from autotune.compiler.ir import TRUE, Buffer, Const, Expr, Load
 from autotune.compiler.lowering.levels import Dense, Level, Position, Tensor
 from autotune.language.index import Index
+
+
+@dataclass(frozen=True)
+class WindowStarts:
+    """Where the current window starts in one level, under each parent from the position `first` on."""
+
+    depth: int
+    places: Buffer
+    first: Expr | None
+    """None where the window has one parent."""
+
+    def of(self, parent: Position) -> Expr:
+        return Load(self.places, subtract(parent.at, self.first) if self.first else Const(0))
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,14 @@ class Cursor:
     depth: int = 0
     position: Position = Position()
     present: Expr = TRUE
+    sought: Expr | None = None
+    """Where the walk of the next level starts, if that was found ahead of its loop."""
+    windows: tuple[WindowStarts, ...] = ()
+
+    @property
+    def window(self) -> WindowStarts | None:
+        """That of the next level."""
+        return next((starts for starts in self.windows if starts.depth == self.depth), None)
 
     @property
     def ahead(self) -> list[tuple[Level, Index]]:
@@ -33,7 +54,9 @@ class Cursor:
         return not self.guards and all(isinstance(level, Dense) for level, _ in self.ahead)
 
     def descended(self, position: Position, present: Expr | None = None) -> Cursor:
-        return replace(self, depth=self.depth + 1, position=position, present=present or self.present)
+        return replace(
+            self, depth=self.depth + 1, position=position, present=present or self.present, sought=None
+        )
 
 
 @dataclass(frozen=True)

@@ -6,76 +6,84 @@ from collections.abc import Callable
 
 from autotune.compiler import arithmetic as a
 from autotune.compiler.builder import Builder
-from autotune.compiler.ir import PART, ZERO, Const, Expr, Load, Unary
+from autotune.compiler.ir import FLAGS, PART, ZERO, Clear, Const, Expr, Load, Unary
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.compiler.lowering.terms import Value
 from autotune.language.index import Index
 
-_WORD = 64
-_TOP_WORDS = 4
+_TOP_GROUPS = 4
 
 
-class Workspace(Sink):
-    """A dense row of values, and a tree of bitmaps in which each bit marks a nonzero word of the tier below.
+class Row(Sink):
+    """A dense row of values for each thread, which is all zero between uses."""
 
-    Walking the tree finds the entries in rising order, so nothing is sorted, and leaves all clear again
-    at a cost that follows the entries.
+    def __init__(self, builder: Builder, index: Index, extent: int, threads: int) -> None:
+        self._builder, self._index, self._threads = builder, index, threads
+        self._values = self._scratch("workspace.row", builder.real, extent)
+
+    def _scratch(self, name: str, dtype: str, size: int) -> Callable[[Expr], Load]:
+        # Whole cache lines, so that threads share none.
+        size = -(-size // FLAGS) * FLAGS
+        buffer = self._builder.buffer(name, dtype, "scratch", size * self._threads)
+        start = a.multiply(PART if self._threads > 1 else 0, size)
+        return lambda index: Load(buffer, a.add(start, index))
+
+    def write(self, value: Value, scope: Scope) -> None:
+        with self._builder.when(value.present):
+            index = scope.evaluate(self._index)
+            cell = self._values(index)
+            self._builder.store(cell.buffer, cell.index, value.masked, add=True)
+            self._mark(index)
+
+    def _mark(self, index: Expr) -> None:
+        """A plain row does not record where its entries are."""
+
+    def take(self, index: Expr) -> Expr:
+        cell = self._values(index)
+        gathered = self._builder.let("gathered", cell)
+        self._builder.store(cell.buffer, cell.index, ZERO)
+        return gathered
+
+
+class Workspace(Row):
+    """A row with a tree of flags over it, in which each flag marks a group of 64 in the tier below.
+
+    Walking the tree finds the entries in rising order, so nothing is sorted, and leaves all clear again at a
+    cost that follows the entries. A flag is a byte, since setting a bit would wait for the bit before.
     """
 
     def __init__(self, builder: Builder, index: Index, extent: int, threads: int) -> None:
-        self._builder, self._index = builder, index
-        self._part = PART if threads > 1 else Const(0)
-        # Whole cache lines, so that threads share none.
-        self._sizes = [-(-extent // _WORD) * _WORD]
-        words = [-(-extent // _WORD)]
-        while words[-1] > _TOP_WORDS:
-            words.append(-(-words[-1] // _WORD))
-        self._top_words = words[-1]
-        self._sizes += [-(-count // 8) * 8 for count in words]
-        self._buffers = [
-            builder.buffer(
-                f"workspace.bits{tier}" if tier else "workspace.row",
-                "uint64" if tier else builder.real,
-                "scratch",
-                size * threads,
-            )
-            for tier, size in enumerate(self._sizes)
-        ]
+        super().__init__(builder, index, extent, threads)
+        sizes = [extent]
+        while sizes[-1] > _TOP_GROUPS * FLAGS:
+            sizes.append(-(-sizes[-1] // FLAGS))
+        self._top_groups = -(-sizes[-1] // FLAGS)
+        self._tiers = [self._scratch(f"workspace.flags{n}", "uint8", size) for n, size in enumerate(sizes)]
 
     @property
     def needs_presence(self) -> bool:
         return True
 
-    def _element(self, tier: int, index: Expr) -> Load:
-        return Load(self._buffers[tier], a.add(a.multiply(self._part, self._sizes[tier]), index))
-
-    def write(self, value: Value, scope: Scope) -> None:
-        builder = self._builder
-        with builder.when(value.present):
-            index = scope.evaluate(self._index)
-            cell = self._element(0, index)
-            builder.store(cell.buffer, cell.index, value.masked, add=True)
-            with builder.routine("mark it in the workspace's bitmaps"):
-                for tier in range(1, len(self._buffers)):
-                    bit = a.binary("<<", 1, a.binary("&", index, _WORD - 1))
-                    index = builder.let("word", a.binary(">>", index, 6))
-                    word = self._element(tier, index)
-                    builder.store(word.buffer, word.index, a.binary("|", word, bit))
+    def _mark(self, index: Expr) -> None:
+        with self._builder.routine("flag it in the workspace"):
+            for number, tier in enumerate(self._tiers):
+                flag = tier(a.binary(">>", index, number * (FLAGS.bit_length() - 1)))
+                self._builder.store(flag.buffer, flag.index, 1)
 
     def drain(self, append: Callable[[Expr, Expr], None]) -> None:
-        with self._builder.loop("word", 0, self._top_words) as word:
-            self._drain(len(self._buffers) - 1, word, append)
+        with self._builder.loop("group", 0, self._top_groups) as group:
+            self._drain(len(self._tiers) - 1, group, append)
 
-    def _drain(self, tier: int, index: Expr, append: Callable[[Expr, Expr], None]) -> None:
-        builder = self._builder
-        element = self._element(tier, index)
-        held = builder.declare("bits" if tier else "gathered", element)
-        builder.store(element.buffer, element.index, 0 if tier else ZERO)
-        if not tier:
-            return append(index, held)
-        with builder.repeat_while(a.binary("!=", held, 0)):
-            below = builder.let("marked", a.add(a.multiply(index, _WORD), Unary("lowest_bit", held)))
-            builder.assign(held, a.binary("&", held, a.add(held, -1)))
-            self._drain(tier - 1, below, append)
-        return None
+    def _drain(self, tier: int, group: Expr, append: Callable[[Expr, Expr], None]) -> None:
+        builder, first = self._builder, a.multiply(group, FLAGS)
+        flags = self._tiers[tier](first)
+        bits = builder.declare("bits", Unary("flags", flags))
+        builder.emit(Clear(flags.buffer, flags.index, Const(FLAGS)))
+        with builder.repeat_while(a.binary("!=", bits, 0)):
+            below = builder.let("flagged", a.add(first, Unary("lowest_bit", bits)))
+            builder.assign(bits, a.binary("&", bits, a.add(bits, -1)))
+            if tier:
+                self._drain(tier - 1, below, append)
+            else:
+                append(below, self.take(below))

@@ -15,7 +15,7 @@ def jam_loops(body: Body, counts: Mapping[str, int]) -> Body:
     def jam(name: str, loop: ir.For) -> Body | None:
         if loop.loop != name:
             return None
-        return _jammed(loop, min(counts[name], traversal.trip_count(loop) or counts[name]))
+        return jammed(loop, min(counts[name], traversal.trip_count(loop) or counts[name]))
 
     # One at a time, so that a loop's partial sums are declared before a loop around it copies them.
     for name in counts:
@@ -28,12 +28,12 @@ def split_accumulators(body: Body, count: int) -> Body:
 
     def unroll(loop: ir.For) -> Body | None:
         walks_level = loop.level_size is not None and traversal.is_innermost(loop)
-        return _jammed(loop, count) if walks_level else None
+        return jammed(loop, count) if walks_level else None
 
     return strips.with_partial_sums(rewrite_loops(body, unroll))
 
 
-def _jammed(loop: ir.For, count: int) -> Body | None:
+def jammed(loop: ir.For, count: int) -> Body | None:
     if not strips.independent(loop):
         return None
     varying, inside = strips.varying_names(loop), strips.defined_in(loop.body)
@@ -55,13 +55,13 @@ def _jammed(loop: ir.For, count: int) -> Body | None:
         return adds or any(mentions(expr, varying) for expr in traversal.expressions(statement))
 
     def interleaved(body: Body) -> Body:
-        jammed: list[Statement] = []
+        merged: list[Statement] = []
         for statement in body:
             if repeated(statement):
-                jammed += [copy for values in copies for copy in renamed((statement,), values)]
+                merged += [copy for values in copies for copy in renamed((statement,), values)]
             else:
-                jammed.append(traversal.map_bodies(statement, interleaved))
-        return tuple(jammed)
+                merged.append(traversal.map_bodies(statement, interleaved))
+        return tuple(merged)
 
     whole, rest = strips.whole_strips(loop, count, lambda: interleaved(loop.body))
     return whole + strips.remaining(rest)

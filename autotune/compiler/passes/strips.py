@@ -26,9 +26,7 @@ def unused(name: str, taken: Collection[str]) -> str:
 def independent(loop: ir.For) -> bool:
     """Whether iterations affect each other only by adding to sums, so that they may be interleaved."""
     inside = defined_in(loop.body)
-    stored = {
-        s.buffer for s in walk(loop.body) if isinstance(s, ir.Store | ir.Clear) and s.buffer.role != "local"
-    }
+    stored = {s.buffer for s in walk(loop.body) if isinstance(s, ir.Store | ir.Clear) and not s.buffer.hint}
     for statement in walk(loop.body):
         carried = isinstance(statement, ir.Assign) and statement.var.name not in inside and not statement.add
         if carried and expressions(statement) != [ir.TRUE]:

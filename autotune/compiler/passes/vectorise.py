@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -54,7 +55,9 @@ def _dense(loop: ir.For, lanes: int) -> Body | None:
         part for s in trial for expr in traversal.expressions(s) for part in traversal.subexpressions(expr)
     ]
     gathers = any(isinstance(part, ir.Lanes) for part in parts)
-    width = lanes if gathers else _INTERLEAVED * lanes
+    # Gathers make long code. But written out in full, those that do not change can leave the enclosing loop.
+    short = (trip_count(loop) or math.inf) <= _INTERLEAVED * lanes
+    width = lanes if gathers and not short else _INTERLEAVED * lanes
     vectorised, rest = _strips(loop, width)
     if (count := trip_count(rest)) is None:
         narrower = [lanes] if width > lanes else []
