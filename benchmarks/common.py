@@ -37,7 +37,7 @@ SPEED_MATRICES = (
     "HB/bcsstk13", "SNAP/ca-CondMat", "LPnetlib/lp_maros_r7", "Averous/epb1", "DIMACS10/delaunay_n16",
     "Newman/polblogs", "HB/bcsstm25", "LPnetlib/lp_fit2d",
 )  # fmt: skip
-# The first matrix with over 50,000 entries in each of the first 20 groups of the standard suite that have one.
+# The first matrix with over 50,000 entries in each of the standard suite's first 20 groups with one.
 LARGE_MATRICES = (
     "AG-Monien/bfly", "Andrianov/net25", "Averous/epb1", "Bai/mhd3200a", "Barabasi/NotreDame_actors",
     "Bates/Chem97Zt", "Boeing/crystm03", "Cannizzo/sts4098", "DIMACS10/ct2010", "DRIVCAV/cavity14",

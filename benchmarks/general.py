@@ -43,7 +43,7 @@ def _sorted(result: Any) -> Any:
 
 
 def scipy() -> None:
-    """Plain orders. The second matrix of a sum is the first with its columns shifted, so that the patterns differ."""
+    """Plain orders. A sum's second matrix is the first with its columns shifted, so the patterns differ."""
     for name, operation in {"spgemm": lambda a, b: a @ b, "add": lambda a, b: a + b}.items():
         kernel, bound, direct = autotune.load_kernel(name), {}, {}
         for matrix in _SQUARE:
@@ -100,7 +100,8 @@ def slices() -> None:
             }
             times = race(timers)
             print(
-                f"== conv2d {candidate} at density {density}: slices are {times['filters'] / times['slices']:.1f} times as fast as filter loops"
+                f"== conv2d {candidate} at density {density}: "
+                f"slices are {times['filters'] / times['slices']:.1f} times as fast as filter loops"
             )
 
 
@@ -135,7 +136,8 @@ def scaling() -> None:
         times = [min(common.timer(steps[name])(1) for _ in range(3)) for steps in (small, large)]
         memory = _peak_bytes(large[name]) / _peak_bytes(small[name])
         print(
-            f"== {name}, from 4 to 40 million entries: {times[1] / times[0]:.1f} times the time, {memory:.1f} times the memory"
+            f"== {name}, from 4 to 40 million entries: "
+            f"{times[1] / times[0]:.1f} times the time, {memory:.1f} times the memory"
         )
 
 
@@ -150,7 +152,8 @@ def hopeless() -> None:
     start = time.perf_counter()
     status = job.run().timings[0].status
     print(
-        f"== inner-product SpGEMM on delaunay_n16, with no other candidate: {status} after {duration(time.perf_counter() - start)} in all"
+        f"== inner-product SpGEMM on delaunay_n16, with no other candidate: "
+        f"{status} after {duration(time.perf_counter() - start)} in all"
     )
 
 

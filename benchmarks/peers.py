@@ -76,7 +76,7 @@ class _Handle:
 
 
 def times_dense(matrix: Any, dense: Array) -> dict[str, Call]:
-    """A CSR matrix times a vector or a row-major matrix. MKL runs with and without inspection, which can lose."""
+    """A CSR matrix times a vector or a row-major matrix. MKL runs with and without inspection."""
     matrix = sparse.csr_array(
         (matrix.data.astype(dense.dtype), matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)),
         matrix.shape,
@@ -131,7 +131,7 @@ def _by_mkl(matrix: Any, dense: Array, out: Array, inspect: bool) -> Call:
 
 
 def times_sparse(left: Any, right: Any) -> dict[str, tuple[Call, Call]]:
-    """For each peer: the call to time, which leaves a sorted product, and one that gives it as a SciPy array."""
+    """For each peer: the call to time, which leaves a sorted product, and one that gives it to SciPy."""
     first, second, counted = _Handle(left), _Handle(right), _Handle()
 
     def by_scipy() -> Any:

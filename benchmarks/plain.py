@@ -1,4 +1,4 @@
-"""Plain orders: their code beside MLIR's, what compiling and running cost, and how far the timer can be trusted."""
+"""Plain orders: their code beside MLIR's, what compiling costs, and how far the timer can be trusted."""
 
 from __future__ import annotations
 
@@ -109,7 +109,8 @@ def picking() -> None:
         times[name] = race({name: picker})[name]
     slowest = max(times, key=times.__getitem__)
     print(
-        f"== adaptive picks in {duration(statistics.median(times.values()))}; at most {duration(times[slowest])} ({slowest})"
+        f"== adaptive picks in {duration(statistics.median(times.values()))}; "
+        f"at most {duration(times[slowest])} ({slowest})"
     )
 
 

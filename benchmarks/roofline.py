@@ -23,7 +23,8 @@ def _best_seconds(body: str, steps: int, data: np.ndarray) -> float:
     text = f"""
         define void @peak(ptr %data) "min-legal-vector-width"="{cpu.vector_bits}" {{
         entry:
-          {"".join(f"%at.{n} = getelementptr {vector}, ptr %data, i64 {n} %first.{n} = load {vector}, ptr %at.{n} " for n in chains)}
+          {"".join(f"%at.{n} = getelementptr {vector}, ptr %data, i64 {n} " for n in chains)}
+          {"".join(f"%first.{n} = load {vector}, ptr %at.{n} " for n in chains)}
           br label %loop
         loop:
           %step = phi i64 [0, %entry], [%following, %loop]
@@ -45,7 +46,10 @@ def _best_seconds(body: str, steps: int, data: np.ndarray) -> float:
 
 @cache
 def _flops() -> float:
-    body = "%half.{n} = fmul contract {vector} %sum.{n}, %first.0 %next.{n} = fadd contract {vector} %half.{n}, %first.1"
+    body = (
+        "%half.{n} = fmul contract {vector} %sum.{n}, %first.0 "
+        "%next.{n} = fadd contract {vector} %half.{n}, %first.1"
+    )
     seconds = _best_seconds(body, _STEPS, aligned_copy(np.full(_CHAINS * 8, 0.5)))
     return 2 * host().lanes("f64") * _CHAINS * _STEPS / seconds
 

@@ -1,4 +1,4 @@
-"""Tuned kernels beside MLIR, SciPy and MKL. Every result is checked, and every ratio is from one interleaved race."""
+"""Tuned kernels beside MLIR, SciPy and MKL. Every result is checked, and each ratio is from one race."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _against_libraries(title: str, cases: Iterable[Case]) -> None:
         ratios[case.name] = fastest(times, "SciPy", "MKL") / times["tuned"]
         over_scipy[case.name] = times["SciPy"] / times["tuned"]
         width = dense.size // len(dense)
-        # What CSR with 32-bit indices, the dense operand and the result hold: each must be moved at least once.
+        # CSR with 32-bit indices, the dense operand and the result: each is moved at least once.
         moved = (
             matrix.nnz * (dense.itemsize + 4) + dense.nbytes + matrix.shape[0] * (4 + width * dense.itemsize)
         )

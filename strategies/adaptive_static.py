@@ -1,4 +1,4 @@
-"""The candidate of least predicted cost, from what a compiler knows. Its weights are in adaptive-static.json."""
+"""The candidate of least cost, from what a compiler knows. Its weights are in adaptive-static.json."""
 
 from autotune.learn.model import bundled_model
 

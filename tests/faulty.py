@@ -1,4 +1,4 @@
-"""A back end whose code for one order misbehaves. It has a module of its own, so that workers can import it."""
+"""A back end whose code for one order misbehaves. Workers import it, so it has a module of its own."""
 
 import ctypes
 import os

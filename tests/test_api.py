@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from drawing import draw
 from scipy import sparse
 from test_mlir_support import as_operands, expected, random_arrays, small_problem
 
 import autotune
 from autotune.language import load_kernels
 from autotune.learn.generator import generated_kernel
+from autotune.storage.operands import problem_for
 from autotune.tuning import tune as tuning
 
 SPMM = autotune.load_kernel("spmm")
@@ -63,7 +65,7 @@ def test_any_storage_of_the_same_shape_serves(operands):
         wide,
     ):
         np.testing.assert_allclose(f(A=a, B=b), a @ b)
-    for b in (
+    for odd in (
         np.asfortranarray(b),
         np.tile(b, 2)[:, ::2],
         b[::-1],
@@ -71,7 +73,7 @@ def test_any_storage_of_the_same_shape_serves(operands):
         b.tolist(),
         b > 0.5,
     ):
-        np.testing.assert_allclose(f(A=other, B=b), other @ np.asarray(b))
+        np.testing.assert_allclose(f(A=other, B=odd), other @ np.asarray(odd))
 
 
 def test_each_direct_call_gives_a_new_array(operands):
@@ -212,3 +214,17 @@ def test_the_winner_is_cached_by_data_threads_and_budget(operands, monkeypatch):
     autotune.tune(SPMM, operands, budget=0.1, threads=2)
     autotune.tune(SPMM, {**operands, "A": matrix(9)}, budget=0.1)
     assert len(searches) == 4
+
+
+@pytest.mark.parametrize("seed", range(20_000, 20_060))
+def test_prediction_copes_with_any_kernel(seed):
+    case = draw(seed)
+    if not autotune.orders(case.kernel) or problem_for(case.kernel, case.operands).extents != case.extents:
+        pytest.skip("The draw has no order, or its operands allow larger extents.")
+    bindable = {
+        n: x if sparse.issparse(x) else np.array(x, case.kernel.numpy_dtype) for n, x in case.operands.items()
+    }
+    f = autotune.compile(case.kernel, case.operands)
+    np.testing.assert_array_equal(dense(f.bind(**bindable)()), case.expected)
+    np.testing.assert_array_equal(dense(f(**case.operands)), case.expected)
+    assert autotune.pick(case.kernel, "adaptive-static") in autotune.orders(case.kernel)

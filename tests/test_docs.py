@@ -1,4 +1,4 @@
-"""Runs the examples in the README and the docs: each page's `python` and `sh` blocks, in order, in one folder.
+"""Runs the examples in the README and docs: each page's `python` and `sh` blocks, in order, in one folder.
 
 A Python block that opens with `# name.py` is saved under that name. Blocks with no language need a network, a
 cluster or many minutes.

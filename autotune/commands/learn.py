@@ -28,7 +28,7 @@ from autotune.report.progress import ProgressLine
 def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
     """Fit the learned strategies to stored results.
 
-    It writes adaptive.json and adaptive-static.json to the results folder, for --strategy and autotune.compile.
+    It writes adaptive.json and adaptive-static.json to the results folder, for --strategy to take.
     """
     stored = read_cases(sources)
     progress = ProgressLine()
@@ -55,9 +55,7 @@ def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
     for setting, cases in settings.items():
         _print_scores(setting, cases, stored, models)
     for backend, fit in models["adaptive-static"].fits.items():
-        print(
-            f"adaptive-static on the {backend} back end picks the order with the least cost, in nanoseconds:\n"
-        )
+        print(f"adaptive-static on the {backend} back end picks the order of least cost, in nanoseconds:\n")
         descriptions = {**TERMS, **STATIC_ONLY}
         rows = [["+", f"{weight:g}", f"* {term}", descriptions[term]] for term, weight in fit.weights.items()]
         print_table(
@@ -70,7 +68,7 @@ def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
 
 
 def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
-    """For each back end: the cases of one code generator, cache state and thread count: those that most have."""
+    """For each back end: the cases of its commonest code generator, cache state and thread count."""
     usable: dict[Setting, list[Case]] = {}
     for backend in dict.fromkeys(setting.backend for setting in settings):
         own = {setting: cases for setting, cases in settings.items() if setting.backend == backend}
@@ -89,13 +87,13 @@ def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> d
         usable |= kept
         if len(cases) < fitting.ENOUGH_CASES or fitting.kernels_in(cases) < fitting.ENOUGH_KERNELS:
             progress.say(
-                f"Warning: too little data to trust: {amount}. The bundled weights are likely better, until there are "
-                f"{fitting.ENOUGH_CASES} cases of {fitting.ENOUGH_KERNELS} kernels."
+                f"Warning: too little data to trust: {amount}. The bundled weights are likely better, "
+                f"until there are {fitting.ENOUGH_CASES} cases of {fitting.ENOUGH_KERNELS} kernels."
             )
     if not usable:
         raise DataError(
-            f"There is too little data to learn from: it takes at least {fitting.FEWEST_KERNELS} different kernels "
-            "with more than one candidate each. Measure more, as with: autotune run generated:100 smoke"
+            f"There is too little data to learn from: it takes at least {fitting.FEWEST_KERNELS} different "
+            "kernels with more than one candidate each. Measure more: autotune run generated:100 smoke"
         )
     return usable
 
@@ -105,9 +103,7 @@ def _print_scores(
 ) -> None:
     folds = models["adaptive"].fit(setting.backend).folds
     print(
-        printable(
-            f"{setting}\n{len(cases):,} cases of {fitting.kernels_in(cases)} different kernels, with {folds}\n"
-        )
+        printable(f"{setting}\n{len(cases):,} cases of {fitting.kernels_in(cases)} kernels, with {folds}\n")
     )
     default = scoring.picks_of(load_strategy("default"), cases)
     picks = {"default": default} | {

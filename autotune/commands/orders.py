@@ -114,7 +114,7 @@ def _print(
     )
     print()
     if len(excluded) > _MOST_EXCLUDED:
-        examples = {reason: order for order, reason in reversed(excluded.items())}
+        examples = {reason: order for order, reason in reversed(list(excluded.items()))}
         print_table(
             ["excluded, for example", "why"], ([",".join(o), why] for why, o in reversed(examples.items()))
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,11 +15,11 @@ from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument, Seconds
 from autotune.errors import Error, KernelError, ToolError
 from autotune.measure.zygote import zygote
-from autotune.ordering import Strategy
+from autotune.ordering.candidates import pool
 
 if TYPE_CHECKING:
     from autotune.report.progress import ProgressLine
-    from autotune.tuning.campaign import Outcome
+    from autotune.tuning.campaign import Campaign, Outcome
     from autotune.tuning.job import Method
 
 _REPEATED = ("backend", "vl", "calls", "threads", "max_orders", "timeout", "budget")
@@ -110,7 +110,7 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
         outcomes = campaign.run(executor, store, options["resume"])
         alone = pairs == 1 and not failures
         try:
-            _show(outcomes, campaign.strategies, progress, failures, options["as_json"], alone)
+            _show(outcomes, campaign, progress, failures, options["as_json"], alone)
         except KeyboardInterrupt:
             progress.say("Interrupted. What was finished is stored; add --resume to do the rest.")
             raise SystemExit(130) from None
@@ -151,7 +151,7 @@ def _repeated(options: dict[str, Any]) -> tuple[str, ...]:
 
 def _show(
     outcomes: Iterable[Outcome],
-    strategies: Sequence[Strategy],
+    campaign: Campaign,
     progress: ProgressLine,
     failures: list[str],
     as_json: bool,
@@ -165,7 +165,8 @@ def _show(
         if outcome.error and alone:
             raise outcome.error
         if case := outcome.case:
-            picks = {strategy.name: strategy.pick(case.choice()) for strategy in strategies}
+            choice = case.choice(pool(case.kernel, campaign.convert).candidates)
+            picks = {strategy.name: strategy.pick(choice) for strategy in campaign.strategies}
             if as_json:
                 print(json.dumps(ranking.as_json(case, picks)), flush=True)
             else:

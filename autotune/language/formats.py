@@ -58,7 +58,7 @@ class Format:
 
     @cached_property
     def _hash(self) -> int:
-        """Every direct call looks formats up. It leaves strings out, whose hashes differ between processes."""
+        """Every direct call looks formats up. A string's hash would not survive pickling."""
         return hash((self.dimensions, tuple(map(len, self.kinds)), self.coordinate_width))
 
     @cached_property

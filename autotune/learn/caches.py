@@ -38,7 +38,7 @@ class Caches:
                 counts[f"L{level} write"] += misses * written
 
     def _lines(self, outer: int) -> tuple[list[float], float]:
-        """The lines of each operand that the inner loops touch, over all their runs; and the bytes of one run."""
+        """Each operand's lines that the inner loops touch, over all their runs; and one run's bytes."""
         if (known := self._touched.get(outer)) is None:
             lines = [self._operand_lines(operand, outer) for operand in self._operands]
             held = sum(count * self._crowding(o, outer) for o, count in zip(self._operands, lines))

@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from autotune.learn.features import Features
+from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case
 from autotune.storage.packed import Array
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """One row for each timed candidate, case after case."""
+    """One row for each timed candidate, case after case. A cut one has its likely time, not its bound."""
 
     counts: Array
     seconds: Array
@@ -29,7 +30,7 @@ class Dataset:
             for timing in sorted((t for t in case.timings if t.seconds), key=lambda t: t.candidate.order):
                 found = features.of(timing.candidate)
                 counts.append([found.get(term, 0.0) for term in terms])
-                seconds.append(timing.seconds)
+                seconds.append((timing.seconds or 0.0) / (WARMING_ALLOWANCE if timing.status == "cut" else 1))
                 numbers.append(number)
         return Dataset(np.array(counts), np.array(seconds), np.array(numbers))
 

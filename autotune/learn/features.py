@@ -81,7 +81,7 @@ class Features:
 
 
 def _strided_sweeps(nest: Nest, order: Sequence[int]) -> float:
-    """Elements of the plain arrays that are reached while the loop along their rows stands outside a long one."""
+    """Accesses to plain arrays while the loop along their rows stands outside a long one."""
     total = 0.0
     for operand in (o for o in (*nest.inputs, nest.output) if not o.use.format and o.contiguous):
         inside = order[order.index(operand.contiguous) + 1 :]

@@ -1,4 +1,4 @@
-"""Fits a strategy: one study on all the cases, and one for each fold. An interrupted fit goes on where it stopped."""
+"""Fits a strategy: one study on all the cases, and one for each fold. An interrupted fit resumes."""
 
 from __future__ import annotations
 

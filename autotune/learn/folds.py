@@ -1,4 +1,4 @@
-"""Splits cases for cross-validation, so that a model is scored only on kernels and groups that it never saw."""
+"""Splits cases for cross-validation, so that a model is scored only on kernels and groups it never saw."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Folds:
     kernels: Mapping[str, int] = field(default_factory=dict)
     data: Mapping[str, int] = field(default_factory=dict)
     unit: str = "group"
-    """What is held out beside the kernel: the matrix's "group", the "matrix" where all share one, or nothing."""
+    """Held out beside the kernel: the matrix's "group", the "matrix" where all share one, or nothing."""
 
     @staticmethod
     def over(cases: Sequence[Case]) -> Folds:

@@ -36,7 +36,7 @@ def generated_kernel(number: int) -> Kernel:
 
 
 def _draw(random: Random, name: str) -> Kernel | None:
-    """`A[i,k]` takes the matrix. The other loops are dense, but for `n`, which a second sparse matrix brings."""
+    """`A[i,k]` takes the matrix. The other loops are dense, but for a second sparse matrix's `n`."""
     second = random.random() < 0.1
     dense = list("jlmp"[: random.choices([1, 2, 3, 4], [10, 8, 2, 0.7])[0]])[: 2 if second else 4]
     sizes = {loop: random.choice(_WIDTHS) for loop in dense}

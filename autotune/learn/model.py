@@ -114,6 +114,15 @@ def _from_json(fields: dict[str, Any]) -> Model:
     model = Model(fields["strategy"], fits)
     if model.strategy not in LEARNED or not model.fits:
         raise ValueError("it holds no weights of a learned strategy")
+    for fit in model.fits.values():
+        listed = [
+            *fit.history,
+            *fit.importances.values(),
+            *fit.folds.kernels.values(),
+            *fit.folds.data.values(),
+        ]
+        if not all(map(math.isfinite, listed)) or fit.folds.unit not in ("group", "matrix", ""):
+            raise ValueError("its record of the study is damaged")
     for weights in (w for fit in model.fits.values() for w in (fit.weights, *fit.held_out.values())):
         for term, weight in weights.items():
             if term not in (STATIC_TERMS if model.static else TERMS) or not 0 <= weight < math.inf:

@@ -90,13 +90,13 @@ def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:
             return function.held_out_for(case)(case.choice())
         if strategy.path is None and strategy.name in CONFINED:
             return confined_picks(case.kernel)[strategy.name]
-        return strategy.pick(case.choice())
+        return strategy.pick(case.choice(case.candidates(untried=True)))
 
     def question(case: Case) -> Hashable:
         """A strategy that never sees the data need not be asked again for each matrix."""
         if isinstance(function, Model) and function.static:
             fold = function.fit(case.setting.backend).folds.of(case)
-            return case.kernel, case.candidates, case.setting, fold
+            return case.kernel, case.candidates(), case.setting, fold
         return case.kernel if isinstance(function, Greedy) else id(case)
 
     asked = [(case, question(case)) for case in cases]

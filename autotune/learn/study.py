@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import optuna
@@ -14,7 +15,7 @@ from autotune.storage.packed import Array
 
 VERSION = 1
 """Raise it with any change to the objective, so that stored studies are not resumed under another."""
-# Predicted costs this close, in their logarithm, count as a toss-up. A hard choice would give a flat objective.
+# Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
 _SOFTNESS = 0.1
 # Each in cases' worth: what a weight pays for straying from its first guess, and from its calibrated value.
 _GUESS_PULL = 0.05
@@ -49,7 +50,9 @@ class Search:
         self._data, self._terms = data, terms
         self._start = calibrated(data, terms)
         used = [term for term, counts in zip(terms, data.counts.T) if counts.any()]
-        self._space = dict.fromkeys(used, optuna.distributions.FloatDistribution(-_FURTHEST, _FURTHEST))
+        self._space: dict[str, Any] = dict.fromkeys(
+            used, optuna.distributions.FloatDistribution(-_FURTHEST, _FURTHEST)
+        )
         self.study = optuna.create_study(sampler=optuna.samplers.CmaEsSampler(seed=seed))
 
     @property

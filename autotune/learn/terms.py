@@ -48,7 +48,7 @@ TERMS = {
 }
 
 STATIC_ONLY = {
-    "strided sweep": "accesses to a plain array whose last loop stands outside a long one that also indexes it",
+    "strided sweep": "accesses to a plain array whose last loop stands outside a long loop of the same array",
     "converted entry": "entries of the inputs that are converted",
 }
 
@@ -89,5 +89,5 @@ _FIRST_GUESSES = {
 
 
 def first_guess(term: str) -> float:
-    """In nanoseconds, from what such work costs on any modern core. A fit stays near it where data is scarce."""
+    """In nanoseconds, from what such work costs on any modern core. With little data a fit stays near."""
     return next((guess for guess, terms in _FIRST_GUESSES.items() if term in terms), 0.3)

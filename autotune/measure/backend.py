@@ -45,7 +45,7 @@ class Built(Protocol):
         """Equal for equal code."""
 
     def bind(self, operands: Operands, out: Array | None = None) -> Runner:
-        """`out` is an aligned buffer for a dense output, which candidates share so that none has a better one."""
+        """`out` is an aligned buffer for a dense output, shared so that no candidate has a better one."""
 
 
 class Backend(Protocol):

@@ -127,7 +127,7 @@ def preload() -> None:
 
 
 def serve(connection: Connection) -> None:
-    """Each request is a method's name and arguments. Each answer is a value and an exception, one of them None."""
+    """A request is a method's name and arguments. An answer is a value and an exception, or None."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):
         # When memory runs out, the kernel should take the worker and spare the campaign.

@@ -44,7 +44,7 @@ WARMING_ALLOWANCE = 0.6
 
 @dataclass(eq=False)
 class Trial:
-    """One piece of machine code on its way through the harness. Schedules that give the same code share it."""
+    """One piece of machine code on its way through the harness. Schedules with equal code share it."""
 
     built: Built | None = None
     status: str = "ok"

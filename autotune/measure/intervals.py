@@ -23,7 +23,7 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
 def steadied_medians(samples: Sequence[Mapping[int, float]]) -> list[float]:
     """Each candidate's median, after taking out what its rounds have in common with the others'.
 
-    A shared machine changes speed for many rounds on end. Plain medians could then come from different spells.
+    A shared machine changes speed for many rounds on end. Plain medians could come from different spells.
     `samples` has each candidate's seconds by round.
     """
     medians = [statistics.median(own.values()) for own in samples]

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.schedule import Schedule
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
 from autotune.ordering import Candidate, Choice
+from autotune.ordering.candidates import pool
 from autotune.storage.statistics import Statistics
 
 STATUSES = ("ok", "cut", "wrong", "crashed", "rejected", "reordered")
@@ -30,6 +31,7 @@ class Setting:
     """How many calls share the cost of converting an input. 0 leaves that cost out, as for a bound call."""
     threads: int = 1
     tuned: bool = False
+    filter_loops: bool = False
 
     def __str__(self) -> str:
         ours = f"code generator {self.generator}, LLVM {self.llvm}"
@@ -37,15 +39,19 @@ class Setting:
             "cold caches": self.cold,
             f"conversions spread over {self.calls} calls": self.calls > 1,
             f"{self.threads} threads": self.threads > 1,
+            "filter loops": self.filter_loops,
             "tuned": self.tuned,
         }
         stated = [text for text, holds in extras.items() if holds]
         return ", ".join([str(self.cpu), ours if self.backend == "llvm" else self.generator, *stated])
 
+    def plain(self, candidate: Candidate) -> Schedule:
+        return Schedule(candidate, Knobs(threads=self.threads, filter_loops=self.filter_loops))
+
 
 @dataclass(frozen=True)
 class Timing:
-    """`seconds`, `low` and `high` include the charge for conversions. For a cut, `seconds` is a lower bound."""
+    """`seconds`, `low` and `high` include conversions. For a cut, `seconds` is a lower bound."""
 
     schedule: Schedule
     status: str
@@ -96,11 +102,11 @@ class Case:
     def best(self) -> Timing | None:
         return next((timing for timing in self.timings if timing.status == "ok"), None)
 
-    @property
-    def candidates(self) -> tuple[Candidate, ...]:
+    def candidates(self, untried: bool = False) -> tuple[Candidate, ...]:
         """In the order of `autotune.orders`. The timings' order would give the winner away."""
         number = self.kernel.loops.index
         found = {timing.candidate for timing in self.timings}
+        found |= set(pool(self.kernel).candidates) if untried and not self.complete else set()
         return tuple(sorted(found, key=lambda c: (len(c.convert), list(map(number, c.order)))))
 
     @property
@@ -119,8 +125,8 @@ class Case:
 
     def timing(self, candidate: Candidate | None) -> Timing | None:
         """Of the plain order."""
-        wanted = (t for t in self.timings if t.candidate == candidate)
-        return next((t for t in wanted if set(t.schedule.knobs.changed) <= {"threads", "filter_loops"}), None)
+        plain = candidate and self.setting.plain(candidate)
+        return next((timing for timing in self.timings if timing.schedule == plain), None)
 
     def slowdown(self, timing: Timing | None) -> float | None:
         """A lower bound if the timing was cut."""
@@ -131,7 +137,7 @@ class Case:
     def choice(self, candidates: tuple[Candidate, ...] | None = None) -> Choice:
         """The question that a strategy is asked. By default it is offered the candidates that were tried."""
         if candidates is None:
-            candidates = self.candidates
+            candidates = self.candidates()
         setting = self.setting
         return Choice(
             self.kernel, candidates, self.shapes, self.statistics, setting.cpu, setting.backend, setting.calls

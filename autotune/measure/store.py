@@ -172,7 +172,7 @@ def _schedule(loops: str, convert: str, knobs: str) -> Schedule:
 def _timing(row: Any) -> Timing:
     return Timing(
         _schedule(row["loops"], row["convert"], row["knobs"]),
-        *(row[name] for name in ("status", "seconds", "low", "high", "kernel_seconds")),
+        **{name: row[name] for name in ("status", "seconds", "low", "high", "kernel_seconds")},
         conversions=json.loads(row["conversions"]),
         compile_seconds=row["compile_seconds"],
         detail=row["detail"],

@@ -1,6 +1,6 @@
 """A process that imports everything once, and then forks each worker in a millisecond.
 
-multiprocessing's fork server would import the user's main module, and cannot be started from a daemon process.
+multiprocessing's fork server would import the user's main module, and no daemon process can start it.
 """
 
 from __future__ import annotations
@@ -30,7 +30,9 @@ class Zygote:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        path = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
+        path = os.pathsep.join(
+            str(Path(entry).absolute()) for entry in (*sys.path, Path(__file__).parents[2])
+        )
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],

@@ -34,7 +34,7 @@ class Inputs:
     """Where each input that the user did not give came from."""
 
     def operands(self) -> Operands:
-        """Packed once here, so that data which does not fit its format is refused before anything is built."""
+        """Packed once here, so that data which does not fit its format is refused before any build."""
         operands = Operands(self.problem, self.arrays)
         for tensor in self.problem.kernel.sparse_inputs:
             operands.packed(tensor, self.problem.kernel.formats[tensor])
@@ -45,7 +45,7 @@ class Inputs:
 
 
 def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source | None:
-    """The sample that serves when no matrix is named. None where the sizes or the format ask for other data."""
+    """The sample for when no matrix is named. None where the sizes or the format ask for other data."""
     if kernel.matrix is None or kernel.matrix in bound:
         return None
     sample = sources.sample(kernel.rank(kernel.matrix))

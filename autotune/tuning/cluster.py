@@ -89,7 +89,7 @@ def _run(wrapped: _Opaque, per_host: int) -> Outcome:
 
 @contextmanager
 def _turn_on_this_host(slots: int) -> Iterator[None]:
-    """A file lock, which the system frees however its holder dies. Batch jobs each get a TMPDIR of their own."""
+    """A file lock, which the system frees however its holder dies. Batch jobs do not share a TMPDIR."""
     folder = Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else Path(tempfile.gettempdir())
     for slot in cycle(range(slots)):
         with (folder / f"autotune-{os.getuid()}-{slot}.lock").open("a") as lock:

@@ -23,8 +23,8 @@ from autotune.storage.packed import Array
 class CompiledKernel:
     """It takes any operands of the shapes that it was made for.
 
-    `schedule` serves bound calls. Where it re-stores an operand, which pays only over many calls, a direct call
-    uses `direct_schedule` instead.
+    `schedule` serves bound calls. Where it re-stores an operand, which pays only over many calls, a
+    direct call uses `direct_schedule` instead.
     """
 
     def __init__(self, problem: Problem, schedule: Schedule, direct_schedule: Schedule | None = None) -> None:
@@ -58,7 +58,7 @@ class CompiledKernel:
         return out
 
     def bind(self, /, *unnamed: Any, **operands: Any) -> Callable[[], Any]:
-        """Checks and packs once. The call sees changes to dense values, and overwrites its previous result."""
+        """Checks and packs once. The call sees changes to dense values, and overwrites its last result."""
         out = self._take_out(unnamed, operands)
         checked = Operands(self._problem, operands)
         for name, given in operands.items():

@@ -13,7 +13,7 @@ from typing import Any
 from autotune.compiler.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.jit import LLVM_VERSION
-from autotune.compiler.schedule import Knobs, Schedule
+from autotune.compiler.schedule import Schedule
 from autotune.language import Kernel
 from autotune.measure.backend import Backend
 from autotune.measure.harness import ROUNDS, Harness
@@ -54,14 +54,9 @@ class Method:
 
     def setting(self) -> Setting:
         """On this machine."""
-        version = self.code_generator().version + " with filter loops" * self.filter_loops
+        generator = self.backend, self.code_generator().version, LLVM_VERSION
         tuned = self.budget is not None
-        return Setting(
-            host(), self.backend, version, LLVM_VERSION, self.cold, self.calls, self.threads, tuned
-        )
-
-    def plain(self, candidate: Candidate) -> Schedule:
-        return Schedule(candidate, Knobs(threads=self.threads, filter_loops=self.filter_loops))
+        return Setting(host(), *generator, self.cold, self.calls, self.threads, tuned, self.filter_loops)
 
 
 @dataclass(frozen=True)
@@ -113,7 +108,7 @@ class Job:
         )
 
     def run(self, progress: Progress = silent) -> Case:
-        method, blank = self.method, self.blank
+        method, blank, plain = self.method, self.blank, self.blank.setting.plain
         progress("reference result", 0, 1)
         harness = Harness(
             self.operands, self.inputs.arrays, method.code_generator(), blank.setting, method.timeout
@@ -122,9 +117,9 @@ class Job:
             schedules = self._tuned(harness, progress) if method.budget is not None else []
             for done, candidate in enumerate(self.candidates):
                 progress("compiling and checking", done, len(self.candidates))
-                harness.check(harness.screen(method.plain(candidate)))
-            schedules = list(dict.fromkeys([*schedules, *map(method.plain, self.candidates)]))
-            harness.cut_hopeless(spared=[harness.trials[method.plain(pick)] for pick in self.picks])
+                harness.check(harness.screen(plain(candidate)))
+            schedules = list(dict.fromkeys([*schedules, *map(plain, self.candidates)]))
+            harness.cut_hopeless(spared=[harness.trials[plain(pick)] for pick in self.picks])
             rounds = iter(range(1, ROUNDS + 1))
             trials = list(dict.fromkeys(harness.trials[schedule] for schedule in schedules))
             harness.race(trials, advance=lambda: progress("timing", next(rounds), ROUNDS))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,10 @@ Settings = Mapping[str, Any]
 
 DIALS: dict[str, tuple[Any, ...]] = {
     "inspect": (False, True),
-    "restore": ("", "sliced(8)", "sliced(16)", "sliced(4)", "sliced(1)", "dcsr", "bsr(2,2)", "bsr(3,3)", "bsr(4,4)", "bsr(2,1)", "bsr(4,1)", "bsr(6,6)"),
+    "restore": (
+        "", "sliced(8)", "sliced(16)", "sliced(4)", "sliced(1)", "dcsr",
+        "bsr(2,2)", "bsr(3,3)", "bsr(4,4)", "bsr(6,6)", "bsr(2,1)", "bsr(4,1)",
+    ),
     "tile": (0, 16, 8, 4, 2, 1),
     "panel": (0, 16, 64, 256),
     "factor": (False, True),
@@ -53,30 +57,34 @@ class Knowledge:
         return self.choice.statistics.get(next(iter(self.problem.kernel.sparse_inputs), ""))
 
     def completed(self, recipe: Schedule) -> Schedule:
-        return self.applied(recipe, self.rules(recipe)) or replace(
-            recipe, knobs=replace(recipe.knobs, threads=self.threads)
-        )
+        threaded = replace(recipe, knobs=replace(recipe.knobs, threads=self.threads))
+        return self.applied(recipe, self.rules(recipe)) or threaded
 
     def worth_trying(self, dial: str, value: Any) -> bool:
-        matrix, kernel = self._matrix, self.problem.kernel
-        if value == DIALS[dial][0]:
-            return True
-        if dial == "restore" and matrix and value.startswith("bsr"):
-            return self.bound and matrix.block_fill.get(value[4], 0) > (
-                0.3 if value.endswith("1)") else _FULL_BLOCKS
-            )
-        if dial == "restore" and matrix and value == "dcsr":
-            used = min(matrix.prefixes([d]) / max(1, extent) for d, extent in enumerate(matrix.shape))
-            return self.bound and used < 1 - _EMPTY_ROWS
-        conditions = {
-            "restore": self.bound,
-            "narrow": self.bound,
-            "inspect": self.bound and kernel.output.tensor in kernel.formats,
-            "factor": len(kernel.accesses) > 2,
-            "vector_bits": self._cpu.vector_bits > value if dial == "vector_bits" else False,
-            "filter_loops": not all(s.bare for access in kernel.accesses for s in access.subscripts),
-        }
-        return conditions.get(dial, True)
+        kernel = self.problem.kernel
+        match dial:
+            case _ if value == DIALS[dial][0]:
+                return True
+            case "restore":
+                return self.bound and self._suits_the_matrix(value)
+            case "narrow" | "inspect":
+                return self.bound and (dial == "narrow" or kernel.output.tensor in kernel.formats)
+            case "factor":
+                return len(kernel.accesses) > 2
+            case "vector_bits":
+                return value < self._cpu.vector_bits
+            case "filter_loops":
+                return not all(s.bare for access in kernel.accesses for s in access.subscripts)
+        return True
+
+    def _suits_the_matrix(self, storage: str) -> bool:
+        matrix = self._matrix
+        if matrix is None or len(matrix.shape) != 2:
+            return False
+        if blocks := re.fullmatch(r"bsr\((\d),\d\)", storage):
+            return matrix.block_fill.get(blocks[1], 0) > _FULL_BLOCKS
+        used = min(matrix.prefixes([d]) / max(1, extent) for d, extent in enumerate(matrix.shape))
+        return storage != "dcsr" or used < 1 - _EMPTY_ROWS
 
     def rules(self, recipe: Schedule) -> Settings:
         plan, kernel, matrix = Plan(self.problem, recipe), self.problem.kernel, self._matrix
@@ -104,13 +112,11 @@ class Knowledge:
     def applied(self, recipe: Schedule, settings: Settings) -> Schedule | None:
         """None where some knob's condition does not hold."""
         direct = {name: settings[name] for name in DIALS if name not in ("tile", "jam")}
+        if not recipe.knobs.repack:
+            direct["panel"] = 0
+        elif direct["panel"] and "sliced" in direct["restore"]:
+            direct["panel"] = WINDOW
         knobs = replace(recipe.knobs, **direct, threads=self.threads)
-        knobs = replace(
-            knobs,
-            panel=(WINDOW if "sliced" in knobs.restore else knobs.panel)
-            if knobs.panel and knobs.repack
-            else 0,
-        )
         try:
             plan = Plan(self.problem, replace(recipe, knobs=knobs))
             schedule = replace(recipe, knobs=replace(knobs, **self._strips(plan, settings)))
@@ -128,9 +134,8 @@ class Knowledge:
             return {"tile": (loops[0], plan.slice_height)}
         vector = dense.pop() if dense and dense[-1] == loops[-1] else None
         if settings["tile"] and vector in plan.parallel and not plan.parallel.issuperset(loops[-2:]):
-            lanes = replace(self._cpu, vector_bits=settings["vector_bits"] or self._cpu.vector_bits).lanes(
-                plan.kernel.dtype
-            )
+            narrowed = replace(self._cpu, vector_bits=settings["vector_bits"] or self._cpu.vector_bits)
+            lanes = narrowed.lanes(plan.kernel.dtype)
             extent = plan.extents[vector]
             # Equal strips, so that the last one is not a sliver.
             count = math.ceil(extent / (settings["tile"] * lanes))

@@ -30,7 +30,7 @@ StrategySource = str | os.PathLike[str]
 def pick(
     kernel: Kernel, strategy: StrategySource = "adaptive", operands: Mapping[str, Any] | None = None
 ) -> Candidate | None:
-    """The candidate that a strategy picks, or None where it gives up. `strategy` is a name, a .py or a .json."""
+    """A strategy's pick, or None where it gives up. `strategy` is a name, a .py or a .json."""
     require_kernel(kernel)
     loaded = load_strategy(strategy)
     choice = choice_for(kernel, {} if operands is None else operands)
@@ -47,7 +47,7 @@ def compile(
     strategy: StrategySource = "adaptive",
     threads: int = 1,
 ) -> CompiledKernel:
-    """With a learned strategy, predicts the order and the knobs. Any other, or `order`, gives the plain order."""
+    """A learned strategy predicts the order and the knobs. Any other, or `order`, gives a plain order."""
     require_kernel(kernel)
     plain = Knobs(threads=checked_threads(threads))
     loaded, problem = load_strategy(strategy), checked_problem(kernel, operands)

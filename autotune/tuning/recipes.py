@@ -1,7 +1,7 @@
 """Predicts good schedules without measuring.
 
-A repack or a temporary turns a kernel into other plain kernels, so the cost model can rank those choices together
-with the order. The finer knobs then follow from rules.
+A repack or a temporary turns a kernel into other plain kernels, so the cost model can rank those
+choices together with the order. The finer knobs then follow from rules.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ class _Pricing:
 
     def recipe(self, candidate: Candidate, factors: tuple[int, ...]) -> list[Recipe]:
         kernel, order = self._kernel, candidate.order
-        accesses, first, first_repacks = [*kernel.accesses], 0.0, ()
+        accesses, first, first_repacks = [*kernel.accesses], 0.0, tuple[str, ...]()
         if factors:
             kept, summed = temporary_variables(kernel, factors)
             temporary = _laid_out(Access(_TEMPORARY, tuple(map(Index.of, kept))), order)

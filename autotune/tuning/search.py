@@ -1,4 +1,4 @@
-"""Searches orders and knobs together with optuna: the cost model's favourites, their neighbours, and then TPE."""
+"""Searches orders and knobs with optuna: the cost model's favourites, their neighbours, and then TPE."""
 
 from __future__ import annotations
 
@@ -46,18 +46,15 @@ class Search:
         """Tries one schedule at least, however little time there is."""
         began = time.monotonic()
         study = _study()
-        distributions = {
+        distributions: dict[str, Any] = {
             name: optuna.distributions.CategoricalDistribution(v) for name, v in self._space.items()
         }
         queued, idle = self._favourites(began + _SHARE_FOR_RECIPES * (deadline - began)), 0
-        while idle < _MOST_IDLE_DRAWS and (
-            not self.best() or time.monotonic() + self._longest_trial < deadline
-        ):
-            self._progress(
-                "searching, percent of the budget",
-                int(100 * (time.monotonic() - began) / max(1e-9, deadline - began)),
-                100,
-            )
+        while idle < _MOST_IDLE_DRAWS:
+            now = time.monotonic()
+            if self.best() and now + self._longest_trial > deadline:
+                return
+            self._progress("searching, second", round(now - began), round(deadline - began))
             if (point := next(queued, None)) is not None:
                 if self._schedule(point) in (None, *self._costs):
                     continue
@@ -80,14 +77,11 @@ class Search:
         return [s for s in best[:FINALISTS] if self._costs[s] <= _COULD_WIN * self._costs[best[0]]]
 
     def _favourites(self, recipes_until: float) -> Iterator[Point]:
-        """Each recipe as the rules complete it; then one dial at a time, from the best so far, while that gains."""
+        """Each recipe as the rules complete it; then one dial at a time from the best, while that gains."""
         for number, recipe in enumerate(self._recipes):
             if number < 2 or not self.best() or time.monotonic() < recipes_until:
-                settings = self._knowledge.rules(recipe).items()
-                yield {
-                    "recipe": number,
-                    **{d: v if v in self._space[d] else self._space[d][0] for d, v in settings},
-                }
+                rules = self._knowledge.rules(recipe).items()
+                yield {"recipe": number} | {d: v if v in self._space[d] else DIALS[d][0] for d, v in rules}
         before = math.inf
         while self.best() and self._costs[self.best()[0]] < _IMPROVEMENT * before:
             before = self._costs[self.best()[0]]

@@ -35,7 +35,7 @@ _MOST_SECONDS_FOR_FINALS = 2.0
 def tune(
     kernel: Kernel, operands: Mapping[str, Any], budget: float = DEFAULT_BUDGET, threads: int = 1
 ) -> CompiledKernel:
-    """Searches orders and knobs for about `budget` seconds, for the fastest bound call. The winner is cached."""
+    """Searches orders and knobs for the fastest bound call, for `budget` seconds. The winner is cached."""
     began = time.monotonic()
     require_kernel(kernel)
     if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) < math.inf:

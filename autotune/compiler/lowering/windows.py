@@ -1,7 +1,7 @@
 """Iterators for a compound subscript such as `I[i+p]`, before `p` is known.
 
-Each yields the values of `i` whose window holds an entry. The window spans the levels above too, as far as their
-loops are still open. The cursor does not descend.
+Each yields the values of `i` whose window holds an entry. The window spans the levels above too, as far as
+their loops are still open. The cursor does not descend.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ class WindowIterator(Iterator):
 
 
 class SlidingIterator(WindowIterator):
-    """Keeps its place in each row of the window, so that moving on takes a step and the body needs no search."""
+    """Keeps its place in each row of the window, so that neither it nor the loop's body searches."""
 
     def __init__(self, builder: Builder, cursor: Cursor, loop: str, scope: Scope) -> None:
         self._builder, self._cursor, self._loop, self._scope = builder, cursor, loop, scope

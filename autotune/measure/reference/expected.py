@@ -126,7 +126,7 @@ def _total(
     require_memory(BYTES_PER_ROW * entries, f"Checking a result of {entries:,} entries")
     columns: dict[str, list[Array]] = {loop: [] for loop in output}
     for term, rest, (values, _) in zip(terms, rests, spread):
-        row, *grid = np.indices(values.shape, sparse=True)
+        row, *grid = np.ix_(*map(np.arange, values.shape))
         for loop, column in [*zip(rest, grid), *((v, listed[row]) for v, listed in term.columns.items())]:
             columns[loop].append(np.broadcast_to(column, values.shape).ravel())
     table = Table(

@@ -36,7 +36,8 @@ def dense_factor(
             array = np.pad(array, view.margins) if isinstance(view, Pad) else array.reshape(view.target)
 
     def by_loops(whole: Array) -> Array:
-        corner = whole[(*(slice(subscript.constant, None) for subscript in access.subscripts), ...)]
+        first: Any = *(slice(subscript.constant, None) for subscript in access.subscripts), ...
+        corner = whole[first]
         steps = [
             sum(
                 dict(subscript.terms).get(loop, 0) * n
