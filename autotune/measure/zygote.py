@@ -31,7 +31,7 @@ class Zygote:
         self._lock = threading.Lock()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         path = os.pathsep.join(
-            str(Path(entry).absolute()) for entry in (*sys.path, Path(__file__).parents[2])
+            str(Path(entry).absolute()) for entry in (*sys.path, str(Path(__file__).parents[2]))
         )
         with theirs:
             self.process = subprocess.Popen(

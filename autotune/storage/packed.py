@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def aligned_copy(array: Array, dtype: Any = None, offset: int = 0) -> Array:
 def address(array: Array) -> int:
     try:
         # Several times quicker than NumPy's own way, which serves for read-only, empty and strided arrays.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(cast(Any, array)))
     except (TypeError, ValueError):
         return array.ctypes.data
 
