@@ -54,6 +54,12 @@ _REPEATED_FLAGS = ("convert", "cold", "filter_loops", "tune")
 @click.option("--vl", type=click.IntRange(0, 1024), default=0, help="The vector length of MLIR's sparsifier.")
 @click.option("--sample", type=click.IntRange(min=1), help="Give each kernel only this many of the matrices.")
 @click.option(
+    "--max-work",
+    type=click.FloatRange(min=1),
+    metavar="STEPS",
+    help="Skip a pair whose every order takes more steps, such as 1e8.",
+)
+@click.option(
     "--results", type=click.Path(path_type=Path), default="results", metavar="DIR", show_default=True
 )
 @click.option("--resume", is_flag=True, help="Reuse the results that are there.")
@@ -87,6 +93,7 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
         convert=options["convert"],
         max_orders=options["max_orders"],
         per_kernel=options["sample"],
+        max_work=options["max_work"],
     )
     failures = [str(found) for found, _ in listed if isinstance(found, Error)]
     pairs = sum(map(len, campaign.pairs.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -58,6 +59,14 @@ class Features:
         if self._static:
             counts |= {term: sum(counts[part] for part in parts) for term, parts in STATIC_SUMS.items()}
         return counts
+
+    def work(self, candidate: Candidate) -> float:
+        """Its products, the coordinates that it merges, and its dense elements. No weight enters."""
+        products = sum(nest.trips(nest.loops) for nest, _ in self._nests_for(uses_of(self._kernel)))
+        dense = (
+            shape for tensor, shape in self._problem.shapes.items() if tensor not in self._kernel.formats
+        )
+        return products + self.of(candidate).get("merge step", 0.0) + sum(map(math.prod, dense))
 
     def _nests_for(self, uses: Sequence[Use]) -> list[tuple[Nest, Caches | None]]:
         key = tuple(use.format and use.format.dimensions for use in uses)

@@ -41,7 +41,8 @@ class Inputs:
         return operands
 
     def statistics(self) -> dict[str, Statistics]:
-        return {tensor: statistics_of(self.arrays[tensor]) for tensor in self.problem.kernel.sparse_inputs}
+        present = (tensor for tensor in self.problem.kernel.sparse_inputs if tensor in self.arrays)
+        return {tensor: statistics_of(self.arrays[tensor]) for tensor in present}
 
 
 def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source | None:
@@ -65,7 +66,17 @@ def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source |
 
 
 def inputs_for(kernel: Kernel, matrix: Any = None, bound: Mapping[str, Any] | None = None) -> Inputs:
-    given, notes = _fitted(kernel, bound or {}), []
+    given = given_inputs(kernel, matrix, bound or {})
+    if not (missing := [tensor for tensor in kernel.inputs if tensor not in given.arrays]):
+        return given
+    generated = {tensor: _generated(given.problem, tensor) for tensor in missing}
+    note = f"{', '.join(missing)} {'are' if missing[1:] else 'is'} generated from a fixed seed"
+    return Inputs(given.problem, given.arrays | generated, (*given.notes, note))
+
+
+def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Inputs:
+    """Without those that are yet to be generated."""
+    given, notes = _fitted(kernel, bound), []
     if matrix is not None:
         if kernel.matrix is None:
             raise MisfitError("The kernel takes no matrix. Run it alone, or bind an operand with --input.")
@@ -79,11 +90,7 @@ def inputs_for(kernel: Kernel, matrix: Any = None, bound: Mapping[str, Any] | No
                     given[tensor] = shared
                     notes.append(f"{tensor} is {wording}{' matrix' * (shared is first)}")
                     break
-    problem = problem_for(kernel, given)
-    if missing := [tensor for tensor in kernel.inputs if tensor not in given]:
-        given |= {tensor: _generated(problem, tensor) for tensor in missing}
-        notes.append(f"{', '.join(missing)} {'are' if missing[1:] else 'is'} generated from a fixed seed")
-    return Inputs(problem, given, tuple(notes))
+    return Inputs(problem_for(kernel, given), given, tuple(notes))
 
 
 def _fitted(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,12 +10,13 @@ from typing import Any, Protocol
 
 from autotune.errors import Error, MisfitError
 from autotune.language import Kernel
+from autotune.learn.features import Features
 from autotune.learn.model import bundled_model
 from autotune.measure.records import Case, Setting
 from autotune.measure.store import Store
-from autotune.ordering import Strategy
+from autotune.ordering import Choice, Strategy
 from autotune.ordering.candidates import pool, sample
-from autotune.storage.inputs import default_source
+from autotune.storage.inputs import default_source, given_inputs
 from autotune.storage.sources import Source
 from autotune.tuning.job import Data, Job, Method, Progress, silent
 
@@ -87,6 +88,7 @@ class Campaign:
     max_orders: int = 48
     per_kernel: int | None = None
     """How many of the matrices each kernel gets, by a seeded draw."""
+    max_work: float | None = None
 
     @cached_property
     def pairs(self) -> dict[Source | None, list[Named]]:
@@ -119,6 +121,8 @@ class Campaign:
                 try:
                     if source is None:
                         job.data = default_data(named.kernel, self.bound)
+                    if self.max_work:
+                        _require_work_within(job, self.max_work)
                     job.arguments = (*named.arguments, *job.data.arguments, *self.options)
                     choose_candidates(job, self.strategies, self.convert, self.max_orders)
                 except Exception as error:
@@ -148,6 +152,15 @@ def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, m
     job.candidates = tuple(bundled_model("adaptive").ranked(replace(choice, candidates=chosen)))
     job.picks = tuple(filter(None, picks))
     job.complete = offered.complete and set(offered.candidates) <= set(chosen)
+
+
+def _require_work_within(job: Job, most: float) -> None:
+    """Before the other operands are generated, which can itself take long."""
+    given = given_inputs(job.kernel, job.data.matrix, job.data.bound)
+    shapes = {tensor: given.problem.shapes[tensor] for tensor in job.kernel.inputs}
+    choice = Choice(job.kernel, pool(job.kernel).candidates, shapes, given.statistics())
+    if (work := min(map(Features(choice).work, choice.candidates))) > most:
+        raise MisfitError(f"It takes about {work:.2g} steps, past --max-work.")
 
 
 def _stored(item: Job | Outcome, store: Store, settings: Collection[Setting]) -> Job | Outcome:
