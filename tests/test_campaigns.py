@@ -121,3 +121,22 @@ def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(here):
 def test_a_scheduler_that_is_no_address_is_named():
     pytest.importorskip("distributed")
     assert "No scheduler answers" in autotune("run", "spmv", "--scheduler", "nonsense://x", status=2).stderr
+
+
+def test_a_smaller_sample_of_matrices_is_part_of_a_larger_one():
+    def pairs(count):
+        ran = lines("run", "spmv", "graph", "rectangular", "unsymmetric", "--sample", count)
+        return {line["matrix"] for line in ran}
+
+    one, two = pairs(1), pairs(2)
+    assert (len(one), len(two)) == (1, 2)
+    assert one < two
+
+
+def test_a_pair_past_max_work_is_skipped_before_its_operands_are_made():
+    # The dense operands on the mesh would take terabytes.
+    done = autotune("run", "spmm", "mesh:1e5", "graph", "--size", "j=10000000", "--max-work", "1e9")
+    assert done.stderr.count("past --max-work") == 2
+    # With 1,203 entries and 160 rows: 32 * (1,203 + 2 * 160) steps.
+    assert lines("run", "spmm", "graph", "--max-work", 48_737)[0]["nnz"] == 1203
+    assert "past --max-work" in autotune("run", "spmm", "graph", "--max-work", 48_735, status=2).stderr
