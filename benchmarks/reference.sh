@@ -17,5 +17,5 @@ run generated:60 mesh:4e6 powerlaw:4e6 uniform:4e6 --sample 1 --max-work 7e7 --m
 run generated:80 standard --sample 1 --max-work 3e7 --max-orders 24
 
 run kernels --backend mlir
-run kernels standard --sample 1 --max-work 2e7 --backend mlir
-run generated:160 standard --sample 1 --max-work 1e7 --max-orders 12 --backend mlir
+run kernels standard --sample 3 --max-work 2e7 --backend mlir
+run generated:320 standard --sample 2 --max-work 1e7 --max-orders 12 --backend mlir
