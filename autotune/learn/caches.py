@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from autotune.learn.loops import Counts
 from autotune.learn.nest import Nest, Operand
+from autotune.learn.terms import LINE_BYTES, Counts
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
 
-_LINE = 64
 _PAGE = 4096
 _COORDINATE_BYTES = 4
 Misses = list[float]
@@ -32,7 +31,10 @@ class Caches:
             outer |= loop
         for operand, shares in zip(self._operands, zip(*by_loop)):
             jumps, written = self._jumping(operand, order), operand is self._nest.output
-            for level, misses in enumerate(map(sum, zip(*shares)), 1):
+            by_level = list(map(sum, zip(*shares)))
+            last = next((loop for loop in reversed(order) if loop & operand.loops), 0)
+            counts["L1 row miss"] += by_level[0] * (last == operand.contiguous and not operand.use.format)
+            for level, misses in enumerate(by_level, 1):
                 counts[f"L{level} miss"] += misses
                 counts[f"L{level} jump"] += misses * jumps
                 counts[f"L{level} write"] += misses * written
@@ -42,17 +44,17 @@ class Caches:
         if (known := self._touched.get(outer)) is None:
             lines = [self._operand_lines(operand, outer) for operand in self._operands]
             held = sum(count * self._crowding(o, outer) for o, count in zip(self._operands, lines))
-            known = self._touched[outer] = lines, _LINE * held / self._nest.distinct(outer)
+            known = self._touched[outer] = lines, LINE_BYTES * held / self._nest.distinct(outer)
         return known
 
     def _operand_lines(self, operand: Operand, outer: int) -> float:
         nest, along = self._nest, operand.contiguous
         elements = nest.distinct(outer | operand.loops)
         if operand.use.format:
-            return elements * (nest.element_bytes + _COORDINATE_BYTES) / _LINE
+            return elements * (nest.element_bytes + _COORDINATE_BYTES) / LINE_BYTES
         if along & outer or not along:
             return elements
-        share = nest.element_bytes / _LINE
+        share = nest.element_bytes / LINE_BYTES
         row = elements / nest.distinct((outer | operand.loops) & ~along)
         walkers = nest.walkers(along)
         if walkers and walkers[0][1].above & outer and (statistics := walkers[0][0].statistics):
@@ -69,7 +71,7 @@ class Caches:
         strides = [stride for loop, stride in operand.strides.items() if not loop & outer]
         if operand.use.format or not strides:
             return 1.0
-        return max(1.0, math.gcd(min(strides) * self._nest.element_bytes, _PAGE) / _LINE)
+        return max(1.0, math.gcd(min(strides) * self._nest.element_bytes, _PAGE) / LINE_BYTES)
 
     def _misses(self, outer: int, loop: int) -> list[Misses]:
         """Among the lines that one iteration of the loop has in common with earlier ones."""
@@ -115,9 +117,9 @@ class Caches:
             first = operand.dimensions[operand.use.format.dimensions[0]]
             chosen = any(listing.above for _, listing in nest.walkers(first))
             run = nest.distinct(operand.loops) / nest.distinct(first) if chosen else math.inf
-            return min(1.0, _LINE / (run * nest.element_bytes))
+            return min(1.0, LINE_BYTES / (run * nest.element_bytes))
         for loop in (loop for loop in reversed(order) if loop & operand.loops):
             if operand.strides[loop] != run or any(listing.above for _, listing in nest.walkers(loop)):
-                return min(1.0, _LINE / (run * nest.element_bytes))
+                return min(1.0, LINE_BYTES / (run * nest.element_bytes))
             run *= nest.extents[loop]
         return 0.0

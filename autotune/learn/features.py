@@ -11,9 +11,10 @@ from autotune.compiler.cpu import host
 from autotune.language import Kernel
 from autotune.language.extents import Problem, settle
 from autotune.learn.caches import Caches
-from autotune.learn.loops import Counts, count_loops
+from autotune.learn.loops import count_loops
 from autotune.learn.nest import Nest
-from autotune.learn.terms import STATIC_SUMS
+from autotune.learn.strides import count_strides
+from autotune.learn.terms import STATIC_SUMS, Counts
 from autotune.ordering import Candidate, Choice, Use
 from autotune.ordering.admissible import can_build, converted_uses
 from autotune.ordering.uses import uses_of
@@ -25,7 +26,7 @@ class Features:
     """`static` looks only at what a compiler knows: the kernel, its formats and the sizes in its file."""
 
     def __init__(self, choice: Choice, static: bool = False) -> None:
-        self._kernel, self._static = choice.kernel, static
+        self._kernel, self._static, self._backend = choice.kernel, static, choice.backend
         self._cpu, self._calls = choice.cpu or host(), choice.calls
         self._statistics = {} if static else choice.statistics
         self._problem = (
@@ -42,11 +43,10 @@ class Features:
         nests = self._nests_for(uses)
         for nest, caches in nests:
             order = [nest.bits[loop] for loop in candidate.order if nest.bits[loop] & nest.loops]
-            count_loops(counts, nest, order, self._cpu.lanes(kernel.dtype))
+            count_loops(counts, nest, order, self._cpu.lanes(kernel.dtype), self._backend)
+            count_strides(counts, nest, order)
             if caches:
                 caches.count(counts, order)
-            else:
-                counts["strided sweep"] += _strided_sweeps(nest, order)
             if uses[-1].format:
                 self._count_sparse_output(counts, nest, order, candidate, uses[-1])
         for tensor in set(candidate.convert) & set(kernel.inputs) if self._calls else ():
@@ -87,17 +87,6 @@ class Features:
             counts["sorted entry"] += nest.distinct(nest.parallel) / 4
         if not pattern and sum(order[: nest.parallel.bit_count()]) != nest.parallel:
             counts["workspace update"] += products
-
-
-def _strided_sweeps(nest: Nest, order: Sequence[int]) -> float:
-    """Accesses to plain arrays while the loop along their rows stands outside a long one."""
-    total = 0.0
-    for operand in (o for o in (*nest.inputs, nest.output) if not o.use.format and o.contiguous):
-        inside = order[order.index(operand.contiguous) + 1 :]
-        if nest.space(sum(inside) & operand.loops) >= ASSUMED_EXTENT:
-            last = max(place for place, loop in enumerate(order, 1) if loop & operand.loops)
-            total += nest.trips(sum(order[:last]))
-    return total
 
 
 @lru_cache(maxsize=1024)

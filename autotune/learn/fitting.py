@@ -16,7 +16,7 @@ from autotune.learn import study
 from autotune.learn.dataset import Dataset
 from autotune.learn.folds import Folds, family
 from autotune.learn.model import Fit, Weights
-from autotune.learn.terms import STATIC_TERMS, TERMS, first_guess
+from autotune.learn.terms import first_guess, terms_for
 from autotune.measure.records import Case
 
 _FEWEST_FOR_IMPORTANCES = 20
@@ -37,7 +37,7 @@ def fit(
     progress: Callable[[int, int], object],
 ) -> Fit:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    terms = list(STATIC_TERMS if static else TERMS)
+    terms = terms_for(cases[0].setting.backend, static)
     cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
     data, folds = Dataset.of(cases, terms, static), Folds.over(cases)
     stored = _stored_study(folder, data, folds, seed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,11 +50,18 @@ class Model:
         return self.strategy == "adaptive-static"
 
     def fit(self, backend: str) -> Fit:
-        return self.fits.get(backend) or next(iter(self.fits.values()))
+        return self.fits[self._fitted(backend)]
+
+    def features(self, choice: Choice) -> Features:
+        return Features(replace(choice, backend=self._fitted(choice.backend)), self.static)
+
+    def _fitted(self, backend: str) -> str:
+        """Weights for another back end still serve, but only with that back end's counts."""
+        return backend if backend in self.fits else next(iter(self.fits))
 
     def explain(self, choice: Choice) -> dict[Candidate, dict[str, float]]:
         """Each candidate's predicted seconds, term by term."""
-        features, weights = Features(choice, self.static), self.fit(choice.backend).weights
+        features, weights = self.features(choice), self.fit(choice.backend).weights
         return {
             candidate: {t: 1e-9 * n * weights.get(t, 0.0) for t, n in features.of(candidate).items()}
             for candidate in choice.candidates
@@ -71,7 +78,7 @@ class Model:
 
     def held_out_for(self, case: Case) -> Model:
         """The model as it was fitted without this case's kernel and without its matrix's group."""
-        backend = case.setting.backend
+        backend = self._fitted(case.setting.backend)
         fit = self.fit(backend)
         return Model(self.strategy, {backend: Fit(fit.held_out.get(fit.folds.of(case), fit.weights))})
 

@@ -123,6 +123,16 @@ class Nest:
                     break
         return found
 
+    def writes(self, order: Sequence[int]) -> float:
+        """How often the reductions that close these loops hand over a sum."""
+        last = max((place for place, loop in enumerate(order, 1) if loop & self.parallel), default=0)
+        return self.trips(sum(order[:last]))
+
+    def length(self, loop: int) -> float:
+        """How many steps the loop takes each time it starts."""
+        walkers = self.walkers(loop)
+        return walkers[0][1].length if walkers else self.extents[loop]
+
     def _share(self, part: Expression, loops: int) -> float:
         """Of the iterations that survive: a product needs every factor, and a sum any term."""
         if isinstance(part, Product):

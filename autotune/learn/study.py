@@ -16,11 +16,11 @@ from autotune.storage.packed import Array
 VERSION = 1
 """Raise it with any change to the objective, so that stored studies are not resumed under another."""
 # Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
-_SOFTNESS = 0.1
+_SOFTNESS = 0.05
 # Each in cases' worth: what a weight pays for straying from its first guess, and from its calibrated value.
 _GUESS_PULL = 0.05
-_CALIBRATION_PULL = 0.02
-_FURTHEST = 0.7
+_CALIBRATION_PULL = 0.2
+_FURTHEST = 0.5
 
 
 def calibrated(data: Dataset, terms: Sequence[str]) -> Array:
@@ -35,7 +35,7 @@ def calibrated(data: Dataset, terms: Sequence[str]) -> Array:
         residuals = np.log(predicted) - target
         # An error that a whole case shares changes no pick, so it counts for little.
         shared = data.totals(importance * residuals)
-        slopes = importance * (residuals - 0.9 * shared)
+        slopes = importance * (residuals - 0.99 * shared)
         value = slopes @ residuals + _GUESS_PULL * np.sum((logs - guess) ** 2)
         return value, 2 * (slopes / predicted) @ data.counts * np.exp(logs) + 2 * _GUESS_PULL * (logs - guess)
 

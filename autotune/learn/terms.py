@@ -1,5 +1,10 @@
 """The terms of the cost model. A candidate's cost is the sum of each term's count times its weight."""
 
+from collections import defaultdict
+
+Counts = defaultdict[str, float]
+LINE_BYTES = 64
+
 TERMS = {
     "call": "one for each call",
     "outer dense": "iterations of the dense loops that are not innermost",
@@ -27,9 +32,14 @@ TERMS = {
     "lane sum": "vectors whose lanes are added up",
     "gathered element": "elements that it loads with a stride",
     "kept element": "elements that are loaded with a stride once around the enclosing loop",
-    "scalar step": "its iterations where a strided output stops vectorising",
-    "scalar load": "elements loaded in those iterations",
-    "scalar store": "elements added to memory in those iterations",
+    "scalar step": "its iterations that update the output one element at a time",
+    "scalar load": "elements that an innermost loop loads one at a time",
+    "scalar store": "elements that it adds to memory one at a time",
+    "serial step": "elements that an innermost dense loop sums one at a time",
+    "scattered element": "elements that its vectors store with a stride",
+    "far access": "accesses that go across more rows of an array than the prefetcher follows",
+    "far store": "updates that go across more rows of the output than stores can wait for",
+    "crowded access": "those whose rows are a power of two apart, and overflow a cache's sets",
     "cleared line": "cache lines of the output that are zeroed ahead of the nest",
     **{
         f"L{level} {kind}": f"cache lines that miss level {level}{wording}"
@@ -40,6 +50,7 @@ TERMS = {
             ("write", ", and are written"),
         ]
     },
+    "L1 row miss": "the misses of level 1 in arrays that are walked along their rows",
     "workspace update": "products that go through a sparse output's workspace",
     "sorted entry": "output entries that are sorted or converted afterwards",
     "conversion": "conversions of an operand",
@@ -66,6 +77,11 @@ STATIC_TERMS = (
     "lane sum",
     "gathered element",
     "scalar step",
+    "scalar load",
+    "serial step",
+    "scattered element",
+    "far access",
+    "far store",
     "strided sweep",
     "sorted entry",
     "converted entry",
@@ -74,9 +90,18 @@ STATIC_TERMS = (
 
 STATIC_SUMS = {
     "converted entry": ("transposed entry", "repacked entry"),
+    "scalar load": ("scalar load", "indexed load"),
     "short entry": ("short entry", "long entry"),
     "window step": ("window step", "search"),
 }
+
+_NEVER_COUNTED = {
+    "llvm": {"serial step", "scattered element"},
+    "mlir": {
+        "long entry", "vector load", "vector store", "split vector", "kept vector", "chained step",
+        "lane sum", "kept element", "scalar store",
+    },
+}  # fmt: skip
 
 _FIRST_GUESSES = {
     0.1: ("vector step", "vector load", "scalar step", "scalar load", "indexed load", "L1 write"),
@@ -86,6 +111,16 @@ _FIRST_GUESSES = {
     30.0: ("sorted entry", "repacked entry"),
     50_000.0: ("conversion",),
 }
+
+
+def terms_for(backend: str, static: bool) -> list[str]:
+    never = _NEVER_COUNTED.get(backend, ())
+    return [term for term in (STATIC_TERMS if static else TERMS) if term not in never]
+
+
+def soft_step(value: float, middle: float) -> float:
+    """Rises from 0 to 1 as the value passes the middle."""
+    return value**3 / (value**3 + middle**3)
 
 
 def first_guess(term: str) -> float:

@@ -89,7 +89,7 @@ class _Pricing:
     def __init__(self, problem: Problem, choice: Choice, model: Model) -> None:
         self._problem, self._kernel, self._choice = problem, problem.kernel, choice
         self._weights = model.fit(choice.backend).weights
-        self._static = model.static
+        self._model = model
         self._features: dict[tuple[Access, ...], tuple[Kernel, Features]] = {}
 
     def recipe(self, candidate: Candidate, factors: tuple[int, ...]) -> list[Recipe]:
@@ -165,7 +165,7 @@ class _Pricing:
         )
         unchanged = {access.tensor for access in inputs if access in kernel.accesses}
         shapes = {tensor: problem.shapes[tensor] for tensor in unchanged}
-        return rewritten, Features(replace(self._choice, kernel=rewritten, shapes=shapes), self._static)
+        return rewritten, self._model.features(replace(self._choice, kernel=rewritten, shapes=shapes))
 
 
 def _laid_out(access: Access, order: Sequence[str]) -> Access:
