@@ -143,3 +143,24 @@ def test_the_bundled_weights_were_fitted_to_the_bundled_results():
         assert {b: fit["cases"] for b, fit in fits.items()} == {
             s.backend: len(c) for s, c in by_setting.items()
         }
+
+
+@pytest.mark.parametrize(("columns", "crowded"), [(8192, 1), (8191, 0)])
+def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
+    a = sparse.random_array((100, columns), density=0.01, format="csr", rng=0)
+    kernel = autotune.Kernel("C[i,j] = A[i,k] * B[j,k]", {"A": "csr"})
+    features = Features(Choice(kernel, (), {"A": a.shape, "B": (512, columns)}, {"A": statistics_of(a)}))
+    across, along = (features.of(Candidate(tuple(order))) for order in ("ikj", "jik"))
+    assert across["far access"] == pytest.approx(512 * a.nnz, rel=0.01)
+    # Once for each of the two caches.
+    assert across["crowded access"] == pytest.approx(2 * crowded * 512 * a.nnz, rel=0.01)
+    assert along["crowded access"] == 0
+
+
+def test_weights_of_one_back_end_are_never_given_the_counts_of_another():
+    bundled = load_strategy("adaptive").function
+    ours_only = replace(bundled, fits={"llvm": bundled.fits["llvm"]})
+    kernel = autotune.load_kernel("trace")
+    choice = Choice(kernel, tuple(autotune.orders(kernel)), {}, {})
+    assert ours_only.explain(replace(choice, backend="mlir")) == bundled.explain(choice)
+    assert bundled.explain(replace(choice, backend="mlir")) != bundled.explain(choice)

@@ -67,7 +67,8 @@ def statistics_of(operand: Any) -> Statistics:
     shape, count = tuple(map(int, operand.shape)), len(operand.data)
     if count == 0:
         return Statistics(shape, 0)
-    positions = np.arange(count) if count <= _SAMPLE else np.unique((_fractions() * count).astype(np.int64))
+    positions = np.arange(count) if count <= _SAMPLE else (_fractions() * count).astype(np.int64)
+    positions = positions[starts_of_runs([positions], len(positions))]
     drawn = _coordinates(operand, positions)
     if operand.format == "coo" and sort_order(drawn, shape) is not None:
         # Stretches of a shuffled list say nothing of the order in which a kernel meets the entries.
