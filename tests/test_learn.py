@@ -149,11 +149,11 @@ def test_the_bundled_weights_were_fitted_to_the_bundled_results():
 def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
     a = sparse.random_array((100, columns), density=0.01, format="csr", rng=0)
     kernel = autotune.Kernel("C[i,j] = A[i,k] * B[j,k]", {"A": "csr"})
-    features = Features(Choice(kernel, (), {"A": a.shape, "B": (512, columns)}, {"A": statistics_of(a)}))
+    features = Features(Choice(kernel, (), {"A": a.shape, "B": (500, columns)}, {"A": statistics_of(a)}))
     across, along = (features.of(Candidate(tuple(order))) for order in ("ikj", "jik"))
-    assert across["far access"] == pytest.approx(512 * a.nnz, rel=0.01)
+    assert across["far access"] == pytest.approx(500 * a.nnz, rel=0.01)
     # Once for each of the two caches.
-    assert across["crowded access"] == pytest.approx(2 * crowded * 512 * a.nnz, rel=0.01)
+    assert across["crowded access"] == pytest.approx(2 * crowded * 500 * a.nnz, rel=0.01)
     assert along["crowded access"] == 0
 
 

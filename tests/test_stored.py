@@ -1,0 +1,52 @@
+"""Files that each release wrote. They are never rewritten: a new format gets a new folder."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commandline import autotune as command
+from scipy import sparse
+
+import autotune
+from autotune.learn.model import load_model
+from autotune.measure.store import read_cases
+
+VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def stored(request, here):
+    return Path(shutil.copytree(request.param, here / "stored"))
+
+
+def test_results_open_whole(stored):
+    with closing(sqlite3.connect(stored / "results.sqlite")) as database:
+        written = database.execute("SELECT status, seconds FROM timings").fetchall()
+    read = [(timing.status, timing.seconds) for case in read_cases([stored]) for timing in case.timings]
+    assert written
+    assert sorted(read, key=repr) == sorted(written, key=repr)
+    command("report", stored)
+    assert "spmm-ct" in (stored / "report" / "timings.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["adaptive.json", "adaptive-static.json"])
+def test_strategies_open_whole_and_pick(stored, name):
+    written = json.loads((stored / name).read_text())["fits"]["llvm"]
+    fit = load_model(stored / name).fit("llvm")
+    assert (fit.weights, fit.held_out) == (written["weights"], written["held_out"])
+    kernel = autotune.load_kernel("spmm")
+    assert autotune.pick(kernel, stored / name) in autotune.orders(kernel, convert=True)
+
+
+def test_kernel_files_mean_what_they_meant(stored):
+    kernel = autotune.load_kernel(stored / "kernel.toml")
+    image = sparse.random_array((6, 7), density=0.4, format="csr", rng=0, dtype=np.float32)
+    weights = np.arange(3, dtype=np.float32)
+    padded = np.pad(image.toarray(), ((0, 0), (1, 1)))
+    expected = sum(weights[p] * padded[:, p : p + 7] for p in range(3))
+    operands = {"I": image, "w": weights}
+    np.testing.assert_allclose(autotune.compile(kernel, operands)(**operands), expected, rtol=1e-5)
