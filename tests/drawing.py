@@ -209,6 +209,7 @@ def draw_knobs(random, kernel):
         accumulators=sometimes(0.3, int(random.choice([2, 4])), 1),
         vector_bits=sometimes(0.4, int(random.choice([128, 256])), 0),
         prefetch=sometimes(0.2, 4, 0),
+        stream=sometimes(0.2, 64, 0),
         repack=tuple(name for name in plain if random.random() < 0.3),
         panel=sometimes(0.25, int(random.choice([2, 8, 1024])), 0),
         restore=sometimes(

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from autotune.language.format_parser import parse_format
 from autotune.storage.checking import checked
+from autotune.storage.entries import sort_order
 from autotune.storage.pack import pack
 from autotune.storage.packed import ALIGNMENT, address
 from autotune.storage.statistics import Statistics, statistics_of
@@ -186,3 +187,14 @@ def test_small_operands_have_statistics_that_survive_json(operand):
     assert found.entries == np.count_nonzero(operand.toarray() if sparse.issparse(operand) else operand)
     assert 0 <= found.prefixes([0]) <= found.entries
     assert Statistics.from_dict(json.loads(json.dumps(dataclasses.asdict(found), allow_nan=False))) == found
+
+
+@pytest.mark.parametrize("sizes", [(5, 7), (2**40, 2**40), (3, 2**62, 3), (2**30, 2**20, 2**30, 2)])
+@pytest.mark.parametrize("presorted", [False, True])
+def test_entries_sort_stably_whatever_their_extents(sizes, presorted):
+    random = np.random.default_rng(0)
+    columns = [random.choice([0, size // 2, size - 1], 500) for size in sizes]
+    if presorted:
+        columns[-1].sort()
+    assert np.array_equal(sort_order(columns, sizes), np.lexsort(columns[::-1]))
+    assert sort_order([column[np.lexsort(columns[::-1])] for column in columns], sizes) is None

@@ -245,6 +245,7 @@ class Plan:
             ("accumulators", 1 <= knobs.accumulators <= 16, "it must be 1 to 16"),
             ("vector_bits", knobs.vector_bits in (0, 128, 256, 512), "it must be 128, 256 or 512"),
             ("prefetch", 0 <= knobs.prefetch <= 1024, "it must be 0 to 1024"),
+            ("stream", 0 <= knobs.stream <= 8192, "it must be 0 to 8192"),
             (
                 "repack",
                 repackable.issuperset(knobs.repack),

@@ -16,6 +16,7 @@ _EXAMPLES: dict[str, Any] = {
     "accumulators": 2,
     "vector_bits": 256,
     "prefetch": 8,
+    "stream": 512,
     "repack": ("B",),
     "panel": 64,
     "restore": "sliced(8)",
@@ -41,6 +42,8 @@ class Knobs:
     """0 is the CPU's width."""
     prefetch: int = 0
     """How many entries ahead to fetch the dense rows that a sparse loop reads."""
+    stream: int = 0
+    """How many elements ahead to fetch a sparse level's own coordinates and values."""
     repack: tuple[str, ...] = ()
     """Plain tensors, the output included, that go through a copy laid out for the loops."""
     panel: int = 0

@@ -38,23 +38,46 @@ def sort_order(columns: Sequence[Array], sizes: Sequence[int]) -> Array | None:
     """The stable permutation that sorts by the first column, then the next; None if already sorted."""
     count = len(columns[0])
     require_memory(32 * count, f"Sorting {count:,} entries")
-    space = math.prod(sizes)
-    if space >= 2**63:
+    if _is_sorted(columns):
+        return None
+    # A radix sort whose digits are as many whole columns as fit in a word beside an index.
+    order, stop = None, len(columns)
+    while stop:
+        fitting = (start for start in range(stop) if _fits_beside_an_index(sizes[start:stop], count))
+        start = next(fitting, stop - 1)
+        digit = [column if order is None else column[order] for column in columns[start:stop]]
+        if not _is_sorted(digit):
+            step = _order_by_digit(digit, sizes[start:stop])
+            order = step if order is None else order[step]
+        stop = start
+    return order
+
+
+def _is_sorted(columns: Sequence[Array]) -> bool:
+    rising = columns[-1][1:] >= columns[-1][:-1]
+    for column in reversed(columns[:-1]):
+        rising &= column[1:] == column[:-1]
+        rising |= column[1:] > column[:-1]
+    return bool(rising.all())
+
+
+def _fits_beside_an_index(sizes: Sequence[int], count: int) -> bool:
+    return math.prod(sizes) << count.bit_length() < 2**63
+
+
+def _order_by_digit(columns: Sequence[Array], sizes: Sequence[int]) -> Array:
+    count = len(columns[0])
+    if not _fits_beside_an_index(sizes, count):
         return np.lexsort(columns[::-1])
     keys = columns[0].astype(np.int64)
     for column, size in zip(columns[1:], sizes[1:]):
         keys *= size
         keys += column
-    if (keys[1:] >= keys[:-1]).all():
-        return None
-    bits = count.bit_length()
-    if space << bits >= 2**63:
-        return np.argsort(keys, kind="stable")
     # Sorting values is several times quicker than sorting indices, so each key carries its index.
-    keys <<= bits
+    keys <<= count.bit_length()
     keys |= np.arange(count)
     keys.sort()
-    keys &= (1 << bits) - 1
+    keys &= (1 << count.bit_length()) - 1
     return keys
 
 

@@ -19,12 +19,14 @@ from autotune.storage.statistics import Statistics
 Settings = Mapping[str, Any]
 """By dial. A dial sets knobs in terms that hold for any order, such as "a tile of four vectors"."""
 
+_STREAM_DISTANCE = 512
 DIALS: dict[str, tuple[Any, ...]] = {
     "inspect": (False, True),
     "restore": (
         "", "sliced(8)", "sliced(16)", "sliced(4)", "sliced(1)", "dcsr",
         "bsr(2,2)", "bsr(3,3)", "bsr(4,4)", "bsr(6,6)", "bsr(2,1)", "bsr(4,1)",
     ),
+    "stream": (0, _STREAM_DISTANCE),
     "tile": (0, 16, 8, 4, 2, 1),
     "panel": (0, 16, 64, 256),
     "factor": (False, True),
@@ -56,6 +58,11 @@ class Knowledge:
     def _matrix(self) -> Statistics | None:
         return self.choice.statistics.get(next(iter(self.problem.kernel.sparse_inputs), ""))
 
+    @property
+    def _streams_from_afar(self) -> bool:
+        """The sparse operand is well past the second-level cache, at about 12 bytes an entry."""
+        return self._matrix is not None and 12 * self._matrix.entries > 2 * self._cpu.caches[1]
+
     def completed(self, recipe: Schedule) -> Schedule:
         threaded = replace(recipe, knobs=replace(recipe.knobs, threads=self.threads))
         return self.applied(recipe, self.rules(recipe)) or threaded
@@ -69,6 +76,8 @@ class Knowledge:
                 return self.bound and self._suits_the_matrix(value)
             case "narrow" | "inspect":
                 return self.bound and (dial == "narrow" or kernel.output.tensor in kernel.formats)
+            case "stream":
+                return self._streams_from_afar
             case "factor":
                 return len(kernel.accesses) > 2
             case "vector_bits":
@@ -104,7 +113,8 @@ class Knowledge:
                 and innermost not in plan.parallel
                 and matrix.entries < _LONG_ROW * rows
             ):
-                wanted.append({"restore": "sliced(8)"})
+                stream = _STREAM_DISTANCE if self._streams_from_afar else 0
+                wanted.append({"restore": "sliced(8)", "stream": stream})
         for change in wanted:
             settings |= change if self.applied(recipe, {**settings, **change}) else {}
         return settings

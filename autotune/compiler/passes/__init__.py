@@ -7,7 +7,7 @@ from autotune.compiler.ir import Body
 from autotune.compiler.lowering.stages import Strips
 from autotune.compiler.passes.chains import shorten_chains
 from autotune.compiler.passes.jam import jam_loops, split_accumulators
-from autotune.compiler.passes.prefetch import prefetch_rows
+from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams
 from autotune.compiler.passes.vectorise import tile_loops, vectorise_innermost
 from autotune.compiler.schedule import Knobs
 
@@ -23,3 +23,5 @@ def passes(knobs: Knobs, strips: Strips, lanes: int) -> Iterator[Callable[[Body]
         yield partial(prefetch_rows, distance=knobs.prefetch)
     if knobs.accumulators > 1:
         yield partial(split_accumulators, count=knobs.accumulators)
+    if knobs.stream:
+        yield partial(prefetch_streams, distance=knobs.stream)

@@ -1,11 +1,14 @@
-"""Fetches ahead the dense rows that later entries of a sparse level will read or add to."""
+"""Fetches ahead what later entries of a sparse level will use: its own arrays, or the dense rows they pick."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from autotune.compiler import arithmetic as a
 from autotune.compiler import ir, traversal
 from autotune.compiler.ir import Body, Expr
+from autotune.compiler.passes import strips
 from autotune.compiler.traversal import mentions, rewrite_loops, subexpressions, substitute
 
 _LINE_BYTES = 64
@@ -26,10 +29,7 @@ def prefetch_rows(body: Body, distance: int) -> Body:
                 if any(
                     isinstance(p, ir.Load) and mentions(p, {loop.var.name}) for p in subexpressions(index)
                 ):
-                    per_line = _LINE_BYTES // (4 if row.buffer.dtype == "float32" else 8)
-                    fetches += [
-                        ir.Prefetch(row.buffer, a.add(index, n)) for n in range(0, row.lanes, per_line)
-                    ]
+                    fetches += _lines(row, index)
         if not fetches:
             return None
         return ir.Let(last, a.add(loop.level_size, -1)), replace(
@@ -37,6 +37,31 @@ def prefetch_rows(body: Body, distance: int) -> Body:
         )
 
     return rewrite_loops(body, prefetch)
+
+
+def prefetch_streams(body: Body, distance: int) -> Body:
+    """A prefetch cannot fault, so it may point past the array's end."""
+
+    def prefetch(loop: ir.For) -> Body | None:
+        if loop.level_size is None or not traversal.is_innermost(loop):
+            return None
+        inside = set(strips.defined_in(loop.body))
+        streams: dict[ir.Buffer, ir.Load] = {}
+        for statement in loop.body:
+            for expr in traversal.expressions(statement):
+                for load in (part for part in subexpressions(expr) if isinstance(part, ir.Load)):
+                    direct = not any(isinstance(part, ir.Load) for part in subexpressions(load.index))
+                    if direct and mentions(load.index, {loop.var.name}) and not mentions(load.index, inside):
+                        streams.setdefault(load.buffer, load)
+        fetches = [line for load in streams.values() for line in _lines(load, a.add(load.index, distance))]
+        return (replace(loop, body=(*fetches, *loop.body)),)
+
+    return rewrite_loops(body, prefetch)
+
+
+def _lines(load: ir.Load, index: Expr) -> list[ir.Prefetch]:
+    per_line = _LINE_BYTES // np.dtype(load.buffer.dtype).itemsize
+    return [ir.Prefetch(load.buffer, a.add(index, n)) for n in range(0, load.lanes, per_line)]
 
 
 def _elements(statement: ir.Statement) -> Iterator[ir.Load]:
