@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -100,7 +101,8 @@ class Bound:
                 self._arrays[input.name] = operands.dense(input.name)
             else:
                 packed = operands.packed(input.access.tensor, input.format)
-                self._arrays |= {f"{input.name}.{name}": array for name, array in packed.arrays.items()}
+                for name, stored in packed.arrays.items():
+                    self._arrays[f"{input.name}.{name}"] = stored
         self._scratch = (
             leftovers.scratch
             if leftovers
@@ -116,7 +118,7 @@ class Bound:
             self._arrays[SHARES] = shares(plan, operands)
         if executable.inspector:
             structure = self._inspect()
-            self._arrays |= {f"{STRUCTURE}.{name}": array for name, array in structure.arrays.items()}
+            self._arrays |= {f"{STRUCTURE}.{name}": stored for name, stored in structure.arrays.items()}
             self._result: Result = PatternResult(plan, structure)
         else:
             self._result = result_for(plan, operands, out, leftovers.sizes if leftovers else None)
@@ -184,9 +186,9 @@ class Bound:
         arrays = [self._arrays[buffer.name] for buffer in self._executable.buffers]
         words = list(map(address, arrays))
         words += [pool().share, pool().mailboxes] if self._threads > 1 else [0, 0]
-        words += [*(array.size for array in arrays), 0] if self._executable.checked else []
-        self._words = (ctypes.c_uint64 * len(words))(*words)
-        self._arguments = ctypes.addressof(self._words)
+        words += [*(each.size for each in arrays), 0] if self._executable.checked else []
+        self._words = array.array("Q", words)
+        self._arguments = self._words.buffer_info()[0]
 
     def _run(self) -> None:
         if self._threads > 1 or self._executable.checked:

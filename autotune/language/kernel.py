@@ -64,7 +64,7 @@ class Kernel:
     def stored_indices(self, access: Access) -> tuple[Index, ...]:
         return stored_indices(self.views.get(access.tensor, ()), access.subscripts)
 
-    @property
+    @cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32 if self.dtype == "f32" else np.float64)
 

@@ -23,7 +23,7 @@ def shape_of(operand: Any) -> tuple[int, ...]:
 
 def checked(operand: Any) -> Checked:
     """A dense array, a list of entries or, with no copy, a sorted CSR or CSC matrix with no repeats."""
-    if not sparse.issparse(operand):
+    if type(operand) is np.ndarray or not sparse.issparse(operand):
         return real_array(operand)
     shape = operand.shape
     if operand.format in ("csr", "csc") and len(shape) == 2:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from autotune.memory import require_memory
 
 Array = np.ndarray[Any, Any]
 ALIGNMENT = 64
+_byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 _WITH_POSITIONS = ("compressed", "loose_compressed", "sliced")
 
 
@@ -82,7 +83,7 @@ def aligned_copy(array: Array, dtype: Any = None, offset: int = 0) -> Array:
 def address(array: Array) -> int:
     try:
         # Several times quicker than NumPy's own way, which serves for read-only, empty and strided arrays.
-        return ctypes.addressof(ctypes.c_char.from_buffer(cast(Any, array)))
+        return ctypes.addressof(_byte_at(array))
     except (TypeError, ValueError):
         return array.ctypes.data
 

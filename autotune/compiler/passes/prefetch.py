@@ -1,4 +1,4 @@
-"""Fetches ahead what later entries of a sparse level will use: its own arrays, or the dense rows they pick."""
+"""Fetches ahead what later entries of a sparse level use: its own arrays, or the dense rows they pick."""
 
 from collections.abc import Iterator
 from dataclasses import replace
