@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import array
+import ctypes
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
