@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from functools import cache
 from typing import Any
 
@@ -28,7 +29,10 @@ def _machine(cpu: Cpu) -> Any:
 def optimise(text: str, cpu: Cpu, vectorise: bool = False) -> Any:
     """`vectorise` turns on O3 with LLVM's own vectorisers. Our code arrives vectorised, and needs neither."""
     machine = _machine(cpu)
-    module = llvm.parse_assembly(text, llvm.create_context())
+    context = llvm.create_context()
+    module = llvm.parse_assembly(text, context)
+    # In a reference cycle the collector could free the context first, and the module then twice.
+    weakref.finalize(module, lambda outliving: None, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 2)
