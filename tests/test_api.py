@@ -228,3 +228,48 @@ def test_prediction_copes_with_any_kernel(seed):
     np.testing.assert_array_equal(dense(f.bind(**bindable)()), case.expected)
     np.testing.assert_array_equal(dense(f(**case.operands)), case.expected)
     assert autotune.pick(case.kernel, "adaptive-static") in autotune.orders(case.kernel)
+
+
+@pytest.mark.parametrize("width", ["", ", crdWidth = 16"])
+@pytest.mark.parametrize(
+    "expr", ["C[i,j] = A[i,k] * A[k,j]", "C[i,j] = A[i,j] * 2", "C[i,j] = A[i,j] + A[j,i]"]
+)
+def test_a_bound_call_survives_edits_to_its_last_result(expr, width):
+    encoding = f"#sparse_tensor.encoding<{{ map = (i, j) -> (i : dense, j : compressed){width} }}>"
+    kernel, a = autotune.Kernel(expr, formats={"A": "csr", "C": encoding}), matrix()
+    wanted = (a @ a if "k" in expr else a + a.T if "+" in expr else a * 2).toarray()
+    call = autotune.compile(kernel, {"A": a}).bind(A=a)
+    alias = sparse.csr_array(call())
+    alias.data[::2] = 0
+    alias.eliminate_zeros()
+    assert np.allclose(call().toarray(), wanted)
+    call().resize((40, 50))
+    assert np.allclose(call().toarray(), wanted)
+
+
+@pytest.mark.parametrize("format", ["csr", "bsr(2,2)"])
+def test_a_kernel_with_no_loops_compiles(format):
+    kernel, a = autotune.Kernel("t[] = A[0,1]", formats={"A": format}), matrix(density=1)
+    assert autotune.compile(kernel, {"A": a}).bind(A=a)() == a[0, 1]
+
+
+def test_a_finite_value_that_f32_cannot_hold_is_refused():
+    a, x = matrix(), np.ones(40)
+    compiled = autotune.compile(SPMV.replace(dtype="f32"), {"A": a, "x": x})
+    for operands in ({"A": a * 1e300, "x": x}, {"A": (a * -1e300).tocoo(), "x": x}, {"A": a, "x": x * 1e39}):
+        with pytest.raises(autotune.DataError, match="past the range of f32"):
+            compiled(**operands)
+    assert np.isinf(compiled(A=a, x=x * np.inf)).any()
+
+
+def test_a_kernel_prints_as_the_call_that_makes_it():
+    for kernel in load_kernels("kernels"):
+        assert eval(repr(kernel), {"Kernel": autotune.Kernel}) == kernel
+
+
+def test_a_streamed_matrix_gives_the_right_product():
+    a = autotune.load_tensor("mesh:1e6")
+    x = np.arange(a.shape[1], dtype=float)
+    compiled = autotune.compile(SPMV, {"A": a, "x": x})
+    assert "prefetch A.values" in compiled.loops()
+    assert np.allclose(compiled.bind(A=a, x=x)(), a @ x)

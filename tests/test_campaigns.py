@@ -4,11 +4,12 @@ import json
 import resource
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
@@ -81,12 +82,13 @@ def test_a_refusal_under_a_memory_cap_names_the_size():
     assert run.returncode == 2
 
 
-def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(here):
+@pytest.fixture
+def cluster(here):
+    """A scheduler on loopback, its address, and a function that starts more of dask's processes."""
     pytest.importorskip("distributed")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    address = f"tcp://127.0.0.1:{port}"
     (elsewhere := here / "elsewhere").mkdir()
     with ExitStack() as stack:
 
@@ -99,7 +101,23 @@ def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(here):
             stack.callback(process.kill)
             return process
 
-        dask("scheduler", "--port", str(port))
+        yield dask("scheduler", "--port", str(port)), f"tcp://127.0.0.1:{port}", dask
+
+
+def test_a_lost_scheduler_ends_the_campaign_with_one_message(cluster):
+    scheduler, address, dask = cluster
+    dask("worker", address, "--nthreads", "1", "--no-nanny")
+    with started("run", "generated:40", "graph", "--json", "--scheduler", address) as run:
+        assert run.stdout.readline()
+        scheduler.kill()
+        _, messages = run.communicate(timeout=120)
+    assert run.returncode == 1
+    assert "The cluster was lost" in messages and "--resume" in messages and "Traceback" not in messages
+
+
+def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(cluster):
+    _, address, dask = cluster
+    with ExitStack() as stack:
         workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
         run = started(*CAMPAIGN, "--json", "--scheduler", address)
         stack.callback(run.kill)
@@ -118,9 +136,10 @@ def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(here):
     assert list(stored().values()) == [1] * PAIRS
 
 
-def test_a_scheduler_that_is_no_address_is_named():
+@pytest.mark.parametrize("address", ["nonsense://x", "tcp://127.0.0.1:87a6"])
+def test_a_scheduler_that_is_no_address_is_named(address):
     pytest.importorskip("distributed")
-    assert "No scheduler answers" in autotune("run", "spmv", "--scheduler", "nonsense://x", status=2).stderr
+    assert "No scheduler answers" in autotune("run", "spmv", "--scheduler", address, status=2).stderr
 
 
 def test_a_smaller_sample_of_matrices_is_part_of_a_larger_one():
@@ -140,3 +159,18 @@ def test_a_pair_past_max_work_is_skipped_before_its_operands_are_made():
     # With 1,203 entries and 160 rows: 32 * (1,203 + 2 * 160) steps.
     assert lines("run", "spmm", "graph", "--max-work", 48_737)[0]["nnz"] == 1203
     assert "past --max-work" in autotune("run", "spmm", "graph", "--max-work", 48_735, status=2).stderr
+
+
+def test_resuming_measures_a_crashed_case_again():
+    lines("run", "spmm", "graph")
+    with closing(sqlite3.connect("results/results.sqlite")) as database, database:
+        database.execute("UPDATE timings SET status = 'crashed', seconds = NULL")
+    (line,) = lines("run", "spmm", "graph", "--resume")
+    assert {candidate["status"] for candidate in line["candidates"]} == {"ok"}
+
+
+def test_matrices_with_one_file_name_are_told_apart(here):
+    for number, folder in enumerate(["m/a", "m/b", "n/b"], start=1):
+        (here / folder).mkdir(parents=True)
+        (here / folder / "x.tns").write_text(f"{number} 2 1.5\n")
+    assert [line["matrix"] for line in lines("run", "spmv", "m", "n")] == ["a/x", "m/b/x.tns", "n/b/x.tns"]

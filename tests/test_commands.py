@@ -67,3 +67,61 @@ def test_export_writes_a_winner_a_pick_or_an_order():
     autotune("export", "spmm", "rectangular", "--order", "j,i,k", "-o", "order.mlir")
     assert load_kernel("order.mlir") == load_kernel("spmm").replace(sizes={"i": 96, "j": 32, "k": 320})
     assert "sorted = true" in Path("order.mlir").read_text()
+
+
+def test_orders_explains_the_strategy_that_is_named():
+    words = "orders", "spmm", "--explain", "--strategy", "adaptive-static"
+    assert "What adaptive-static predicts" in autotune(*words).stdout
+    (line,) = lines(*words)
+    cheapest = min(line["costs"], key=lambda cost: sum(cost["seconds"].values()))
+    assert cheapest["order"] == line["strategies"][line["explained_by"]]["order"]
+
+
+def test_a_plug_in_cannot_spoil_the_output_or_end_the_command():
+    Path("loud.py").write_text("def strategy(choice):\n    print('hello')\n")
+    assert lines("orders", "spmm", "--strategy", "loud.py")[0]["strategies"]["loud"] is None
+    Path("quits.py").write_text("raise SystemExit(0)\n")
+    assert "SystemExit at line 1" in autotune("orders", "spmm", "--strategy", "quits.py", status=2).stderr
+
+
+def test_export_overwrites_only_its_own_headers():
+    Path("mine.h").write_text("int mine;\n")
+    autotune("export", "spmv", "--order", "i,k", "-o", "mine.o", status=2)
+    assert Path("mine.h").read_text() == "int mine;\n"
+    for _ in range(2):
+        autotune("export", "spmv", "--order", "i,k", "-o", "other.o")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["export", "spmm", "--cpu", "haswell", "-o", "t.mlir"], "--name and --cpu"),
+        (["export", "spmm", "--backend", "mlir", "--tune", "-o", "t.o"], "--backend mlir"),
+        (["orders", "spmm", "--operation", "2"], "Only a .mlir file"),
+        (["orders", ""], "name is empty"),
+        (["show", "spmm", "--knob", "tile=z:8"], "no loop z"),
+        (["show", "spmv", "--knob", "restore=sliced(6)"], "power of two"),
+        (["run", "y[i] = A[i,k] * x[k]", "graph"], "--format A=csr"),
+        (["run", "conv2d", "--format", "I=bsr(2,2)"], "the storage of I[i+p,j+q]"),
+    ],
+)
+def test_a_refusal_names_its_cause(words, cause):
+    assert cause in autotune(*words, status=2).stderr
+
+
+@pytest.mark.parametrize("kernel", ["spgemm", "spmm"])
+def test_stored_zeros_may_make_nan_of_an_infinity(kernel):
+    Path("inf.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 inf\n2 2 1\n")
+    (line,) = lines("run", kernel, "inf.mtx", "--format", "B=bsr(2,2)")
+    assert {candidate["status"] for candidate in line["candidates"]} == {"ok"}
+    assert any("not finite" in note for note in line["notes"])
+
+
+def test_a_size_that_the_matrix_overrides_is_noted():
+    assert "i = 160" in "".join(lines("run", "spmv", "graph", "--size", "i=10")[0]["notes"])
+
+
+def test_orders_that_need_the_same_conversion_share_its_time():
+    (line,) = lines("run", "t[] = A[i,j] * A[j,i]", "graph", "--format", "A=coo")
+    first, second = line["candidates"]
+    assert first["conversions"] == second["conversions"]

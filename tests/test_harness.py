@@ -55,7 +55,8 @@ def test_a_fault_costs_one_candidate(fault, after, status, detail):
 def test_a_cut_gives_a_lower_bound_and_a_pick_is_timed_in_full():
     assert 0.1 < timings("slow")[VICTIM].seconds <= 0.5
     spared = timings("slow", spare=True)[VICTIM]
-    assert (spared.status, spared.seconds) == ("ok", 0.5)
+    # The median is steadied by the other candidates' rounds, which are really timed.
+    assert spared.status == "ok" and spared.low <= 0.5 <= spared.high
 
 
 @pytest.mark.parametrize("count", range(FEWEST_SAMPLES, 32))

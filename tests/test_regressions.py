@@ -1,12 +1,16 @@
 """Faults that random kernels found, each cut down to a small case."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from running import run_checked
 from scipy import sparse
 
 from autotune import Kernel
-from autotune.compiler import ir
+from autotune.compiler import ir, jit
+from autotune.compiler.cpu import host
 from autotune.compiler.plan import IllegalKnob
 from autotune.compiler.schedule import Knobs
 from autotune.compiler.traversal import renamed
@@ -78,3 +82,13 @@ def test_a_temporary_needs_a_loop():
     kernel = Kernel("z[i] = a[0] * a[1] * a[i]")
     with pytest.raises(IllegalKnob, match="must have a loop"):
         run(kernel, {"a": whole_numbers(3)}, "i", temporary=(0, 1))
+
+
+def test_a_module_in_a_reference_cycle_is_freed_once():
+    for _ in range(5):
+        cycle = [jit.optimise("define i32 @f() {\n ret i32 1\n}", host())]
+        cycle.append(cycle)
+        module = weakref.ref(cycle[0])
+        del cycle
+        gc.collect()
+        assert module() is None

@@ -40,6 +40,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
         except (Error, OSError) as error:
             raise _Mistake(str(error)) from None
         except MemoryError as error:

@@ -218,11 +218,11 @@ def stored_results(command: Command) -> Command:
         metavar="DIR",
         help="A results folder (default: results). Repeatable; output goes to the first.",
     )
-    @click.option("--reference", is_flag=True, help="Use the bundled reference results.")
+    @click.option("--reference", is_flag=True, help="Use the bundled reference results, and each DIR.")
     @wraps(command)
     def with_folders(more: Any, results: Any, reference: bool, **rest: Any) -> Any:
         given = [*results, *more] or [Path("results")]
-        sources = [folders.bundled("results") / "reference"] if reference else given
+        sources = [folders.bundled("results") / "reference", *more] if reference else given
         return command(sources=sources, folder=given[0], **rest)
 
     return with_folders

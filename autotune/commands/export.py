@@ -46,7 +46,11 @@ def export(
     if suffix not in (".mlir", ".o", ".ll"):
         raise KernelError(f"{output}: The suffix says what to write, and must be .mlir, .o or .ll.")
     with_knobs = options["tune"] or options["budget"] or options["knobs"] or options["predict"]
-    if with_knobs and (suffix == ".mlir" or options["backend"] == "mlir"):
+    if with_knobs and options["backend"] == "mlir":
+        raise KernelError("--backend mlir takes only a loop order, and no knobs. Leave out one or the other.")
+    if suffix == ".mlir" and (name or options["cpu"] != "native"):
+        raise KernelError("--name and --cpu are for a .o or .ll file. An exported .mlir defines @kernel.")
+    if with_knobs and suffix == ".mlir":
         raise KernelError(
             "MLIR takes only a loop order, and no knobs. Leave them out, or export a .o or .ll file."
         )

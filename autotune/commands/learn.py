@@ -19,6 +19,7 @@ from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import LEARNED
 from autotune.report.console import print_table, printable
 from autotune.report.progress import ProgressLine
+from autotune.report.wording import counted
 
 
 @click.command()
@@ -76,13 +77,11 @@ def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> d
         alike = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
         kept = {s: cases for s, cases in alike.items() if s.generator == most.generator}
         for setting in own.keys() - kept.keys():
-            progress.say(f"Left out {len(own[setting])} cases of another kind: {setting}.")
+            progress.say(f"Left out {counted(len(own[setting]), 'case')} of another kind: {setting}.")
         cases = [case for listed in kept.values() for case in listed]
-        amount = (
-            f"{len(cases)} cases of {fitting.kernels_in(cases)} different kernels on the {backend} back end"
-        )
+        amount = f"{_amount(cases)} on the {backend} back end"
         if fitting.kernels_in(cases) < fitting.FEWEST_KERNELS:
-            progress.say(f"Left out {amount}.")
+            progress.say(f"Left out {amount}: too few kernels to learn from.")
             continue
         usable |= kept
         if len(cases) < fitting.ENOUGH_CASES or fitting.kernels_in(cases) < fitting.ENOUGH_KERNELS:
@@ -98,13 +97,15 @@ def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> d
     return usable
 
 
+def _amount(cases: Sequence[Case]) -> str:
+    return f"{counted(len(cases), 'case')} of {counted(fitting.kernels_in(cases), 'different kernel')}"
+
+
 def _print_scores(
     setting: Setting, cases: Sequence[Case], stored: Sequence[Case], models: Mapping[str, Model]
 ) -> None:
     folds = models["adaptive"].fit(setting.backend).folds
-    print(
-        printable(f"{setting}\n{len(cases):,} cases of {fitting.kernels_in(cases)} kernels, with {folds}\n")
-    )
+    print(printable(f"{setting}\n{_amount(cases)}, with {folds}\n"))
     default = scoring.picks_of(load_strategy("default"), cases)
     picks = {"default": default} | {
         name: scoring.picks_of(Strategy(name, m), cases) for name, m in models.items()

@@ -15,7 +15,7 @@ from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
 from autotune.language import Kernel
 from autotune.learn.model import Model
-from autotune.ordering import Candidate, Choice, Strategy
+from autotune.ordering import Candidate, Choice, Strategy, load_strategy
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
 from autotune.report.console import duration, print_table, printable
@@ -52,12 +52,14 @@ def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
         listed = [candidate for candidate in offered.candidates if candidate in kept]
         complete = offered.complete and len(listed) == len(offered.candidates)
         excluded = _excluded(found, offered.candidates)
+        explaining = _explaining(strategies, options["strategies"]), replace(choice, candidates=listed)
         if options["as_json"]:
-            print(json.dumps(_as_json(found, listed, complete, picks, excluded)))
+            costs = _costs_as_json(*explaining) if options["explain"] else {}
+            print(json.dumps(_as_json(found, listed, complete, picks, excluded) | costs))
             continue
         _print(found, listed, complete, picks, excluded)
         if options["explain"]:
-            _explain(strategies, replace(choice, candidates=listed))
+            _explain(*explaining)
 
 
 def _choice(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Choice:
@@ -124,9 +126,22 @@ def _print(
         print()
 
 
-def _explain(strategies: Sequence[Strategy], choice: Choice) -> None:
-    """With the last learned strategy, which is the user's if there is one."""
-    name, model = next((s.name, s.function) for s in reversed(strategies) if isinstance(s.function, Model))
+def _explaining(strategies: Sequence[Strategy], named: Sequence[str]) -> Strategy:
+    """The last learned strategy that the user named, or else `adaptive`."""
+    asked = (*strategies, *map(load_strategy, (n for n in named if not n.lower().endswith(".py"))))
+    return next(strategy for strategy in reversed(asked) if isinstance(strategy.function, Model))
+
+
+def _costs_as_json(strategy: Strategy, choice: Choice) -> dict[str, Any]:
+    assert isinstance(strategy.function, Model)
+    costs = strategy.function.explain(choice)
+    listed = [{**vars(candidate), "seconds": terms} for candidate, terms in costs.items()]
+    return {"explained_by": strategy.name, "costs": listed}
+
+
+def _explain(strategy: Strategy, choice: Choice) -> None:
+    name, model = strategy.name, strategy.function
+    assert isinstance(model, Model)
     costs, rows = model.explain(choice), []
     for candidate in model.ranked(choice):
         total = sum(costs[candidate].values())

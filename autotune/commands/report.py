@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def report(sources: Sequence[Path], folder: Path, strategies: tuple[str, ...]) -
     """Score strategies on stored results, with no measuring.
 
     The page, its plots and the CSV files go to report/ in the first results folder. What `autotune learn`
-    saved in that folder is scored too, except with --reference.
+    saved in that folder is scored too, if the folder is read: with --reference, only a DIR is.
     """
     if not (cases := read_cases(sources)):
         raise DataError(f"{sources[0]}: The folder has no results. Make some with `autotune run`.")
@@ -42,7 +43,7 @@ def report(sources: Sequence[Path], folder: Path, strategies: tuple[str, ...]) -
     for section in sections:
         _print_section(section)
         for gap in gaps_of(section, files, folder):
-            _warn_of(gap)
+            _warn_of(gap, None if folder in sources else folder)
     for agreement in agreements:
         _say(*wording.agreement(agreement))
     _say("" if sections else wording.nothing_to_score(), wording.omissions(omitted))
@@ -83,10 +84,14 @@ def _print_section(section: Section) -> None:
         _warn(f"An order was wrong or crashed in {wording.counted(failed, 'case')}. See timings.csv.")
 
 
-def _warn_of(gap: Gap) -> None:
+def _warn_of(gap: Gap, unread: Path | None) -> None:
     lines = [f"{gap.summary} To fill the gap, run on the same machine:", *gap.commands[:_MOST_COMMANDS]]
     if (more := len(gap.commands) - _MOST_COMMANDS) > 0:
         lines.append(f"and {more:,} more, which the page lists.")
+    if unread:
+        lines.append(
+            f"Then score those runs too: {shlex.join(['autotune', 'report', '--reference', str(unread)])} ..."
+        )
     _warn("\n  ".join(lines))
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from autotune.tuning.campaign import Campaign, Outcome
     from autotune.tuning.job import Method
 
+_RESUME = "What was finished is stored; add --resume to do the rest."
 _REPEATED = ("backend", "vl", "calls", "threads", "max_orders", "timeout", "budget")
 _REPEATED_FLAGS = ("convert", "cold", "filter_loops", "tune")
 
@@ -77,15 +78,16 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
     if not options["scheduler"]:
         zygote()
     # The workers' parent does the same imports meanwhile.
+    from autotune.learn.model import Model
     from autotune.measure.store import Store
     from autotune.report.progress import ProgressLine
-    from autotune.storage.sources import resolve
+    from autotune.storage.sources import resolve, told_apart
     from autotune.tuning.campaign import Campaign, Executor, Here, Named
 
     listed = list(kernel.each())
     campaign = Campaign(
         kernels=[Named(found, words) for found, words in listed if not isinstance(found, Error)],
-        matrices=list(dict.fromkeys(source for text in matrices for source in resolve(text))),
+        matrices=told_apart(source for text in matrices for source in resolve(text)),
         method=_method(options),
         strategies=arguments.all_strategies(options["strategies"]),
         bound=arguments.bound_operands(options["inputs"]),
@@ -112,6 +114,11 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
                     "The scheduler has no workers yet. Waiting for one: start it with `dask worker`."
                 )
         executor.settings(campaign.method)
+        for strategy in campaign.strategies:
+            if isinstance(model := strategy.function, Model) and options["backend"] not in model.fits:
+                progress.say(
+                    f"Warning: {strategy.name} was fitted on another back end than {options['backend']}."
+                )
         store = Store(options["results"])
         store.create()
         outcomes = campaign.run(executor, store, options["resume"])
@@ -119,10 +126,10 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
         try:
             _show(outcomes, campaign, progress, failures, options["as_json"], alone)
         except KeyboardInterrupt:
-            progress.say("Interrupted. What was finished is stored; add --resume to do the rest.")
+            progress.say(f"Interrupted. {_RESUME}")
             raise SystemExit(130) from None
         except ToolError as error:
-            failures.append(f"{error} What was finished is stored; add --resume to do the rest.")
+            failures.append(str(error) if alone else f"{error} {_RESUME}")
     if failures:
         progress.say("\n".join([f"{len(failures)} failed:", *(f"  {failure}" for failure in failures)]))
         raise SystemExit(1)
@@ -167,7 +174,9 @@ def _show(
     from autotune.measure.records import FAILURES
     from autotune.report import ranking
 
+    all_skipped = True
     for outcome in outcomes:
+        all_skipped &= outcome.skipped
         progress.clear()
         if outcome.error and alone:
             raise outcome.error
@@ -191,3 +200,5 @@ def _show(
             " (reused)" if outcome.reused else " (failed)" if outcome.error and not outcome.skipped else ""
         )
         progress.finished(outcome.title + verdict, outcome.pairs, worked=bool(case) and not outcome.reused)
+    if all_skipped:
+        progress.say("Nothing was measured: no matrix suits a kernel.")

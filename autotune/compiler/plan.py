@@ -178,7 +178,9 @@ class Plan:
     def _restored(self, use: Use) -> Format:
         assert use.format
         if not (match := _RESTORE.fullmatch(self.knobs.restore)):
-            raise _illegal("restore", "it takes dcsr, bsr(r,c) up to 8 by 8, or sliced(height) up to 32")
+            raise _illegal(
+                "restore", "it takes dcsr, bsr(r,c) up to 8 by 8, or sliced(h) with h a power of two up to 32"
+            )
         plain_matrix = use.format.rank == len(use.access.loops) == 2 and all(
             level.bare for level in use.levels
         )
@@ -220,7 +222,9 @@ class Plan:
         """A parallel loop that is tiled or jammed goes outside the reductions that enclose it directly."""
         strips = {"jam": self.knobs.jam, "tile": self.knobs.tile}
         for knob, (loop, width) in ((knob, strip) for knob, strip in strips.items() if strip):
-            if loop not in loops or loop in self.sparse_loops or not 1 < width <= _WIDEST_STRIP:
+            if loop not in loops:
+                raise _illegal(knob, f"there is no loop {loop}, only {', '.join(loops) or 'none'}")
+            if loop in self.sparse_loops or not 1 < width <= _WIDEST_STRIP:
                 raise _illegal(
                     knob, f"it takes a loop that no sparse level lists, and a width of 2 to {_WIDEST_STRIP}"
                 )
@@ -249,7 +253,8 @@ class Plan:
             (
                 "repack",
                 repackable.issuperset(knobs.repack),
-                "it takes plain tensors with bare subscripts and no views",
+                "it takes plain tensors with bare subscripts and no views: "
+                f"here {', '.join(sorted(repackable)) or 'none'}",
             ),
             (
                 "panel",

@@ -63,14 +63,18 @@ class SparseResult(Result):
         if not shares_with_scipy(self.packed):
             return to_scipy(self.packed)
         if self._view is None or not self._intact(self._view):
-            self._view = to_scipy(self.packed)
-            self._view_arrays = self._view.data, self._view.indices, self._view.indptr
+            self._view = view = to_scipy(self.packed)
+            self._view_arrays = view.data, view.indices, view.indptr
+            stored = (self.packed.arrays[name] for name in ("crd1", "pos1"))
+            # Indices of a width that SciPy lacks are copied, and so miss what later calls write.
+            self._view_is_live = all(map(np.may_share_memory, self._view_arrays[1:], stored))
         return self._view
 
     def _intact(self, view: Any) -> bool:
-        """SciPy's methods that work in place may have given the last result other arrays."""
+        """SciPy's in-place methods may have given the last result other arrays, or another shape."""
         data, indices, positions = self._view_arrays
-        return view.data is data and view.indices is indices and view.indptr is positions
+        same = view.data is data and view.indices is indices and view.indptr is positions
+        return same and self._view_is_live and view.shape == self.packed.shape
 
 
 class PatternResult(SparseResult):
@@ -80,13 +84,14 @@ class PatternResult(SparseResult):
         self._pattern = {name: array for name, array in pattern.arrays.items() if name != "values"}
         values = zeros(len(pattern.arrays["values"]), plan.kernel.numpy_dtype, "The result")
         self._hold({**{name: array.copy() for name, array in self._pattern.items()}, "values": values})
+        self._lent = False
 
-    def _intact(self, view: Any) -> bool:
-        if intact := super()._intact(view):
-            return intact
-        for name, array in self._pattern.items():
+    def value(self) -> Any:
+        # The code writes only values, and the caller may have edited the structure of the last result.
+        for name, array in self._pattern.items() if self._lent else ():
             self.packed.arrays[name][...] = array
-        return False
+        self._lent = shares_with_scipy(self.packed) or self.converts
+        return super().value()
 
 
 class _AppendedResult(SparseResult):

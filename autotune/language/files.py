@@ -27,6 +27,8 @@ def load_kernel(source: str | os.PathLike[str], operation: int | str | None = No
             from autotune.language.mlir import read_mlir
 
             return read_mlir(text, path.stem, operation)
+        if operation is not None:
+            raise KernelError("Only a .mlir file has operations to choose from.")
         return _from_toml(text, path.stem)
 
 
@@ -36,6 +38,8 @@ def load_kernels(source: str | os.PathLike[str], operation: int | str | None = N
 
 def kernel_files(source: str | os.PathLike[str]) -> list[Path]:
     """One file, or those of a folder. Where no such folder is at hand, `kernels` means the bundled suite."""
+    if not os.fspath(source):
+        raise KernelError("The kernel's name is empty.")
     folder = Path(source)
     if folder == Path("kernels") and not folder.exists():
         folder = folders.bundled("kernels")

@@ -126,7 +126,10 @@ class Kernel:
         return hash(self.key)
 
     def __repr__(self) -> str:
-        return f"Kernel({self.expr!r}, formats={self.to_dict()['formats']}, sizes={self.sizes})"
+        fields = self.to_dict()
+        expr = fields.pop("expr")
+        stated = (f"{name}={value!r}" for name, value in fields.items() if value not in (None, {}))
+        return f"Kernel({expr!r}, {', '.join(stated)})"
 
     def _check_expression(self) -> None:
         limits.require_within(len(self.accesses), limits.MAX_OPERANDS, "The number of operands")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import pickle
 import resource
-import statistics
 import time
 import traceback
 from contextlib import suppress
@@ -32,7 +31,7 @@ _MOST_WARMING_BATCHES = 8
 _STEADY = 0.97
 _UNDISTURBED = 0.9
 _CONVERSION_SECONDS = 0.05
-_CONVERSION_RUNS = 7
+_CONVERSION_RUNS = 15
 
 
 @dataclass(frozen=True)
@@ -77,13 +76,13 @@ class Bench:
     def converted(self, key: str) -> list[str]:
         return list(self._runners[key].conversions)
 
-    def conversion_seconds(self, key: str, tensor: str) -> float:
+    def conversion_times(self, key: str, tensor: str) -> list[float]:
         convert, times = self._runners[key].conversions[tensor], list[float]()
         while len(times) < _CONVERSION_RUNS and sum(times) < _CONVERSION_SECONDS:
             start = time.perf_counter()
             convert()
             times.append(time.perf_counter() - start)
-        return statistics.median_low(times)
+        return times
 
     def sample(self, key: str, estimate: float) -> Sample:
         runner, count = self._runners[key], max(1, int(BATCH_SECONDS / max(estimate, 1e-9)))

@@ -52,6 +52,8 @@ class Trial:
     estimate: float = math.inf
     """The seconds of one call, from a first look. Once it is cut, a lower bound."""
     conversions: dict[str, float] = field(default_factory=dict)
+    conversion_bounds: tuple[dict[str, float], dict[str, float]] = field(default_factory=lambda: ({}, {}))
+    """The low and the high end of each conversion's interval."""
     compile_seconds: float | None = None
     checked: bool = False
     samples: dict[int, float] = field(default_factory=dict)
@@ -83,9 +85,14 @@ class Harness:
         self._worker: Worker | None = None
         self._bound: set[str] = set()
         self._by_code: dict[str, Trial] = {}
-        self._conversions: dict[object, float] = {}
+        self._conversions: dict[object, tuple[float, float, float]] = {}
         self.trials: dict[Schedule, Trial] = {}
         self.busy = False
+
+    @property
+    def unchecked(self) -> int:
+        """How many elements of the result are not finite, so that any value passes."""
+        return self._expected.unchecked
 
     def close(self) -> None:
         if self._worker:
@@ -126,7 +133,7 @@ class Harness:
                 self._ask("drop", trial.key)
 
     def cost(self, trial: Trial) -> float:
-        return trial.estimate + self._charge(trial) if trial.status == "ok" else math.inf
+        return trial.estimate + self._charge(trial.conversions) if trial.status == "ok" else math.inf
 
     def cut_hopeless(self, spared: Collection[Trial] = ()) -> None:
         """Stops those that cannot win, and are slow enough for timing them to matter."""
@@ -172,7 +179,7 @@ class Harness:
             seconds = []
             for each in (trial, rival):
                 with self._blaming(each):
-                    seconds.append(self._undisturbed_sample(each).seconds + self._charge(each))
+                    seconds.append(self._undisturbed_sample(each).seconds + self._charge(each.conversions))
             if len(seconds) < 2:
                 return math.inf
             ratios = [*ratios[: pairs - 1], seconds[0] / seconds[1]]
@@ -187,19 +194,18 @@ class Harness:
         known: dict[str, Any] = {"compile_seconds": trial.compile_seconds, "detail": trial.detail}
         if trial.status not in ("ok", "cut"):
             return Timing(schedule, trial.status, **known)
-        charge, known["conversions"] = self._charge(trial), trial.conversions
+        charge, known["conversions"] = self._charge(trial.conversions), trial.conversions
         if trial.status == "cut":
             return Timing(schedule, "cut", trial.estimate + charge, kernel_seconds=trial.estimate, **known)
         _, low, high = median_interval(list(trial.samples.values()))
         median, low, high = trial.median, min(low, trial.median), max(high, trial.median)
-        return Timing(schedule, "ok", median + charge, low + charge, high + charge, median, **known)
+        least, most = map(self._charge, trial.conversion_bounds)
+        return Timing(schedule, "ok", median + charge, low + least, high + most, median, **known)
 
-    def _charge(self, trial: Trial) -> float:
+    def _charge(self, conversions: Mapping[str, float]) -> float:
         """An output is converted in every call, so no number of calls spreads that."""
         output, calls = self._problem.kernel.output.tensor, self._setting.calls or math.inf
-        return sum(
-            seconds / (1 if tensor == output else calls) for tensor, seconds in trial.conversions.items()
-        )
+        return sum(seconds / (1 if tensor == output else calls) for tensor, seconds in conversions.items())
 
     def _poisoned_call(self, trial: Trial) -> float:
         kernel = self._problem.kernel
@@ -223,11 +229,13 @@ class Harness:
         """Candidates that need the same conversion share one figure, so that its noise cannot rank them."""
         kernel, knobs, order = self._problem.kernel, schedule.knobs, schedule.candidate.order
         for tensor in self._run(trial, "converted", timed=False):
-            formats = tuple(use.format for use in converted_uses(kernel, order) if use.tensor == tensor)
+            formats = frozenset(use.format for use in converted_uses(kernel, order) if use.tensor == tensor)
             kind = tensor, formats, knobs.restore, knobs.narrow, tensor == kernel.output.tensor and order
             if kind not in self._conversions:
-                self._conversions[kind] = self._run(trial, "conversion_seconds", tensor, timed=False)
-            trial.conversions[tensor] = self._conversions[kind]
+                times = self._run(trial, "conversion_times", tensor, timed=False)
+                self._conversions[kind] = statistics.median_low(times), *median_interval(times)[1:]
+            lows, highs = trial.conversion_bounds
+            trial.conversions[tensor], lows[tensor], highs[tensor] = self._conversions[kind]
 
     def _undisturbed_sample(self, trial: Trial) -> Sample:
         for _ in range(1 + _RETRIES):

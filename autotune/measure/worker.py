@@ -49,4 +49,4 @@ def _cause(code: int | None) -> str:
         return "killed by the system, most likely for running out of memory"
     if code is not None and code < 0:
         return f"died of {signal.Signals(-code).name}"
-    return "the worker exited"
+    return "the worker exited" if code is not None else "lost with the process that starts the workers"

@@ -57,9 +57,13 @@ def pool(kernel: Kernel, convert: bool = False) -> Pool:
             kernel, (random.choice(graphs).random_order(random) for _ in range(_LISTED_FOR_SAMPLING))
         )
     if not found:
+        fixed = dict.fromkeys(
+            str(use.access) for use in uses_of(kernel) if use.format and not use.convertible
+        )
         raise KernelError(
-            "The kernel has no loop order: operands that cannot be converted (blocked, structured, batched, "
-            "or with a compound subscript) need their loops in opposite orders. Store one another way."
+            f"The kernel has no loop order: none follows the storage of {' and '.join(fixed)}. "
+            "An operand that is blocked, structured or batched, or has a compound subscript, is never "
+            "converted. Use another format."
         )
     return Pool(tuple(found), complete)
 

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -107,11 +107,16 @@ def _execute(path: Path) -> ModuleType:
 @contextmanager
 def _blamed_on(plug_in: Path | None) -> Iterator[None]:
     """A fault in a plug-in is the user's to mend, so it gets a message with its line, not a traceback."""
-    try:
+    if plug_in is None:
         yield
-    except Exception as error:
-        if plug_in is None or isinstance(error, Error):
-            raise
+        return
+    try:
+        # Standard output is for results, which a plug-in's prints would spoil.
+        with redirect_stdout(sys.stderr):
+            yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename).resolve() == plug_in.resolve()]
         place = f" at line {lines[-1]}" if lines else ""

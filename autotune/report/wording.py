@@ -46,6 +46,8 @@ def change(ratio: float) -> str:
 
 
 def with_interval(estimate: Estimate, spell: Callable[[float], str] = factor) -> str:
+    if estimate.low == estimate.high:
+        return spell(estimate.value)
     low, high = (spell(end).removesuffix(" %") for end in (estimate.low, estimate.high))
     return f"{spell(estimate.value)} ({low} to {high})"
 
@@ -190,7 +192,7 @@ def _gain(standing: Standing, default: Standing) -> str:
 def _takes(standing: Standing, total: int) -> str:
     if (score := standing.score) is None:
         return f"none of its picks has a time ({remarks(standing.counts)})"
-    some = f", in the {counted(score.cases, 'case')} that have a time" if score.cases < total else ""
+    some = f", in the {counted(score.cases, 'case')} with a time" if score.cases < total else ""
     least = "at least " if standing.counts["cut"] else ""
     return f"its picks take {least}{factor(score.mean.value)}× the time of the fastest on average{some}"
 

@@ -79,7 +79,12 @@ def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Input
     given, notes = _fitted(kernel, bound), []
     if matrix is not None:
         if kernel.matrix is None:
-            raise MisfitError("The kernel takes no matrix. Run it alone, or bind an operand with --input.")
+            advice = (
+                "Run it alone"
+                if kernel.sparse_inputs
+                else f"Give an input a format, as in --format {kernel.inputs[0]}=csr"
+            )
+            raise MisfitError(f"The kernel takes no matrix. {advice}, or bind an operand with --input.")
         if kernel.matrix in given:
             raise DataError(f"{kernel.matrix} is given twice: as the MATRIX, and with --input.")
         given |= _fitted(kernel, {kernel.matrix: matrix})
@@ -90,7 +95,12 @@ def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Input
                     given[tensor] = shared
                     notes.append(f"{tensor} is {wording}{' matrix' * (shared is first)}")
                     break
-    return Inputs(problem_for(kernel, given), given, tuple(notes))
+    problem = problem_for(kernel, given)
+    if changed := [
+        f"{v} = {problem.extents[v]:,}" for v, n in kernel.sizes.items() if problem.extents[v] != n
+    ]:
+        notes.append(f"the data overrides the stated sizes with {', '.join(changed)}")
+    return Inputs(problem, given, tuple(notes))
 
 
 def _fitted(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from autotune.errors import DataError, located, suggestion
+from autotune.errors import DataError, MisfitError, located, suggestion
 from autotune.language import Format, Kernel
 from autotune.language.extents import Problem, settle
 from autotune.storage.checking import Checked, checked, shape_of
 from autotune.storage.pack import pack
 from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy
 from autotune.storage.unpack import to_entries
+
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 def require_names(kernel: Kernel, given: object, complete: bool = True) -> None:
@@ -58,6 +60,8 @@ class Operands:
                     f"{name} has the shape {source.shape}, "
                     f"but this kernel was made for {problem.shapes[name]}."
                 )
+            if kernel.dtype == "f32":
+                _require_single_range(name, source)
             self.sources[name] = source if name in kernel.formats else _contiguous(source, kernel.numpy_dtype)
 
     def dense(self, tensor: str) -> Array:
@@ -106,6 +110,18 @@ class Operands:
         self._copy, self._packed = True, {}
         for name, offset in offsets.items():
             self.sources[name] = aligned_copy(self.dense(name), offset=offset)
+
+
+def _require_single_range(name: str, source: Checked) -> None:
+    """An infinity is the user's own, but a finite value must not become one."""
+    values = source.arrays["values"] if isinstance(source, Packed) else getattr(source, "values", source)
+    assert isinstance(values, np.ndarray)
+    if values.itemsize <= 4 or (
+        values.min(initial=0) >= -_LARGEST_F32 and values.max(initial=0) <= _LARGEST_F32
+    ):
+        return
+    if (past := values[np.isfinite(values) & (np.abs(values) > _LARGEST_F32)]).size:
+        raise MisfitError(f"{name} holds {past[0]:g}, which is past the range of f32. Use f64.")
 
 
 def _contiguous(source: Checked, dtype: np.dtype[Any]) -> Array:

@@ -5,9 +5,10 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,15 @@ def resolve(text: str | os.PathLike[str]) -> list[Source]:
     if not isinstance(text, str | os.PathLike) or not os.fspath(text):
         raise DataError(f"A matrix is a name or a path, not {text!r}.")
     return _resolve(os.fspath(text), suites=())
+
+
+def told_apart(sources: Iterable[Source]) -> list[Source]:
+    """Each source once. Where several share a name, each takes its group before it, or else its path."""
+    named = list(dict.fromkeys(sources))
+    for longer in ("{0.group}/{0.name}", "{0.reference}"):
+        counts = Counter(source.name for source in named)
+        named = [replace(s, name=longer.format(s)) if counts[s.name] > 1 else s for s in named]
+    return named
 
 
 def load_tensor(source: str | os.PathLike[str]) -> Any:

@@ -171,6 +171,7 @@ def _stored(item: Job | Outcome, store: Store, settings: Collection[Setting]) ->
                 case.setting in settings
                 and replace(case, setting=item.blank.setting).identity == item.blank.identity
             )
-            if same and all(map(case.timing, item.candidates)):
+            whole = all(timing.status != "crashed" for timing in case.timings)
+            if same and whole and all(map(case.timing, item.candidates)):
                 return Outcome(title_of(item), case, reused=True)
     return item

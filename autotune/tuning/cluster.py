@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import fcntl
+import logging
 import os
 import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import ToolError
+from autotune.errors import Error, ToolError
 from autotune.measure.records import Setting
 from autotune.tuning.campaign import Outcome, outcome_of, title_of
 from autotune.tuning.job import Job, Method
@@ -31,6 +32,13 @@ class Cluster:
                 '--scheduler needs dask. Install autotune with its extra: ".[cluster]".'
             ) from None
         try:
+            distributed.comm.get_address_host_port(address)
+        except (ValueError, NotImplementedError):
+            raise ToolError(f"No scheduler answers at {address}. Write it like tcp://host:8786.") from None
+        # Their own reports of a lost connection are tracebacks, which the messages here replace.
+        for library in ("distributed", "distributed.client", "asyncio", "tornado.application"):
+            logging.getLogger(library).setLevel(logging.CRITICAL)
+        try:
             self._client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ToolError(
@@ -41,16 +49,19 @@ class Cluster:
         self._titles: dict[Any, str] = {}
 
     def close(self) -> None:
-        self._client.close()
+        with suppress(OSError):
+            self._client.close()
 
     @property
     def workers(self) -> int:
-        return len(self._client.nthreads())
+        with _reaching_the_scheduler():
+            return len(self._client.nthreads())
 
     def settings(self, method: Method) -> Collection[Setting]:
         """Waits for a first worker, since a batch system may take its time."""
-        self._client.wait_for_workers(1)
-        return set(self._client.run(method.setting).values())
+        with _reaching_the_scheduler():
+            self._client.wait_for_workers(1)
+            return set(self._client.run(method.setting).values())
 
     def outcomes(self, work: Iterable[Job | Outcome]) -> Iterator[Outcome]:
         for item in work:
@@ -58,7 +69,8 @@ class Cluster:
                 yield item
                 continue
             # The job is part of the task, so the scheduler can give it to another worker if this one dies.
-            future = self._client.submit(_run, _Opaque(item.without_arrays()), self._per_host, pure=False)
+            with _reaching_the_scheduler():
+                future = self._client.submit(_run, _Opaque(item.without_arrays()), self._per_host, pure=False)
             self._titles[future] = title_of(item)
             self._finishing.add(future)
             while self._finishing.has_ready() or len(self._titles) >= _JOBS_A_WORKER * max(1, self.workers):
@@ -72,7 +84,20 @@ class Cluster:
         try:
             return future.result()
         except Exception as error:
+            # A lost scheduler ends the campaign, where any other failure costs one case.
+            with _reaching_the_scheduler():
+                self._client.nthreads()
             return Outcome(title, error=ToolError(f"The cluster failed on it: {error}"))
+
+
+@contextmanager
+def _reaching_the_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise ToolError(f"The cluster was lost ({type(error).__name__}).") from None
 
 
 class _Opaque:

@@ -69,7 +69,7 @@ class CompiledKernel:
             ):
                 raise DataError(
                     f"bind would have to copy {name}, and so would miss later changes to it. "
-                    f'Pass np.ascontiguousarray({name}, "{self.kernel.numpy_dtype}").'
+                    f'Pass np.array({name}, "{self.kernel.numpy_dtype}", order="C").'
                 )
         if out is not None and not self._writes_in_place(out, operands):
             raise DataError("bind needs an out that is C-contiguous, and shares no memory with an operand.")

@@ -125,8 +125,16 @@ class Job:
             harness.race(trials, advance=lambda: progress("timing", next(rounds), ROUNDS))
             timings = sorted(map(harness.timing, schedules), key=lambda timing: timing.rank_key)
         created = datetime.now(UTC).isoformat(timespec="microseconds")
+        notes = blank.notes
+        if harness.unchecked:
+            notes += (f"the check left out {harness.unchecked:,} of the elements, as not finite",)
         return replace(
-            blank, timings=tuple(timings), complete=self.complete, busy=harness.busy, created=created
+            blank,
+            notes=notes,
+            timings=tuple(timings),
+            complete=self.complete,
+            busy=harness.busy,
+            created=created,
         )
 
     def _tuned(self, harness: Harness, progress: Progress) -> list[Schedule]:

@@ -105,7 +105,7 @@ class Knowledge:
         ]
         wanted += [{"panel": 64}] if recipe.knobs.repack else []
         wanted += [{"inspect": True}] if self.bound else []
-        if self.bound and matrix and len(matrix.shape) == 2:
+        if self.bound and matrix and len(matrix.shape) == 2 and plan.main_loops:
             wanted.append({"narrow": True})
             rows = plan.extents[plan.main_loops[0]]
             if (

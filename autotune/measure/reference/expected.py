@@ -20,6 +20,7 @@ from autotune.memory import require_memory
 from autotune.storage.packed import Array
 
 _MOST_DRIFT = 0.05
+_FILLED = ("dense", "batch", "structured")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Expected:
     values: Array
     tolerances: Array
     coordinates: tuple[Array, ...] | None
+    allows_nan: bool = False
+    """A format stores zeros that the data lacks, and an operand has an infinity or a NaN to multiply them."""
+
+    @property
+    def unchecked(self) -> int:
+        return int(np.isinf(self.tolerances).sum())
 
     def fault(self, result: Any) -> str:
         """What is wrong with the result, or nothing."""
@@ -40,6 +47,7 @@ class Expected:
         found, strays = (result, 0) if self.coordinates is None else self._at_entries(result)
         with np.errstate(invalid="ignore"):
             right = np.abs(found - self.values) <= self.tolerances
+        right |= self.allows_nan and np.isnan(found)
         if right.all() or (right := right | np.isinf(self.tolerances)).all():
             return f"{strays:,} elements that should be zero are not" if strays else ""
         first = np.unravel_index(np.argmin(right), right.shape)
@@ -56,7 +64,9 @@ class Expected:
             found, result = elements[numbers[: len(self.values)]], elements
         else:
             found = result[self.coordinates]
-        return found, int(np.count_nonzero(result) - np.count_nonzero(found))
+        strays = np.count_nonzero(result) - np.count_nonzero(found)
+        excused = np.isnan(result).sum() - np.isnan(found).sum() if self.allows_nan else 0
+        return found, int(strays - excused)
 
 
 def expected_result(problem: Problem, arrays: Mapping[str, Any]) -> Expected:
@@ -83,7 +93,14 @@ def expected_result(problem: Problem, arrays: Mapping[str, Any]) -> Expected:
             terms.append(summed_product(listed, plain + [constant] * (scale != 1), output, extents))
         values, magnitudes, coordinates = _total(terms, output, extents)
         longest = sum(term.longest_sum for term in terms)
-        return Expected(values, _tolerances(values, magnitudes, longest, kernel.numpy_dtype), coordinates)
+        tolerances = _tolerances(values, magnitudes, longest, kernel.numpy_dtype)
+        filled = any(kernel.formats[tensor].levels[-1].kind in _FILLED for tensor in kernel.sparse_inputs)
+        allows_nan = filled and not all(_finite(arrays[tensor]) for tensor in kernel.inputs)
+        return Expected(values, tolerances, coordinates, allows_nan)
+
+
+def _finite(operand: Any) -> bool:
+    return bool(np.isfinite(operand.tocoo().data if sparse.issparse(operand) else operand).all())
 
 
 def _multiplied_out(expression: Expression) -> list[list[Expression]]:

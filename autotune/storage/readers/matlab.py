@@ -26,6 +26,8 @@ _NUMERIC_CLASSES = (b"double", b"single", b"logical", b"int", b"uint")
 
 
 def read(data: Contents) -> Tensor:
+    if data[:1] == b"#":
+        raise DataError("It is in Octave's text format, not a binary MAT file. Save it again with -v7.")
     require_memory(4 * len(data), "Reading the file")
     try:
         child = subprocess.run(
