@@ -1,5 +1,6 @@
 """Faults that random kernels found, each cut down to a small case."""
 
+import ctypes
 import gc
 import weakref
 
@@ -92,3 +93,31 @@ def test_a_module_in_a_reference_cycle_is_freed_once():
         del cycle
         gc.collect()
         assert module() is None
+
+
+@pytest.mark.parametrize("expr", ["Z[i,j] = A[i,j]", "Z[j,i] = A[i,j]"])
+@pytest.mark.parametrize("knobs", [{}, {"tile": ("i", 8)}, {"jam": ("i", 8)}])
+def test_the_padding_of_a_slice_overwrites_nothing(expr, knobs):
+    a = np.tril(whole_numbers(11, 11) + 4)
+    result = run(Kernel(expr, formats={"A": "csr"}), {"A": a}, "i,j", restore="sliced(8)", **knobs)
+    assert np.array_equal(result, a if expr.startswith("Z[i") else a.T)
+
+
+def test_prefetching_in_a_vector_strip_reads_no_coordinate_past_the_last():
+    a, x = whole_numbers(1, 16) + 4, whole_numbers(16)
+    kernel = Kernel("y[i] = A[i,k] * x[k]", formats={"A": "csr"})
+    assert np.array_equal(run(kernel, {"A": a, "x": x}, "i,k", prefetch=4), a @ x)
+
+
+def test_loaded_code_can_call_the_compilers_runtime():
+    text = """define i64 @f(i64 %high, i64 %divisor) {
+        %wide = zext i64 %high to i128
+        %shifted = shl i128 %wide, 64
+        %by = zext i64 %divisor to i128
+        %quotient = udiv i128 %shifted, %by
+        %low = trunc i128 %quotient to i64
+        ret i64 %low
+    }"""
+    library = jit.Library(jit.object_code(jit.optimise(text, host()), host()))
+    divide = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 3)(library.address("f"))
+    assert divide(3, 7) == (3 << 64) // 7

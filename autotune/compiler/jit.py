@@ -18,6 +18,8 @@ LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 def _target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # LLVM's code may call it, as for a 128-bit division, and a missing symbol would resolve to address 0.
+    llvm.load_library_permanently("libgcc_s.so.1")
     return llvm.Target.from_triple(llvm.get_process_triple())
 
 

@@ -10,7 +10,7 @@ from autotune.compiler.arithmetic import less
 from autotune.compiler.builder import Builder
 from autotune.compiler.ir import FALSE, TRUE, ZERO, Const
 from autotune.compiler.lowering.descent import added, multiplied, settle
-from autotune.compiler.lowering.levels import Dense, Grouped
+from autotune.compiler.lowering.levels import Dense, Grouped, Sliced
 from autotune.compiler.lowering.merging import Merge
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
@@ -32,6 +32,9 @@ class Nest:
     def writes_once(self) -> bool:
         """Whether no element of the output is reached twice."""
         opening = self.loops[: len(self.parallel)]
+        # The padding of a slice points at a real element.
+        if any(isinstance(level, Sliced) for cursor in cursors(self.node) for level, _ in cursor.ahead):
+            return False
         # A scalar is reached once for each panel.
         return len(terms(self.node)) == 1 and bool(opening) and self.parallel.issuperset(opening)
 

@@ -32,7 +32,7 @@ def prefetch_rows(body: Body, distance: int) -> Body:
                     fetches += _lines(row, index)
         if not fetches:
             return None
-        return ir.Let(last, a.add(loop.level_size, -1)), replace(
+        return ir.Let(last, a.add(loop.level_size, -loop.step)), replace(
             loop, body=(*dict.fromkeys(fetches), *loop.body)
         )
 
