@@ -56,7 +56,7 @@ def test_a_cut_gives_a_lower_bound_and_a_pick_is_timed_in_full():
     assert 0.1 < timings("slow")[VICTIM].seconds <= 0.5
     spared = timings("slow", spare=True)[VICTIM]
     # The median is steadied by the other candidates' rounds, which are really timed.
-    assert spared.status == "ok" and spared.low <= 0.5 <= spared.high
+    assert spared.status == "ok" and 0.5 in (spared.low, spared.high)
 
 
 @pytest.mark.parametrize("count", range(FEWEST_SAMPLES, 32))

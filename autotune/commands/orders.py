@@ -41,6 +41,7 @@ def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
     No data is needed. A MATRIX informs the learned strategy `adaptive`.
     """
     strategies = arguments.all_strategies(options["strategies"])
+    explainer = _explainer(strategies, options["strategies"]) if options["explain"] else None
     for found, _ in kernel.each():
         if not isinstance(found, Kernel):
             raise found
@@ -52,14 +53,14 @@ def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
         listed = [candidate for candidate in offered.candidates if candidate in kept]
         complete = offered.complete and len(listed) == len(offered.candidates)
         excluded = _excluded(found, offered.candidates)
-        explaining = _explaining(strategies, options["strategies"]), replace(choice, candidates=listed)
+        among_listed = replace(choice, candidates=listed)
         if options["as_json"]:
-            costs = _costs_as_json(*explaining) if options["explain"] else {}
+            costs = _costs_as_json(*explainer, among_listed) if explainer else {}
             print(json.dumps(_as_json(found, listed, complete, picks, excluded) | costs))
             continue
         _print(found, listed, complete, picks, excluded)
-        if options["explain"]:
-            _explain(*explaining)
+        if explainer:
+            _explain(*explainer, among_listed)
 
 
 def _choice(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Choice:
@@ -126,22 +127,18 @@ def _print(
         print()
 
 
-def _explaining(strategies: Sequence[Strategy], named: Sequence[str]) -> Strategy:
+def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[str, Model]:
     """The last learned strategy that the user named, or else `adaptive`."""
     asked = (*strategies, *map(load_strategy, (n for n in named if not n.lower().endswith(".py"))))
-    return next(strategy for strategy in reversed(asked) if isinstance(strategy.function, Model))
+    return next((s.name, s.function) for s in reversed(asked) if isinstance(s.function, Model))
 
 
-def _costs_as_json(strategy: Strategy, choice: Choice) -> dict[str, Any]:
-    assert isinstance(strategy.function, Model)
-    costs = strategy.function.explain(choice)
-    listed = [{**vars(candidate), "seconds": terms} for candidate, terms in costs.items()]
-    return {"explained_by": strategy.name, "costs": listed}
+def _costs_as_json(name: str, model: Model, choice: Choice) -> dict[str, Any]:
+    listed = [{**vars(candidate), "seconds": terms} for candidate, terms in model.explain(choice).items()]
+    return {"explained_by": name, "costs": listed}
 
 
-def _explain(strategy: Strategy, choice: Choice) -> None:
-    name, model = strategy.name, strategy.function
-    assert isinstance(model, Model)
+def _explain(name: str, model: Model, choice: Choice) -> None:
     costs, rows = model.explain(choice), []
     for candidate in model.ranked(choice):
         total = sum(costs[candidate].values())

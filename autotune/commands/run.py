@@ -127,7 +127,7 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
             _show(outcomes, campaign, progress, failures, options["as_json"], alone)
         except KeyboardInterrupt:
             progress.say(f"Interrupted. {_RESUME}")
-            raise SystemExit(130) from None
+            raise
         except ToolError as error:
             failures.append(str(error) if alone else f"{error} {_RESUME}")
     if failures:

@@ -88,8 +88,9 @@ class PatternResult(SparseResult):
 
     def value(self) -> Any:
         # The code writes only values, and the caller may have edited the structure of the last result.
-        for name, array in self._pattern.items() if self._lent else ():
-            self.packed.arrays[name][...] = array
+        if self._lent:
+            for name, array in self._pattern.items():
+                self.packed.arrays[name][...] = array
         self._lent = shares_with_scipy(self.packed) or self.converts
         return super().value()
 

@@ -46,7 +46,7 @@ def sort_order(columns: Sequence[Array], sizes: Sequence[int]) -> Array | None:
         fitting = (start for start in range(stop) if _fits_beside_an_index(sizes[start:stop], count))
         start = next(fitting, stop - 1)
         digit = [column if order is None else column[order] for column in columns[start:stop]]
-        if not _is_sorted(digit):
+        if len(digit) == len(columns) or not _is_sorted(digit):
             step = _order_by_digit(digit, sizes[start:stop])
             order = step if order is None else order[step]
         stop = start

@@ -126,8 +126,8 @@ class Job:
             timings = sorted(map(harness.timing, schedules), key=lambda timing: timing.rank_key)
         created = datetime.now(UTC).isoformat(timespec="microseconds")
         notes = blank.notes
-        if harness.unchecked:
-            notes += (f"the check left out {harness.unchecked:,} of the elements, as not finite",)
+        if unchecked := harness.unchecked:
+            notes += (f"the check left out {unchecked:,} of the elements, as not finite",)
         return replace(
             blank,
             notes=notes,

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from autotune.compiler import arithmetic as a
 from autotune.compiler import ir, traversal
+from autotune.compiler.emission.function import element_bytes
 from autotune.compiler.ir import Body, Expr
 from autotune.compiler.passes import strips
 from autotune.compiler.traversal import mentions, rewrite_loops, subexpressions, substitute
@@ -47,12 +46,10 @@ def prefetch_streams(body: Body, distance: int) -> Body:
             return None
         inside = set(strips.defined_in(loop.body))
         streams: dict[ir.Buffer, ir.Load] = {}
-        for statement in loop.body:
-            for expr in traversal.expressions(statement):
-                for load in (part for part in subexpressions(expr) if isinstance(part, ir.Load)):
-                    direct = not any(isinstance(part, ir.Load) for part in subexpressions(load.index))
-                    if direct and mentions(load.index, {loop.var.name}) and not mentions(load.index, inside):
-                        streams.setdefault(load.buffer, load)
+        for load in (load for statement in loop.body for load in _loads(statement)):
+            direct = not any(isinstance(part, ir.Load) for part in subexpressions(load.index))
+            if direct and mentions(load.index, {loop.var.name}) and not mentions(load.index, inside):
+                streams.setdefault(load.buffer, load)
         fetches = [line for load in streams.values() for line in _lines(load, a.add(load.index, distance))]
         return (replace(loop, body=(*fetches, *loop.body)),)
 
@@ -60,12 +57,16 @@ def prefetch_streams(body: Body, distance: int) -> Body:
 
 
 def _lines(load: ir.Load, index: Expr) -> list[ir.Prefetch]:
-    per_line = _LINE_BYTES // np.dtype(load.buffer.dtype).itemsize
+    per_line = _LINE_BYTES // element_bytes(load.buffer)
     return [ir.Prefetch(load.buffer, a.add(index, n)) for n in range(0, load.lanes, per_line)]
 
 
 def _elements(statement: ir.Statement) -> Iterator[ir.Load]:
     if isinstance(statement, ir.Store) and not isinstance(statement.index, ir.Lanes):
         yield ir.Load(statement.buffer, statement.index, statement.lanes)
+    yield from (load for load in _loads(statement) if ir.kind_of(load) == "real")
+
+
+def _loads(statement: ir.Statement) -> Iterator[ir.Load]:
     for expr in traversal.expressions(statement):
-        yield from (p for p in subexpressions(expr) if isinstance(p, ir.Load) and ir.kind_of(p) == "real")
+        yield from (part for part in subexpressions(expr) if isinstance(part, ir.Load))

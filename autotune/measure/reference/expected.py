@@ -20,7 +20,6 @@ from autotune.memory import require_memory
 from autotune.storage.packed import Array
 
 _MOST_DRIFT = 0.05
-_FILLED = ("dense", "batch", "structured")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,8 @@ class Expected:
         found, strays = (result, 0) if self.coordinates is None else self._at_entries(result)
         with np.errstate(invalid="ignore"):
             right = np.abs(found - self.values) <= self.tolerances
-        right |= self.allows_nan and np.isnan(found)
+        if self.allows_nan:
+            right |= np.isnan(found)
         if right.all() or (right := right | np.isinf(self.tolerances)).all():
             return f"{strays:,} elements that should be zero are not" if strays else ""
         first = np.unravel_index(np.argmin(right), right.shape)
@@ -94,7 +94,8 @@ def expected_result(problem: Problem, arrays: Mapping[str, Any]) -> Expected:
         values, magnitudes, coordinates = _total(terms, output, extents)
         longest = sum(term.longest_sum for term in terms)
         tolerances = _tolerances(values, magnitudes, longest, kernel.numpy_dtype)
-        filled = any(kernel.formats[tensor].levels[-1].kind in _FILLED for tensor in kernel.sparse_inputs)
+        last_levels = (kernel.formats[tensor].levels[-1] for tensor in kernel.sparse_inputs)
+        filled = any(level.dense or level.kind == "structured" for level in last_levels)
         allows_nan = filled and not all(_finite(arrays[tensor]) for tensor in kernel.inputs)
         return Expected(values, tolerances, coordinates, allows_nan)
 
