@@ -14,7 +14,7 @@ import click
 import autotune
 from autotune.compiler.cpu import host
 from autotune.compiler.schedule import Schedule
-from autotune.interop.mlir_backend import MlirBackend
+from autotune.interop.mlir.backend import MlirBackend
 from autotune.measure.backend import Runner, Unbuildable
 from autotune.measure.reference import Expected
 from autotune.ordering import Candidate

@@ -14,6 +14,8 @@ from common import checked_runner, checked_timer, fastest, race, summary
 from scipy import sparse
 
 import autotune
+from autotune.campaigns.job import Data, Job
+from autotune.campaigns.method import Method
 from autotune.compiler.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Knobs, Schedule
@@ -23,7 +25,6 @@ from autotune.report.console import duration
 from autotune.storage.checking import checked
 from autotune.storage.inputs import inputs_for
 from autotune.storage.pack import pack
-from autotune.tuning.job import Data, Job, Method
 
 _SQUARE = [name for name in common.LARGE_MATRICES if name.split("/")[0] not in ("Barabasi", "Bates")]
 # A convolution's dense output is as large as the matrix would be.

@@ -16,6 +16,7 @@ import psutil
 from common import fastest, race, summary
 
 import autotune
+from autotune.campaigns.method import Method
 from autotune.compiler.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.executable import Executable
@@ -25,7 +26,6 @@ from autotune.measure.harness import Harness
 from autotune.measure.reference import expected_result
 from autotune.report.console import duration
 from autotune.storage.inputs import inputs_for
-from autotune.tuning.job import Method
 
 _TWINS = 200
 _COMPILES = 5000

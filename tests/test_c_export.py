@@ -15,8 +15,8 @@ from autotune import Kernel, KernelError, load_kernel
 from autotune.compiler import jit
 from autotune.compiler.cpu import host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.interop.c_export import llvm_ir, write_object
-from autotune.interop.c_names import function_name
+from autotune.interop.c.export import llvm_ir, write_object
+from autotune.interop.c.names import function_name
 from autotune.interop.targets import architecture, target_cpu, target_names
 from autotune.language import load_kernels
 from autotune.language.extents import settle

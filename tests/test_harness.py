@@ -8,11 +8,11 @@ from faulty import Faulty
 from scipy import stats
 
 import autotune
+from autotune.campaigns.method import Method
 from autotune.compiler.schedule import Schedule
 from autotune.measure.harness import Harness
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
 from autotune.storage.inputs import inputs_for
-from autotune.tuning.job import Method
 
 VICTIM = ("i", "j", "k")
 

@@ -12,6 +12,8 @@ from scipy import sparse
 
 import autotune
 from autotune import folders
+from autotune.campaigns.job import Data, Job
+from autotune.campaigns.method import Method
 from autotune.compiler.schedule import Schedule
 from autotune.learn import scoring
 from autotune.learn.features import Features
@@ -22,7 +24,6 @@ from autotune.measure.records import Timing
 from autotune.measure.store import Store, read_cases
 from autotune.ordering import Candidate, Choice, load_strategy
 from autotune.storage.statistics import statistics_of
-from autotune.tuning.job import Data, Job, Method
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -9,7 +9,7 @@ from test_mlir_support import as_operands, expected, needs_mlir, random_arrays, 
 from autotune import Kernel, ToolError, load_kernel
 from autotune.compiler.cpu import host
 from autotune.compiler.schedule import Schedule
-from autotune.interop.mlir_backend import MlirBackend
+from autotune.interop.mlir.backend import MlirBackend
 from autotune.language.extents import settle
 from autotune.language.mlir import tools
 from autotune.measure.backend import Unbuildable

@@ -5,7 +5,7 @@ import pytest
 from test_mlir_support import expected, needs_mlir, random_arrays, small_problem
 
 from autotune import Kernel, KernelError, load_kernel, orders
-from autotune.interop.mlir_writer import write_mlir
+from autotune.interop.mlir.writer import write_mlir
 from autotune.language.extents import settle
 from autotune.language.mlir import read_mlir
 from autotune.language.mlir.tools import find_mlir_opt

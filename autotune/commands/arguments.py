@@ -23,8 +23,8 @@ from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED
 
 if TYPE_CHECKING:
+    from autotune.campaigns.job import Job
     from autotune.storage.sources import Source
-    from autotune.tuning.job import Job
 
 Command = Callable[..., Any]
 
@@ -261,8 +261,9 @@ def bound_operands(inputs: Sequence[tuple[str, str]]) -> dict[str, Any]:
 
 
 def job_for(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Job:
-    from autotune.tuning.campaign import data_of, default_data
-    from autotune.tuning.job import Job, Method
+    from autotune.campaigns.campaign import data_of, default_data
+    from autotune.campaigns.job import Job
+    from autotune.campaigns.method import Method
 
     bound = bound_operands(inputs)
     data = default_data(kernel, bound) if matrix is None else data_of(one_source(matrix), bound)

@@ -12,8 +12,9 @@ from autotune import folders
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
 from autotune.errors import KernelError
-from autotune.interop import c_export, c_names
-from autotune.interop.mlir_writer import write_mlir
+from autotune.interop.c.export import llvm_ir, write_object
+from autotune.interop.c.names import function_name
+from autotune.interop.mlir.writer import write_mlir
 from autotune.interop.targets import target_cpu
 
 
@@ -56,7 +57,7 @@ def export(
         )
     if output.exists() and Path(kernel.text).exists() and output.samefile(kernel.text):
         raise KernelError(f"{output} is the kernel itself. Export to another file.")
-    function = "" if suffix == ".mlir" else c_names.function_name(output, name)
+    function = "" if suffix == ".mlir" else function_name(output, name)
     problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=True)
     if not options["knobs"]:
         # A C function has no `bind` to find the structure in.
@@ -64,9 +65,9 @@ def export(
     written = [output]
     if suffix == ".o":
         output.parent.mkdir(parents=True, exist_ok=True)
-        written.append(c_export.write_object(problem, schedule, cpu, output, name))
+        written.append(write_object(problem, schedule, cpu, output, name))
     elif suffix == ".ll":
-        folders.write_whole(output, c_export.llvm_ir(problem, schedule, cpu, function))
+        folders.write_whole(output, llvm_ir(problem, schedule, cpu, function))
     else:
         folders.write_whole(output, write_mlir(problem, schedule.candidate))
     click.echo(f"Wrote {' and '.join(map(str, written))}: {schedule}")

@@ -8,6 +8,9 @@ from typing import Any
 
 import click
 
+from autotune.campaigns.campaign import choose_candidates
+from autotune.campaigns.job import Job
+from autotune.campaigns.method import Method
 from autotune.commands import arguments
 from autotune.commands.arguments import Command, Seconds
 from autotune.compiler.cpu import Cpu
@@ -20,8 +23,6 @@ from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import pool
 from autotune.report.progress import ProgressLine
-from autotune.tuning.campaign import choose_candidates
-from autotune.tuning.job import Job, Method
 from autotune.tuning.predict import predicted
 from autotune.tuning.tune import DEFAULT_BUDGET
 

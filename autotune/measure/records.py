@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from autotune.compiler.cpu import Cpu
+from autotune.compiler.cpu import Cpu, host
+from autotune.compiler.jit import LLVM_VERSION
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
+from autotune.measure.backend import Backend
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool
 from autotune.storage.statistics import Statistics
@@ -32,6 +35,11 @@ class Setting:
     threads: int = 1
     tuned: bool = False
     filter_loops: bool = False
+
+    @classmethod
+    def here(cls, backend: Backend, **fields: Any) -> Setting:
+        """Of this back end's code on this machine."""
+        return cls(host(), backend.name, backend.version, LLVM_VERSION, **fields)
 
     def __str__(self) -> str:
         ours = f"code generator {self.generator}, LLVM {self.llvm}"

@@ -1,1 +1,1 @@
-"""A kernel and its operands to a fast callable: compile, tune, and campaigns."""
+"""A kernel and its operands to a fast callable: `compile` predicts a schedule, `tune` searches."""

@@ -12,7 +12,7 @@ import optuna
 
 from autotune.compiler.schedule import Schedule
 from autotune.measure.harness import Harness
-from autotune.tuning.job import Progress
+from autotune.progress import Progress
 from autotune.tuning.knobs import DIALS, Knowledge
 from autotune.tuning.recipes import Recipe
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language import Kernel
@@ -19,9 +20,9 @@ from autotune.measure.records import Setting
 from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
 from autotune.ordering.candidates import require_kernel
+from autotune.progress import Progress, silent
 from autotune.storage.operands import Operands, problem_for
 from autotune.tuning.compiled import CompiledKernel
-from autotune.tuning.job import Method, Progress, silent
 from autotune.tuning.knobs import Knowledge
 from autotune.tuning.predict import checked_threads, choice_for, predicted
 from autotune.tuning.recipes import recipes
@@ -40,15 +41,15 @@ def tune(
     require_kernel(kernel)
     if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
         raise KernelError(f"budget is {budget!r}, but must be a number of seconds above 0.")
-    method = Method(calls=0, threads=checked_threads(threads), budget=float(budget))
-    problem, setting = problem_for(kernel, operands), method.setting()
+    setting = Setting.here(LlvmBackend(), calls=0, threads=checked_threads(threads), tuned=True)
+    problem = problem_for(kernel, operands)
     checked = Operands(problem, operands)
     winners = Winners(checked, setting)
     if not (schedules := winners.read(float(budget))):
         zygote()
         for tensor in kernel.sparse_inputs:
             checked.packed(tensor, kernel.formats[tensor])
-        with closing(Harness(checked, operands, method.code_generator(), setting)) as harness:
+        with closing(Harness(checked, operands, LlvmBackend(), setting)) as harness:
             schedules = _searched(
                 harness, checked, choice_for(kernel, operands), setting, began + float(budget), silent
             )
@@ -57,15 +58,13 @@ def tune(
 
 
 def finalists(
-    harness: Harness, operands: Operands, choice: Choice, method: Method, progress: Progress
+    harness: Harness, operands: Operands, choice: Choice, setting: Setting, budget: float, progress: Progress
 ) -> list[Schedule]:
     """For a campaign: the fastest schedules, built and checked in this harness."""
-    assert method.budget is not None
-    setting = method.setting()
     winners = Winners(operands, setting)
-    if not (schedules := winners.read(method.budget)):
-        schedules = _searched(harness, operands, choice, setting, time.monotonic() + method.budget, progress)
-        winners.write(method.budget, schedules)
+    if not (schedules := winners.read(budget)):
+        schedules = _searched(harness, operands, choice, setting, time.monotonic() + budget, progress)
+        winners.write(budget, schedules)
     for schedule in schedules:
         harness.check(harness.screen(schedule))
     failed = [schedule for schedule, trial in harness.trials.items() if trial.status in ("wrong", "crashed")]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import ToolError
-from autotune.interop.mlir_writer import FUNCTION
+from autotune.interop.mlir.writer import FUNCTION
 from autotune.language import Format
 from autotune.language.views import Shape
 from autotune.storage.packed import Array, Packed, address, coordinate_array, index_types
@@ -97,5 +97,5 @@ define void @{ENTRY}(ptr %words) {{
 """
     module = re.sub(r"^declare .*@(malloc|free)\(.*$", "", module, flags=re.MULTILINE)
     module = re.sub(r"@(malloc|free)\(", r"@tracked_\1(", module)
-    heap = files("autotune.interop").joinpath("mlir_heap.ll").read_text()
+    heap = files("autotune.interop.mlir").joinpath("heap.ll").read_text()
     return module + heap + entry, word - 1

@@ -2,61 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from autotune.compiler.cpu import host
-from autotune.compiler.driver import LlvmBackend
-from autotune.compiler.jit import LLVM_VERSION
+from autotune.campaigns.method import Method
 from autotune.compiler.schedule import Schedule
 from autotune.language import Kernel
-from autotune.measure.backend import Backend
 from autotune.measure.harness import ROUNDS, Harness
-from autotune.measure.records import Case, Setting
+from autotune.measure.records import Case
 from autotune.ordering import Candidate
+from autotune.progress import Progress, silent
 from autotune.storage.inputs import Inputs, inputs_for
 from autotune.storage.operands import Operands
-
-Progress = Callable[[str, int, int], object]
-"""Takes a phase, how many of its steps are done, and how many it has."""
-
-
-def silent(phase: str, done: int, total: int) -> None:
-    """No progress is shown."""
-
-
-@dataclass(frozen=True)
-class Method:
-    """How candidates are built and timed."""
-
-    backend: str = "llvm"
-    mlir_folder: Path | None = None
-    vector_length: int = 0
-    cold: bool = False
-    calls: int = 1
-    threads: int = 1
-    filter_loops: bool = False
-    timeout: float | None = None
-    budget: float | None = None
-    """The seconds that a search of the knobs may take. None compares plain orders."""
-
-    def code_generator(self) -> Backend:
-        if self.backend == "llvm":
-            return LlvmBackend()
-        from autotune.interop.mlir_backend import MlirBackend
-
-        return MlirBackend(self.mlir_folder, self.vector_length)
-
-    def setting(self) -> Setting:
-        """On this machine."""
-        generator = self.backend, self.code_generator().version, LLVM_VERSION
-        tuned = self.budget is not None
-        return Setting(host(), *generator, self.cold, self.calls, self.threads, tuned, self.filter_loops)
+from autotune.tuning.tune import finalists
 
 
 @dataclass(frozen=True)
@@ -138,10 +100,10 @@ class Job:
         )
 
     def _tuned(self, harness: Harness, progress: Progress) -> list[Schedule]:
-        from autotune.tuning.tune import finalists
-
         assert self.method.budget is not None
-        return finalists(harness, self.operands, self.blank.choice(()), self.method, progress)
+        return finalists(
+            harness, self.operands, self.blank.choice(()), self.blank.setting, self.method.budget, progress
+        )
 
     def without_arrays(self) -> Job:
         return replace(self)

@@ -8,6 +8,8 @@ from functools import cached_property
 from random import Random
 from typing import Any, Protocol
 
+from autotune.campaigns.job import Data, Job
+from autotune.campaigns.method import Method
 from autotune.errors import Error, MisfitError
 from autotune.language import Kernel
 from autotune.learn.features import Features
@@ -16,9 +18,9 @@ from autotune.measure.records import Case, Setting
 from autotune.measure.store import Store
 from autotune.ordering import Choice, Strategy
 from autotune.ordering.candidates import pool, sample
+from autotune.progress import Progress, silent
 from autotune.storage.inputs import default_source, given_inputs
 from autotune.storage.sources import Source
-from autotune.tuning.job import Data, Job, Method, Progress, silent
 
 
 @dataclass(frozen=True)

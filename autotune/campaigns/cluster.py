@@ -13,10 +13,11 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from autotune.campaigns.campaign import Outcome, outcome_of, title_of
+from autotune.campaigns.job import Job
+from autotune.campaigns.method import Method
 from autotune.errors import Error, ToolError
 from autotune.measure.records import Setting
-from autotune.tuning.campaign import Outcome, outcome_of, title_of
-from autotune.tuning.job import Job, Method
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.05

@@ -13,8 +13,8 @@ import numpy as np
 
 from autotune.compiler import jit, runtime
 from autotune.errors import ToolError
-from autotune.interop import mlir_abi
-from autotune.interop.mlir_writer import Stored
+from autotune.interop.mlir import abi
+from autotune.interop.mlir.writer import Stored
 from autotune.language import Format
 from autotune.language.extents import Problem
 from autotune.language.views import Shape
@@ -58,14 +58,14 @@ class MlirRunner:
                 out = zeros(problem.output_shape, self._kernel.numpy_dtype, "The output")
             self._tensors.append(out)
         self._out = out
-        words = [word for tensor in self._tensors for word in mlir_abi.argument_words(tensor)]
+        words = [word for tensor in self._tensors for word in abi.argument_words(tensor)]
         if len(words) != built.argument_words:
             raise ToolError("This build of MLIR passes sparse tensors in another layout than MLIR 22 does.")
-        room = mlir_abi.result_length(built.output_format, problem.output_shape)
+        room = abi.result_length(built.output_format, problem.output_shape)
         self._words = np.array([address(out), *words, *[0] * room], np.int64)
         self._result_words = self._words[-room:]
         library = jit.Library(built.code)
-        self._entry = library.address(mlir_abi.ENTRY)
+        self._entry = library.address(abi.ENTRY)
         weakref.finalize(self, _release, library).atexit = False
 
     def repeat(self, count: int) -> float:
@@ -83,7 +83,7 @@ class MlirRunner:
             return to_scipy(self._converted_output())
         if not self._called:
             self.repeat(1)
-        whole = mlir_abi.dense_result(self._result_words.tolist(), self._out.shape, self._out.dtype)
+        whole = abi.dense_result(self._result_words.tolist(), self._out.shape, self._out.dtype)
         return np.array(whole[_corner(shape)])
 
     @property
@@ -118,7 +118,7 @@ class MlirRunner:
         if not self._called:
             self.repeat(1)
         words, shape = self._result_words.tolist(), self._built.problem.output_shape
-        return mlir_abi.sparse_result(words, self._built.output_format, shape, self._kernel.numpy_dtype)
+        return abi.sparse_result(words, self._built.output_format, shape, self._kernel.numpy_dtype)
 
     def _converted_output(self) -> Packed:
         """A copy, in the kernel's format and at the operands' shape."""
@@ -136,4 +136,4 @@ def _corner(shape: Shape) -> tuple[slice, ...]:
 
 
 def _release(library: jit.Library) -> None:
-    runtime.time_calls(library.address(mlir_abi.RELEASE), 0, 1)
+    runtime.time_calls(library.address(abi.RELEASE), 0, 1)

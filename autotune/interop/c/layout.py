@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from autotune.interop.c_signature import Operand, Signature
+from autotune.interop.c.signature import Operand, Signature
 from autotune.language import Format, formats
 from autotune.storage.packed import coordinate_array
 from autotune.storage.sliced import WINDOW

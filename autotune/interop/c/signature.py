@@ -10,7 +10,7 @@ from autotune.compiler.driver import Generated
 from autotune.compiler.emission.module import parameters
 from autotune.compiler.ir import Buffer
 from autotune.compiler.lowering.sparse_output import regions
-from autotune.interop.c_names import Names
+from autotune.interop.c.names import Names
 from autotune.language import Format
 from autotune.storage.packed import ALIGNMENT, index_types
 

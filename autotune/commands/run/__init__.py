@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from autotune import limits
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument, Seconds
-from autotune.errors import Error, KernelError, ToolError
+from autotune.errors import Error, ToolError
 from autotune.measure.zygote import zygote
-from autotune.ordering.candidates import pool
-
-if TYPE_CHECKING:
-    from autotune.report.progress import ProgressLine
-    from autotune.tuning.campaign import Campaign, Outcome
-    from autotune.tuning.job import Method
 
 _RESUME = "What was finished is stored; add --resume to do the rest."
-_REPEATED = ("backend", "vl", "calls", "threads", "max_orders", "timeout", "budget")
-_REPEATED_FLAGS = ("convert", "cold", "filter_loops", "tune")
 
 
 @click.command()
@@ -78,20 +68,22 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
     if not options["scheduler"]:
         zygote()
     # The workers' parent does the same imports meanwhile.
+    from autotune.campaigns.campaign import Campaign, Executor, Here, Named
+    from autotune.commands.run.method import method_from, repeated_options
+    from autotune.commands.run.output import print_outcomes
     from autotune.learn.model import Model
     from autotune.measure.store import Store
     from autotune.report.progress import ProgressLine
     from autotune.storage.sources import resolve, told_apart
-    from autotune.tuning.campaign import Campaign, Executor, Here, Named
 
     listed = list(kernel.each())
     campaign = Campaign(
         kernels=[Named(found, words) for found, words in listed if not isinstance(found, Error)],
         matrices=told_apart(source for text in matrices for source in resolve(text)),
-        method=_method(options),
+        method=method_from(options),
         strategies=arguments.all_strategies(options["strategies"]),
         bound=arguments.bound_operands(options["inputs"]),
-        options=_repeated(options),
+        options=repeated_options(options),
         convert=options["convert"],
         max_orders=options["max_orders"],
         per_kernel=options["sample"],
@@ -104,7 +96,7 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
         stack.callback(progress.clear)
         executor: Executor = Here(progress)
         if options["scheduler"]:
-            from autotune.tuning.cluster import Cluster
+            from autotune.campaigns.cluster import Cluster
 
             executor = cluster = stack.enter_context(
                 closing(Cluster(options["scheduler"], options["per_host"]))
@@ -124,7 +116,7 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
         outcomes = campaign.run(executor, store, options["resume"])
         alone = pairs == 1 and not failures
         try:
-            _show(outcomes, campaign, progress, failures, options["as_json"], alone)
+            print_outcomes(outcomes, campaign, progress, failures, options["as_json"], alone)
         except KeyboardInterrupt:
             progress.say(f"Interrupted. {_RESUME}")
             raise
@@ -133,72 +125,3 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
     if failures:
         progress.say("\n".join([f"{len(failures)} failed:", *(f"  {failure}" for failure in failures)]))
         raise SystemExit(1)
-
-
-def _method(options: dict[str, Any]) -> Method:
-    from autotune.tuning.job import Method
-    from autotune.tuning.tune import DEFAULT_BUDGET
-
-    tuned = options["tune"] or options["budget"] is not None
-    if options["backend"] == "mlir" and (tuned or options["threads"] > 1 or options["filter_loops"]):
-        raise KernelError("--backend mlir has no knobs, so it takes no --tune, --threads or --filter-loops.")
-    if options["vl"] and options["backend"] != "mlir":
-        raise KernelError("--vl is an option of MLIR's sparsifier. Add --backend mlir.")
-    return Method(
-        backend=options["backend"],
-        mlir_folder=arguments.mlir_folder(),
-        vector_length=options["vl"],
-        calls=options["calls"] or (0 if tuned else 1),
-        budget=(options["budget"] or DEFAULT_BUDGET) if tuned else None,
-        **{name: options[name] for name in ("cold", "threads", "filter_loops", "timeout")},
-    )
-
-
-def _repeated(options: dict[str, Any]) -> tuple[str, ...]:
-    """The options that a command needs to measure one of these cases again."""
-    source, default = click.get_current_context().get_parameter_source, click.core.ParameterSource.DEFAULT
-    words = [word for name, text in options["inputs"] for word in ("--input", f"{name}={text}")]
-    for name in (name for name in (*_REPEATED, *_REPEATED_FLAGS) if source(name) != default):
-        words += [f"--{name.replace('_', '-')}", *[str(options[name])] * (name in _REPEATED)]
-    return tuple(words)
-
-
-def _show(
-    outcomes: Iterable[Outcome],
-    campaign: Campaign,
-    progress: ProgressLine,
-    failures: list[str],
-    as_json: bool,
-    alone: bool,
-) -> None:
-    from autotune.measure.records import FAILURES
-    from autotune.report import ranking
-
-    all_skipped = True
-    for outcome in outcomes:
-        all_skipped &= outcome.skipped
-        progress.clear()
-        if outcome.error and alone:
-            raise outcome.error
-        if case := outcome.case:
-            choice = case.choice(pool(case.kernel, campaign.convert).candidates)
-            picks = {strategy.name: strategy.pick(choice) for strategy in campaign.strategies}
-            if as_json:
-                print(json.dumps(ranking.as_json(case, picks)), flush=True)
-            else:
-                ranking.print_case(case, picks)
-            if case.busy:
-                progress.say(f"Warning: {outcome.title}: the machine was busy, so the times are flagged.")
-            failed = (timing for timing in case.timings if timing.status in FAILURES)
-            failures += [f"{outcome.title}: {t.schedule}: {t.status}: {t.detail}" for t in failed]
-        elif outcome.skipped:
-            progress.say(f"Skipped {outcome.title}: {outcome.error}")
-        else:
-            known = isinstance(outcome.error, Error)
-            failures.append(f"{outcome.title}: {outcome.error if known else repr(outcome.error)}")
-        verdict = (
-            " (reused)" if outcome.reused else " (failed)" if outcome.error and not outcome.skipped else ""
-        )
-        progress.finished(outcome.title + verdict, outcome.pairs, worked=bool(case) and not outcome.reused)
-    if all_skipped:
-        progress.say("Nothing was measured: no matrix suits a kernel.")

@@ -14,10 +14,10 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError, located
-from autotune.interop.c_entry import module_text
-from autotune.interop.c_header import header_text
-from autotune.interop.c_names import checked_name, function_name
-from autotune.interop.c_signature import Signature
+from autotune.interop.c.entry import module_text
+from autotune.interop.c.header import header_text
+from autotune.interop.c.names import checked_name, function_name
+from autotune.interop.c.signature import Signature
 from autotune.language.extents import Problem
 from autotune.storage.packed import coordinate_array, require_width
 

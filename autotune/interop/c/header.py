@@ -13,9 +13,9 @@ from autotune import __version__, limits
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.lowering.sparse_output import END, FIELDS, LIMIT, SPARE
 from autotune.compiler.schedule import Schedule
-from autotune.interop import c_layout
-from autotune.interop.c_names import comment
-from autotune.interop.c_signature import Signature
+from autotune.interop.c import layout as c_layout
+from autotune.interop.c.names import comment
+from autotune.interop.c.signature import Signature
 from autotune.interop.targets import architecture, needed_features
 from autotune.storage.sliced import WINDOW
 
@@ -27,7 +27,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["comment"] = comment
-    return environment.from_string(files("autotune.interop").joinpath("c_header.h.jinja").read_text("utf-8"))
+    return environment.from_string(files("autotune.interop.c").joinpath("header.h.jinja").read_text("utf-8"))
 
 
 def header_text(signature: Signature, schedule: Schedule, cpu: Cpu) -> str:

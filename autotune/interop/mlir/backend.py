@@ -13,10 +13,10 @@ from autotune.compiler import jit
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
-from autotune.interop import mlir_abi
-from autotune.interop.mlir_nests import Nest, plan_nests
-from autotune.interop.mlir_runner import MlirBuilt
-from autotune.interop.mlir_writer import write_function
+from autotune.interop.mlir import abi
+from autotune.interop.mlir.nests import Nest, plan_nests
+from autotune.interop.mlir.runner import MlirBuilt
+from autotune.interop.mlir.writer import write_function
 from autotune.language.extents import Problem, settle
 from autotune.language.index import Index
 from autotune.language.mlir.affine import dimension
@@ -60,7 +60,7 @@ class MlirBackend:
         except (KernelError, MlirError) as error:
             raise Unbuildable("rejected", str(error)) from None
         output_bytes = math.prod(problem.output_shape) * problem.kernel.numpy_dtype.itemsize
-        module, argument_words = mlir_abi.with_entry(module, 0 if output_format else output_bytes)
+        module, argument_words = abi.with_entry(module, 0 if output_format else output_bytes)
         try:
             code = jit.object_code(jit.optimise(module, cpu, vectorise=True), cpu)
         except RuntimeError as error:

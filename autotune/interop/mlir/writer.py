@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from textwrap import indent
 
-from autotune.interop.mlir_limits import require_sparsifiable
-from autotune.interop.mlir_nests import Nest, NestOperand, plan_nests
-from autotune.interop.mlir_text import Function, Tensor, affine_map, comment, listed
+from autotune.interop.mlir.limits import require_sparsifiable
+from autotune.interop.mlir.nests import Nest, NestOperand, plan_nests
+from autotune.interop.mlir.text import Function, Tensor, affine_map, comment, listed
 from autotune.language import Format
 from autotune.language.extents import Problem
 from autotune.language.index import Index

@@ -5,7 +5,7 @@ from __future__ import annotations
 from autotune.compiler.driver import Generated
 from autotune.compiler.emission.function import Function
 from autotune.compiler.lowering.sparse_output import END, FIELDS, LIMIT
-from autotune.interop.c_signature import Signature
+from autotune.interop.c.signature import Signature
 from autotune.storage.packed import ALIGNMENT
 
 # No C name has a dot.

@@ -6,7 +6,7 @@ An exported file must compile, so the writer refuses these. The back end asks th
 import re
 
 from autotune.errors import KernelError
-from autotune.interop.mlir_nests import Nest, NestOperand
+from autotune.interop.mlir.nests import Nest, NestOperand
 from autotune.language import Kernel
 from autotune.language.index import Index
 from autotune.language.views import Slice

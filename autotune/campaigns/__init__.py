@@ -1,0 +1,1 @@
+"""Many kernels timed on many matrices, on this machine or on a cluster."""
