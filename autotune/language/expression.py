@@ -1,24 +1,86 @@
-"""The tree of a kernel's right side."""
+"""The tree of a statement's right side. Printing a tree gives text that parses back to it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from functools import cached_property
+from typing import TypeGuard
 
 from autotune.language.index import Index
 
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+class Precedence(IntEnum):
+    """How tightly a form binds, as in Python."""
+
+    GUARD = auto()
+    OR = auto()
+    AND = auto()
+    NOT = auto()
+    COMPARISON = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    SIGNED = auto()
+    POWER = auto()
+    ATOM = auto()
+
+
+# For each infix operator: its own precedence, and the least that its left and right arguments may have.
+_INFIX = {
+    "or": (Precedence.OR, Precedence.OR, Precedence.AND),
+    "and": (Precedence.AND, Precedence.AND, Precedence.NOT),
+    **dict.fromkeys(COMPARISONS, (Precedence.COMPARISON, Precedence.SUM, Precedence.SUM)),
+    "/": (Precedence.PRODUCT, Precedence.PRODUCT, Precedence.SIGNED),
+    "**": (Precedence.POWER, Precedence.ATOM, Precedence.SIGNED),
+}
+
+
+class Expression:
+    """A node of the tree: a frozen dataclass, which overrides the first two members if it has children."""
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return ()
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return self
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        """The loops that the value depends on: those that it uses, less those that its reductions bind."""
+        return frozenset[str]().union(*(child.free_loops for child in self.children))
+
+    @property
+    def precedence(self) -> Precedence:
+        return Precedence.ATOM
+
+    def shown(self, least: Precedence) -> str:
+        """The text, in parentheses if it binds less tightly than `least`."""
+        return str(self) if self.precedence >= least else f"({self})"
+
 
 @dataclass(frozen=True)
-class Number:
-    value: float
+class Number(Expression):
+    value: int | float | complex
+
+    @property
+    def precedence(self) -> Precedence:
+        return Precedence.SIGNED if str(self).startswith("-") else Precedence.ATOM
 
     def __str__(self) -> str:
-        return repr(self.value).removesuffix(".0")
+        if not isinstance(self.value, complex):
+            return repr(self.value).removesuffix(".0")
+        real, imaginary = self.value.real, self.value.imag
+        if real == 0:
+            return f"{Number(imaginary)}j"
+        return f"({Number(real)} {'-' if imaginary < 0 else '+'} {Number(abs(imaginary))}j)"
 
 
 @dataclass(frozen=True)
-class Access:
+class Access(Expression):
     tensor: str
     subscripts: tuple[Index, ...]
 
@@ -26,32 +88,187 @@ class Access:
     def loops(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(loop for subscript in self.subscripts for loop in subscript.loops))
 
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return frozenset(self.loops)
+
     def __str__(self) -> str:
         return f"{self.tensor}[{','.join(map(str, self.subscripts))}]"
 
 
 @dataclass(frozen=True)
-class Product:
-    factors: tuple[Expression, ...]
+class LoopIndex(Expression):
+    """A loop's index, as a number."""
+
+    loop: str
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return frozenset([self.loop])
 
     def __str__(self) -> str:
-        negated = self.factors[0] == MINUS_ONE
-        shown = (f"({f})" if isinstance(f, Sum) else str(f) for f in self.factors[negated:])
-        return "-" * negated + " * ".join(shown)
+        return "(not)" if self.loop == "not" else self.loop
 
 
 @dataclass(frozen=True)
-class Sum:
+class Stored(Expression):
+    """An input with a format, as a condition: 1 where it stores an entry, and absent elsewhere."""
+
+    access: Access
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return (self.access,)
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        (access,) = children
+        assert isinstance(access, Access)
+        return Stored(access)
+
+    def __str__(self) -> str:
+        return str(self.access)
+
+
+@dataclass(frozen=True)
+class Product(Expression):
+    factors: tuple[Expression, ...]
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return self.factors
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return multiply(children)
+
+    @property
+    def precedence(self) -> Precedence:
+        return Precedence.PRODUCT
+
+    def __str__(self) -> str:
+        if self.factors[0] == MINUS_ONE:
+            return "-" + " * ".join(factor.shown(Precedence.SIGNED) for factor in self.factors[1:])
+        return _joined_factors(self.factors)
+
+
+@dataclass(frozen=True)
+class Sum(Expression):
     """A difference is a sum whose term has the factor -1."""
 
     terms: tuple[Expression, ...]
 
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return self.terms
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return add(children)
+
+    @property
+    def branches(self) -> tuple[Expression, Expression, Expression] | None:
+        """`a`, `c` and `b`, if this sum is `a if c else b`."""
+        match self.terms:
+            case (Guard(then, condition), Guard(otherwise, Call("not", (negated,)))) if negated == condition:
+                return then, condition, otherwise
+        return None
+
+    @property
+    def precedence(self) -> Precedence:
+        return Precedence.GUARD if self.branches else Precedence.SUM
+
     def __str__(self) -> str:
-        return " + ".join(map(str, self.terms)).replace(" + -", " - ")
+        if self.branches:
+            return f"{self.terms[0]} else {self.branches[2]}"
+        return " ".join([self.terms[0].shown(Precedence.SUM), *map(_signed_term, self.terms[1:])])
 
 
-Expression = Number | Access | Product | Sum
+@dataclass(frozen=True)
+class Call(Expression):
+    """A row of `OPERATORS` other than + and *, applied to its arguments."""
+
+    operator: str
+    arguments: tuple[Expression, ...]
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return self.arguments
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return Call(self.operator, tuple(children))
+
+    @property
+    def precedence(self) -> Precedence:
+        if self.operator in _INFIX:
+            return _INFIX[self.operator][0]
+        return Precedence.NOT if self.operator == "not" else Precedence.ATOM
+
+    def __str__(self) -> str:
+        if self.operator in _INFIX:
+            left, right = map(Expression.shown, self.arguments, _INFIX[self.operator][1:])
+            return f"{left} {self.operator} {right}"
+        if self.operator == "not":
+            return f"not {self.arguments[0].shown(Precedence.NOT)}"
+        return f"{self.operator}({', '.join(map(str, self.arguments))})"
+
+
+@dataclass(frozen=True)
+class Reduction(Expression):
+    """A row of `REDUCERS` over `loops`. If the body is a `Guard`, the points where it fails are left out."""
+
+    reducer: str
+    loops: tuple[str, ...]
+    body: Expression
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return (self.body,)
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return Reduction(self.reducer, self.loops, *children)
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return self.body.free_loops.difference(self.loops)
+
+    def __str__(self) -> str:
+        return f"{self.reducer}[{','.join(self.loops)}]({self.body})"
+
+
+@dataclass(frozen=True)
+class Guard(Expression):
+    """`value` where `condition` is not zero, and absent elsewhere."""
+
+    value: Expression
+    condition: Expression
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return self.value, self.condition
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return Guard(*children)
+
+    @property
+    def precedence(self) -> Precedence:
+        return Precedence.GUARD
+
+    def __str__(self) -> str:
+        return f"{self.value.shown(Precedence.OR)} if {self.condition.shown(Precedence.OR)}"
+
+
 MINUS_ONE = Number(-1.0)
+
+
+def _joined_factors(factors: Sequence[Expression]) -> str:
+    first, *rest = factors
+    return " * ".join([first.shown(Precedence.PRODUCT), *(f.shown(Precedence.SIGNED) for f in rest)])
+
+
+def _signed_term(term: Expression) -> str:
+    if isinstance(term, Product) and term.factors[0] == MINUS_ONE:
+        return f"- {_joined_factors(term.factors[1:])}"
+    text = term.shown(Precedence.PRODUCT)
+    leading = term.factors[0] if isinstance(term, Product) else term
+    return f"- {text[1:]}" if isinstance(leading, Number) and text.startswith("-") else f"+ {text}"
 
 
 def multiply(factors: Iterable[Expression]) -> Expression:
@@ -70,14 +287,73 @@ def negate(expression: Expression) -> Expression:
     return Number(-expression.value) if isinstance(expression, Number) else multiply([MINUS_ONE, expression])
 
 
+def choose(condition: Expression, then: Expression, otherwise: Expression) -> Expression:
+    """`then if condition else otherwise`."""
+    return Sum((Guard(then, condition), Guard(otherwise, Call("not", (condition,)))))
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    """Every node, from left to right, each before its children."""
+    pending = [expression]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.children)
+
+
+def rewritten(expression: Expression, rule: Callable[[Expression], Expression]) -> Expression:
+    """The tree with `rule` applied to every node, children first."""
+    return rule(expression.with_children([rewritten(child, rule) for child in expression.children]))
+
+
 def accesses(expression: Expression) -> Iterator[Access]:
-    """Every access, from left to right."""
+    """Every access, from left to right, those inside a `Stored` included."""
+    return (node for node in walk(expression) if isinstance(node, Access))
+
+
+def loops_of(expression: Expression) -> tuple[str, ...]:
+    """Every loop, free or bound: those of the subscripts by first appearance, then any others."""
+    found = [loop for access in accesses(expression) for loop in access.loops]
+    for node in walk(expression):
+        if isinstance(node, Reduction):
+            found += node.loops
+        elif isinstance(node, LoopIndex):
+            found.append(node.loop)
+    return tuple(dict.fromkeys(found))
+
+
+def as_index(expression: Expression) -> Index | None:
+    """The expression as an affine function of the loops with whole coefficients, if it is one."""
     match expression:
-        case Access():
-            yield expression
-        case Product(children) | Sum(children):
-            for child in children:
-                yield from accesses(child)
+        case LoopIndex(loop):
+            return Index.of(loop)
+        case Number(value) if not isinstance(value, complex) and value % 1 == 0:
+            return Index((), int(value))
+        case Sum(children) | Product(children):
+            parts = [as_index(child) for child in children]
+            if not _all_present(parts):
+                return None
+            if isinstance(expression, Sum):
+                return sum(parts, Index())
+            scaled, *scales = sorted(parts, key=lambda part: not part.terms)
+            for scale in scales:
+                if scale.terms:
+                    return None
+                scaled *= scale.constant
+            return scaled
+    return None
+
+
+def compared_indices(expression: Expression) -> tuple[Index, Index] | None:
+    """The two sides of a comparison such as `k < i + 1`, which is exact whatever the kernel's type."""
+    if isinstance(expression, Call) and expression.operator in COMPARISONS:
+        sides = [as_index(side) for side in expression.arguments]
+        if _all_present(sides):
+            return sides[0], sides[1]
+    return None
+
+
+def _all_present(indices: list[Index | None]) -> TypeGuard[list[Index]]:
+    return None not in indices
 
 
 def count_terms(expression: Expression) -> int:
@@ -90,26 +366,56 @@ def count_terms(expression: Expression) -> int:
             for factor in factors:
                 total *= count_terms(factor)
             return total
+        case Guard(value, _) | Call("/", (value, _)):
+            return count_terms(value)
     return 1
 
 
-def by_reductions(expression: Expression, reductions: Collection[str]) -> dict[frozenset[str], Expression]:
-    """Splits a sum into parts whose terms use the same reduction loops, multiplying out only as needed."""
-    parts: dict[frozenset[str], list[Expression]] = {}
+def by_reductions(expression: Expression, reductions: Iterable[str]) -> dict[frozenset[str], Expression]:
+    """Splits a sum into parts whose terms use the same summed loops, multiplying out only as needed.
+
+    Sums distribute through a product, a guard's value and a numerator. Any other node is one factor.
+    """
+    summed = frozenset(reductions)
     match expression:
-        case Number():
-            return {frozenset(): expression}
-        case Access():
-            return {frozenset(expression.loops).intersection(reductions): expression}
         case Sum(terms):
-            for term in terms:
-                for loops, part in by_reductions(term, reductions).items():
-                    parts.setdefault(loops, []).append(part)
-        case Product((first, *rest)):
-            others = by_reductions(multiply(rest), reductions)
-            for left_loops, left in by_reductions(first, reductions).items():
-                for right_loops, right in others.items():
-                    parts.setdefault(left_loops | right_loops, []).append(multiply([left, right]))
-    if len(parts) == 1:
-        return dict.fromkeys(parts, expression)
-    return {loops: add(terms) for loops, terms in parts.items()}
+            return _merged(expression, (p for term in terms for p in by_reductions(term, summed).items()))
+        case Product(factors):
+            split = [by_reductions(factor, summed) for factor in factors]
+            if any(len(parts) > 1 for parts in split):
+                return _multiplied_out(factors, split)
+        case Guard(value, other) | Call("/", (value, other)):
+            return _merged(
+                expression,
+                (
+                    (loops | (other.free_loops & summed), expression.with_children([part, other]))
+                    for loops, part in by_reductions(value, summed).items()
+                ),
+            )
+    return {expression.free_loops & summed: expression}
+
+
+def _multiplied_out(
+    factors: tuple[Expression, ...], split: Sequence[dict[frozenset[str], Expression]]
+) -> dict[frozenset[str], Expression]:
+    parts = split[-1]
+    for start in reversed(range(len(factors) - 1)):
+        pairs = [
+            (left_loops | right_loops, multiply([left, right]))
+            for left_loops, left in split[start].items()
+            for right_loops, right in parts.items()
+        ]
+        parts = _merged(Product(factors[start:]), pairs)
+    return parts
+
+
+def _merged(
+    whole: Expression, parts: Iterable[tuple[frozenset[str], Expression]]
+) -> dict[frozenset[str], Expression]:
+    """Adds up the parts that have the same loops. If all do, `whole` stays as it was written."""
+    groups: dict[frozenset[str], list[Expression]] = {}
+    for loops, part in parts:
+        groups.setdefault(loops, []).append(part)
+    if len(groups) == 1:
+        return dict.fromkeys(groups, whole)
+    return {loops: add(terms) for loops, terms in groups.items()}
