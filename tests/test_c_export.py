@@ -19,7 +19,7 @@ from autotune.interop.c.export import llvm_ir, write_object
 from autotune.interop.c.names import function_name
 from autotune.interop.targets import architecture, target_cpu, target_names
 from autotune.language import load_kernels
-from autotune.language.extents import settle
+from autotune.language.extents import infer_problem
 from autotune.ordering import candidate_for
 
 ROOT = Path(__file__).parent.parent
@@ -64,7 +64,7 @@ def schedule_for(kernel, order=None, **knobs):
 
 
 def export(path, kernel, shapes, order=None, name=None, **knobs):
-    problem = settle(kernel, shapes, fallback=16)
+    problem = infer_problem(kernel, shapes, fallback=16)
     return write_object(problem, schedule_for(kernel, order, **knobs), host(), path, name)
 
 
@@ -350,7 +350,7 @@ def test_a_failed_write_leaves_nothing(tmp_path):
 def spmm_module(cpu):
     kernel = load_kernel("spmm")
     schedule = schedule_for(kernel, "ikj", vector_bits=512)
-    return llvm.parse_assembly(llvm_ir(settle(kernel, {"A": A.shape}), schedule, cpu, "mine"))
+    return llvm.parse_assembly(llvm_ir(infer_problem(kernel, {"A": A.shape}), schedule, cpu, "mine"))
 
 
 def test_the_ir_defines_only_the_function():

@@ -9,7 +9,7 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.driver import generate
 from autotune.compiler.printer import program_text
 from autotune.compiler.schedule import Schedule
-from autotune.language.extents import settle
+from autotune.language.extents import infer_problem
 from autotune.ordering import candidate_for
 
 CPU = Cpu("haswell", "+avx2,+fma", "golden", 256)
@@ -33,7 +33,7 @@ ORDERS = {
 def test_the_loop_nest_is_unchanged(name, request):
     kernel = load_kernel(name)
     schedule = Schedule(candidate_for(kernel, ORDERS[name]))
-    program = generate(settle(kernel, {}, fallback=100), schedule, CPU).program
+    program = generate(infer_problem(kernel, {}, fallback=100), schedule, CPU).program
     text = f"# {kernel.expr}, in the order {schedule}\n\n{program_text(program)}\n"
     path = Path(__file__).parent / "golden" / f"{name}.txt"
     if request.config.getoption("refresh_golden"):

@@ -10,7 +10,7 @@ from autotune import Kernel, ToolError, load_kernel
 from autotune.compiler.cpu import host
 from autotune.compiler.schedule import Schedule
 from autotune.interop.mlir.backend import MlirBackend
-from autotune.language.extents import settle
+from autotune.language.extents import infer_problem
 from autotune.language.mlir import tools
 from autotune.measure.backend import Unbuildable
 from autotune.ordering import candidate_for
@@ -70,7 +70,7 @@ def test_the_result_matches_numpy(name, order, vector_length, converted):
 @needs_mlir
 def test_partial_blocks_are_padded():
     kernel = load_kernel("spmm-bsr").replace(sizes={"i": 7, "k": 9, "j": 3})
-    checked_runner(settle(kernel, {}), "i.o,k.o,i.i,k.i,j")
+    checked_runner(infer_problem(kernel, {}), "i.o,k.o,i.i,k.i,j")
 
 
 @needs_mlir
@@ -106,7 +106,7 @@ def test_equal_code_has_an_equal_fingerprint():
 )
 def test_an_order_that_mlir_fails_on_is_rejected(kernel, order, reason):
     with pytest.raises(Unbuildable) as raised:
-        build(settle(kernel, {}, 4), order)
+        build(infer_problem(kernel, {}, 4), order)
     assert raised.value.status == "rejected"
     assert reason in raised.value.reason
 

@@ -6,7 +6,7 @@ from test_mlir_support import expected, needs_mlir, random_arrays, small_problem
 
 from autotune import Kernel, KernelError, load_kernel, orders
 from autotune.interop.mlir.writer import write_mlir
-from autotune.language.extents import settle
+from autotune.language.extents import infer_problem
 from autotune.language.mlir import read_mlir
 from autotune.language.mlir.tools import find_mlir_opt
 from autotune.ordering import candidate_for
@@ -28,7 +28,7 @@ OTHERS = {
     "kernel", [*map(load_kernel, SUITE), *OTHERS.values()], ids=lambda kernel: kernel.name
 )
 def test_an_export_reads_back_as_the_same_kernel(kernel):
-    problem, written = settle(kernel, {}, 16), 0
+    problem, written = infer_problem(kernel, {}, 16), 0
     candidates = orders(kernel)
     for candidate in {*candidates[:2], *candidates[-2:]}:
         # MLIR cannot build a sparse output under an outermost reduction.
@@ -96,7 +96,7 @@ def with_main(text, problem):
 )
 def test_an_export_runs_and_matches_numpy(name, order):
     kernel = OTHERS.get(name) or load_kernel(name)
-    problem = settle(kernel, {}, 6) if name in OTHERS else small_problem(kernel)
+    problem = infer_problem(kernel, {}, 6) if name in OTHERS else small_problem(kernel)
     text = write_mlir(problem, candidate_for(kernel, order))
     mlir_opt = find_mlir_opt()
     lowered = mlir_opt.run(with_main(text, problem), "--sparsifier=enable-runtime-library=false").stdout
@@ -114,8 +114,10 @@ def test_a_conversion_is_spelled_out_and_compiles_with_the_plain_pipeline():
 
 def test_a_name_and_a_description_stay_in_comments():
     kernel = Kernel(SPMM, {"A": "csr"}, name='a"\n}', description="one\rfunc.func @f(\n\0 {")
-    problem = settle(kernel, {}, 4)
-    text, plain = (write_mlir(settle(k, {}, 4), orders(k)[0]) for k in (kernel, Kernel(SPMM, {"A": "csr"})))
+    problem = infer_problem(kernel, {}, 4)
+    text, plain = (
+        write_mlir(infer_problem(k, {}, 4), orders(k)[0]) for k in (kernel, Kernel(SPMM, {"A": "csr"}))
+    )
     code = [[line for line in t.splitlines() if not line.startswith("//")] for t in (text, plain)]
     assert code[0] == code[1]
     assert read_mlir(text, "export") == kernel.replace(sizes=problem.extents)
@@ -140,4 +142,4 @@ def test_a_name_and_a_description_stay_in_comments():
 )
 def test_what_mlir_cannot_express_is_refused(kernel, order, cause):
     with pytest.raises(KernelError, match=cause):
-        write_mlir(settle(kernel, {}, 6), candidate_for(kernel, order))
+        write_mlir(infer_problem(kernel, {}, 6), candidate_for(kernel, order))

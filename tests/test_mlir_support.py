@@ -6,7 +6,7 @@ from scipy import sparse
 
 from autotune import ToolError
 from autotune.language.expression import Access, Number, Product
-from autotune.language.extents import settle
+from autotune.language.extents import infer_problem
 from autotune.language.mlir.tools import find_mlir_opt
 from autotune.language.views import Pad, Slice
 
@@ -28,7 +28,7 @@ def small_problem(kernel):
     sizes = {loop: 8 + 4 * (number % 3) for number, loop in enumerate(kernel.variables)}
     if len(kernel.accesses) > len(kernel.inputs):
         sizes = dict.fromkeys(sizes, 12)
-    return settle(kernel.replace(sizes=sizes | windows), {})
+    return infer_problem(kernel.replace(sizes=sizes | windows), {})
 
 
 def random_arrays(problem):

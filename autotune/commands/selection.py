@@ -17,7 +17,7 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language import Kernel
-from autotune.language.extents import Problem, UnsettledError, settle
+from autotune.language.extents import Problem, UnknownExtentError, infer_problem
 from autotune.learn.features import ASSUMED_EXTENT
 from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
@@ -86,15 +86,15 @@ def _without_measuring(job: Job, cpu: Cpu, lenient: bool) -> tuple[Problem, Choi
     """Where the sizes settle everything and no matrix is named, no data is made."""
     kernel = job.kernel
     if job.data.matrix is None and not job.data.bound:
-        return settle(kernel, {}, ASSUMED_EXTENT if lenient else None), Choice(kernel, cpu=cpu)
+        return infer_problem(kernel, {}, ASSUMED_EXTENT if lenient else None), Choice(kernel, cpu=cpu)
     given = {**job.data.bound, kernel.matrix or "": job.data.matrix}
     try:
         inputs = job.inputs
-    except UnsettledError:
+    except UnknownExtentError:
         if not lenient:
             raise
         shapes = {name: array.shape for name, array in given.items() if array is not None}
-        return settle(kernel, shapes, 32), Choice(kernel, cpu=cpu)
+        return infer_problem(kernel, shapes, 32), Choice(kernel, cpu=cpu)
     shapes = {tensor: inputs.problem.shapes[tensor] for tensor in kernel.inputs}
     return inputs.problem, Choice(kernel, (), shapes, inputs.statistics(), cpu)
 

@@ -28,11 +28,11 @@ class Problem:
         return self.shapes[self.kernel.output.tensor]
 
 
-class UnsettledError(KernelError):
+class UnknownExtentError(KernelError):
     """No operand and no size gives some loop's extent."""
 
 
-def settle(kernel: Kernel, given: Mapping[str, Shape], fallback: int | None = None) -> Problem:
+def infer_problem(kernel: Kernel, given: Mapping[str, Shape], fallback: int | None = None) -> Problem:
     """`fallback` is the extent of any loop that nothing settles; without it, such a loop is an error."""
     seen = {tensor: _seen_shape(kernel, tensor, shape) for tensor, shape in given.items()}
     for tensor, views in kernel.views.items():
@@ -45,7 +45,7 @@ def settle(kernel: Kernel, given: Mapping[str, Shape], fallback: int | None = No
     _fit_sums(kernel, seen, extents, yielding)
     while missing := [loop for loop in kernel.variables if loop not in extents]:
         if fallback is None:
-            raise UnsettledError(
+            raise UnknownExtentError(
                 f"Nothing settles the extent of {missing[-1]}. "
                 f"Give it in [sizes], as in --size {missing[-1]}=32, or pass an operand that has it."
             )

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from autotune.compiler.cpu import host
 from autotune.language import Kernel
-from autotune.language.extents import Problem, settle
+from autotune.language.extents import Problem, infer_problem
 from autotune.learn.caches import Caches
 from autotune.learn.loops import count_loops
 from autotune.learn.nest import Nest
@@ -32,7 +32,7 @@ class Features:
         self._problem = (
             _assumed(choice.kernel)
             if static or not choice.shapes
-            else settle(choice.kernel, choice.shapes, 1)
+            else infer_problem(choice.kernel, choice.shapes, 1)
         )
         self._nests: dict[tuple[object, ...], list[tuple[Nest, Caches | None]]] = {}
 
@@ -91,7 +91,7 @@ class Features:
 
 @lru_cache(maxsize=1024)
 def _assumed(kernel: Kernel) -> Problem:
-    return settle(kernel, {}, ASSUMED_EXTENT)
+    return infer_problem(kernel, {}, ASSUMED_EXTENT)
 
 
 @lru_cache(maxsize=4096)

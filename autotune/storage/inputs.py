@@ -14,7 +14,7 @@ from scipy import sparse
 
 from autotune.errors import DataError, MisfitError
 from autotune.language import Format, Kernel
-from autotune.language.extents import Problem, UnsettledError, settle
+from autotune.language.extents import Problem, UnknownExtentError, infer_problem
 from autotune.memory import require_memory
 from autotune.storage import sources
 from autotune.storage.operands import Operands, problem_for, require_names
@@ -53,14 +53,14 @@ def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source |
     if sample is None:
         return None
     tensor = sample.load()
-    with suppress(UnsettledError):
+    with suppress(UnknownExtentError):
         if problem_for(kernel, _fitted(kernel, bound)).shapes[kernel.matrix] != tensor.shape:
             return None
     try:
         inputs_for(kernel, tensor, bound).operands()
     except MisfitError:
         return None
-    except UnsettledError:
+    except UnknownExtentError:
         pass
     return sample
 
@@ -118,9 +118,9 @@ def _fitted(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
 def _shares(kernel: Kernel, given: Mapping[str, Any], tensor: str, shape: tuple[int, ...]) -> bool:
     """Whether one more input can take this shape, and leave the stated sizes as they are without it."""
     shapes = {name: array.shape for name, array in given.items()}
-    without = settle(kernel, shapes, fallback=1).extents
+    without = infer_problem(kernel, shapes, fallback=1).extents
     try:
-        extents = settle(kernel, {**shapes, tensor: shape}, fallback=1).extents
+        extents = infer_problem(kernel, {**shapes, tensor: shape}, fallback=1).extents
     except MisfitError:
         return False
     return all(extents[loop] == without[loop] for loop in kernel.sizes)

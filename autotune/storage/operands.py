@@ -11,7 +11,7 @@ import numpy as np
 
 from autotune.errors import DataError, MisfitError, located, suggestion
 from autotune.language import Format, Kernel
-from autotune.language.extents import Problem, settle
+from autotune.language.extents import Problem, infer_problem
 from autotune.storage.checking import Checked, checked, shape_of
 from autotune.storage.pack import pack
 from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy
@@ -37,7 +37,7 @@ def problem_for(kernel: Kernel, given: Mapping[str, Any]) -> Problem:
     for name, operand in given.items():
         with located(name):
             shapes[name] = shape_of(operand)
-    return settle(kernel, shapes)
+    return infer_problem(kernel, shapes)
 
 
 class Operands:

@@ -12,7 +12,7 @@ from autotune import limits
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, located
 from autotune.language import Kernel
-from autotune.language.extents import Problem, settle
+from autotune.language.extents import Problem, infer_problem
 from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import confined_picks, pool, require_kernel
@@ -97,7 +97,7 @@ def choice_for(kernel: Kernel, operands: Mapping[str, Any]) -> Choice:
     for name, operand in operands.items():
         with located(name):
             shapes[name] = shape_of(operand)
-    settle(kernel, shapes, fallback=1)
+    infer_problem(kernel, shapes, fallback=1)
     for name in (name for name in operands if name in kernel.formats):
         with located(name):
             statistics[name] = statistics_of(operands[name])

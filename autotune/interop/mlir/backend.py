@@ -17,7 +17,7 @@ from autotune.interop.mlir import abi
 from autotune.interop.mlir.nests import Nest, plan_nests
 from autotune.interop.mlir.runner import MlirBuilt
 from autotune.interop.mlir.writer import write_function
-from autotune.language.extents import Problem, settle
+from autotune.language.extents import Problem, infer_problem
 from autotune.language.index import Index
 from autotune.language.mlir.affine import dimension
 from autotune.language.mlir.generic import Generic, read_generic
@@ -144,4 +144,4 @@ def _with_whole_blocks(problem: Problem) -> Problem:
     consistent = all(
         shapes[a.tensor] == tuple(sizes[str(index.bare)] for index in a.subscripts) for a in kernel.accesses
     )
-    return settle(kernel.replace(sizes=sizes), shapes) if consistent else problem
+    return infer_problem(kernel.replace(sizes=sizes), shapes) if consistent else problem
