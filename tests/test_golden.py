@@ -7,9 +7,9 @@ import pytest
 from autotune import load_kernel
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.driver import generate
-from autotune.compiler.printer import program_text
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import infer_problem
+from autotune.loops.printer import program_text
 from autotune.ordering import candidate_for
 
 CPU = Cpu("haswell", "+avx2,+fma", "golden", 256)

@@ -10,11 +10,12 @@ from running import run_checked
 from scipy import sparse
 
 from autotune import Kernel
-from autotune.compiler import ir, jit
+from autotune.compiler import jit
 from autotune.compiler.cpu import host
 from autotune.compiler.plan import IllegalKnob
 from autotune.compiler.schedule import Knobs
-from autotune.compiler.traversal import renamed
+from autotune.loops import ir
+from autotune.loops.traversal import renamed
 from autotune.ordering import candidate_for
 
 
@@ -29,9 +30,9 @@ def run(kernel, arrays, order, **knobs):
 
 def test_a_renamed_variable_keeps_its_lanes():
     def body(name):
-        return tuple(ir.Let(ir.Var(name, "real", n), ir.Var(name, "real", n)) for n in (4, 2, 1))
+        return tuple(ir.Let(ir.Var(name, "f64", n), ir.Var(name, "f64", n)) for n in (4, 2, 1))
 
-    assert renamed(body("b"), {"b": ir.Var("c", "real")}) == body("c")
+    assert renamed(body("b"), {"b": ir.Var("c", "f64")}) == body("c")
 
 
 def test_jamming_around_strips_of_several_widths():

@@ -10,8 +10,8 @@ from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
 from autotune.compiler import jit
 from autotune.compiler.driver import generate
-from autotune.compiler.printer import program_text
 from autotune.interop.targets import target_cpu
+from autotune.loops.printer import program_text
 
 _COMMENTS = {"loops": "#", "llvm": ";", "asm": "#"}
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import platform
-import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
-_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
-_TYPICAL_CACHES = (32 * 2**10, 2**20, 32 * 2**20)
+from autotune import system
+from autotune.language.types import TYPES
 
 
 @dataclass(frozen=True)
@@ -21,11 +19,11 @@ class Cpu:
     features: str
     model: str
     vector_bits: int
-    caches: tuple[int, ...] = _TYPICAL_CACHES
+    caches: tuple[int, ...] = system.TYPICAL_CACHES
     """The data caches' sizes in bytes, nearest first."""
 
     def lanes(self, dtype: str) -> int:
-        return self.vector_bits // (32 if dtype == "f32" else 64)
+        return self.vector_bits // (8 * TYPES[dtype].size)
 
     @property
     def vector_registers(self) -> int:
@@ -41,19 +39,4 @@ def host() -> Cpu:
     features = llvm.get_host_cpu_features()
     bits = 512 if features.get("avx512f") else 256 if features.get("avx") else 128
     name = llvm.get_host_cpu_name() if features or platform.machine() != "x86_64" else "x86-64"
-    return Cpu(name, features.flatten(), _model(), bits, _cache_sizes())
-
-
-def _model() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"^model name\s*: (.+)$", info.read_text(), re.MULTILINE) if info.exists() else None
-    return found[1].strip() if found else platform.machine()
-
-
-def _cache_sizes() -> tuple[int, ...]:
-    sizes = list(_TYPICAL_CACHES)
-    for size in _CACHES.glob("index*/size"):
-        level = int(size.with_name("level").read_text())
-        if size.with_name("type").read_text().strip() != "Instruction" and level <= len(sizes):
-            sizes[level - 1] = int(size.read_text().strip().removesuffix("K")) * 2**10
-    return tuple(sizes)
+    return Cpu(name, features.flatten(), system.cpu_model(), bits, system.cache_sizes())

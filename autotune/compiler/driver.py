@@ -8,14 +8,14 @@ from functools import cached_property
 
 from autotune.compiler import jit
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.emission.module import emit, parameters
+from autotune.compiler.emission.module import emit
 from autotune.compiler.executable import Executable
-from autotune.compiler.ir import Program
 from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import passes
 from autotune.compiler.plan import Plan
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
+from autotune.loops.ir import Program
 
 VERSION = "1"
 """Of the code generator. Raise it with any change that alters the speed of generated code."""
@@ -26,10 +26,10 @@ class Generated:
     plan: Plan
     program: Program
     cpu: Cpu
-    lanes: int
+    vector_bits: int
 
     def llvm(self, checked: bool = False, c_name: str | None = None) -> str:
-        return emit(self.program, self.cpu, self.lanes, checked, c_name)
+        return emit(self.program, self.cpu, self.vector_bits, checked, c_name)
 
     @cached_property
     def _text(self) -> str:
@@ -45,7 +45,7 @@ class Generated:
         """`checked` code tests every index against its buffer's size."""
         module = jit.optimise(self.llvm(checked=True) if checked else self._text, self.cpu)
         code = jit.object_code(module, self.cpu)
-        buffers = tuple(parameters(self.program))
+        buffers = self.program.parameters
         return Executable(self.plan, buffers, code, self.fingerprint, checked, self._inspector(checked))
 
     def _inspector(self, checked: bool) -> Executable | None:
@@ -60,10 +60,10 @@ def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:
     plan = Plan(problem, schedule)
     narrowed = replace(cpu, vector_bits=min(cpu.vector_bits, schedule.knobs.vector_bits or cpu.vector_bits))
     lanes = narrowed.lanes(problem.kernel.dtype)
-    program, strips = lower(plan, lanes, cpu.vector_registers)
-    for optimise in passes(schedule.knobs, strips, lanes):
+    program, knobs = lower(plan, lanes, cpu.vector_registers), schedule.knobs
+    for optimise in passes(narrowed.vector_bits, knobs.accumulators, knobs.prefetch, knobs.stream).values():
         program = replace(program, stages=tuple(replace(s, body=optimise(s.body)) for s in program.stages))
-    return Generated(plan, program, cpu, lanes)
+    return Generated(plan, program, cpu, narrowed.vector_bits)
 
 
 @dataclass(frozen=True)

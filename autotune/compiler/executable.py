@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import array
-import ctypes
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from autotune.compiler import jit, runtime
-from autotune.compiler.emission.module import ENTRY
-from autotune.compiler.ir import Buffer
+from autotune.compiler.emission.module import entry_name
 from autotune.compiler.lowering.inspected_output import STRUCTURE
 from autotune.compiler.lowering.stages import SHARES
 from autotune.compiler.plan import Plan
-from autotune.compiler.pool import pool
 from autotune.compiler.results import PatternResult, Result, SparseResult, result_for
 from autotune.compiler.shares import shares
 from autotune.language import Format
+from autotune.loops.arithmetic import evaluate
+from autotune.loops.ir import Buffer
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
 from autotune.storage.packed import Array, Packed, address, zeros
-
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class Leftovers(NamedTuple):
@@ -45,13 +41,8 @@ class Executable:
     """With the knob `inspect`, the code that finds the output's structure."""
 
     @cached_property
-    def _library(self) -> jit.Library:
-        return jit.Library(self.code)
-
-    @cached_property
-    def entry(self) -> tuple[int, Callable[[int], None]]:
-        found = self._library.address(ENTRY)
-        return found, _Entry(found)
+    def entry(self) -> runtime.Entry:
+        return runtime.Entry(jit.Library(self.code), entry_name(0))
 
     def bind(self, operands: Operands, out: Array | None = None) -> Bound:
         return Bound(self, operands, out)
@@ -94,7 +85,7 @@ class Bound:
     ) -> None:
         self._executable, self._operands = executable, operands
         self._plan = plan = executable.plan
-        self._address, self._function = executable.entry
+        self._entry = executable.entry
         self._arrays: dict[str, Array] = {}
         for input in plan.inputs:
             if input.format is None:
@@ -107,9 +98,11 @@ class Bound:
             leftovers.scratch
             if leftovers
             else {
-                buffer.name: zeros(buffer.size or 0, buffer.dtype, f"The scratch array {buffer.name}")
+                buffer.name: zeros(
+                    evaluate(buffer.size, {}), buffer.numpy, f"The scratch array {buffer.name}"
+                )
                 for buffer in executable.buffers
-                if buffer.role == "scratch"
+                if buffer.role == "scratch" and buffer.size
             }
         )
         self._arrays |= self._scratch
@@ -184,25 +177,11 @@ class Bound:
     def _link(self) -> None:
         self._arrays.update(self._result.arrays)
         arrays = [self._arrays[buffer.name] for buffer in self._executable.buffers]
-        words = list(map(address, arrays))
-        words += [pool().share, pool().mailboxes] if self._threads > 1 else [0, 0]
-        words += [*(each.size for each in arrays), 0] if self._executable.checked else []
-        self._words = array.array("Q", words)
-        self._arguments = self._words.buffer_info()[0]
+        sizes = [each.size for each in arrays] if self._executable.checked else None
+        self._arguments = runtime.Arguments(list(map(address, arrays)), (), self._threads, sizes)
 
     def _run(self) -> None:
-        if self._threads > 1 or self._executable.checked:
-            self._timed(1)
-        else:
-            self._function(self._arguments)
+        self._arguments.run(self._entry)
 
     def _timed(self, count: int) -> float:
-        if self._threads == 1:
-            seconds = runtime.time_calls(self._address, self._arguments, count)
-        else:
-            with pool().lock:
-                pool().grow(self._threads)
-                seconds = runtime.time_calls(self._address, self._arguments, count)
-        if self._executable.checked and self._words[-1]:
-            raise AssertionError("The generated code reached outside a buffer.")
-        return seconds
+        return self._arguments.repeat(self._entry, count)

@@ -5,24 +5,24 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from functools import cache
 
 from autotune import limits
-from autotune.compiler import runtime
+from autotune.compiler.jit import Library
+from autotune.system import CACHE_LINE
 
-_LINE = 64
-_MAILBOX_BYTES = 3 * _LINE
+_MAILBOX_BYTES = 3 * CACHE_LINE
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, library: Library) -> None:
+        self._library = library
         self._libc = ctypes.CDLL(None)
         self._libc.calloc.restype = ctypes.c_void_p
         # Never freed: the helpers may still be polling it while Python shuts down.
         start = self._libc.calloc(limits.MAX_THREADS + 1, _MAILBOX_BYTES)
-        self.mailboxes = start + -start % _LINE
-        self.share = runtime.library().address("share")
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime.library()))
+        self.mailboxes = start + -start % CACHE_LINE
+        self.share = self._library.address("share")
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._library))
         self._forget_threads()
         os.register_at_fork(after_in_child=self._forget_threads)
 
@@ -35,13 +35,8 @@ class Pool:
         """Call with the lock held."""
         while self._threads < threads:
             mailbox = self.mailboxes + self._threads * _MAILBOX_BYTES
-            for semaphore in (mailbox, mailbox + _LINE):
+            for semaphore in (mailbox, mailbox + CACHE_LINE):
                 self._libc.sem_init(ctypes.c_void_p(semaphore), 0, 0)
-            serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(runtime.library().address("serve"))
+            serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._library.address("serve"))
             threading.Thread(target=serve, args=(mailbox,), name="autotune-helper", daemon=True).start()
             self._threads += 1
-
-
-@cache
-def pool() -> Pool:
-    return Pool()

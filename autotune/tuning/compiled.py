@@ -12,10 +12,10 @@ from scipy import sparse
 from autotune.compiler.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.executable import Executable
-from autotune.compiler.printer import program_text
 from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError
 from autotune.language.extents import Problem
+from autotune.loops.printer import program_text
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Array
 

@@ -8,17 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.compiler import ir
 from autotune.compiler.emission.function import (
     Function,
     Piece,
     constant_vector,
-    element_bytes,
     element_type,
     suffix,
     vector_type,
 )
-from autotune.compiler.ir import Buffer, Expr
+from autotune.loops import ir
+from autotune.loops.ir import Buffer, Expr
 
 # Sums are reordered by our passes alone, and NaN and infinity keep their meaning.
 FLOAT_FLAGS = "contract nsz"
@@ -30,9 +29,9 @@ _REAL_TESTS = {"<": "olt", "<=": "ole", "==": "oeq", "!=": "une"}
 
 
 class Expressions:
-    def __init__(self, function: Function, real: str, lanes: int, checked: bool) -> None:
+    def __init__(self, function: Function, lanes: int, checked: bool) -> None:
         self.function, self._lanes, self._checked = function, lanes, checked
-        self.elements = {"int": "i64", "bool": "i1", "real": real}
+        self.elements = {"index": "i64", "bool": "i1", "f32": "float", "f64": "double"}
         self.values: dict[str, list[Piece]] = {}
         self.cells: dict[str, list[Piece]] = {}
         """For each mutable variable, the addresses of its pieces."""
@@ -50,7 +49,7 @@ class Expressions:
         pieces = self.pieces(expr)
         if lanes == 1 or ir.lanes_of(expr) > 1:
             return pieces
-        layout = self.layout(ir.kind_of(expr), lanes)
+        layout = self.layout(ir.type_of(expr), lanes)
         splats = {piece: self._splat(pieces[0], piece) for piece in dict.fromkeys(layout)}
         return [splats[piece] for piece in layout]
 
@@ -73,10 +72,12 @@ class Expressions:
                 return [
                     self.binary(op, x, y) for x, y in zip(self.spread(left, lanes), self.spread(right, lanes))
                 ]
-            case ir.Unary("sum", operand):
+            case ir.Reduce("sum", operand):
                 return [self._sum(self.pieces(operand))]
             case ir.Unary("flags", ir.Load(buffer, index)):
                 return [self._flags(self.addresses(buffer, index, ir.FLAGS)[0])]
+            case ir.Cast(operand, "index"):
+                return [self._unary("as_int", piece) for piece in self.pieces(operand)]
             case ir.Unary(op, operand):
                 return [self._unary(op, piece) for piece in self.pieces(operand)]
             case ir.Select(condition, then, otherwise):
@@ -90,14 +91,14 @@ class Expressions:
                 scalars = iter([self.scalar(item) for item in items])
                 return [
                     self._built(p, [next(scalars) for _ in range(p.used)])
-                    for p in self.layout(ir.kind_of(expr), len(items))
+                    for p in self.layout(ir.type_of(expr), len(items))
                 ]
             case ir.Shuffle(left, right, picks):
                 x, y = self.scalar(left), self.scalar(right)
                 return [replace(x, name=value(f"shufflevector {x}, {y}, {constant_vector('i32', picks)}"))]
 
     def binary(self, op: str, x: Piece, y: Piece) -> Piece:
-        value, real = self.function.value, x.element == self.elements["real"]
+        value, real = self.function.value, x.element in ("float", "double")
         if op in ir.COMPARISONS:
             test = f"fcmp {_REAL_TESTS[op]}" if real else f"icmp {_INTEGER_TESTS[op]}"
             return replace(x, name=value(f"{test} {x}, {y.name}"), element="i1")
@@ -119,7 +120,7 @@ class Expressions:
         self.check_bounds(buffer, first, Piece(str(lanes), "i64"))
         start = self.function.value(f'getelementptr inbounds {element}, ptr %"{buffer.name}", {first}')
         addresses = []
-        for number, piece in enumerate(self.layout("int", lanes)):
+        for number, piece in enumerate(self.layout("index", lanes)):
             offset = f"getelementptr inbounds {element}, ptr {start}, i64 {number * self._lanes}"
             addresses.append(
                 replace(piece, name=self.function.value(offset) if number else start, element=element)
@@ -129,7 +130,7 @@ class Expressions:
     def check_bounds(self, buffer: Buffer, first: Piece, count: Piece) -> None:
         if self._checked:
             function = self.function
-            size = buffer.size if buffer.role == "local" else f'%"{buffer.name}:size"'
+            size = self.scalar(buffer.size).name if buffer.role == "local" else f'%"{buffer.name}:size"'
             within = function.value(f"icmp sle {self.binary('+', first, count)}, {size}")
             valid = function.value(f"and i1 {within}, {function.value(f'icmp sge {first}, 0')}")
             (onward,) = function.labels("checked")
@@ -139,7 +140,7 @@ class Expressions:
     def load(self, buffer: Buffer, addresses: Sequence[Piece]) -> list[Piece]:
         function, pieces = self.function, []
         for address in addresses:
-            pointer, alignment = f"ptr {address.name}", element_bytes(buffer)
+            pointer, alignment = f"ptr {address.name}", buffer.element_bytes
             if address.used == address.lanes:
                 name = function.value(f"load {address.type}, {pointer}, align {alignment}")
             else:
@@ -163,7 +164,7 @@ class Expressions:
             if piece.element != address.element:
                 piece = replace(address, name=function.value(f"trunc {piece} to {address.type}"))
             if piece.used == piece.lanes:
-                function.do(f"store {piece}, ptr {address.name}, align {element_bytes(buffer)}")
+                function.do(f"store {piece}, ptr {address.name}, align {buffer.element_bytes}")
             else:
                 function.call(
                     "void",
@@ -183,10 +184,10 @@ class Expressions:
         ]
 
     def _literal(self, number: float, kind: str) -> str:
-        if kind != "real":
+        if kind not in ("f32", "f64"):
             return str(int(number))
         with np.errstate(over="ignore"):
-            rounded = float(np.float32(number)) if self.elements["real"] == "float" else number
+            rounded = float(np.float32(number)) if kind == "f32" else number
         return "0x" + struct.pack(">d", rounded).hex()
 
     def _splat(self, scalar: Piece, like: Piece) -> Piece:

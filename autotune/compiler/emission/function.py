@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from autotune.compiler.ir import Buffer
+from autotune.loops.ir import Buffer
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,7 @@ def constant_vector(element: str, items: Sequence[object]) -> str:
 
 
 def element_type(buffer: Buffer) -> str:
-    return {"float32": "float", "float64": "double"}.get(buffer.dtype) or buffer.dtype.replace("uint", "i")
-
-
-def element_bytes(buffer: Buffer) -> int:
-    return int(buffer.dtype.removeprefix("float").removeprefix("uint")) // 8
+    return {"f32": "float", "f64": "double"}.get(buffer.dtype) or f"i{8 * buffer.element_bytes}"
 
 
 def suffix(piece: Piece) -> str:

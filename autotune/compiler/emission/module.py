@@ -1,36 +1,40 @@
-"""Emits a program: one function for each stage, and an entry that runs them in turn.
+"""Emits a program: one function for each stage, and for each phase an entry that runs its stages in turn.
 
-The entry takes one array of 64-bit words: the address of each buffer that is not local; then the pool's
-`share` function and its mailboxes; then, in bounds-checked code, each buffer's size and a word that a fault
-sets to 1.
+An entry takes one array of words, which `words.layout` describes.
 """
 
 from __future__ import annotations
 
-from autotune.compiler import ir
+from autotune.compiler import words
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.emission.expressions import Expressions
 from autotune.compiler.emission.function import Function, Piece, element_type
 from autotune.compiler.emission.statements import METADATA, Statements
-
-ENTRY = "kernel"
-
-
-def parameters(program: ir.Program) -> list[ir.Buffer]:
-    return [buffer for buffer in program.buffers if buffer.role != "local"]
+from autotune.loops import ir
+from autotune.loops.traversal import vector_lanes
 
 
-def emit(program: ir.Program, cpu: Cpu, lanes: int, checked: bool = False, c_name: str | None = None) -> str:
-    """With `c_name`, the entry has that name and takes the buffers as separate arguments."""
+def entry_name(phase: int) -> str:
+    return f"kernel.{phase}"
+
+
+def emit(
+    program: ir.Program, cpu: Cpu, vector_bits: int, checked: bool = False, c_name: str | None = None
+) -> str:
+    """With `c_name`, one entry of that name runs all phases, and takes the buffers and then the extents."""
     declarations: dict[str, None] = {}
     functions = []
+    layout = words.layout(len(program.parameters), len(program.extents), checked)
     for number, stage in enumerate(program.stages):
-        function = _stage(program, stage, lanes, checked)
+        function = _stage(program, stage, vector_lanes(stage.body, vector_bits), checked)
         declarations |= function.declarations
-        signature = f"{_signature(program, checked)}, i64 %.part"
+        signature = ", ".join([*_signature(program, checked), "i64 %.part"])
         header = f"define internal void @stage.{number}({signature}) alwaysinline #0"
-        functions += [_text(header, function), *([] if c_name else [_unpacking(program, number, checked)])]
-    functions.append(_c_entry(program, c_name) if c_name else _entry(program))
+        functions += [_text(header, function), *([] if c_name else [_unpacking(number, layout)])]
+    if c_name:
+        functions.append(_c_entry(program, c_name))
+    else:
+        functions += [_entry(program, phase, layout) for phase in program.phases]
     width = f'"prefer-vector-width"="{cpu.vector_bits}" "min-legal-vector-width"="{cpu.vector_bits}"'
     attributes = (
         f'attributes #0 = {{ nounwind "target-cpu"="{cpu.name}" "target-features"="{cpu.features}" {width} }}'
@@ -42,65 +46,74 @@ def _text(header: str, function: Function) -> str:
     return "\n".join([f"{header} {{", ".entry:", *function.allocations, *function.lines, "  ret void", "}"])
 
 
-def _signature(program: ir.Program, checked: bool) -> str:
-    buffers = parameters(program)
+def _extents(program: ir.Program) -> list[Piece]:
+    return [Piece(f"%.extent{number}", "i64") for number in range(len(program.extents))]
+
+
+def _signature(program: ir.Program, checked: bool) -> list[str]:
+    buffers = program.parameters
     pointers = [f'ptr noalias {"readonly " * (b.role == "input")}%"{b.name}"' for b in buffers]
-    sizes = [*(f'i64 %"{b.name}:size"' for b in buffers), "ptr %.faulted"] if checked else []
-    return ", ".join(pointers + sizes)
+    sizes = [*(f'i64 %"{b.name}:size"' for b in buffers), "ptr %.status"] if checked else []
+    return [*pointers, *map(str, _extents(program)), *sizes]
 
 
 def _stage(program: ir.Program, stage: ir.Stage, lanes: int, checked: bool) -> Function:
     function = Function()
-    expressions = Expressions(function, "float" if program.dtype == "f32" else "double", lanes, checked)
+    expressions = Expressions(function, lanes, checked)
     expressions.values[ir.PART.name] = [Piece("%.part", "i64")]
+    expressions.values |= {var.name: [value] for var, value in zip(program.extents, _extents(program))}
     statements = Statements(expressions)
     for buffer in program.buffers:
         if buffer.role == "local":
-            function.allocations.append(
-                f'  %"{buffer.name}" = alloca {element_type(buffer)}, i64 {buffer.size}'
+            assert buffer.size
+            function.do(
+                f'%"{buffer.name}" = alloca {element_type(buffer)}, {expressions.scalar(buffer.size)}'
             )
-            statements.emit((ir.Clear(buffer, ir.Const(0), ir.Const(buffer.size or 0)),))
+            statements.emit((ir.Clear(buffer, ir.Const(0), buffer.size),))
     statements.emit(stage.body)
     if checked:
         function.do("ret void")
         function.start(".fault")
-        function.do("store i64 1, ptr %.faulted")
+        function.do(f"store i64 {words.OUT_OF_BOUNDS}, ptr %.status")
     return function
 
 
-def _word(function: Function, number: int) -> str:
-    return "ptr " + function.value(f"getelementptr i64, ptr %.arguments, i64 {number}")
+def _word(function: Function, place: int) -> str:
+    return "ptr " + function.value(f"getelementptr i64, ptr %.arguments, i64 {place}")
 
 
-def _unpacking(program: ir.Program, number: int, checked: bool) -> str:
-    function, count = Function(), len(parameters(program))
-    arguments = ["ptr " + function.value(f"load ptr, {_word(function, n)}") for n in range(count)]
-    if checked:
-        arguments += [
-            "i64 " + function.value(f"load i64, {_word(function, count + 2 + n)}") for n in range(count)
-        ]
-        arguments.append(_word(function, 2 * count + 2))
-    function.do(f"call void @stage.{number}({', '.join(arguments)}, i64 %.part)")
+def _loaded(function: Function, type: str, place: int) -> Piece:
+    return Piece(function.value(f"load {type}, {_word(function, place)}"), type)
+
+
+def _unpacking(number: int, layout: words.Layout) -> str:
+    function = Function()
+    arguments = [str(_loaded(function, "ptr", place)) for place in layout.addresses]
+    arguments += [str(_loaded(function, "i64", place)) for place in (*layout.extents, *layout.sizes)]
+    arguments += [_word(function, layout.status)] if layout.sizes else []
+    function.do(f"call void @stage.{number}({', '.join([*arguments, 'i64 %.part'])})")
     return _text(f"define internal void @part.{number}(ptr %.arguments, i64 %.part) noinline #0", function)
 
 
-def _entry(program: ir.Program) -> str:
-    function, count = Function(), len(parameters(program))
+def _entry(program: ir.Program, phase: int, layout: words.Layout) -> str:
+    function = Function()
     for number, stage in enumerate(program.stages):
+        if stage.phase != phase:
+            continue
         if stage.threads == 1:
             function.do(f"call void @part.{number}(ptr %.arguments, i64 0)")
         else:
-            share, mailboxes = (function.value(f"load ptr, {_word(function, count + n)}") for n in range(2))
+            share, mailboxes = (_loaded(function, "ptr", place) for place in (layout.share, layout.mailboxes))
             function.do(
-                f"call void {share}(ptr {mailboxes}, ptr @part.{number}, "
+                f"call void {share.name}({mailboxes}, ptr @part.{number}, "
                 f"ptr %.arguments, i64 {stage.threads})"
             )
-    return _text(f"define void @{ENTRY}(ptr %.arguments) #0", function)
+    return _text(f"define void @{entry_name(phase)}(ptr %.arguments) #0", function)
 
 
 def _c_entry(program: ir.Program, name: str) -> str:
     function = Function()
-    arguments = ", ".join(f'ptr %"{buffer.name}"' for buffer in parameters(program))
+    arguments = [*(f'ptr %"{buffer.name}"' for buffer in program.parameters), *map(str, _extents(program))]
     for number in range(len(program.stages)):
-        function.do(f"call void @stage.{number}({arguments}, i64 0)")
-    return _text(f"define void @{name}({arguments}) #0", function)
+        function.do(f"call void @stage.{number}({', '.join([*arguments, 'i64 0'])})")
+    return _text(f"define void @{name}({', '.join(arguments)}) #0", function)

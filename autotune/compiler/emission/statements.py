@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autotune.compiler import ir
 from autotune.compiler.emission.expressions import Expressions
-from autotune.compiler.emission.function import Piece, element_bytes, element_type
-from autotune.compiler.ir import Body, Statement
-from autotune.compiler.traversal import trip_count
+from autotune.compiler.emission.function import Piece, element_type
+from autotune.loops import ir
+from autotune.loops.ir import Body, Statement
+from autotune.loops.traversal import trip_count
 
 # Rows are mostly short, so the branches that LLVM adds to unroll a loop of unknown length mispredict.
 METADATA = """!0 = distinct !{!0, !1}
@@ -63,7 +63,7 @@ class Statements:
             case ir.Clear(buffer, index, count):
                 first, elements = expressions.scalar(index), expressions.scalar(count)
                 expressions.check_bounds(buffer, first, elements)
-                size = expressions.binary("*", elements, Piece(str(element_bytes(buffer)), "i64"))
+                size = expressions.binary("*", elements, Piece(str(buffer.element_bytes), "i64"))
                 function.call(
                     "void", "llvm.memset.p0.i64", self._pointer(buffer, first), "i8 0", size, "i1 false"
                 )
@@ -96,7 +96,11 @@ class Statements:
     def _added(self, total: list[Piece], value: ir.Expr, lanes: int) -> list[Piece]:
         """A masked term becomes a masked addition, which is one instruction where the CPU has masks."""
         expressions = self._expressions
-        if isinstance(value, ir.Select) and value.otherwise == ir.ZERO:
+        if (
+            isinstance(value, ir.Select)
+            and isinstance(value.otherwise, ir.Const)
+            and value.otherwise.value == 0
+        ):
             return expressions.select(
                 expressions.pieces(value.condition), self._added(total, value.then, lanes), total
             )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import Buffer, Expr, Load, Shuffle
 from autotune.compiler.lowering.scope import Scope
 from autotune.language.index import Index
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Load, Shuffle
 
 # Larger blocks need more registers than there are.
 _LARGEST_BLOCK = 8

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-from autotune.compiler.arithmetic import add
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import ZERO, Buffer, Const, Expr
 from autotune.compiler.lowering.nest import Nest, within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.compiler.lowering.terms import Value
 from autotune.language.index import Index
+from autotune.loops.arithmetic import add, number
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Const, Expr
 
 
 def row_major(indices: Sequence[Index], shape: Sequence[int]) -> Index:
@@ -57,11 +57,11 @@ class DenseSink(Sink):
             self.builder.store(self.values, index, value.or_zero)
         else:
             with self.builder.when(value.present):
-                self.builder.store(self.values, index, value.masked, add=not self.written_once)
+                self.builder.store(self.values, index, value.masked, None if self.written_once else "sum")
 
     def _clear(self, loops: Sequence[str], scope: Scope) -> None:
         if not loops:
-            return self.write(Value(ZERO), scope)
+            return self.write(Value(number(0, self.values.type)), scope)
 
         def emit(limited: Scope) -> None:
             with self.builder.loop(loops[0], *limited.range(loops[0]), loop=loops[0]) as value:

@@ -6,15 +6,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import TRUE, ZERO, Assign, Expr, Load
 from autotune.compiler.lowering import terms
 from autotune.compiler.lowering.iterators import children_span
 from autotune.compiler.lowering.levels import Dense, Listed, Position
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.search import end_of_run, seek
 from autotune.compiler.lowering.terms import Add, Cursor, Multiply, Node, Term, Value
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import TRUE, Assign, Expr, Load
 
 
 def settle(builder: Builder, branches: ExitStack, node: Node, scope: Scope, scan: bool) -> tuple[Node, Scope]:
@@ -73,13 +73,13 @@ def _load(builder: Builder, cursor: Cursor) -> Value:
     tensor, position = cursor.tensor, cursor.position
     name = tensor.name.lower()
     if position.end is None:
-        value = builder.guarded(name, cursor.present, Load(tensor.values, position.at), ZERO)
+        value = builder.guarded(name, cursor.present, Load(tensor.values, position.at), 0)
     else:
-        value = total = builder.declare(name, ZERO)
+        value = total = builder.declare(name, a.number(0, tensor.values.type))
         with builder.loop("duplicate", position.at, position.end) as at:
-            builder.emit(Assign(total, Load(tensor.values, at), add=True))
+            builder.emit(Assign(total, Load(tensor.values, at), "sum"))
     return Value(
-        value, cursor.present, a.binary("!=", value, ZERO) if tensor.zeros_are_absent else position.real
+        value, cursor.present, a.binary("!=", value, 0) if tensor.zeros_are_absent else position.real
     )
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import Buffer, Const
 from autotune.compiler.lowering.dense_output import row_major
 from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.terms import Add, Cursor, Node, Term, Value, product
@@ -14,6 +12,10 @@ from autotune.compiler.plan import Plan
 from autotune.language import expression
 from autotune.language.index import Index
 from autotune.language.views import Pad, shapes_through
+from autotune.loops import arithmetic
+from autotune.loops.arithmetic import evaluate
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Const
 
 
 def input_cursor(builder: Builder, plan: Plan, number: int) -> Cursor:
@@ -22,10 +24,12 @@ def input_cursor(builder: Builder, plan: Plan, number: int) -> Cursor:
     indices = plan.level_indices(input.access, input.format)
     guards = list(_padding_guards(plan, input.access))
     if input.format is None:
-        tensor = Tensor.plain(builder.buffer(input.name, builder.real, "input"), math.prod(shape))
+        tensor = Tensor.plain(builder.buffer(input.name, plan.kernel.dtype, "input"), math.prod(shape))
         indices = (row_major(indices, shape),)
     else:
-        tensor = Tensor.declare(builder, input.name, input.format, shape, "input", input.restored_blocks)
+        tensor = Tensor.declare(
+            builder, input.name, input.format, shape, plan.kernel.dtype, "input", input.restored_blocks
+        )
         # Under a reshape, a level may be reached before the loops that decide the padding are all known.
         levels = zip(indices, input.format.levels) if guards else ()
         guards += [(index, level.size(shape)) for index, level in levels if level.dense]
@@ -36,7 +40,7 @@ def input_cursor(builder: Builder, plan: Plan, number: int) -> Cursor:
 
 
 def scratch_cursor(number: int, buffer: Buffer, element: Index) -> Cursor:
-    return Cursor(number, Tensor.plain(buffer, buffer.size or 0), (element,))
+    return Cursor(number, Tensor.plain(buffer, evaluate(buffer.size or Const(0), {})), (element,))
 
 
 def _padding_guards(plan: Plan, access: expression.Access) -> Iterator[tuple[Index, int]]:
@@ -57,7 +61,7 @@ def right_side(plan: Plan, cursors: Sequence[Cursor]) -> Node:
     def node(part: expression.Expression) -> Node:
         match part:
             case expression.Number(value):
-                return Value(Const(value, "real"))
+                return Value(arithmetic.number(value, plan.kernel.dtype))
             case expression.Product(factors):
                 return product([node(factor) for factor in factors])
             case expression.Sum(terms):

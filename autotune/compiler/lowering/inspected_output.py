@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import Buffer
 from autotune.compiler.lowering.dense_output import row_major
 from autotune.compiler.lowering.levels import Listed, Position, Tensor
 from autotune.compiler.lowering.scope import Scope
@@ -15,6 +13,8 @@ from autotune.compiler.lowering.sinks import Sink
 from autotune.compiler.lowering.terms import Value
 from autotune.compiler.lowering.workspace import Row
 from autotune.language.index import Index
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer
 
 STRUCTURE = "inspected.structure"
 
@@ -35,7 +35,7 @@ class InspectedSink(Sink):
     def gathering(self, scope: Scope) -> Iterator[Sink]:
         *above, level = self.structure.levels
         assert isinstance(level, Listed)
-        row = Row(self.builder, self.indices[-1], level.size, self.threads)
+        row = Row(self.builder, self.values.dtype, self.indices[-1], level.size, self.threads)
         yield row
         parent = Position(scope.evaluate(row_major(self.indices[:-1], [dense.size for dense in above])))
         with self.builder.loop("entry", *level.children(parent)) as at:

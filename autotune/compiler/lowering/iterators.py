@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FALSE, TRUE, Expr
 from autotune.compiler.lowering.levels import Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import end_of_run, seek
 from autotune.compiler.lowering.terms import Cursor
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import FALSE, TRUE, Expr
 
 
 class Iterator(ABC):

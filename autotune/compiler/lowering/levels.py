@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from autotune.compiler.arithmetic import add, less, multiply
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import TRUE, Buffer, Const, Expr, Load
 from autotune.language import Format, formats
+from autotune.loops.arithmetic import add, less, multiply
+from autotune.loops.builder import Builder
+from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load
 from autotune.storage.packed import coordinate_array, index_types
 
 
@@ -42,12 +42,13 @@ class Tensor:
         name: str,
         format: Format,
         shape: tuple[int, ...],
+        dtype: str,
         role: str,
         zeros_are_absent: bool = False,
     ) -> Tensor:
-        types = {array: dtype.name for array, dtype in index_types(format, shape).items()}
-        types["values"] = builder.real
-        buffers = {array: builder.buffer(f"{name}.{array}", dtype, role) for array, dtype in types.items()}
+        types = {array: type.name for array, type in index_types(format, shape).items()}
+        types["values"] = dtype
+        buffers = {array: builder.buffer(f"{name}.{array}", type, role) for array, type in types.items()}
         return Tensor(name, format, shape, buffers, zeros_are_absent)
 
     @staticmethod

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FALSE, TRUE, Const, Expr
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator
 from autotune.compiler.lowering.lattice import Point, lattice
 from autotune.compiler.lowering.levels import Grouped, Position
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.terms import Cursor, Node, cursors, presence, replaced
 from autotune.compiler.lowering.windows import WindowIterator, iterator_kind
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import FALSE, TRUE, Const, Expr
 
 _NEVER = 2**62
 

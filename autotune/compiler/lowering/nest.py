@@ -6,9 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from autotune.compiler.arithmetic import less
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FALSE, TRUE, ZERO, Const
 from autotune.compiler.lowering.descent import added, multiplied, settle
 from autotune.compiler.lowering.levels import Dense, Grouped, Sliced
 from autotune.compiler.lowering.merging import Merge
@@ -16,6 +13,9 @@ from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.terms import Node, Term, Value, cursors, factors, presence, product, terms
 from autotune.compiler.lowering.windows import iterator_kind
+from autotune.loops.arithmetic import less, number
+from autotune.loops.builder import Builder
+from autotune.loops.ir import FALSE, TRUE, Const
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Nest:
     parallel: frozenset[str]
     extents: Mapping[str, int]
     """By loop, and by the variables that are split into two."""
+    dtype: str
     factor: bool = False
     scan: bool = False
 
@@ -136,7 +137,7 @@ class NestLowering:
         tracked = (scale or sink.needs_presence) and not self._never_empty(term, loops)
         accumulator = Accumulator(
             self._builder,
-            self._builder.declare("sum", ZERO),
+            self._builder.declare("sum", number(0, self._nest.dtype)),
             self._builder.declare("touched", FALSE) if tracked else None,
         )
         with ExitStack() as branches:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import Buffer
 from autotune.compiler.lowering.copying import Copy, Layout
 from autotune.compiler.lowering.dense_output import row_major
 from autotune.compiler.plan import Plan
 from autotune.language.expression import Access
 from autotune.language.index import Index
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer
 
 # Two names that a scope binds beside the loops. No loop of the user's has a dot at its start.
 PANEL_START, THREAD = ".panel", ".thread"
@@ -57,7 +57,7 @@ def repack(
     if copies > 1:
         element += Index.of(THREAD) * size
     scratch = builder.buffer(
-        builder.fresh(f"{access.tensor}.repacked"), builder.real, "scratch", size * copies
+        builder.fresh(f"{access.tensor}.repacked"), plan.kernel.dtype, "scratch", size * copies
     )
     original = row_major(access.subscripts, plan.problem.shapes[access.tensor])
     return Repacked(

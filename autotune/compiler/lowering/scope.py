@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from autotune.compiler.arithmetic import add, binary, multiply
-from autotune.compiler.ir import Const, Expr
 from autotune.language.index import Index
+from autotune.loops.arithmetic import add, binary, multiply
+from autotune.loops.ir import Const, Expr
 
 Range = tuple[Expr, Expr]
 

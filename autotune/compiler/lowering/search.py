@@ -1,10 +1,10 @@
 """Finds a coordinate in a level."""
 
-from autotune.compiler.arithmetic import add, all_of, any_of, at_most, binary, equal, less, minimum, select
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import Expr, Load, Var
 from autotune.compiler.lowering.levels import Listed, Position
-from autotune.compiler.printer import text
+from autotune.loops.arithmetic import add, all_of, any_of, at_most, binary, equal, less, minimum, select
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Expr, Load, Var
+from autotune.loops.printer import text
 
 _FINGERS = 64
 _SHORT_WALK = 8

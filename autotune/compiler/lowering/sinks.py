@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import TRUE, Assign, Buffer, Var
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.terms import Value
+from autotune.loops.builder import Builder
+from autotune.loops.ir import TRUE, Assign, Buffer, Var
 
 
 class Sink(ABC):
@@ -47,7 +47,7 @@ class Accumulator(Sink):
 
     def write(self, value: Value, scope: Scope) -> None:
         with self.builder.when(value.present):
-            self.builder.emit(Assign(self.total, value.masked, add=True))
+            self.builder.emit(Assign(self.total, value.masked, "sum"))
             if self.touched:
                 self.builder.assign(self.touched, TRUE)
 
@@ -62,4 +62,6 @@ class PatternSink(Sink):
     adds: bool
 
     def write(self, value: Value, scope: Scope) -> None:
-        self.builder.store(self.values, scope.positions[self.cursor], value.or_zero, self.adds)
+        self.builder.store(
+            self.values, scope.positions[self.cursor], value.or_zero, "sum" if self.adds else None
+        )

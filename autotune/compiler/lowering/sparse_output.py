@@ -12,9 +12,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FALSE, PART, TRUE, Clear, Const, Expr, Load, Var
 from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
@@ -22,6 +19,9 @@ from autotune.compiler.lowering.terms import Value
 from autotune.compiler.lowering.workspace import Workspace
 from autotune.language import Format
 from autotune.language.index import Index
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import FALSE, PART, TRUE, Clear, Const, Expr, Load, Var
 from autotune.storage.packed import coordinate_array
 
 START, LIMIT, SPARE, END = range(FIELDS := 4)
@@ -168,7 +168,9 @@ class AppendSink(Sink):
             yield replace(self, adds=self._dense)
             return
         *outer, last = (output.indices[depth] for depth in self._region)
-        workspace = Workspace(output.builder, last, output.tensor.levels[-1].size, output.threads)
+        workspace = Workspace(
+            output.builder, output.tensor.values.dtype, last, output.tensor.levels[-1].size, output.threads
+        )
         yield workspace
         workspace.drain(
             lambda coordinate, value: self._append([*map(scope.evaluate, outer), coordinate], value)
@@ -184,7 +186,7 @@ class AppendSink(Sink):
     def _append(self, coordinates: Sequence[Expr], value: Expr) -> None:
         output = self.output
         position = self._located(coordinates[0]) if self._dense else output.slot(self._region)
-        output.builder.store(output.tensor.values, position, value, self.adds)
+        output.builder.store(output.tensor.values, position, value, "sum" if self.adds else None)
         if not self._dense:
             output.commit(self._region, position, coordinates)
         if self.used:

@@ -7,9 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import PART, Buffer, Clear, Const, Expr, Load, Program
 from autotune.compiler.lowering.copying import Copy
 from autotune.compiler.lowering.dense_output import DenseSink, clearing_loops, row_major
 from autotune.compiler.lowering.inputs import input_cursor, right_side, scratch_cursor
@@ -32,6 +29,10 @@ from autotune.compiler.lowering.temporary import Temporary
 from autotune.compiler.lowering.terms import Cursor, Term
 from autotune.compiler.plan import Plan
 from autotune.language.index import Index
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import PART, Body, Buffer, Clear, Const, Expr, For, Load, Program
+from autotune.loops.traversal import rewrite_loops
 
 SHARES = "thread.shares"
 # Below this many elements, waking the other threads costs more than they save.
@@ -46,16 +47,24 @@ class Strips:
     jams: dict[str, int] = field(default_factory=dict)
 
 
-def lower(plan: Plan, lanes: int, registers: int) -> tuple[Program, Strips]:
+def lower(plan: Plan, lanes: int, registers: int) -> Program:
     stages = _Stages(plan, lanes, registers)
     stages.emit()
-    return stages.builder.program(), stages.strips
+    program, strips = stages.builder.program(), stages.strips
+
+    def marked(loop: For) -> Body:
+        name = loop.loop or ""
+        return (replace(loop, tile=strips.tiles.get(name, 0), jam=strips.jams.get(name, 0)),)
+
+    return replace(
+        program, stages=tuple(replace(s, body=rewrite_loops(s.body, marked)) for s in program.stages)
+    )
 
 
 class _Stages:
     def __init__(self, plan: Plan, lanes: int, registers: int) -> None:
         self.plan, self.lanes, self.knobs = plan, lanes, plan.knobs
-        self.builder = Builder(plan.kernel.dtype)
+        self.builder = Builder()
         self.scope = Scope(plan.extents, {THREAD: PART})
         self.temporary = Temporary(plan, lanes, registers) if plan.knobs.temporary else None
         self.strips = Strips(dict(filter(None, [self.knobs.tile])), dict(filter(None, [self.knobs.jam])))
@@ -71,7 +80,13 @@ class _Stages:
             assert isinstance(node, Term)
             node = self.temporary.remainder(node, self._compute(self.temporary, cursors))
         nest = Nest(
-            node, plan.main_loops, plan.parallel, plan.extents, self.knobs.factor, self.knobs.filter_loops
+            node,
+            plan.main_loops,
+            plan.parallel,
+            plan.extents,
+            plan.kernel.dtype,
+            self.knobs.factor,
+            self.knobs.filter_loops,
         )
         with self._output(nest, cursors) as sink, self._stretch() as scope:
             NestLowering(self.builder, nest).lower(node, nest.loops, sink, scope)
@@ -114,7 +129,7 @@ class _Stages:
 
     def _compute(self, temporary: Temporary, cursors: Sequence[Cursor]) -> Cursor:
         size = math.prod(temporary.shape)
-        buffer = self.builder.buffer("temporary.product", self.builder.real, "scratch", size)
+        buffer = self.builder.buffer("temporary.product", self.plan.kernel.dtype, "scratch", size)
         nest = temporary.nest(cursors)
         self.strips.tiles |= temporary.tiles
         self.strips.jams |= temporary.jams
@@ -150,19 +165,23 @@ class _Stages:
             with self._dense_output(nest) as sink:
                 yield sink
         elif self.knobs.inspect:
-            structure = Tensor.declare(builder, STRUCTURE, output.format, plan.problem.output_shape, "input")
-            values = builder.buffer(f"{name}.values", builder.real, "output")
+            structure = Tensor.declare(
+                builder, STRUCTURE, output.format, plan.problem.output_shape, plan.kernel.dtype, "input"
+            )
+            values = builder.buffer(f"{name}.values", self.plan.kernel.dtype, "output")
             indices = plan.level_indices(plan.kernel.output, output.format)
             with builder.stage(plan.kernel.expr, plan.threads):
                 yield InspectedSink(builder, structure, values, indices, plan.threads)
         elif output.pattern is None:
-            tensor = Tensor.declare(builder, name, output.format, plan.problem.output_shape, "output")
+            tensor = Tensor.declare(
+                builder, name, output.format, plan.problem.output_shape, plan.kernel.dtype, "output"
+            )
             indices = plan.level_indices(plan.kernel.output, output.format)
             built = SparseOutput(builder, tensor, indices, plan.threads, output.in_order)
             with built.building(plan.kernel.expr, nest.covering) as sink:
                 yield sink
         else:
-            values = builder.buffer(f"{name}.values", builder.real, "output")
+            values = builder.buffer(f"{name}.values", self.plan.kernel.dtype, "output")
             adds = not plan.parallel.issuperset(nest.loops[: len(plan.parallel)])
             with builder.stage(f"clear {name}"):
                 if adds:
@@ -174,7 +193,7 @@ class _Stages:
     def _dense_output(self, nest: Nest) -> Iterator[Sink]:
         plan, builder, access = self.plan, self.builder, self.plan.kernel.output
         size = math.prod(plan.problem.output_shape)
-        buffer = builder.buffer(access.tensor, builder.real, "output")
+        buffer = builder.buffer(access.tensor, self.plan.kernel.dtype, "output")
         sink = self._dense_sink(nest, buffer, plan.level_indices(access, None), plan.problem.output_shape)
         repacked: Repacked | None = None
         if access.tensor in self.knobs.repack:
@@ -204,7 +223,9 @@ class _Stages:
     def _privately(self, sink: DenseSink, size: int) -> Iterator[Sink]:
         """Under an outer reduction each thread sums into its own copy; these are added in a fixed order."""
         builder, threads, stride = self.builder, self.plan.threads, whole_lines(size)
-        copies = builder.buffer(f"{sink.values.name}.private", builder.real, "scratch", stride * threads)
+        copies = builder.buffer(
+            f"{sink.values.name}.private", self.plan.kernel.dtype, "scratch", stride * threads
+        )
         with builder.stage(self.plan.kernel.expr, threads):
             offset = builder.let("offset", a.multiply(PART, stride))
             builder.emit(Clear(copies, offset, Const(size)))

@@ -67,6 +67,7 @@ class Temporary:
             tuple(map(_own, self._loops)),
             frozenset(map(_own, self._kept)),
             {_own(loop): self._plan.extents[loop] for loop in self._loops},
+            self._plan.kernel.dtype,
             self._plan.knobs.factor,
         )
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from autotune.compiler.arithmetic import all_of, any_of, select, subtract
-from autotune.compiler.ir import TRUE, Buffer, Const, Expr, Load
 from autotune.compiler.lowering.levels import Dense, Level, Position, Tensor
 from autotune.language.index import Index
+from autotune.loops.arithmetic import all_of, any_of, select, subtract
+from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load
 
 
 @dataclass(frozen=True)

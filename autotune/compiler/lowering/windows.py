@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FALSE, TRUE, Const, Expr, Load, Var
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator, children_span
 from autotune.compiler.lowering.levels import Dense, Level, Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import advance_to, seek, walk_to
 from autotune.compiler.lowering.terms import Cursor, WindowStarts
 from autotune.language.index import Index
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import FALSE, TRUE, Const, Expr, Load, Var
 
 _MOST_ROWS = 64
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler.builder import Builder
-from autotune.compiler.ir import FLAGS, PART, ZERO, Clear, Const, Expr, Load, Unary
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.compiler.lowering.terms import Value
 from autotune.language.index import Index
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import FLAGS, PART, Clear, Const, Expr, Load, Unary
 
 _TOP_GROUPS = 4
 
@@ -18,9 +18,9 @@ _TOP_GROUPS = 4
 class Row(Sink):
     """A dense row of values for each thread, which is all zero between uses."""
 
-    def __init__(self, builder: Builder, index: Index, extent: int, threads: int) -> None:
+    def __init__(self, builder: Builder, dtype: str, index: Index, extent: int, threads: int) -> None:
         self._builder, self._index, self._threads = builder, index, threads
-        self._values = self._scratch("workspace.row", builder.real, extent)
+        self._values = self._scratch("workspace.row", dtype, extent)
 
     def _scratch(self, name: str, dtype: str, size: int) -> Callable[[Expr], Load]:
         # Whole cache lines, so that threads share none.
@@ -33,7 +33,7 @@ class Row(Sink):
         with self._builder.when(value.present):
             index = scope.evaluate(self._index)
             cell = self._values(index)
-            self._builder.store(cell.buffer, cell.index, value.masked, add=True)
+            self._builder.store(cell.buffer, cell.index, value.masked, "sum")
             self._mark(index)
 
     def _mark(self, index: Expr) -> None:
@@ -42,7 +42,7 @@ class Row(Sink):
     def take(self, index: Expr) -> Expr:
         cell = self._values(index)
         gathered = self._builder.let("gathered", cell)
-        self._builder.store(cell.buffer, cell.index, ZERO)
+        self._builder.store(cell.buffer, cell.index, 0)
         return gathered
 
 
@@ -53,8 +53,8 @@ class Workspace(Row):
     cost that follows the entries. A flag is a byte, since setting a bit would wait for the bit before.
     """
 
-    def __init__(self, builder: Builder, index: Index, extent: int, threads: int) -> None:
-        super().__init__(builder, index, extent, threads)
+    def __init__(self, builder: Builder, dtype: str, index: Index, extent: int, threads: int) -> None:
+        super().__init__(builder, dtype, index, extent, threads)
         sizes = [extent]
         while sizes[-1] > _TOP_GROUPS * FLAGS:
             sizes.append(-(-sizes[-1] // FLAGS))

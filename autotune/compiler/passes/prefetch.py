@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler import ir, traversal
-from autotune.compiler.emission.function import element_bytes
-from autotune.compiler.ir import Body, Expr
 from autotune.compiler.passes import strips
-from autotune.compiler.traversal import mentions, rewrite_loops, subexpressions, substitute
-
-_LINE_BYTES = 64
+from autotune.loops import arithmetic as a
+from autotune.loops import ir, traversal
+from autotune.loops.ir import Body, Expr
+from autotune.loops.traversal import mentions, rewrite_loops, subexpressions, substitute
+from autotune.system import CACHE_LINE
 
 
 def prefetch_rows(body: Body, distance: int) -> Body:
@@ -21,7 +19,7 @@ def prefetch_rows(body: Body, distance: int) -> Body:
         ahead: dict[str, Expr] = {loop.var.name: a.minimum(a.add(loop.var, distance), last)}
         fetches: list[ir.Prefetch] = []
         for statement in loop.body:
-            if isinstance(statement, ir.Let) and statement.var.kind == "int" and not statement.mutable:
+            if isinstance(statement, ir.Let) and statement.var.type == "index" and not statement.mutable:
                 ahead[statement.var.name] = substitute(statement.value, ahead)
             for row in _elements(statement):
                 index = substitute(row.index, ahead)
@@ -35,7 +33,7 @@ def prefetch_rows(body: Body, distance: int) -> Body:
             loop, body=(*dict.fromkeys(fetches), *loop.body)
         )
 
-    return rewrite_loops(body, prefetch)
+    return rewrite_loops(body, prefetch) if distance else body
 
 
 def prefetch_streams(body: Body, distance: int) -> Body:
@@ -53,18 +51,18 @@ def prefetch_streams(body: Body, distance: int) -> Body:
         fetches = [line for load in streams.values() for line in _lines(load, a.add(load.index, distance))]
         return (replace(loop, body=(*fetches, *loop.body)),)
 
-    return rewrite_loops(body, prefetch)
+    return rewrite_loops(body, prefetch) if distance else body
 
 
 def _lines(load: ir.Load, index: Expr) -> list[ir.Prefetch]:
-    per_line = _LINE_BYTES // element_bytes(load.buffer)
+    per_line = CACHE_LINE // load.buffer.element_bytes
     return [ir.Prefetch(load.buffer, a.add(index, n)) for n in range(0, load.lanes, per_line)]
 
 
 def _elements(statement: ir.Statement) -> Iterator[ir.Load]:
     if isinstance(statement, ir.Store) and not isinstance(statement.index, ir.Lanes):
         yield ir.Load(statement.buffer, statement.index, statement.lanes)
-    yield from (load for load in _loads(statement) if ir.kind_of(load) == "real")
+    yield from (load for load in _loads(statement) if load.buffer.type != "index")
 
 
 def _loads(statement: ir.Statement) -> Iterator[ir.Load]:

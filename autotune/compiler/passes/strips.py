@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import groupby
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler import ir
-from autotune.compiler.ir import Body, Expr, Statement, Var
-from autotune.compiler.traversal import expressions, map_bodies, mentions, renamed, subexpressions, walk
-
-# Marks a partial sum that is not declared yet.
-_PENDING = "?"
+from autotune.loops import arithmetic as a
+from autotune.loops import ir
+from autotune.loops.ir import Body, Expr, Statement, Var
+from autotune.loops.traversal import (
+    all_expressions,
+    expressions,
+    map_bodies,
+    mentions,
+    renamed,
+    subexpressions,
+    walk,
+)
 
 
 def defined_in(body: Body) -> dict[str, Var]:
@@ -28,7 +34,9 @@ def independent(loop: ir.For) -> bool:
     inside = defined_in(loop.body)
     stored = {s.buffer for s in walk(loop.body) if isinstance(s, ir.Store | ir.Clear) and not s.buffer.hint}
     for statement in walk(loop.body):
-        carried = isinstance(statement, ir.Assign) and statement.var.name not in inside and not statement.add
+        carried = (
+            isinstance(statement, ir.Assign) and statement.var.name not in inside and not statement.combine
+        )
         if carried and expressions(statement) != [ir.TRUE]:
             return False
         loads = (part for expr in expressions(statement) for part in subexpressions(expr))
@@ -79,38 +87,89 @@ def remaining(loop: ir.For) -> Body:
     return renamed(loop.body, {loop.var.name: loop.start}) if length == loop.step else (loop,)
 
 
-def partial_sum(total: Var, tag: str, lanes: int) -> Var:
-    """A share of a sum that is declared outside the loop. `with_partial_sums` declares and collects it."""
-    return Var(f"{total.name}{_PENDING}{tag}", total.kind, lanes)
+def outer_updates(loop: ir.For) -> list[ir.Assign]:
+    """The updates of totals that are declared outside the loop."""
+    inside = defined_in(loop.body)
+    return [s for s in walk(loop.body) if isinstance(s, ir.Assign) and s.combine and s.var.name not in inside]
 
 
-def partial_sums_of(total: Var, body: Body) -> list[Var]:
-    assigned = dict.fromkeys(s.var for s in walk(body) if isinstance(s, ir.Assign))
-    return [var for var in assigned if var.name.rpartition(_PENDING)[0] == total.name]
+def outer_totals(loop: ir.For) -> list[Var]:
+    return list(dict.fromkeys(update.var for update in outer_updates(loop)))
+
+
+def sharing(body: Body, totals: Collection[Var], tag: str) -> Body:
+    """Sends the updates of these totals to partial totals, which `with_partial_totals` then declares."""
+    return _map_assignments(body, lambda s: replace(s, share=(*s.share, tag)) if s.var in totals else s)
+
+
+def _map_assignments(body: Body, change: Callable[[ir.Assign], Statement]) -> Body:
+    return tuple(
+        change(s)
+        if isinstance(s, ir.Assign)
+        else map_bodies(s, lambda inner: _map_assignments(inner, change))
+        for s in body
+    )
 
 
 def collecting(total: Var, body: Body) -> Body:
-    """Starts the partial sums before the body, and adds them up after the last statement that changes one."""
-    if not (pending := partial_sums_of(total, body)):
+    """Declares the total's partial totals, and keeps them apart until something else needs the total."""
+    if not _shared_updates(total, body):
         return body
-    taken = defined_in(body)
-    partials = [replace(var, name=unused(var.name.replace(_PENDING, "~"), taken)) for var in pending]
-    body = renamed(body, {old.name: new for old, new in zip(pending, partials)})
-    last = max(n for n, statement in enumerate(body) if _assigns(statement, partials))
-    shares: list[Expr] = [ir.Unary("sum", var) if var.lanes > total.lanes else var for var in partials]
-    starts = (ir.Let(var, ir.ZERO, mutable=True) for var in partials)
-    return (*starts, *body[: last + 1], ir.Assign(total, a.add(*shares), add=True), *body[last + 1 :])
+    reducer = _shared_updates(total, body)[0].combine
+    collected: list[Statement] = []
+    for needed, run in groupby(body, lambda statement: _needs(statement, total, reducer)):
+        if needed:
+            for statement in run:
+                if isinstance(statement, ir.Assign):
+                    collected += _collected(total, (statement,), body)
+                else:
+                    collected.append(map_bodies(statement, lambda inner: collecting(total, inner)))
+        else:
+            collected += _collected(total, tuple(run), body)
+    return tuple(collected)
 
 
-def _assigns(statement: Statement, variables: Collection[Var]) -> bool:
-    return any(isinstance(s, ir.Assign) and s.var in variables for s in walk([statement]))
+def _shared_updates(total: Var, body: Body) -> list[ir.Assign]:
+    return [s for s in walk(body) if isinstance(s, ir.Assign) and s.share and s.var.name == total.name]
 
 
-def with_partial_sums(body: Body) -> Body:
-    """Keeps partial sums apart for as long as the sum itself lives, so that they are collected only once."""
+def _needs(statement: Statement, total: Var, reducer: str | None) -> bool:
+    """Whether it reads the total, or changes it in another way than by this reducer."""
+    changes = (s for s in walk([statement]) if isinstance(s, ir.Assign) and s.var.name == total.name)
+    return any(change.combine != reducer for change in changes) or any(
+        isinstance(part, Var) and part.name == total.name for part in all_expressions([statement])
+    )
+
+
+def _collected(total: Var, run: Body, scope: Body) -> Body:
+    if not (updates := _shared_updates(total, run)):
+        return run
+    reducer, taken = updates[0].combine, set(defined_in(scope))
+    assert reducer
+    partials: dict[tuple[str, ...], Var] = {}
+    for update in updates:
+        if update.share not in partials:
+            name = unused("~".join([total.name, *update.share]), taken)
+            partials[update.share] = replace(update.var, name=name)
+            taken.add(name)
+
+    def redirected(s: ir.Assign) -> ir.Assign:
+        return ir.Assign(partials[s.share], s.value, reducer) if s.share and s.var.name == total.name else s
+
+    end = max(n for n, statement in enumerate(run, 1) if _shared_updates(total, (statement,)))
+    starts = (ir.Let(var, a.identity(reducer, var.type), mutable=True) for var in partials.values())
+    shares: list[Expr] = [ir.Reduce(reducer, v) if v.lanes > total.lanes else v for v in partials.values()]
+    finish = ir.Assign(total, a.combined(reducer, *shares), reducer)
+    return (*starts, *_map_assignments(run[:end], redirected), finish, *run[end:])
+
+
+def with_partial_totals(body: Body) -> Body:
+    """Keeps partial totals apart for as long as the total itself lives, so that they are collected once."""
+    if not any(isinstance(s, ir.Assign) and s.share for s in walk(body)):
+        return body
     done: Body = ()
     for statement in reversed(body):
-        if isinstance(statement, ir.Let) and statement.mutable and statement.var.kind == "real":
+        if isinstance(statement, ir.Let) and statement.mutable:
             done = collecting(statement.var, done)
-        done = (map_bodies(statement, with_partial_sums), *done)
+        done = (map_bodies(statement, with_partial_totals), *done)
     return done

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from autotune.compiler import arithmetic as a
-from autotune.compiler import ir, traversal
-from autotune.compiler.ir import Body, Expr, Statement, Var
 from autotune.compiler.passes import strips
-from autotune.compiler.traversal import mentions, rewrite_loops, substitute, trip_count, walk
+from autotune.loops import arithmetic as a
+from autotune.loops import ir, traversal
+from autotune.loops.ir import Body, Expr, Statement, Var
+from autotune.loops.traversal import mentions, rewrite_loops, substitute, trip_count, walk
 
 # Enough independent vectors to hide the latency of a fused multiply-add.
 _INTERLEAVED = 4
@@ -20,31 +19,30 @@ _LONG_ROW = 16
 _ROW_LANES = 8
 
 
-def tile_loops(body: Body, widths: Mapping[str, int]) -> Body:
+def tile_loops(body: Body, vector_bits: int) -> Body:
     def tile(loop: ir.For) -> Body | None:
-        if loop.loop is None or loop.loop not in widths or not _vectorisable(loop):
+        if loop.tile < 2 or not _vectorisable(loop):
             return None
-        whole, rest = _strips(loop, widths[loop.loop])
+        whole, rest = _strips(replace(loop, tile=0), loop.tile)
         # The last strip is narrower, so that the loops inside are run only once more.
         if (left := trip_count(rest) or 0) > 1:
             return whole + _strips(rest, left)[0]
         return whole + strips.remaining(rest)
 
-    return strips.with_partial_sums(rewrite_loops(body, tile))
+    return strips.with_partial_totals(rewrite_loops(body, tile))
 
 
-def vectorise_innermost(body: Body, lanes: int, long_rows: bool, keep: Collection[str]) -> Body:
-    """`keep` names loops that another pass wants."""
+def vectorise_innermost(body: Body, vector_bits: int, long_rows: bool) -> Body:
     innermost = {loop.var for loop in walk(body) if isinstance(loop, ir.For) and traversal.is_innermost(loop)}
 
     def vectorise(loop: ir.For) -> Body | None:
-        if loop.var not in innermost or loop.loop in keep or not _vectorisable(loop):
+        if loop.var not in innermost or loop.jam or not _vectorisable(loop):
             return None
         if loop.level_size is None:
-            return _dense(loop, lanes)
+            return _dense(loop, traversal.vector_lanes(loop.body, vector_bits))
         return _long_rows(loop) if long_rows else None
 
-    return strips.with_partial_sums(rewrite_loops(body, vectorise))
+    return strips.with_partial_totals(rewrite_loops(body, vectorise))
 
 
 def _dense(loop: ir.For, lanes: int) -> Body | None:
@@ -71,8 +69,7 @@ def _dense(loop: ir.For, lanes: int) -> Body | None:
 
 def _long_rows(loop: ir.For) -> Body | None:
     """A sum over a sparse level waits on each addition, unless a long row is taken a vector at a time."""
-    inside = strips.defined_in(loop.body)
-    sums = [s.var for s in walk(loop.body) if isinstance(s, ir.Assign) and s.add and s.var.name not in inside]
+    sums = [update.var for update in strips.outer_updates(loop)]
     if len(sums) != 1 or any(isinstance(s, ir.Store) for s in walk(loop.body)):
         return None
     whole, rest = _strips(loop, _ROW_LANES, tag="row")
@@ -99,9 +96,9 @@ def _vectorisable(loop: ir.For) -> bool:
         match statement:
             case ir.Let(var) | ir.Assign(var) if var.lanes > 1:
                 return False
-            case ir.Let(var, _, True) if var.kind == "int" and var.name in varying:
+            case ir.Let(var, _, True) if var.type == "index" and var.name in varying:
                 return False
-            case ir.Store(buffer) if statement.lanes > 1 or (varies and not buffer.dtype.startswith("float")):
+            case ir.Store(buffer) if statement.lanes > 1 or (varies and buffer.type == "index"):
                 return False
             case ir.For() | ir.While() | ir.If() | ir.Clear() if varies:
                 return False
@@ -141,20 +138,20 @@ class _Widening:
     def _statement(self, statement: Statement) -> Statement | None:
         statement = traversal.map_expressions(statement, partial(substitute, values=self._integers))
         match statement:
-            case ir.Let(var, value) if var.name in self._varying and var.kind == "int":
+            case ir.Let(var, value) if var.name in self._varying and var.type == "index":
                 self._integers[var.name] = value
                 return None
             case ir.Let(var, value) | ir.Assign(var, value) if var.name in self._varying:
                 return replace(statement, var=replace(var, lanes=self._lanes), value=self._vector(value))
-            case ir.Assign(var, value, True) if var.name not in self._inside:
-                return ir.Assign(strips.partial_sum(var, self._tag, self._lanes), self._vector(value), True)
-            case ir.Store(buffer, index, value, add) if buffer.dtype.startswith("float"):
+            case ir.Assign(var, value, str(combine)) if var.name not in self._inside:
+                return ir.Assign(replace(var, lanes=self._lanes), self._vector(value), combine, (self._tag,))
+            case ir.Store(buffer, index, value, combine) if buffer.type != "index":
                 stride, value = _stride(index, self._loop.var), self._vector(value)
-                if stride == 0 and add:
+                if stride == 0 and combine:
                     spread = value if ir.lanes_of(value) > 1 else ir.Lanes((value,) * self._lanes)
-                    return ir.Store(buffer, index, ir.Unary("sum", spread), add)
+                    return ir.Store(buffer, index, ir.Reduce(combine, spread), combine)
                 return ir.Store(
-                    buffer, index if stride == 1 else self._each_lane(index), value, add, self._lanes
+                    buffer, index if stride == 1 else self._each_lane(index), value, combine, self._lanes
                 )
         return traversal.map_bodies(statement, self._widened)
 
@@ -165,7 +162,7 @@ class _Widening:
             contiguous = _stride(expr.index, self._loop.var) == 1
             return replace(expr, lanes=self._lanes) if contiguous else self._each_lane(expr)
         if isinstance(expr, Var):
-            return self._each_lane(expr) if expr.kind == "int" else replace(expr, lanes=self._lanes)
+            return self._each_lane(expr) if expr.type == "index" else replace(expr, lanes=self._lanes)
         return traversal.map_operands(expr, self._vector)
 
     def _each_lane(self, expr: Expr) -> ir.Lanes:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from autotune.compiler.driver import Generated
-from autotune.compiler.emission.module import parameters
-from autotune.compiler.ir import Buffer
 from autotune.compiler.lowering.sparse_output import regions
 from autotune.interop.c.names import Names
 from autotune.language import Format
+from autotune.loops.arithmetic import evaluate
+from autotune.loops.ir import Buffer
 from autotune.storage.packed import ALIGNMENT, index_types
 
-_REALS = {"float32": "float", "float64": "double"}
+_REALS = {"f32": "float", "f64": "double"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Signature:
 
     def __init__(self, generated: Generated, name: str) -> None:
         self.name, self.plan = name, generated.plan
-        self.buffers = parameters(generated.program)
+        self.buffers = generated.program.parameters
         self.macro = name.upper()
         self.extents = {
             f"{self.macro}_EXTENT_{loop}": self.plan.problem.extents[loop]
@@ -108,7 +106,7 @@ class Signature:
         """Each scratch array starts a cache line. One more line lets the entry align any workspace."""
         offsets, end = {}, 0
         for buffer in self.buffers:
-            if buffer.role == "scratch":
+            if buffer.role == "scratch" and buffer.size:
                 offsets[buffer.name] = end
-                end += -(-(buffer.size or 0) * np.dtype(buffer.dtype).itemsize // ALIGNMENT) * ALIGNMENT
+                end += -(-evaluate(buffer.size, {}) * buffer.element_bytes // ALIGNMENT) * ALIGNMENT
         return offsets, (end + ALIGNMENT if offsets else 0)

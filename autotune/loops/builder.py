@@ -8,25 +8,37 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from autotune.compiler import ir
-from autotune.compiler.arithmetic import Operand, expr
-from autotune.compiler.ir import Body, Buffer, Expr, Statement, Var
+from autotune.loops import ir
+from autotune.loops.arithmetic import Operand, expr
+from autotune.loops.ir import Body, Buffer, Expr, Statement, Var
 
 
 class Builder:
-    def __init__(self, dtype: str) -> None:
-        self.real = "float32" if dtype == "f32" else "float64"
-        self._dtype = dtype
+    def __init__(self) -> None:
         self._buffers: dict[str, Buffer] = {}
+        self._extents: dict[str, Var] = {}
         self._stages: list[ir.Stage] = []
         self._open: list[list[Statement]] = []
         self._names = Counter([ir.PART.name])
+        self.phase = 0
 
     def program(self) -> ir.Program:
-        return ir.Program(self._dtype, tuple(self._buffers.values()), tuple(self._stages))
+        return ir.Program(tuple(self._buffers.values()), tuple(self._stages), tuple(self._extents.values()))
 
-    def buffer(self, name: str, dtype: str, role: Any, size: int | None = None, hint: bool = False) -> Buffer:
-        return self._buffers.setdefault(name, Buffer(name, dtype, role, size, hint))
+    def buffer(
+        self, name: str, dtype: str, role: Any, size: Operand | None = None, hint: bool = False
+    ) -> Buffer:
+        new = Buffer(name, dtype, role, None if size is None else expr(size), hint)
+        return self._buffers.setdefault(name, new)
+
+    def extent(self, name: str) -> Var:
+        """An extent that is read at run time. One name always gives the same variable."""
+        if name not in self._extents:
+            self._extents[name] = Var(self.fresh(name))
+        return self._extents[name]
+
+    def end_phase(self) -> None:
+        self.phase += 1
 
     def fresh(self, name: str) -> str:
         """No name of the user's has a prime, so these never collide."""
@@ -43,18 +55,19 @@ class Builder:
     def declare(self, name: str, value: Operand) -> Var:
         return self._define(name, expr(value), mutable=True)
 
-    def assign(self, var: Var, value: Operand) -> None:
-        if value != var:
-            self.emit(ir.Assign(var, expr(value)))
+    def assign(self, var: Var, value: Operand, combine: str | None = None) -> None:
+        if combine or value != var:
+            self.emit(ir.Assign(var, expr(value, var.type), combine))
 
-    def store(self, buffer: Buffer, index: Operand, value: Operand, add: bool = False) -> None:
-        self.emit(ir.Store(buffer, expr(index), expr(value), add, ir.lanes_of(expr(value))))
+    def store(self, buffer: Buffer, index: Operand, value: Operand, combine: str | None = None) -> None:
+        value = expr(value, buffer.type)
+        self.emit(ir.Store(buffer, expr(index), value, combine, ir.lanes_of(value)))
 
     def guarded(self, name: str, condition: Expr, value: Expr, otherwise: Operand) -> Expr:
         """`value`, which is evaluated only where the condition holds."""
         if condition == ir.TRUE:
             return self.let(name, value)
-        var = self.declare(name, otherwise)
+        var = self.declare(name, expr(otherwise, ir.type_of(value)))
         with self.when(condition):
             self.assign(var, value)
         return var
@@ -64,7 +77,7 @@ class Builder:
         self._open.append([])
         yield
         if body := tuple(self._open.pop()):
-            self._stages.append(ir.Stage(title, body, threads))
+            self._stages.append(ir.Stage(title, body, threads, self.phase))
 
     @contextmanager
     def loop(self, name: str, start: Operand, stop: Operand, **fields: Any) -> Iterator[Var]:
@@ -88,7 +101,7 @@ class Builder:
         return self._nested(lambda body: [ir.Routine(summary, body)])
 
     def _define(self, name: str, value: Expr, mutable: bool) -> Var:
-        var = Var(self.fresh(name), ir.kind_of(value), ir.lanes_of(value))
+        var = Var(self.fresh(name), ir.type_of(value), ir.lanes_of(value))
         self.emit(ir.Let(var, value, mutable))
         return var
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from autotune.compiler import ir
-from autotune.compiler.arithmetic import binary, constant
-from autotune.compiler.ir import Body, Expr, Statement, Var
+from autotune.loops import ir
+from autotune.loops.arithmetic import binary, cast, constant
+from autotune.loops.ir import Body, Expr, Statement, Var
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
     match expr:
         case ir.Binary(_, left, right) | ir.Shuffle(left, right):
             return left, right
-        case ir.Unary(_, operand) | ir.Load(_, operand):
+        case ir.Unary(_, operand) | ir.Load(_, operand) | ir.Cast(operand) | ir.Reduce(_, operand):
             return (operand,)
         case ir.Select(condition, then, otherwise):
             return condition, then, otherwise
@@ -30,6 +30,10 @@ def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             return ir.Shuffle(change(left), change(right), picks)
         case ir.Unary(op, operand):
             return ir.Unary(op, change(operand))
+        case ir.Cast(operand, type):
+            return cast(change(operand), type)
+        case ir.Reduce(reducer, operand):
+            return ir.Reduce(reducer, change(operand))
         case ir.Load(buffer, index, lanes):
             return ir.Load(buffer, change(index), lanes)
         case ir.Select(condition, then, otherwise):
@@ -124,6 +128,28 @@ def rewrite_loops(body: Body, change: Callable[[ir.For], Body | None]) -> Body:
         changed = change(statement) if isinstance(statement, ir.For) and statement.loop else None
         rewritten += [statement] if changed is None else changed
     return tuple(rewritten)
+
+
+def all_expressions(body: Iterable[Statement]) -> Iterator[Expr]:
+    """Every expression in the statements, at any depth, with all its parts."""
+    for statement in walk(body):
+        for expr in expressions(statement):
+            yield from subexpressions(expr)
+
+
+def vector_lanes(body: Body, vector_bits: int) -> int:
+    """How many values fill a vector register: of the widest type that the body computes in, or else holds."""
+    computed, held = set(), set()
+    for statement in walk(body):
+        if isinstance(statement, ir.Store | ir.Assign):
+            (computed if statement.combine else held).add(ir.type_of(statement.value))
+    for expr in all_expressions(body):
+        if isinstance(expr, ir.Binary | ir.Unary):
+            computed.add(ir.type_of(operands(expr)[0]))
+        elif isinstance(expr, ir.Load):
+            held.add(expr.buffer.type)
+    types = computed - {"index", "bool"} or held - {"index", "bool"} or (computed | held) & {"bool"}
+    return max(1, vector_bits // (8 * max(ir.element(type).size for type in types or {"index"})))
 
 
 def trip_count(loop: ir.For) -> int | None:

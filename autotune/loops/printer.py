@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from autotune.compiler import ir
-from autotune.compiler.ir import Body, Expr
+from autotune.language.operators import REDUCERS
+from autotune.loops import ir
+from autotune.loops.ir import Body, Expr
 
 _LOOSEST_FIRST = [
     ("or",),
@@ -13,7 +14,7 @@ _LOOSEST_FIRST = [
     ("&",),
     ("<<", ">>"),
     ("+", "-"),
-    ("*", "//", "%"),
+    ("*", "/", "//", "%"),
 ]
 _PRECEDENCE = {op: rank for rank, ops in enumerate(_LOOSEST_FIRST, 1) for op in ops}
 _TIGHTEST = len(_LOOSEST_FIRST) + 1
@@ -29,16 +30,16 @@ def program_text(program: ir.Program) -> str:
 
 def text(expr: Expr, tightness: int = 0) -> str:
     match expr:
-        case ir.Const(value, kind):
-            return str(bool(value)).lower() if kind == "bool" else str(value)
+        case ir.Const(value, type):
+            return str(bool(value)).lower() if type == "bool" else str(value)
         case ir.Var(name):
             return name
         case ir.Binary(op, left, right) if op in _PRECEDENCE:
             spelled = f"{text(left, _PRECEDENCE[op])} {op} {text(right, _PRECEDENCE[op] + 1)}"
             return f"({spelled})" if _PRECEDENCE[op] < tightness else spelled
         case ir.Binary(op, left, right):
-            return f"{op}({text(left)}, {text(right)})"
-        case ir.Unary(op, operand):
+            return f"{'pow' if op == '**' else op}({text(left)}, {text(right)})"
+        case ir.Unary(op, operand) | ir.Reduce(op, operand) | ir.Cast(operand, op):
             return f"{op}({text(operand)})"
         case ir.Select(condition, then, otherwise):
             return f"({text(then, 1)} if {text(condition)} else {text(otherwise, 1)})"
@@ -56,15 +57,19 @@ def _element(buffer: ir.Buffer, index: Expr, lanes: int = 1) -> str:
     return f"{buffer.name}[{text(index)}{f' :{lanes}' if contiguous else ''}]"
 
 
+def _update(combine: str | None) -> str:
+    return f"{REDUCERS[combine].operator}=" if combine else "="
+
+
 def _lines(body: Body) -> Iterator[str]:
     for statement in body:
         match statement:
             case ir.Let(var, value, mutable):
                 yield f"{'var ' * mutable}{var.name}{f' :{var.lanes}' * (var.lanes > 1)} = {text(value)}"
-            case ir.Assign(var, value, add):
-                yield f"{var.name} {'+' * add}= {text(value)}"
-            case ir.Store(buffer, index, value, add, lanes):
-                yield f"{_element(buffer, index, lanes)} {'+' * add}= {text(value)}"
+            case ir.Assign(var, value, combine):
+                yield f"{var.name} {_update(combine)} {text(value)}"
+            case ir.Store(buffer, index, value, combine, lanes):
+                yield f"{_element(buffer, index, lanes)} {_update(combine)} {text(value)}"
             case ir.Clear(buffer, index, count):
                 yield f"{buffer.name}[{text(index)} :{text(count, _TIGHTEST)}] = 0"
             case ir.Prefetch(buffer, index):
