@@ -3,8 +3,6 @@
 import resource
 from pathlib import Path
 
-import psutil
-
 from autotune.errors import LimitError
 
 # Asking the system takes longer than an allocation this small.
@@ -14,14 +12,20 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 def available_bytes() -> int:
     """The least of the free memory, the room under `ulimit -v`, and the container's cap."""
+    import psutil
+
     used = psutil.Process().memory_info()
     room = [psutil.virtual_memory().available]
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if address_space != resource.RLIM_INFINITY:
+    if (address_space := address_space_limit()) is not None:
         room.append(address_space - used.vms)
     if _CONTAINER_LIMIT.exists() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         room.append(int(cap) - used.rss)
     return max(0, min(room))
+
+
+def address_space_limit() -> int | None:
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def require_memory(needed: float, what: str) -> None:

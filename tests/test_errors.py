@@ -191,7 +191,7 @@ def test_a_result_past_the_memory_is_refused_with_its_size(monkeypatch):
         ({"A": MATRIX, "x": VECTOR, "z": VECTOR}, 'no input "z"'),
         ({"A": MATRIX, "x": VECTOR * 1j}, "x: It is complex"),
         ({"A": sparse.csr_array(MATRIX * 1j), "x": VECTOR}, "A: It is complex"),
-        ({"A": MATRIX, "x": list("abcd")}, "real numbers"),
+        ({"A": MATRIX, "x": list("abcd")}, "of numbers"),
         ({"A": [[1], [2, 3]], "x": VECTOR}, "not an array"),
         ({"A": MATRIX, "x": np.ma.masked_less(VECTOR, 2)}, "masked values"),
     ],

@@ -66,23 +66,22 @@ def csr_file(**changes):
     ids=lambda c: c["file"],
 )
 def test_awkward_files(case):
-    if case["may_refuse"]:
+    if case["matrix"] is None or case["file"] in ("decimal-comma.mtx", "pydata-fill.npz"):
+        assert case["may_refuse"]
         with pytest.raises(Error, match=case["file"]):
             load_tensor(CASES / case["file"])
     else:
-        assert load_tensor(CASES / case["file"]).toarray().tolist() == case["matrix"]
+        expected = np.array(case["matrix"]) + 1j * np.array(case.get("imaginary", 0))
+        assert load_tensor(CASES / case["file"]).toarray().tolist() == expected.tolist()
 
 
 @needs_formats
 def test_real_files_have_their_listed_shape_and_entries():
     for row in csv.DictReader((FORMATS / "index.csv").read_text().splitlines()):
-        if "complex" in row["note"]:
-            with pytest.raises(DataError, match="complex"):
-                load_tensor(FORMATS / row["file"])
-        else:
-            tensor = load_tensor(FORMATS / row["file"])
-            found = ("x".join(map(str, tensor.shape)), str(tensor.nnz), tensor.dtype)
-            assert found == (row["shape"], row["entries"], np.float64), row["file"]
+        tensor = load_tensor(FORMATS / row["file"])
+        found = ("x".join(map(str, tensor.shape)), str(tensor.nnz), tensor.dtype)
+        dtype = np.complex128 if "complex" in row["note"] else np.float64
+        assert found == (row["shape"], row["entries"], dtype), row["file"]
 
 
 @needs_formats
@@ -90,6 +89,8 @@ def test_real_files_have_their_listed_shape_and_entries():
     ("name", "twin"),
     [
         ("494_bus.mat", "494_bus.mtx"),
+        ("young1c.mtx", "young1c.mtx"),
+        ("hermitian_c.mtx", "hermitian_c.mtx"),
         ("west0479.rb", "../suitesparse/HB/west0479.mtx.gz"),
         ("west0479.rua", "../suitesparse/HB/west0479.mtx.gz"),
         ("1138_bus.tar.gz", "../suitesparse/HB/1138_bus.mtx.gz"),
@@ -148,7 +149,7 @@ REFUSALS = [
     ("a.mtx", CLEAN.replace("2 3 -", "2 99999999999999999999999 -"), "Line 4.*outside"),
     ("a.mtx", CLEAN.replace("real", "integer"), 'Line 3.*declared "integer"'),
     ("a.mtx", CLEAN.replace("real", "pattern"), "Line 3.*2 numbers, not 3"),
-    ("a.mtx", CLEAN.replace("real", "complex"), "is complex"),
+    ("a.mtx", CLEAN.replace("real", "complex"), "Line 3.*4 numbers, not 3"),
     ("a.mtx", CLEAN.replace("general", "symetric"), 'Did you mean "symmetric"'),
     ("a.mtx", CLEAN.replace("general", "symmetric"), "is square"),
     ("a.mtx", GENERAL.replace("general", "skew-symmetric") + "2 2 1\n1 1 3\n", "diagonal"),
@@ -167,16 +168,15 @@ REFUSALS = [
     ("a.tns", "1 1 1 1.5\n1 1 2.5\n", "Line 2.*4 numbers, not 3"),
     ("a.smtx", "2, 3, 2\n0 2 1\n0 1\n", "positions"),
     ("a.smtx", "2, 3, 2\n0 1 2\n0 3\n", "outside 0 to 2"),
-    ("a.rb", BOEING.format("cua", "2E4.1", "1 2"), "complex"),
+    ("a.rb", BOEING.format("cua", "2E4.1", " 1.0 2.0"), "promises 4"),
     ("a.rb", BOEING.format("rue", "2E4.1", "1 2"), "finite elements"),
     ("a.rb", BOEING.format("rua", "2E4.1", " 1.0"), "promises 2"),
     ("a.npz", csr_file(indices=[0, 3]), "indices"),
     ("a.npz", csr_file(indices=[0, 1.5]), "integers"),
     ("a.npz", csr_file(indptr=[0, 9, 0]), "positions"),
     ("a.npz", saved(np.savez, a=MATRIX, b=MATRIX), "2 arrays"),
-    ("a.npy", saved(np.save, MATRIX * 1j), "complex"),
     ("a.npy", saved(np.save, np.array([{}])), "pickle"),
-    ("a.npy", saved(np.save, np.array(["a"])), "real numbers"),
+    ("a.npy", saved(np.save, np.array(["a"])), "take numbers"),
 ]
 
 

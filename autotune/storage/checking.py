@@ -2,29 +2,52 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from autotune import limits
 from autotune.errors import DataError
-from autotune.language import formats
+from autotune.language import Format, formats
 from autotune.storage.entries import Entries, expand_positions
+from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.packed import Array, Packed
+from autotune.storage.values import is_numeric
 
 Checked = Array | Entries | Packed
 _UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
 def shape_of(operand: Any) -> tuple[int, ...]:
-    return tuple(map(int, operand.shape)) if sparse.issparse(operand) else real_array(operand).shape
+    return tuple(map(int, operand.shape)) if is_sparse(operand) else numeric_array(operand).shape
+
+
+def arriving_format(operand: Any, keep_widths: bool = False) -> Format | None:
+    """The format nearest to how a sparse operand is stored; None for a dense one.
+
+    With `keep_widths`, a compressed matrix's 64-bit indices stay so, which saves each direct call a copy.
+    """
+    operand = adopted(operand)
+    if not is_sparse(operand) or not (rank := len(operand.shape)):
+        return None
+    if rank == 1:
+        return formats.of_kinds("compressed")
+    if operand.format == "coo":
+        return formats.coo(rank, soa=True)
+    if operand.format == "gcxs":
+        return formats.of_kinds(*["compressed"] * rank).permuted(operand.compressed_axes + operand.other_axes)
+    if operand.format == "bsr" and np.ndim(operand.data) == 3 and math.prod(operand.data.shape[1:]) > 1:
+        return formats.bsr(*operand.data.shape[1:])
+    format = formats.CSC if operand.format == "csc" else formats.CSR
+    wide = keep_widths and operand.format in ("csr", "csc") and operand.indices.itemsize == 8
+    return Format(format.levels, 64, 64) if wide else format
 
 
 def checked(operand: Any) -> Checked:
     """A dense array, a list of entries or, with no copy, a sorted CSR or CSC matrix with no repeats."""
-    if type(operand) is np.ndarray or not sparse.issparse(operand):
-        return real_array(operand)
+    if type(operand) is np.ndarray or not is_sparse(operand := adopted(operand)):
+        return numeric_array(operand)
     shape = operand.shape
     if operand.format in ("csr", "csc") and len(shape) == 2:
         return _compressed(operand)
@@ -33,32 +56,35 @@ def checked(operand: Any) -> Checked:
         return Entries(shape, (indices,), values)
     if operand.format == "bsr":
         return _blocks(operand)
+    if operand.format == "gcxs":
+        return _flattened(operand)
     if operand.format != "coo":
         try:
             operand = operand.tocoo()
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise DataError(f"The sparse array is damaged: {error}.") from None
-    values = real_array(operand.data)
+    values = numeric_array(operand.data)
     limits.require_within(values.size, limits.MAX_ENTRIES, "The number of entries")
     if values.ndim != 1 or [np.shape(column) for column in operand.coords] != [values.shape] * len(shape):
         raise DataError("Its coordinate and value arrays differ in length.")
+    if not shape:
+        return np.asarray(values.sum(dtype=values.dtype))
     return Entries(
         shape, tuple(_indices(column, extent) for column, extent in zip(operand.coords, shape)), values
     )
 
 
-def real_array(operand: Any) -> Array:
+def numeric_array(operand: Any) -> Array:
     if type(operand) is not np.ndarray:
+        operand = adopted(operand)
         if np.ma.is_masked(operand):
             raise DataError("It has masked values. Fill them first.")
         try:
             operand = np.asarray(operand)
         except (ValueError, TypeError) as error:
             raise DataError(f"It is not an array: {error}") from None
-    if operand.dtype.kind == "c":
-        raise DataError("It is complex, and only real values are supported.")
-    if operand.dtype.kind not in "fiub":
-        raise DataError(f"It must be a NumPy or SciPy array of real numbers, but holds {operand.dtype}.")
+    if not is_numeric(operand.dtype):
+        raise DataError(f"It must be a NumPy or SciPy array of numbers, but holds {operand.dtype}.")
     return operand
 
 
@@ -81,7 +107,7 @@ def _indices(array: Any, extent: int) -> Array:
 
 
 def _compressed_arrays(matrix: Any, parents: int, extent: int) -> tuple[Array, Array, Array]:
-    positions, values = _integers(matrix.indptr), real_array(matrix.data)
+    positions, values = _integers(matrix.indptr), numeric_array(matrix.data)
     if len(positions) != parents + 1 or positions[0] != 0 or (positions[1:] < positions[:-1]).any():
         raise DataError(f"Its indptr must have {parents + 1} values that start at 0 and never fall.")
     count = int(positions[-1])
@@ -105,8 +131,19 @@ def _compressed(matrix: Any) -> Entries | Packed:
     return Entries(matrix.shape, (columns[outer], columns[inner]), values)
 
 
+def _flattened(tensor: SparseArrays) -> Entries:
+    groups = tensor.compressed_axes, tensor.other_axes
+    extents = [[tensor.shape[axis] for axis in axes] for axes in groups]
+    positions, indices, values = _compressed_arrays(tensor, *map(math.prod, extents))
+    columns = np.unravel_index(expand_positions(positions), extents[0]) + np.unravel_index(
+        indices, extents[1]
+    )
+    by_axis = dict(zip(groups[0] + groups[1], columns))
+    return Entries(tensor.shape, tuple(by_axis[axis] for axis in range(tensor.ndim)), values)
+
+
 def _blocks(matrix: Any) -> Entries:
-    blocks = real_array(matrix.data)
+    blocks = numeric_array(matrix.data)
     if blocks.ndim != 3 or any(
         size == 0 or extent % size for extent, size in zip(matrix.shape, blocks.shape[1:])
     ):

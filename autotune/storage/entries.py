@@ -12,6 +12,7 @@ from scipy import sparse
 
 from autotune.memory import require_memory
 from autotune.storage.packed import Array, zeros
+from autotune.storage.values import for_scipy
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,11 @@ class Entries:
 
     def to_dense(self, dtype: Any) -> Array:
         dense = zeros(self.shape, dtype, f"A dense array of shape {self.shape}")
-        np.add.at(dense, self.coordinates, self.values)
+        np.add.at(dense, self.coordinates, self.values.astype(dtype, copy=False))
         return dense
 
     def to_scipy(self) -> Any:
-        return sparse.coo_array((self.values, self.coordinates), shape=self.shape)
+        return sparse.coo_array((for_scipy(self.values), self.coordinates), shape=self.shape)
 
     def where(self, keep: Array) -> Entries:
         return Entries(self.shape, tuple(column[keep] for column in self.coordinates), self.values[keep])

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from autotune.errors import DataError, MisfitError, located, suggestion
+from autotune.errors import DataError, located, suggestion
 from autotune.language import Format, Kernel
 from autotune.language.extents import Problem, infer_problem
 from autotune.storage.checking import Checked, checked, shape_of
+from autotune.storage.entries import Entries
 from autotune.storage.pack import pack
 from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy
 from autotune.storage.unpack import to_entries
-
-_LARGEST_F32 = float(np.finfo(np.float32).max)
+from autotune.storage.values import DType, fitting
 
 
 def require_names(kernel: Kernel, given: object, complete: bool = True) -> None:
@@ -52,16 +53,14 @@ class Operands:
         self._packed: dict[tuple[str, Format], Packed] = {}
         for name in kernel.inputs:
             try:
-                source = checked(given[name])
+                source = _fitted(checked(given[name]), kernel.numpy_dtype)
             except DataError as error:
-                raise DataError(f"{name}: {error}") from None
+                raise type(error)(f"{name}: {error}") from None
             if source.shape != problem.shapes[name]:
                 raise DataError(
                     f"{name} has the shape {source.shape}, "
                     f"but this kernel was made for {problem.shapes[name]}."
                 )
-            if kernel.dtype == "f32":
-                _require_single_range(name, source)
             self.sources[name] = source if name in kernel.formats else _contiguous(source, kernel.numpy_dtype)
 
     def dense(self, tensor: str) -> Array:
@@ -112,16 +111,14 @@ class Operands:
             self.sources[name] = aligned_copy(self.dense(name), offset=offset)
 
 
-def _require_single_range(name: str, source: Checked) -> None:
-    """An infinity is the user's own, but a finite value must not become one."""
+def _fitted(source: Checked, dtype: DType) -> Checked:
     values = source.arrays["values"] if isinstance(source, Packed) else getattr(source, "values", source)
     assert isinstance(values, np.ndarray)
-    if values.itemsize <= 4 or (
-        values.min(initial=0) >= -_LARGEST_F32 and values.max(initial=0) <= _LARGEST_F32
-    ):
-        return
-    if (past := values[np.isfinite(values) & (np.abs(values) > _LARGEST_F32)]).size:
-        raise MisfitError(f"{name} holds {past[0]:g}, which is past the range of f32. Use f64.")
+    if (fit := fitting(values, dtype)) is values:
+        return source
+    if isinstance(source, Packed):
+        return replace(source, arrays={**source.arrays, "values": fit})
+    return replace(source, values=fit) if isinstance(source, Entries) else fit
 
 
 def _contiguous(source: Checked, dtype: np.dtype[Any]) -> Array:

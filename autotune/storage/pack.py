@@ -35,7 +35,7 @@ def pack(source: Checked, format: Format, dtype: Any, copy: bool = True) -> Pack
         isinstance(source, Packed) and _is_compressed_matrix(source.format) and _is_compressed_matrix(format)
     ):
         same = source.format.dimensions == format.dimensions
-        arrays = source.arrays if same else _transposed(source, format, dtype)
+        arrays = source.arrays if same else _transposed(source, format)
     else:
         arrays = _level_arrays(to_entries(source), format, dtype)
     narrowed = {
@@ -51,10 +51,10 @@ def _is_compressed_matrix(format: Format) -> bool:
     return format.kinds == _TWO_LEVELS and not format.blocked and format.levels[1].unique
 
 
-def _transposed(source: Packed, format: Format, dtype: Any) -> dict[str, Array]:
+def _transposed(source: Packed, format: Format) -> dict[str, Array]:
     parents = source.shape[format.dimensions[0]]
     require_memory(16 * parents, f"A dense level of extent {parents:,}")
-    matrix = compressed_matrix(source, dtype)
+    matrix = compressed_matrix(source)
     other = matrix.tocsr() if format.dimensions[0] == 0 else matrix.tocsc()
     return {"pos1": other.indptr, "crd1": other.indices, "values": other.data}
 
@@ -86,8 +86,14 @@ def _sorted(entries: Entries, format: Format, dtype: Any) -> tuple[list[Array], 
         columns, values = [column[order] for column in columns], values[order]
     starts = starts_of_runs(columns, len(values))
     if format.levels[-1].unique and not starts.all():
-        return [column[starts] for column in columns], np.add.reduceat(values, np.flatnonzero(starts))
+        return [column[starts] for column in columns], _sums(values, np.flatnonzero(starts))
     return columns, values
+
+
+def _sums(values: Array, starts: Array) -> Array:
+    """In the values' own type, so integers wrap and bool adds with `or`."""
+    with np.errstate(all="ignore"):
+        return np.add.reduceat(values, starts).astype(values.dtype, copy=False)
 
 
 def _level_arrays(entries: Entries, format: Format, dtype: Any) -> dict[str, Array]:

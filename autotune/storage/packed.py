@@ -14,8 +14,8 @@ import numpy as np
 from autotune.errors import MisfitError
 from autotune.language import Format
 from autotune.memory import require_memory
+from autotune.storage.values import Array as Array
 
-Array = np.ndarray[Any, Any]
 ALIGNMENT = 64
 _byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 _WITH_POSITIONS = ("compressed", "loose_compressed", "sliced")

@@ -21,11 +21,13 @@ from autotune import folders, limits
 from autotune.errors import DataError, ToolError, located
 from autotune.storage import readers, suitesparse, synthetic
 from autotune.storage.readers.canonical import canonical
+from autotune.storage.values import DType, converted, is_half, numpy_type
 
 _DEFAULT_SAMPLES = {2: "unsymmetric", 3: "tensor3"}
 _SUITES = ("smoke", "standard")
 _MAX_SUITE_BYTES = 4 * 2**20
 _GENERATED = re.compile(r"[A-Za-z]{2,}:[^/]*")
+_ROW_OF_NUMBERS = re.compile(rb"^[ \t]*-?\d[-+\d.eE]*+(?:[ \t,;]++-?\d[-+\d.eE]*+)+[ \t\r]*$", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -36,11 +38,11 @@ class Source:
     name: str
     group: str
     reference: str
-    reader: Callable[[], Any] = field(compare=False, repr=False)
+    reader: Callable[[DType | None], Any] = field(compare=False, repr=False)
 
-    def load(self) -> Any:
-        """A canonical float64 `csr_array` or `coo_array`, or a NumPy array for a dense file."""
-        return self.reader()
+    def load(self, dtype: DType | None = None) -> Any:
+        """A canonical `csr_array` or `coo_array`, or a NumPy array for a dense file. See `load_tensor`."""
+        return self.reader(dtype)
 
 
 def resolve(text: str | os.PathLike[str]) -> list[Source]:
@@ -59,19 +61,26 @@ def told_apart(sources: Iterable[Source]) -> list[Source]:
     return named
 
 
-def load_tensor(source: str | os.PathLike[str]) -> Any:
-    """Reads one MATRIX, as on the command line, into a SciPy sparse array."""
+def load_tensor(source: str | os.PathLike[str], dtype: Any = None) -> Any:
+    """Reads one MATRIX, as on the command line, into a SciPy sparse array.
+
+    Its values are complex128 for a complex file and float64 for any other, unless `dtype` gives an element
+    type such as "i64", or a NumPy type. A value that would lose more than rounding takes is refused.
+    """
+    wanted = None if dtype is None else numpy_type(dtype)
+    if wanted is not None and is_half(wanted):
+        raise DataError(f"SciPy's sparse arrays cannot hold {wanted}. Load f32, which a kernel converts.")
     found = resolve(source)
     if len(found) != 1:
         raise DataError(
             f'{source}: This names {len(found)} matrices. Give one, such as "{found[0].reference}".'
         )
-    tensor = found[0].load()
+    tensor = found[0].load(wanted)
     if not isinstance(tensor, np.ndarray):
         return tensor
     if not tensor.ndim:
         raise DataError(f"{source}: The file holds one number, not a matrix or a tensor.")
-    return canonical(sparse.coo_array(tensor))
+    return canonical(sparse.coo_array(tensor), wanted)
 
 
 def sample(rank: int) -> Source | None:
@@ -100,8 +109,16 @@ def _resolve(text: str, suites: tuple[Path, ...]) -> list[Source]:
     if _GENERATED.fullmatch(text) and not readers.has_matrix_suffix(text):
         with located(text):
             kind, entries = synthetic.parse(text)
-        return [Source(f"{kind}-{entries}", "generated", text, partial(synthetic.generate, kind, entries))]
+        return [Source(f"{kind}-{entries}", "generated", text, partial(_generated, kind, entries))]
     return [_from_collection(text, path)]
+
+
+def _generated(kind: str, entries: int, dtype: DType | None) -> sparse.csr_array:
+    matrix = synthetic.generate(kind, entries)
+    if dtype is not None:
+        # The values lie around 1, so an exact type gets the pattern.
+        matrix.data = converted(np.ones(matrix.nnz) if dtype.kind in "iub" else matrix.data, dtype)
+    return matrix
 
 
 def _samples() -> dict[str, Source]:
@@ -139,6 +156,11 @@ def _suite(path: Path, outer: tuple[Path, ...]) -> list[Source]:
 
 
 def _suite_text(path: Path) -> str:
+    if _ROW_OF_NUMBERS.search(readers.opening_of(path)):
+        raise DataError(
+            "The file holds rows of numbers, such as a graph's edge list, and is no suite of matrix names. "
+            "Its shape and its first index cannot be told from it: save it as Matrix Market (.mtx)."
+        )
     neither = "The file has no matrix suffix (.mtx, .tar.gz, .mat, .rb, .npz, .npy, .tns, .smtx), and is"
     if path.stat().st_size > _MAX_SUITE_BYTES:
         raise DataError(f"{neither} too large for a suite file. Rename it after its format.")

@@ -10,10 +10,10 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from autotune.storage.checking import checked
 from autotune.storage.entries import sort_order, starts_of_runs
+from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries
 
@@ -62,7 +62,8 @@ def _key(dimensions: Sequence[int]) -> str:
 
 
 def statistics_of(operand: Any) -> Statistics:
-    if not (sparse.issparse(operand) and operand.format in ("csr", "csc", "coo") and _looks_whole(operand)):
+    operand = adopted(operand)
+    if not (is_sparse(operand) and operand.format in ("csr", "csc", "coo") and _looks_whole(operand)):
         operand = to_entries(checked(operand)).to_scipy()
     shape, count = tuple(map(int, operand.shape)), len(operand.data)
     if count == 0:

@@ -12,6 +12,7 @@ from pathlib import Path
 from autotune import folders
 from autotune.errors import DataError, ToolError
 from autotune.storage import mirror, readers
+from autotune.storage.values import DType
 
 NAME = re.compile(r"(?:\w[\w-]{0,99}/)?\w[\w.+-]{0,99}", re.ASCII)
 
@@ -105,8 +106,8 @@ def obtain(group: str, name: str) -> Path:
     return _cache() / archive
 
 
-def load(group: str, name: str) -> readers.Tensor:
-    return readers.read_file(obtain(group, name))
+def load(group: str, name: str, dtype: DType | None = None) -> readers.Tensor:
+    return readers.read_file(obtain(group, name), dtype)
 
 
 def _cache() -> Path:

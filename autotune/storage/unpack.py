@@ -10,6 +10,7 @@ from scipy import sparse
 from autotune.storage.checking import Checked
 from autotune.storage.entries import Entries
 from autotune.storage.packed import Array, Packed, coordinate_array
+from autotune.storage.values import for_scipy, is_half
 
 # Past this many rows for each entry, a CSR result would be mostly positions.
 _HYPERSPARSE = 2**10
@@ -63,7 +64,7 @@ def _children(packed: Packed, depth: int, parent: Array) -> tuple[Array, Array]:
     return begin, positions[first + 1].astype(np.int64) - begin
 
 
-def compressed_matrix(packed: Packed, dtype: Any = None) -> Any:
+def compressed_matrix(packed: Packed) -> Any:
     """A CSR or CSC array that shares the packed arrays where their types allow."""
     count = int(packed.arrays["pos1"][-1])
     index = np.dtype(np.int32 if max(count, *packed.shape) < 2**31 else np.int64)
@@ -73,7 +74,7 @@ def compressed_matrix(packed: Packed, dtype: Any = None) -> Any:
         _as(packed.arrays["pos1"], index),
         _as(packed.arrays["crd1"][:count], index),
     )
-    matrix.data = np.ascontiguousarray(packed.arrays["values"][:count], dtype)
+    matrix.data = np.ascontiguousarray(for_scipy(packed.arrays["values"][:count]))
     return matrix
 
 
@@ -84,13 +85,20 @@ def _as(indices: Array, dtype: np.dtype[Any]) -> Array:
 
 def shares_with_scipy(packed: Packed) -> bool:
     """Whether `to_scipy` gives a view, which later writes to the values show through."""
+    return _is_compressed(packed) and not is_half(packed.arrays["values"].dtype)
+
+
+def _is_compressed(packed: Packed) -> bool:
     return packed.format.kinds == ("dense", "compressed") and not packed.format.blocked
 
 
 def to_scipy(packed: Packed) -> Any:
-    """CSR or CSC for a matrix whose rows or columns are compressed; otherwise COO. There are no repeats."""
+    """CSR or CSC for a matrix whose rows or columns are compressed; otherwise COO. There are no repeats.
+
+    SciPy has no f16 and no bf16, so those come as float32.
+    """
     format = packed.format
-    if shares_with_scipy(packed):
+    if _is_compressed(packed):
         return compressed_matrix(packed)
     entries = _unpack(packed)
     array = entries.to_scipy()

@@ -1,4 +1,7 @@
-"""The checks that every format shares, and the one form in which a reader returns its tensor."""
+"""The checks that every format shares, and the one form in which a reader returns its tensor.
+
+`dtype` is the type that the caller wants. None means complex128 for complex values, and float64 for others.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -7,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from autotune import limits
-from autotune.errors import DataError
+from autotune.errors import DataError, MisfitError
 from autotune.memory import require_memory
+from autotune.storage.values import DType, converted
 
 Tensor: TypeAlias = "sparse.csr_array | sparse.coo_array | np.ndarray"
 
-COMPLEX = "The matrix is complex, and kernels take real values. Save its real part or its magnitudes."
 _ROWS_THAT_ALWAYS_SUIT_CSR = 2**24
 _MOST_ROWS_PER_ENTRY = 16
 
@@ -31,23 +34,42 @@ def require_room(rank: int, entries: int) -> None:
     require_memory(2 * entries * (4 * rank + 8), f"Loading {entries:,} entries")
 
 
-def real_values(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "c":
-        raise DataError(COMPLEX)
-    if values.dtype.kind not in "biuf":
-        raise DataError(f"The values have the type {values.dtype}, and kernels take real numbers.")
-    return values.astype(np.float64, copy=False)
+def is_exact(dtype: DType | None) -> bool:
+    return dtype is not None and dtype.kind in "iu"
 
 
-def dense(array: np.ndarray) -> np.ndarray:
+def _widened(values: np.ndarray, dtype: DType | None) -> np.ndarray:
+    """The values in the widest type of the wanted kind, which is where duplicates are summed."""
+    if values.dtype.kind not in "biufc":
+        raise DataError(f"The values have the type {values.dtype}, and kernels take numbers.")
+    kind = (values.dtype if dtype is None else dtype).kind
+    if dtype is None or kind in "fc":
+        return converted(values, np.dtype(np.complex128 if kind == "c" else np.float64))
+    return converted(values, dtype if dtype in (np.bool_, np.uint64) else np.dtype(np.int64))
+
+
+def dense(array: np.ndarray, dtype: DType | None) -> np.ndarray:
     require_size(array.shape, array.size)
-    require_memory(8 * array.size, f"Loading {array.size:,} entries")
-    return np.asarray(real_values(array), order="C")
+    require_memory(max(8, array.itemsize) * array.size, f"Loading {array.size:,} entries")
+    wide = _widened(array, dtype)
+    return np.asarray(wide if dtype is None else converted(wide, dtype), order="C")
 
 
-def canonical(tensor: sparse.coo_array) -> Any:
+def canonical(listed: sparse.coo_array, dtype: DType | None) -> Any:
     """Sorts a tensor whose coordinates are in range, and sums its duplicates. Explicit zeros stay."""
-    tensor.data = real_values(tensor.data)
+    listed.data = _widened(listed.data, dtype)
+    tensor = _summed(listed.copy() if is_exact(dtype) else listed)
+    if is_exact(dtype) and tensor.nnz < listed.nnz:
+        listed.data = listed.data.astype(np.float64)
+        unwrapped = _summed(listed).data
+        if (wrapped := np.abs(unwrapped - tensor.data) > 2.0**63).any():
+            raise MisfitError(f"Repeated entries add up to {unwrapped[wrapped][0]:g}, past 64 bits. Use f64.")
+    if dtype is not None:
+        tensor.data = converted(tensor.data, dtype)
+    return tensor
+
+
+def _summed(tensor: sparse.coo_array) -> Any:
     most_rows = max(_ROWS_THAT_ALWAYS_SUIT_CSR, _MOST_ROWS_PER_ENTRY * tensor.nnz)
     if tensor.ndim == 2 and tensor.shape[0] <= most_rows:
         return tensor.tocsr()
@@ -57,7 +79,11 @@ def canonical(tensor: sparse.coo_array) -> Any:
 
 
 def from_coordinates(
-    shape: Sequence[int], coordinates: Sequence[np.ndarray], values: np.ndarray, base: int = 0
+    shape: Sequence[int],
+    coordinates: Sequence[np.ndarray],
+    values: np.ndarray,
+    dtype: DType | None,
+    base: int = 0,
 ) -> Any:
     """`base` is the number that the file gives to the first row."""
     require_size(shape, len(values))
@@ -71,10 +97,12 @@ def from_coordinates(
             )
     index_type = np.int32 if max(shape) < 2**31 else np.int64
     from_zero = tuple((column - base).astype(index_type, copy=False) for column in coordinates)
-    return canonical(sparse.coo_array((real_values(values), from_zero), shape=tuple(map(int, shape))))
+    return canonical(
+        sparse.coo_array((_widened(values, dtype), from_zero), shape=tuple(map(int, shape))), dtype
+    )
 
 
-def from_scipy(tensor: Any) -> Any:
+def from_scipy(tensor: Any, dtype: DType | None) -> Any:
     """SciPy's conversions trust the indices, which its file readers do not check."""
     if tensor.format == "dia":
         # SciPy's own conversion takes time and memory for every row, however few are filled.
@@ -82,7 +110,7 @@ def from_scipy(tensor: Any) -> Any:
         rows = columns - tensor.offsets[diagonals]
         inside = (rows >= 0) & (rows < tensor.shape[0])
         return from_coordinates(
-            tensor.shape, (rows[inside], columns[inside]), tensor.data[diagonals, columns][inside]
+            tensor.shape, (rows[inside], columns[inside]), tensor.data[diagonals, columns][inside], dtype
         )
     if tensor.format in ("csr", "csc", "bsr"):
         outer_coordinates(tensor.indptr, len(tensor.indptr) - 1, len(tensor.indices))
@@ -90,7 +118,7 @@ def from_scipy(tensor: Any) -> Any:
     require_size(tensor.shape, tensor.nnz)
     require_room(tensor.ndim, tensor.nnz)
     listed = tensor.tocoo()
-    return from_coordinates(listed.shape, listed.coords, listed.data)
+    return from_coordinates(listed.shape, listed.coords, listed.data, dtype)
 
 
 def outer_coordinates(positions: np.ndarray, extent: int, entries: int, base: int = 0) -> np.ndarray:
@@ -102,10 +130,34 @@ def outer_coordinates(positions: np.ndarray, extent: int, entries: int, base: in
     return np.repeat(np.arange(base, extent + base), np.diff(positions).astype(np.int64))
 
 
-def require_one_triangle(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, skew: bool) -> None:
+def mirrored(
+    coordinates: Sequence[np.ndarray], values: np.ndarray, symmetry: str, base: int
+) -> tuple[Sequence[np.ndarray], np.ndarray]:
+    """A file's entries, followed by those that its symmetry implies."""
+    if symmetry == "general":
+        return coordinates, values
+    rows, columns = coordinates
+    require_one_triangle(rows - base, columns - base, values, symmetry)
+    off = rows != columns
+    images = values[off].conj() if symmetry == "hermitian" else values[off]
+    if symmetry == "skew-symmetric":
+        if (
+            values.dtype.kind in "iu"
+            and ((images == -images) | (values.dtype.kind == "u"))[images != 0].any()
+        ):
+            raise MisfitError("The negative of an entry is past the range of the type. Use f64.")
+        images = -images
+    return (np.append(rows, columns[off]), np.append(columns, rows[off])), np.append(values, images)
+
+
+def require_one_triangle(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, symmetry: str) -> None:
     """Refuses the entries of a symmetric file where mirroring would double or contradict some."""
     lower, upper = rows > columns, rows < columns
-    if skew and values[~(lower | upper)].any():
+    if symmetry == "hermitian" and values.dtype.kind == "c" and values[~(lower | upper)].imag.any():
+        raise DataError(
+            "The matrix is declared Hermitian, but its diagonal is not real. Correct the diagonal."
+        )
+    if symmetry == "skew-symmetric" and values[~(lower | upper)].any():
         raise DataError(
             'The matrix is declared skew-symmetric, but its diagonal is not zero. Declare it "general".'
         )
@@ -115,6 +167,6 @@ def require_one_triangle(rows: np.ndarray, columns: np.ndarray, values: np.ndarr
         if len(twice):
             row, column = int(twice[0].real) + 1, int(twice[0].imag) + 1
             raise DataError(
-                f"The matrix is declared symmetric, but lists both triangles: ({row}, {column}) and "
+                f"The matrix is declared {symmetry}, but lists both triangles: ({row}, {column}) and "
                 f'({column}, {row}). Keep one triangle, or declare it "general".'
             )

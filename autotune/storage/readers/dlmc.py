@@ -9,11 +9,12 @@ from autotune.errors import DataError, located
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
+from autotune.storage.values import DType
 
 _BYTES_PER_CHARACTER = 16
 
 
-def read(data: text.Contents) -> Tensor:
+def read(data: text.Contents, dtype: DType | None) -> Tensor:
     require_memory(_BYTES_PER_CHARACTER * len(data), "Reading the file")
     lines = list(islice((line for line in text.lines(data) if line.words), 4))
     if len(lines) not in (2, 3):
@@ -29,4 +30,4 @@ def read(data: text.Contents) -> Tensor:
         column = text.numbers(lines[2].words if len(lines) == 3 else [], int)
     text.require_count(len(column), entries)
     row = canonical.outer_coordinates(positions, rows, entries)
-    return canonical.from_coordinates((rows, columns), (row, column), np.ones(entries))
+    return canonical.from_coordinates((rows, columns), (row, column), np.ones(entries), dtype)

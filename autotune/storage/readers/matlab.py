@@ -19,19 +19,20 @@ from autotune.memory import require_memory
 from autotune.storage.readers import canonical
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.text import Contents
+from autotune.storage.values import DType
 
 _START_SECONDS = 30
 _SLOWEST_BYTES_PER_SECOND = 10**5
 _NUMERIC_CLASSES = (b"double", b"single", b"logical", b"int", b"uint")
 
 
-def read(data: Contents) -> Tensor:
+def read(data: Contents, dtype: DType | None) -> Tensor:
     if data[:1] == b"#":
         raise DataError("It is in Octave's text format, not a binary MAT file. Save it again with -v7.")
     require_memory(4 * len(data), "Reading the file")
     try:
         child = subprocess.run(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, "" if dtype is None else dtype.name],
             input=data[:],
             capture_output=True,
             timeout=_START_SECONDS + len(data) / _SLOWEST_BYTES_PER_SECOND,
@@ -47,20 +48,20 @@ def read(data: Contents) -> Tensor:
     return outcome
 
 
-def parse(data: bytes) -> Tensor:
+def parse(data: bytes, dtype: DType | None) -> Tensor:
     stream = io.BytesIO(data)
     major_version, _ = scipy.io.matlab.matfile_version(stream)
     matrices = _version_7_3(stream) if major_version == 2 else _version_5(stream)
     name = _main_name(matrices)
     if not sparse.issparse(matrices[name]):
-        return canonical.dense(matrices[name])
-    matrix = canonical.from_scipy(matrices[name])
+        return canonical.dense(matrices[name], dtype)
+    matrix = canonical.from_scipy(matrices[name], dtype)
     if "Zeros" not in matrices or name != "A":
         return matrix
     # MATLAB stores no zeros, so the collection marks the explicit ones in a matrix of their own.
-    listed, zeros = matrix.tocoo(), canonical.from_scipy(matrices["Zeros"]).tocoo()
+    listed, zeros = matrix.tocoo(), canonical.from_scipy(matrices["Zeros"], None).tocoo()
     coordinates = [np.concatenate(pair) for pair in zip(listed.coords, zeros.coords)]
-    return canonical.from_coordinates(matrix.shape, coordinates, np.append(listed.data, np.zeros(zeros.nnz)))
+    return canonical.from_coordinates(matrix.shape, coordinates, np.pad(listed.data, (0, zeros.nnz)), dtype)
 
 
 def _main_name(matrices: dict[str, Any]) -> str:
@@ -104,20 +105,23 @@ def _compressed_columns(node: Any) -> Any:
     rows, values = (_array(node[name]) if name in node else np.empty(0, int) for name in ("ir", "data"))
     shape = (int(node.attrs["MATLAB_sparse"]), len(positions) - 1)
     columns = canonical.outer_coordinates(positions, shape[1], len(rows))
-    return canonical.from_coordinates(shape, (rows, columns), values)
+    return canonical.from_coordinates(shape, (rows, columns), values, None)
 
 
 def _array(dataset: Any) -> np.ndarray:
-    if dataset.dtype.names:
-        raise DataError(canonical.COMPLEX)
     require_memory(2 * dataset.nbytes, "Unpacking the file")
-    return dataset[()]
+    stored = dataset[()]
+    if not dataset.dtype.names:
+        return stored
+    numbers = stored["real"].astype(np.complex128)
+    numbers.imag = stored["imag"]
+    return numbers
 
 
 def _serve() -> None:
     outcome: object
     try:
-        outcome = parse(sys.stdin.buffer.read())
+        outcome = parse(sys.stdin.buffer.read(), np.dtype(sys.argv[1]) if sys.argv[1] else None)
     except Error as error:
         outcome = error
     except MemoryError:

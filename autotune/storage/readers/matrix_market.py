@@ -1,9 +1,9 @@
 """Matrix Market. SciPy parses the entries, and its result counts only for text that it reads rightly."""
 
 import io
+import math
 import os
 import re
-import resource
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -14,10 +14,11 @@ import numpy as np
 import scipy.io
 
 from autotune.errors import DataError, suggestion
-from autotune.memory import require_memory
+from autotune.memory import address_space_limit, require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.plain import Value
+from autotune.storage.values import DType
 
 BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
 
@@ -26,11 +27,14 @@ _FIELDS: dict[str, Value] = {
     "double": "real",
     "integer": "integer",
     "unsigned-integer": "integer",
+    "complex": "complex",
     "pattern": "pattern",
 }
+_RANKS = {"matrix": 2, "vector": 1, "tensor": None}
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
 _PLAIN_HEADER = re.compile(
-    rb"%%MatrixMarket matrix [a-z]+ (?:real|integer|pattern) (?:general|symmetric|skew-symmetric)\r?\n"
+    rb"%%MatrixMarket matrix [a-z]+ (?:real|complex|pattern|integer) "
+    rb"(?:general|symmetric|skew-symmetric|hermitian)\r?\n"
     rb"(?:%[ -~\t]*\r?\n)*+ *\d+(?: +\d+)+ *\r?\n"
 )
 _STACK_BYTES = 8 * 2**20
@@ -42,7 +46,7 @@ class _Header:
     dense: bool
     field: Value
     symmetry: str
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     entries: int
     last_line: text.Line
 
@@ -53,30 +57,44 @@ class _Header:
     def plain(self) -> bytes:
         layout, count = ("array", "") if self.dense else ("coordinate", f" {self.entries}")
         # As reals, integers may be spelled 2.0 or pass 64 bits.
-        field = "pattern" if self.field == "pattern" else "real"
+        field = "real" if self.field == "integer" else self.field
         rows, columns = self.shape
         return f"%%MatrixMarket matrix {layout} {field} {self.symmetry}\n{rows} {columns}{count}\n".encode()
 
 
-def read(data: text.Contents, path: Path | None = None) -> Tensor:
+def read(data: text.Contents, dtype: DType | None, path: Path | None = None) -> Tensor:
     """`path` is a file that holds just `data`, which SciPy reads faster than a stream."""
     header = _header(data)
+    dense_triangle = header.dense and header.symmetry != "general"
+    if len(header.shape) != 2 or not header.entries or canonical.is_exact(dtype) or dense_triangle:
+        return _read_as_table(data, header, dtype)
     draft = _draft(data, header, path)
     with ThreadPoolExecutor(1) as background:
         # Sorting uses one core, so checking the text meanwhile costs little.
-        finished = None if draft is None else background.submit(_finish, draft, header)
+        finished = None if draft is None else background.submit(_finish, draft, header, dtype)
         body = text.checked_body(data, header.last_line, 0 if header.dense else 2, header.field)
     text.require_count(body.entries, header.entries)
     if finished and body.rewritten is None:
         return finished.result()
     del draft, finished
-    if not header.entries:
-        none = np.empty(0)
-        if header.dense:
-            return np.zeros(header.shape)
-        return canonical.from_coordinates(header.shape, (none, none), none)
     canonical.require_room(2, header.most_stored)
-    return _finish(_parse(data, header, body.rewritten or data[header.last_line.end :]), header)
+    return _finish(_parse(data, header, body.rewritten or data[header.last_line.end :]), header, dtype)
+
+
+def _read_as_table(data: text.Contents, header: _Header, dtype: DType | None) -> Tensor:
+    """Slower than SciPy, but takes any rank, keeps integers exact, and checks a dense triangle's diagonal."""
+    rank = 0 if header.dense else len(header.shape)
+    coordinates, values = text.table(data, header.last_line, rank, header.field, dtype)
+    text.require_count(len(values), header.entries)
+    if header.dense and header.symmetry == "general":
+        return canonical.dense(values.reshape(header.shape, order="F"), dtype)
+    if header.dense:
+        coordinates = (
+            np.array(np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric")))[::-1] + 1
+        )
+    whole = canonical.mirrored(list(coordinates), values, header.symmetry, base=1)
+    tensor = canonical.from_coordinates(header.shape, *whole, dtype, base=1)
+    return tensor.toarray() if header.dense else tensor
 
 
 def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
@@ -95,14 +113,14 @@ def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
         return None
 
 
-def _finish(matrix: Any, header: _Header) -> Tensor:
+def _finish(matrix: Any, header: _Header, dtype: DType | None) -> Tensor:
     if header.dense:
-        return canonical.dense(matrix)
+        return canonical.dense(matrix, dtype)
     if header.symmetry != "general":
         # SciPy appends the mirror images to the file's own entries.
         rows, columns, values = (array[: header.entries] for array in (*matrix.coords, matrix.data))
-        canonical.require_one_triangle(rows, columns, values, skew=header.symmetry == "skew-symmetric")
-    return canonical.canonical(matrix)
+        canonical.require_one_triangle(rows, columns, values, header.symmetry)
+    return canonical.canonical(matrix, dtype)
 
 
 def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
@@ -121,7 +139,7 @@ def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
 
 
 def _mmread(source: Path | io.BytesIO) -> Any:
-    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+    if address_space_limit() is not None:
         # SciPy starts a thread a core, and hangs if only some find room for their stacks.
         require_memory(_STACK_BYTES * ((os.cpu_count() or 1) + 2), "Starting the reader's threads")
     return scipy.io.mmread(source, spmatrix=False)
@@ -133,32 +151,32 @@ def _header(data: text.Contents) -> _Header:
     if first is None or not (banner := BANNER.match(first.text)):
         raise DataError(f"The file does not start with a Matrix Market banner, such as {_EXAMPLE}.")
     words = first.text[banner.end() :].decode(errors="replace").lower().split()
-    if "complex" in words:
-        raise DataError(canonical.COMPLEX)
     if len(words) != 4:
         raise DataError(f"The banner {text.quoted(first.text)} should have five words, as in {_EXAMPLE}.")
-    for word, known in zip(words, (["matrix"], ["coordinate", "array"], list(_FIELDS), _SYMMETRIES)):
+    for word, known in zip(words, (list(_RANKS), ["coordinate", "array"], list(_FIELDS), _SYMMETRIES)):
         if word not in known:
             raise DataError(
                 f"The banner has the unknown word {text.quoted(word.encode())}. {suggestion(word, known)}"
             )
     dense, field = words[1] == "array", _FIELDS[words[2]]
-    symmetry = words[3].replace("hermitian", "symmetric")
+    symmetry = words[3] if field == "complex" else words[3].replace("hermitian", "symmetric")
     if dense and field == "pattern":
         raise DataError('An "array" file lists values, so it cannot be a "pattern". Correct the banner.')
 
     sizes = next((line for line in lines if line.words), None)
     if sizes is None:
         raise DataError("The file ends before the line that gives its size. Get it again.")
-    if dense:
-        rows, columns = sizes.whole_numbers(2, "the rows and columns")
-        triangles = {"symmetric": rows * (rows + 1) // 2, "skew-symmetric": rows * (rows - 1) // 2}
-        entries = triangles.get(symmetry, rows * columns)
-    else:
-        rows, columns, entries = sizes.whole_numbers(3, "the rows, columns and entries")
-    canonical.require_size((rows, columns), entries)
-    if symmetry != "general" and rows != columns:
+    rank = _RANKS[words[0]] or max(1, len(sizes.words) - (not dense))
+    meaning = {1: "the length", 2: "the rows and columns"}.get(rank, "the extents")
+    numbers = sizes.whole_numbers(rank + (not dense), meaning if dense else f"{meaning}, then the entries")
+    shape = tuple(numbers[:rank])
+    canonical.require_size(shape, 0)
+    if symmetry != "general" and shape != (shape[0], shape[0]):
         raise DataError(
-            f'A {symmetry} matrix is square, but this is {rows} x {columns}. Declare it "general".'
+            f'A {symmetry} matrix is square, but this is {" x ".join(map(str, shape))}. Declare it "general".'
         )
-    return _Header(dense, field, symmetry, (rows, columns), entries, sizes)
+    entries = math.prod(shape) if dense else numbers[-1]
+    if dense and symmetry != "general":
+        entries = (entries + (-shape[0] if symmetry == "skew-symmetric" else shape[0])) // 2
+    canonical.require_size(shape, entries)
+    return _Header(dense, field, symmetry, shape, entries, sizes)

@@ -1,4 +1,4 @@
-"""NumPy's .npy, and the .npz of `scipy.sparse.save_npz` or of one dense array. Nothing is unpickled."""
+"""NumPy's .npy, and the .npz of SciPy, of pydata/sparse or of one dense array. Nothing is unpickled."""
 
 import io
 
@@ -8,32 +8,39 @@ from scipy import sparse
 from autotune import limits
 from autotune.errors import DataError
 from autotune.memory import require_memory
+from autotune.storage.checking import checked
+from autotune.storage.foreign import from_pydata
 from autotune.storage.readers import canonical
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.text import Contents
+from autotune.storage.unpack import to_entries
+from autotune.storage.values import DType
 
 _INDEX_ARRAYS = ("shape", "indptr", "indices", "row", "col", "coords", "offsets")
 
 
-def read(data: Contents) -> Tensor:
+def read(data: Contents, dtype: DType | None) -> Tensor:
     if not data[:6].startswith((b"\x93NUMPY", b"PK")):
         raise DataError("This is no NumPy file. Write one with numpy.save or scipy.sparse.save_npz.")
     require_memory(2 * len(data), "Reading the file")
     stored = np.load(io.BytesIO(data), allow_pickle=False)
     if isinstance(stored, np.ndarray):
-        return canonical.dense(stored)
+        return canonical.dense(stored, dtype)
     size = sum(member.file_size for member in stored.zip.infolist())
     limits.require_within(size, limits.MAX_UNPACKED_BYTES, "The unpacked size in bytes")
     require_memory(2 * size, "Unpacking the file")
     if len(stored) == 1:
-        return canonical.dense(stored[stored.files[0]])
-    if "format" not in stored:
+        return canonical.dense(stored[stored.files[0]], dtype)
+    if "format" not in stored and "fill_value" not in stored:
         raise DataError(
             f"The file holds {len(stored)} arrays. Save one array, or a matrix with scipy.sparse.save_npz."
         )
     for name in _INDEX_ARRAYS:
         # SciPy would round them without a word.
-        if name in stored and stored[name].dtype.kind not in "iu":
+        if name in stored and stored[name].size and stored[name].dtype.kind not in "iu":
             raise DataError(f'The array "{name}" does not hold integers. Save the matrix again.')
     canonical.require_size(stored["shape"].tolist(), 0)
-    return canonical.from_scipy(sparse.load_npz(io.BytesIO(data)))
+    if "fill_value" in stored:
+        entries = to_entries(checked(from_pydata(stored)))
+        return canonical.from_coordinates(entries.shape, entries.coordinates, entries.values, dtype)
+    return canonical.from_scipy(sparse.load_npz(io.BytesIO(data)), dtype)

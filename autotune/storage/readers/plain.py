@@ -10,7 +10,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-Value: TypeAlias = Literal["real", "integer", "pattern"]
+Value: TypeAlias = Literal["real", "integer", "complex", "pattern"]
+NUMBERS_IN: dict[Value, int] = {"real": 1, "integer": 1, "complex": 2, "pattern": 0}
 
 
 def count_plain_lines(block: bytes, coordinates: int, value: Value) -> int | None:
@@ -37,14 +38,15 @@ def count_plain_lines(block: bytes, coordinates: int, value: Value) -> int | Non
             cursors = _skip_some(cursors, blank)
     if value == "integer":
         cursors = _skip_some(_skip_optional(cursors, minus), digit)
-    elif value == "real":
+    elif value != "pattern":
         point, exponent = class_of(b"."), class_of(b"eE")
-        cursors = _skip_optional(cursors, minus)
-        whole = _skip_optional(_skip_some(cursors, digit), point)
-        cursors = _skip_any(whole | _skip_one(cursors, point) & digit, digit)
-        if exponent.any():
-            signed = _skip_optional(_skip_one(cursors, exponent), minus | class_of(b"+"))
-            cursors = cursors & ~exponent | _skip_some(signed, digit)
+        for part in range(NUMBERS_IN[value]):
+            cursors = _skip_optional(_skip_some(cursors, blank) if part else cursors, minus)
+            whole = _skip_optional(_skip_some(cursors, digit), point)
+            cursors = _skip_any(whole | _skip_one(cursors, point) & digit, digit)
+            if exponent.any():
+                signed = _skip_optional(_skip_one(cursors, exponent), minus | class_of(b"+"))
+                cursors = cursors & ~exponent | _skip_some(signed, digit)
     if (newline & ~cursors).any():
         cursors = _skip_optional(_skip_any(cursors, blank), class_of(b"\r"))
     return None if (newline & ~cursors).any() else int(np.bitwise_count(newline).sum())

@@ -1,19 +1,24 @@
 """Lines of coordinates and values: checked, and rewritten where a fast parser would misread them."""
 
 import codecs
+import io
 import mmap
 import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TypeAlias
 
 import numpy as np
 
-from autotune.errors import DataError
+from autotune import limits
+from autotune.errors import DataError, MisfitError
 from autotune.memory import require_memory
-from autotune.storage.readers.plain import Value, count_plain_lines
+from autotune.storage.readers import canonical
+from autotune.storage.readers.plain import NUMBERS_IN, Value, count_plain_lines
+from autotune.storage.values import DType
 
 Contents: TypeAlias = bytes | mmap.mmap
 
@@ -93,6 +98,44 @@ def checked_body(data: Contents, header: Line | None, coordinates: int, value: V
     return Body(rewritten.count(b"\n"), rewritten)
 
 
+def table(
+    data: Contents, header: Line | None, rank: int, value: Value, dtype: DType | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates, a row for each dimension, and the values of the entries that follow the header."""
+    limits.require_within(rank, limits.MAX_RANK, "The rank")
+    body = checked_body(data, header, rank, value)
+    canonical.require_size((), body.entries)
+    canonical.require_room(2 * rank, body.entries)
+    entries = body.rewritten or data[header.end if header else text_start(data) :]
+    # A double holds every coordinate within the limit on extents exactly.
+    width = rank + NUMBERS_IN[value]
+    columns = np.loadtxt(io.BytesIO(entries), ndmin=2).T if body.entries else np.empty((width, 0))
+    coordinates = columns[:rank]
+    limits.require_within(int(min(coordinates.max(initial=0), 1e30)), limits.MAX_EXTENT, "A coordinate")
+    if value == "pattern":
+        return coordinates, np.ones(body.entries)
+    if value == "complex":
+        return coordinates, np.ascontiguousarray(columns[rank:].T).view(np.complex128).ravel()
+    if dtype is not None and may_be_rounded(columns[rank], dtype):
+        return coordinates, _exact_integers(entries.split()[rank::width], dtype)
+    return coordinates, columns[rank].copy()
+
+
+def may_be_rounded(values: np.ndarray, dtype: DType | None) -> bool:
+    """Whether integers are wanted, and some are too large to have come through a double unchanged."""
+    return canonical.is_exact(dtype) and bool((np.abs(values) >= 2**53).any())
+
+
+def _exact_integers(words: list[bytes], dtype: DType) -> np.ndarray:
+    bounds, exact = np.iinfo(dtype), np.empty(len(words), dtype)
+    for place, word in enumerate(words):
+        number = Decimal(word.decode())
+        if not (number.is_finite() and bounds.min <= number <= bounds.max and number == int(number)):
+            raise MisfitError(f"It holds {quoted(word)}, which is no whole number in the range of {dtype}.")
+        exact[place] = int(number)
+    return exact
+
+
 def require_count(found: int, promised: int) -> None:
     if found != promised:
         advice = "It may be cut short: get it again, or correct" if found < promised else "Correct"
@@ -142,7 +185,7 @@ def _rewrite(block: bytes, lines_before: int, coordinates: int, value: Value) ->
 def _entry(words: list[bytes], coordinates: int, value: Value) -> bytes:
     if any(b"," in word for word in words):
         raise DataError("It has a comma. Write decimals with a point, and put spaces between numbers.")
-    if len(words) != (width := coordinates + (value != "pattern")):
+    if len(words) != (width := coordinates + NUMBERS_IN[value]):
         raise DataError(f"An entry of this file has {width} numbers, not {len(words)}.")
     numbers = []
     for word in words[:coordinates]:
