@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 CACHE_LINE = 64
@@ -12,6 +14,12 @@ TYPICAL_CACHES = (32 * 2**10, 2**20, 32 * 2**20)
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+_OWN_PROCESS = Path("/proc/self")
+# By file system: the files with a group's limit and use, and the prefix of its totals in memory.stat.
+_CGROUP_MEMORY = {
+    "cgroup2": ("memory.max", "memory.current", ""),
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def cpu_model() -> str:
@@ -33,3 +41,52 @@ def cache_sizes() -> tuple[int, ...]:
     except (OSError, ValueError):
         return TYPICAL_CACHES
     return tuple(sizes)
+
+
+def address_space_limit() -> int | None:
+    """The bytes that `ulimit -v` allows, or None without a limit."""
+    try:
+        import resource
+    except ImportError:
+        return None
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def cgroup_room() -> int | None:
+    """The bytes left under the tightest memory limit of this process's control groups, v1 or v2."""
+    rooms = []
+    for folder, file_system in _memory_cgroups():
+        limit_file, usage_file, total = _CGROUP_MEMORY[file_system]
+        # A group with no limit lacks the file, or has "max" in it.
+        with suppress(OSError, ValueError):
+            rooms.append(int((folder / limit_file).read_text()))
+            usage = int((folder / usage_file).read_text())
+            counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            # The kernel drops cached files before it kills a process.
+            cached = sum(int(counts.get(f"{total}{age}_file", 0)) for age in ("active", "inactive"))
+            rooms[-1] -= max(0, usage - cached)
+    return min(rooms, default=None)
+
+
+def _memory_cgroups() -> Iterator[tuple[Path, str]]:
+    """The folder and the file system of the process's own group, and of each ancestor that is mounted."""
+    try:
+        groups, mounts = (
+            (_OWN_PROCESS / name).read_text(errors="surrogateescape") for name in ("cgroup", "mountinfo")
+        )
+    except OSError:
+        return
+    own = {}
+    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", groups, re.MULTILINE):
+        if not controllers or "memory" in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = Path(path)
+    for root, point, file_system, options in re.findall(
+        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", mounts, re.MULTILINE
+    ):
+        if file_system in own and (file_system == "cgroup2" or "memory" in options.split(",")):
+            # A container may have only its own part of the tree mounted.
+            group = own[file_system]
+            below = group.relative_to(root) if group.is_relative_to(root) else Path()
+            for ancestor in (below, *below.parents):
+                yield Path(point) / ancestor, file_system

@@ -1,17 +1,20 @@
 import csv
+import gzip
 import io
+import os
 import socket
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from autotune import DataError, ToolError, load_tensor
+from autotune import DataError, LimitError, ToolError, limits, load_tensor
 from autotune.commands import main
-from autotune.storage import mirror
+from autotune.storage import download
 from autotune.storage.sources import resolve
 
 SHARED = Path(__file__).parent.parent.parent / "shared" / "suitesparse"
@@ -45,11 +48,19 @@ class Site(BaseHTTPRequestHandler):
         faults = self.server.faults.get(self.path)
         fault = faults.pop(0) if faults else None
         body = b"<html>" if fault == "login" else self.server.files.get(self.path.removeprefix("/moved"))
+        if isinstance(fault, int):
+            self.send_response(429)
+            self.send_header("Retry-After", str(fault))
+            self.end_headers()
+            return
         if fault == "busy" or body is None:
             self.send_error(503 if fault else 404)
             return
         self.send_response(302 if fault == "redirect" else 200)
         self.send_header("Location", f"/moved{self.path}")
+        if fault in ("packed", "labelled as packed"):
+            self.send_header("Content-Encoding", "gzip")
+            body = gzip.compress(body) if fault == "packed" else body
         if fault != "cut, with no length":
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -71,7 +82,7 @@ def site(tmp_path, monkeypatch):
         monkeypatch.setenv("AUTOTUNE_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(mirror, "RETRY_PAUSE_SECONDS", 0)
+        monkeypatch.setattr(download, "BACKOFF_SECONDS", 0)
         monkeypatch.chdir(tmp_path)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -112,10 +123,57 @@ def test_a_body_that_is_always_cut_leaves_no_file(site, fault):
 
 
 def test_an_index_that_is_cut_is_not_kept(site):
-    site.faults["/files/ssstats.csv"] = ["cut, with no length"]
+    site.faults["/files/ssstats.csv"] = ["cut, with no length"] * 3
     with pytest.raises(DataError, match="cut short"):
         resolve("small")
     assert cached() == []
+
+
+@pytest.mark.parametrize("fault", ["busy", "cut", "packed"])
+def test_the_index_outlasts_a_passing_fault(site, fault):
+    site.faults["/files/ssstats.csv"] = [fault, fault]
+    assert resolve("small")[0].reference == "HB/small"
+
+
+@pytest.mark.parametrize("fault", ["packed", "labelled as packed"])
+def test_an_archive_with_a_content_encoding_is_cached_as_published(site, fault):
+    site.faults[SMALL] = [fault]
+    assert load_tensor("HB/small").nnz == 1
+    assert Path(f"cache/suitesparse{SMALL}").read_bytes() == site.files[SMALL]
+    assert (cached(), site.requests.count(SMALL)) == (["small.tar.gz", "ssstats.csv"], 1)
+
+
+def test_faults_of_different_kinds_share_the_tries(site):
+    site.faults[SMALL] = ["busy", "cut", "busy"]
+    with pytest.raises(ToolError, match=r"3 tries.*503"):
+        load_tensor("HB/small")
+    assert site.requests.count(SMALL) == 3
+
+
+def test_retry_after_is_obeyed_within_reason(site, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    site.faults[SMALL] = [7, 3600]
+    with pytest.raises(ToolError, match="come back in 60 minutes"):
+        load_tensor("HB/small")
+    assert waits == [7]
+
+
+def test_cached_files_follow_the_umask():
+    before = os.umask(0o002)
+    try:
+        load_tensor("HB/small")
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in Path("cache").rglob("*.*")} == {0o664}
+
+
+def test_a_matrix_past_the_entry_limit_is_not_downloaded(site, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ENTRIES", 1000)
+    with pytest.raises(LimitError, match="HB/twin is 9,000"):
+        load_tensor("HB/twin")
+    assert fetch("HB/twin", "small").exit_code == 1
+    assert site.requests == ["/files/ssstats.csv", SMALL]
 
 
 def test_a_404_is_not_tried_again(site):
@@ -165,7 +223,7 @@ def test_a_folder_in_the_layout_of_the_site_is_read_in_place(site, monkeypatch):
 @pytest.mark.parametrize(
     ("search", "expected"),
     [
-        ([], ["HB/small", "HB/twin", "Web/twin", "Web/v1.5"]),
+        ([], ["HB/small", "HB/twin", "HB/wave", "Web/twin", "Web/v1.5"]),
         (["tw*"], ["HB/twin", "Web/twin"]),
         (["--group", "web", "--limit", "1"], ["Web/twin"]),
         (["--kind", "Graph", "--entries", "1e2:"], ["Web/twin"]),
@@ -198,7 +256,7 @@ def test_fetch_refreshes_the_index(site):
     [
         (["--group", "Wbe"], "no group"),
         (["--rows", "9:1"], "no range"),
-        (["wave"], "complex"),
+        (["--kind", "optics"], "No matrix matches"),
         (["smoke"], "nothing"),
     ],
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from autotune.errors import DataError, ToolError, suggestion
+from autotune.errors import DataError, LimitError, ToolError, suggestion
 from autotune.storage import sources, suitesparse
 from autotune.storage.suitesparse import Listing
 
@@ -74,12 +74,9 @@ def fetch(
         and columns[0] <= listing.columns <= columns[1]
         and entries[0] <= listing.entries <= entries[1]
     ]
-    real = [listing for listing in matches if listing.real]
-    if len(real) < len(matches):
-        click.echo(f"Left out {len(matches) - len(real)} complex: kernels take real values.", err=True)
-    if not real:
-        raise DataError("No real matrix matches. Widen the search, or see them all: autotune fetch --list")
-    chosen = real[:limit]
+    if not matches:
+        raise DataError("No matrix matches. Widen the search, or see them all: autotune fetch --list")
+    chosen = matches[:limit]
     if not (list_only or suite or limit) and len(chosen) > _MOST_DOWNLOADS_UNASKED:
         raise DataError(
             f"{len(chosen):,} matrices match. See them with --list, narrow the search, "
@@ -127,7 +124,7 @@ def _download(listings: list[Listing]) -> None:
     for number, listing in enumerate(listings, start=1):
         try:
             path = suitesparse.obtain(listing.group, listing.name)
-        except ToolError as error:
+        except (ToolError, LimitError) as error:
             failures.append(f"{listing.reference}: {error}")
         else:
             click.echo(f"[{number}/{len(listings)}] {listing.reference} is at {path}", err=True)

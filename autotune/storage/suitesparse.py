@@ -4,12 +4,13 @@ import csv
 import gzip
 import re
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
-from autotune import folders
+from autotune import folders, limits
 from autotune.errors import DataError, ToolError
 from autotune.storage import mirror, readers
 from autotune.storage.values import DType
@@ -37,7 +38,6 @@ class Listing:
     rows: int
     columns: int
     entries: int
-    real: bool
     kind: str
 
     @property
@@ -54,10 +54,7 @@ def index(refresh: bool = False) -> tuple[Listing, ...]:
     else:
         path = _cache() / _INDEX
         if refresh or not path.is_file():
-            # A mistyped file name comes here too, and should not have to wait.
-            mirror.download(
-                f"{origin}/{_INDEX}", path, lambda file: _parse_index(file.read_bytes()), patient=refresh
-            )
+            _download(_INDEX, lambda file: _parse_index(file.read_bytes()))
     try:
         return _parse_index(path.read_bytes())
     except ValueError:
@@ -102,12 +99,24 @@ def obtain(group: str, name: str) -> Path:
             f"The mirror {origin} has neither {archive} nor {group}/{name}.mtx.gz. "
             "Add one, name a local file, or unset AUTOTUNE_MIRROR to download the matrix."
         )
-    mirror.download(f"{origin}/{archive}", _cache() / archive, _require_whole_gzip, patient=True)
+    for listing in index():
+        if (listing.group, listing.name) == (group, name):
+            limits.require_within(
+                listing.entries, limits.MAX_ENTRIES, f"The number of entries in {group}/{name}"
+            )
+    _download(archive, _require_whole_gzip)
     return _cache() / archive
 
 
 def load(group: str, name: str, dtype: DType | None = None) -> readers.Tensor:
     return readers.read_file(obtain(group, name), dtype)
+
+
+def _download(file: str, check: Callable[[Path], object]) -> None:
+    # The HTTP libraries take longer to import than most matrices take to read.
+    from autotune.storage.download import download
+
+    download(f"{mirror.location()}/{file}", _cache() / file, check)
 
 
 def _cache() -> Path:
@@ -118,8 +127,8 @@ def _cache() -> Path:
 def _parse_index(data: bytes) -> tuple[Listing, ...]:
     count, _date, *lines = data.decode("utf-8-sig").strip().splitlines()
     listings = tuple(
-        Listing(group, name, int(rows), int(columns), int(entries), real == "1", kind)
-        for group, name, rows, columns, _, real, *_, kind, entries in csv.reader(lines)
+        Listing(group, name, int(rows), int(columns), int(entries), kind)
+        for group, name, rows, columns, *_, kind, entries in csv.reader(lines)
     )
     # Names become paths in the cache, so they must not lead out of it.
     if len(listings) != int(count) or not all(NAME.fullmatch(listing.reference) for listing in listings):

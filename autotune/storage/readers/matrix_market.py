@@ -14,11 +14,12 @@ import numpy as np
 import scipy.io
 
 from autotune.errors import DataError, suggestion
-from autotune.memory import address_space_limit, require_memory
+from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.plain import Value
 from autotune.storage.values import DType
+from autotune.system import address_space_limit
 
 BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
 

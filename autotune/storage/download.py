@@ -1,0 +1,138 @@
+"""Downloads one file into the cache, whole or not at all."""
+
+import gzip
+import shutil
+import sys
+import uuid
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import requests
+from requests.adapters import HTTPAdapter
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
+from urllib3 import BaseHTTPResponse, Retry, exceptions
+
+from autotune import limits
+from autotune.errors import ToolError
+
+BACKOFF_SECONDS = 0.5
+
+_TRIES = 3
+_CONNECT_SECONDS = 5
+_SILENCE_SECONDS = 30
+_LONGEST_WAIT_SECONDS = 120
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_CHUNK_BYTES = 2**16
+_COLUMNS = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
+_WAY_ON = "Name a local file instead, or set AUTOTUNE_MIRROR to a folder or URL that has the collection."
+
+
+class _Failure(Exception):
+    """Why a download is given up."""
+
+
+class _Retry(Retry):
+    """Waits as long as Retry-After asks, unless that would look like a hang."""
+
+    def get_retry_after(self, response: BaseHTTPResponse) -> float | None:
+        seconds = super().get_retry_after(response)
+        if seconds and seconds > _LONGEST_WAIT_SECONDS:
+            raise _Failure(f": the server asks to come back in {seconds / 60:.0f} minutes")
+        return seconds
+
+
+def download(url: str, target: Path, check: Callable[[Path], object]) -> None:
+    """`target` appears only once the whole body is there, and `check` has raised no ValueError on it."""
+    # Unlike a temporary file, this one follows the umask, so that users can share a cache.
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _fetch_whole(url, partial, check)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except _Failure as failure:
+        raise ToolError(f"{url} could not be downloaded{failure}. {_WAY_ON}") from None
+    except OSError as error:
+        raise ToolError(
+            f"{target} cannot be written: {error.strerror}. Set AUTOTUNE_CACHE to another folder."
+        ) from None
+
+
+def _fetch_whole(url: str, file: Path, check: Callable[[Path], object]) -> None:
+    retry = _Retry(_TRIES - 1, backoff_factor=BACKOFF_SECONDS, status_forcelist=_PASSING_STATUSES)
+    while True:
+        with _answer(url, retry) as response:
+            try:
+                _save(response, file)
+                check(file)
+                return
+            except (exceptions.HTTPError, ValueError, gzip.BadGzipFile, EOFError, zlib.error):
+                # urllib3 retries only up to the headers. A bad body draws on the tries that it has left.
+                retry = response.raw.retries
+        try:
+            retry = retry.increment()
+        except exceptions.MaxRetryError:
+            raise _Failure(f" in {_TRIES} tries: the answer was cut short, or was another file") from None
+        retry.sleep()
+
+
+def _answer(url: str, retry: Retry) -> requests.Response:
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry.new(raise_on_status=False)))
+    try:
+        with session:
+            response = session.get(
+                url,
+                headers={"Accept-Encoding": "gzip"},
+                stream=True,
+                timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS),
+            )
+    except requests.exceptions.SSLError:
+        raise _Failure(
+            ": the secure connection failed. REQUESTS_CA_BUNDLE names other certificates"
+        ) from None
+    except (requests.ConnectionError, requests.Timeout):
+        raise _Failure(f" in {_TRIES} tries: the connection failed, or the server stayed silent") from None
+    except (requests.RequestException, exceptions.HTTPError) as error:
+        raise _Failure(f": {str(error).rstrip('.')}") from None
+    if not response.ok:
+        response.close()
+        tries = f" in {_TRIES} tries" if response.status_code in _PASSING_STATUSES else ""
+        raise _Failure(f"{tries}: the server answered {response.status_code}")
+    return response
+
+
+def _save(response: requests.Response, file: Path) -> None:
+    with (
+        Progress(
+            *_COLUMNS, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        ) as bars,
+        file.open("wb") as sink,
+    ):
+        task = bars.add_task(
+            f"Downloading {response.url.rpartition('/')[2]}", total=response.raw.length_remaining
+        )
+        for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
+            sink.write(chunk)
+            limits.require_within(sink.tell(), limits.MAX_UNPACKED_BYTES, "The download's size in bytes")
+            bars.advance(task, len(chunk))
+    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
+        _decode(file, is_archive=".gz." in file.name)
+
+
+def _decode(file: Path, is_archive: bool) -> None:
+    decoded = file.with_name(f"{file.name}.decoded")
+    try:
+        with gzip.open(file) as source, decoded.open("wb") as sink:
+            # Some servers pack a .gz file once more; others only label its own packing as the encoding.
+            if is_archive and not source.peek(2).startswith(b"\x1f\x8b"):
+                return
+            shutil.copyfileobj(source, sink)
+        decoded.replace(file)
+    finally:
+        decoded.unlink(missing_ok=True)
