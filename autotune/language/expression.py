@@ -53,6 +53,14 @@ class Expression:
         """The loops that the value depends on: those that it uses, less those that its reductions bind."""
         return frozenset[str]().union(*(child.free_loops for child in self.children))
 
+    @cached_property
+    def tree_depth(self) -> int:
+        return 1 + max((child.tree_depth for child in self.children), default=0)
+
+    @cached_property
+    def tree_size(self) -> int:
+        return 1 + sum(child.tree_size for child in self.children)
+
     @property
     def precedence(self) -> Precedence:
         return Precedence.ATOM

@@ -8,7 +8,7 @@ from autotune import folders, limits
 from autotune.errors import KernelError, located, suggestion
 from autotune.language.kernel import Kernel
 
-_KEYS = ("description", "expr", "loops", "dtype", "formats", "sizes", "views", "matrix")
+_KEYS = ("description", "expr", "loops", "outputs", "dtype", "types", "formats", "sizes", "views", "matrix")
 _SUFFIXES = (".toml", ".mlir")
 
 
@@ -80,4 +80,4 @@ def _from_toml(text: str, name: str) -> Kernel:
             raise KernelError(f'Unknown key "{key}". {suggestion(key, _KEYS)}')
     if "expr" not in fields:
         raise KernelError('The file has no expr. Put one first, such as expr = "y[i] = A[i,k] * x[k]".')
-    return Kernel(**fields, name=name)
+    return Kernel(**fields, name=name, origin="toml")

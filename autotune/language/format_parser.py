@@ -11,7 +11,7 @@ from autotune.language.formats import Format, Level
 from autotune.language.syntax import parse, whole_number
 
 _GRAMMAR = r"""
-start: ("map" "=")? (named | level_map) ("," width)*
+start: ("map" "=")? (named | level_map) ("," width)* ","?
 named: NAME ("(" INT ("," INT)* ")")?
 level_map: names "->" "(" level ("," level)* ")"
 names: "(" NAME ("," NAME)* ")"

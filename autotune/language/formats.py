@@ -81,6 +81,17 @@ class Format:
     def permutable(self) -> bool:
         return not self.blocked and "batch" not in self.kinds
 
+    @property
+    def pads(self) -> bool:
+        """Whether it stores zeros where the data has no entry."""
+        return self.blocked or self.levels[-1].dense
+
+    @property
+    def buildable(self) -> bool:
+        """Whether a result can have it."""
+        lone_singleton = any(self.kinds[self.region(d).start] == "singleton" for d in range(len(self.levels)))
+        return not self.blocked and not lone_singleton and all(level.ordered for level in self.levels)
+
     def permuted(self, dimensions: Sequence[int]) -> Format:
         """The same kinds of level, holding other dimensions: CSR becomes CSC."""
         levels = tuple(replace(level, dimension=d) for level, d in zip(self.levels, dimensions))

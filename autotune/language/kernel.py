@@ -1,60 +1,124 @@
-"""A kernel: an expression, with its formats, views, sizes and the numbering of its loops."""
+"""A kernel: one statement or a program of several, with its types, formats, views, sizes and loop numbers."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from autotune import limits
-from autotune.errors import KernelError, located, suggestion
-from autotune.language.expression import Access, Expression, accesses, by_reductions, count_terms
-from autotune.language.format_parser import parse_format
+from autotune.errors import KernelError, located
+from autotune.language import dataflow, fields
+from autotune.language.expression import Access, Expression, Stored, by_reductions, walk
 from autotune.language.formats import Format
 from autotune.language.index import Index
-from autotune.language.parser import parse_assignment
-from autotune.language.views import View, parse_views, stored_indices
+from autotune.language.parser import parse_statements
+from autotune.language.statement import Assignment
+from autotune.language.syntax import require_readable
+from autotune.language.typecheck import arithmetic_type, element_type, typed
+from autotune.language.types import TYPES, ElementType
+from autotune.language.views import View, stored_indices
 
-_DTYPES = {"f32": "f32", "float32": "f32", "f64": "f64", "float64": "f64"}
+
+def block_loops(variable: str) -> tuple[str, str]:
+    """The names of the loops over a variable's blocks, and within one."""
+    return f"{variable}.o", f"{variable}.i"
 
 
 class Kernel:
-    """An immutable kernel. The arguments are the keys of a kernel file."""
+    """An immutable kernel. The arguments up to `description` are the keys of a kernel file.
+
+    A *variable* is a loop as the expression names it; a blocked operand splits one into two *loops*. In a
+    program both are qualified by their statement's tensor, as in `S.i`.
+    """
 
     def __init__(
         self,
-        expr: str,
+        expr: str | Assignment,
         formats: Mapping[str, str | Format] | None = None,
         sizes: Mapping[str, int] | None = None,
         loops: Sequence[str] | None = None,
         dtype: Any = "f64",
         *,
+        types: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
         views: Mapping[str, Any] | None = None,
         matrix: str | None = None,
         name: str | None = None,
         description: str = "",
+        pinned: bool = False,
+        dynamic: Collection[str] = (),
+        origin: Literal["python", "toml", "mlir"] = "python",
     ) -> None:
-        self.output, self.right = parse_assignment(_text(expr, "expr"))
-        self.expr = f"{self.output} = {self.right}"
-        self.name = self.expr if name is None else _text(name, "name")
-        self.description = _text(description, "description")
-        self.dtype = _dtype(dtype)
-        self.accesses: tuple[Access, ...] = tuple(accesses(self.right))
-        self.inputs: tuple[str, ...] = tuple(dict.fromkeys(access.tensor for access in self.accesses))
-        self._first_use = {access.tensor: access for access in reversed((self.output, *self.accesses))}
-        self._check_expression()
+        self.dtype = arithmetic_type(dtype).name
+        self._read_statements(expr)
+        self.outputs: tuple[str, ...] = dataflow.outputs_of(self._assignments, outputs)
+        self.name = self.expr if name is None else fields.text(name, "name")
+        self.description = fields.text(description, "description")
         self.variables: tuple[str, ...] = self._numbered(loops)
-        """The loops as the expression names them. `loops` has the blocked ones split in two."""
+        self.types: dict[str, str] = self._read_types(types)
+        """The types in memory that were stated. See `type_of`."""
         self.views: dict[str, tuple[View, ...]] = self._read_views(views)
-        self.formats: dict[str, Format] = self._read_formats(formats)
+        stated = self._read_formats(formats)
+        self.formats: dict[str, Format] = {tensor: format for tensor, format in stated.items() if format}
+        self.stated_dense: frozenset[str] = frozenset(stated.keys() - self.formats.keys())
+        """The tensors that were given the format "dense", as opposed to none."""
         self.sizes: dict[str, int] = self._read_sizes(sizes)
+        """By variable."""
         self.matrix: str | None = self._read_matrix(matrix)
         """The input that a matrix named on the command line goes to."""
-        limits.require_within(len(self.loops), limits.MAX_LOOPS, "The number of loops")
+        self.pinned = bool(pinned)
+        """Whether the loops must run in the order of their numbers: MLIR's `sorted = true`."""
+        self.dynamic: frozenset[str] = self.variables_named(dynamic, "dynamic")
+        """The variables whose extents the source leaves to run time: MLIR's `?`."""
+        self.origin = origin
+        self._parts = self._split_statements() if self.is_program else ()
+        if not self.is_program:
+            self._assignments = (self._with_conditions_marked(self._assignments[0]),)
+            limits.require_within(len(self.loops), limits.MAX_LOOPS, "The number of loops")
+
+    @property
+    def is_program(self) -> bool:
+        return len(self._assignments) > 1
+
+    @property
+    def statements(self) -> tuple[Kernel, ...]:
+        """One kernel for each statement, with its own loop names and a format for any sparse intermediate."""
+        return self._parts or (self,)
+
+    @property
+    def adds(self) -> bool:
+        """Whether the (last) statement is a `+=`."""
+        return self._assignments[-1].adds
+
+    @property
+    def right(self) -> Expression:
+        if self.is_program:
+            raise TypeError("A program has no single right side. Use its statements.")
+        return self._assignments[0].right
+
+    @cached_property
+    def terms(self) -> dict[frozenset[str], Expression]:
+        """The parts of the right side, by the variables that each is summed over with no reduction named."""
+        return by_reductions(self.right, set(self.variables) - set(self.output.loops))
+
+    @cached_property
+    def tensors(self) -> tuple[str, ...]:
+        """The inputs, then the tensors that the statements assign."""
+        return tuple(dict.fromkeys((*self.inputs, *(s.output.tensor for s in self._assignments))))
+
+    @cached_property
+    def intermediates(self) -> tuple[str, ...]:
+        return tuple(t for t in self.tensors if t not in self.inputs and t not in self.outputs)
+
+    @cached_property
+    def sparse_inputs(self) -> tuple[str, ...]:
+        return tuple(tensor for tensor in self.inputs if tensor in self.formats)
 
     def rank(self, tensor: str) -> int:
         """Of the operand as it is stored, below any views."""
@@ -64,17 +128,47 @@ class Kernel:
     def stored_indices(self, access: Access) -> tuple[Index, ...]:
         return stored_indices(self.views.get(access.tensor, ()), access.subscripts)
 
-    @cached_property
-    def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.dtype == "f32" else np.float64)
+    @property
+    def arithmetic(self) -> ElementType:
+        return TYPES[self.dtype]
+
+    def type_of(self, tensor: str) -> ElementType:
+        """In memory."""
+        return TYPES[self.types.get(tensor, self.dtype)]
 
     @cached_property
-    def sparse_inputs(self) -> tuple[str, ...]:
-        return tuple(tensor for tensor in self.inputs if tensor in self.formats)
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return self.arithmetic.numpy
+
+    def qualified(self, statement: Kernel | Assignment, name: str) -> str:
+        """The kernel's name for one of a statement's variables or loops."""
+        return f"{statement.output.tensor}.{name}" if self.is_program else name
+
+    @cached_property
+    def variables_by_name(self) -> dict[str, tuple[str, ...]]:
+        """What each name that a user may write stands for: `i` in every statement, and `S.i` in one."""
+        found: dict[str, tuple[str, ...]] = {}
+        for statement in self._assignments:
+            for name in statement.variables:
+                found[name] = (*found.get(name, ()), self.qualified(statement, name))
+        return found | {variable: (variable,) for variable in self.variables}
+
+    def variables_named(self, names: Iterable[str], what: str) -> frozenset[str]:
+        if isinstance(names, str):
+            names = names.replace(",", " ").split()
+        if not isinstance(names, Iterable):
+            raise KernelError(f"{what} must be a list of loops, not {names!r}.")
+        found: set[str] = set()
+        for name in names:
+            fields.require_known(name, what, "loop", list(self.variables_by_name))
+            found.update(self.variables_by_name[name])
+        return frozenset(found)
 
     @cached_property
     def blocks(self) -> dict[str, int]:
-        """The block size of each loop that a blocked dimension splits. The first such operand decides."""
+        """The block size of each variable that a blocked dimension splits. The first such operand decides."""
+        if self.is_program:
+            return {self.qualified(s, v): size for s in self.statements for v, size in s.blocks.items()}
         blocks: dict[str, int] = {}
         for access in self.accesses:
             for level in self.formats[access.tensor].levels if access.tensor in self.formats else ():
@@ -83,40 +177,61 @@ class Kernel:
         return blocks
 
     def split(self, variable: str) -> tuple[str, ...]:
-        return (f"{variable}.o", f"{variable}.i") if variable in self.blocks else (variable,)
+        """The variable's loop or, if it is blocked, its outer and its inner one."""
+        return block_loops(variable) if variable in self.blocks else (variable,)
+
+    @cached_property
+    def variable_of(self) -> dict[str, str]:
+        """By loop."""
+        return {loop: variable for variable in self.variables for loop in self.split(variable)}
 
     @cached_property
     def loops(self) -> tuple[str, ...]:
         """The loops' names, by number."""
-        return tuple(loop for variable in self.variables for loop in self.split(variable))
+        return tuple(self.variable_of)
 
     @cached_property
     def parallel(self) -> frozenset[str]:
-        return frozenset(loop for variable in self.output.loops for loop in self.split(variable))
-
-    @cached_property
-    def terms(self) -> dict[frozenset[str], Expression]:
-        """The parts of the right side, by the variables that each is summed over."""
-        return by_reductions(self.right, set(self.variables) - set(self.output.loops))
+        """The loops that index their statement's output."""
+        variables = (self.qualified(s, name) for s in self._assignments for name in s.output.loops)
+        return frozenset(loop for variable in variables for loop in self.split(variable))
 
     def to_dict(self) -> dict[str, Any]:
         """What a kernel file would hold; `Kernel(**kernel.to_dict())` is equal to `kernel`."""
+        dense = {tensor: "dense" for tensor in self.intermediates if tensor in self.stated_dense}
+        # Stored results are found by `key`, so a kernel that uses none of these must not list them.
+        optional = {
+            "types": dict(self.types),
+            "outputs": self.outputs != dataflow.outputs_of(self._assignments) and list(self.outputs),
+            "pinned": self.pinned,
+        }
         return {
             "expr": self.expr,
             "loops": list(self.variables),
             "dtype": self.dtype,
-            "formats": {tensor: str(format) for tensor, format in self.formats.items()},
-            "sizes": dict(self.sizes),
+            "formats": {tensor: str(format) for tensor, format in self.formats.items()} | dense,
+            "sizes": self._sizes_by_shortest_name(),
             "views": {tensor: [view.to_dict() for view in views] for tensor, views in self.views.items()},
             "matrix": self.matrix or ("" if self.sparse_inputs else None),
+            **{key: value for key, value in optional.items() if value},
         }
 
     def replace(self, **changes: Any) -> Kernel:
-        return Kernel(**{**self.to_dict(), "name": self.name, "description": self.description, **changes})
+        """A tensor that was stated to be dense stays so, unless it is given another format."""
+        kept = {"name": self.name, "description": self.description, "origin": self.origin}
+        arguments = {**self.to_dict(), **kept, **changes}
+        if "expr" not in changes:
+            arguments.setdefault("dynamic", self.dynamic)
+            if isinstance(formats := arguments["formats"] or {}, Mapping):
+                arguments["formats"] = {
+                    **dict.fromkeys(self.stated_dense - formats.keys(), "dense"),
+                    **formats,
+                }
+        return Kernel(**arguments)
 
     @cached_property
     def key(self) -> str:
-        """Everything but the name and the description, in one spelling."""
+        """Everything that decides what is computed and in which orders, in one spelling."""
         return json.dumps(self.to_dict(), sort_keys=True)
 
     def __eq__(self, other: object) -> bool:
@@ -126,129 +241,161 @@ class Kernel:
         return hash(self.key)
 
     def __repr__(self) -> str:
-        fields = self.to_dict()
-        expr = fields.pop("expr")
-        stated = (f"{name}={value!r}" for name, value in fields.items() if value not in (None, {}))
+        arguments = self.to_dict()
+        expr = arguments.pop("expr")
+        stated = (f"{name}={value!r}" for name, value in arguments.items() if value not in (None, {}))
         return f"Kernel({expr!r}, {', '.join(stated)})"
 
-    def _check_expression(self) -> None:
-        limits.require_within(len(self.accesses), limits.MAX_OPERANDS, "The number of operands")
-        limits.require_within(
-            count_terms(self.right), limits.MAX_TERMS, "The number of terms, multiplied out,"
-        )
-        output = self.output
-        if not self.accesses:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_assignments" not in state:
+            # Release 0.1 had one statement, and none of these attributes.
+            self._assignments = (Assignment(state["output"], state.pop("right")),)
+            self._parts, self.outputs, self.types = (), (state["output"].tensor,), {}
+            self.stated_dense = self.dynamic = frozenset()
+            self.pinned, self.origin = False, "python"
+        vars(self).update(state)
+
+    def _read_statements(self, expr: object) -> None:
+        if isinstance(expr, Assignment):
+            self._assignments: tuple[Assignment, ...] = (expr,)
+        else:
+            self._assignments = parse_statements(fields.text(expr, "expr"), self.arithmetic.exact)
+        self._assignments = tuple(map(self._checked, self._assignments))
+        dataflow.check_definitions(self._assignments)
+        self.expr = "; ".join(map(str, self._assignments))
+        require_readable(self.expr, "expression, spelled out,")
+        self.output: Access = self._assignments[-1].output
+        self.accesses: tuple[Access, ...] = tuple(a for s in self._assignments for a in s.accesses)
+        self.inputs: tuple[str, ...] = dataflow.inputs_of(self._assignments)
+        if not self.inputs and not isinstance(expr, Assignment):
             raise KernelError("The right side has no tensor.")
-        if output.tensor in self.inputs:
-            raise KernelError(f"{output.tensor} is the output, so it cannot be an input too. Rename one.")
-        if not all(s.bare for s in output.subscripts) or len(output.loops) < len(output.subscripts):
-            raise KernelError(
-                f"The output is indexed {output}, but each of its subscripts must be a loop of its own."
-            )
-        for access in (output, *self.accesses):
-            limits.require_within(len(access.subscripts), limits.MAX_RANK, f"The rank of {access.tensor}")
-            first = self._first_use[access.tensor]
-            if len(first.subscripts) != len(access.subscripts):
-                raise KernelError(f"{access.tensor} has two ranks: it is indexed {first} and {access}.")
-            if any(subscript.constant < 0 for subscript in access.subscripts):
-                raise KernelError(f"{access} reaches below index 0. Add a constant, or pad it in [views].")
+        uses = [access for s in self._assignments for access in (s.output, *s.accesses)]
+        self._first_use = {access.tensor: access for access in reversed(uses)}
+
+    def _checked(self, statement: Assignment) -> Assignment:
+        with self._within(statement):
+            statement.check()
+            return replace(statement, right=typed(statement.right, self.arithmetic))
+
+    def _within(self, statement: Assignment) -> AbstractContextManager[None]:
+        return located(f"The statement for {statement.output.tensor}") if self.is_program else nullcontext()
 
     def _numbered(self, loops: object) -> tuple[str, ...]:
-        used = tuple(dict.fromkeys(loop for access in (self.output, *self.accesses) for loop in access.loops))
+        groups = [[self.qualified(s, name) for name in s.variables] for s in self._assignments]
+        used = [variable for group in groups for variable in group]
         if loops is None:
-            return used
+            return tuple(used)
         if not isinstance(loops, list | tuple) or not all(isinstance(loop, str) for loop in loops):
             raise KernelError(f"loops must be a list of names, such as {json.dumps(used)}.")
-        listed = tuple(loop.removesuffix(".o") for loop in loops if not loop.endswith(".i"))
+        # A blocked variable may be listed as its two loops. It then takes the outer one's place.
+        outer = {block_loops(variable)[0]: variable for variable in used}
+        inner = {block_loops(variable)[1] for variable in used}
+        listed = [outer.get(loop, loop) for loop in loops if loop not in inner]
         if sorted(listed) != sorted(used):
             raise KernelError(
                 f"loops lists {', '.join(loops) or 'nothing'}, but must list each of {', '.join(used)} once."
             )
-        return listed
+        return tuple(variable for group in groups for variable in sorted(group, key=listed.index))
+
+    def _read_types(self, types: object) -> dict[str, str]:
+        parsed = {}
+        for tensor, spelling in fields.table(types, "types", "tensor", self.tensors).items():
+            with located(f"The type of {tensor}"):
+                type = element_type(spelling)
+            is_read = tensor in self.inputs or any(access.tensor == tensor for access in self.accesses)
+            if is_read and type.kind == "complex" and self.arithmetic.kind != "complex":
+                raise KernelError(
+                    f"{tensor} has the type {type}, whose imaginary part the dtype {self.dtype} would lose. "
+                    'Use the dtype "c128" or "c64".'
+                )
+            parsed[tensor] = type.name
+        return parsed
 
     def _read_views(self, views: object) -> dict[str, tuple[View, ...]]:
         parsed = {}
-        for tensor, steps in _table(views, "views", "input", self.inputs).items():
-            with located(f"The view of {tensor}"):
-                if not (chain := parse_views(steps)):
-                    continue
-                if chain[-1].ranks[1] != len(self._first_use[tensor].subscripts):
-                    raise KernelError(
-                        f"It has {chain[-1].ranks[1]} dimensions, but is indexed {self._first_use[tensor]}."
-                    )
+        for tensor, steps in fields.table(views, "views", "input", self.inputs).items():
+            if chain := fields.views(steps, self._first_use[tensor]):
+                self._require_no_target(tensor, "a view")
                 parsed[tensor] = chain
         return parsed
 
-    def _read_formats(self, formats: object) -> dict[str, Format]:
+    def _read_formats(self, formats: object) -> dict[str, Format | None]:
         parsed = {}
-        for tensor, text in _table(formats, "formats", "tensor", (*self.inputs, self.output.tensor)).items():
-            rank = self.rank(tensor)
-            if (
-                not isinstance(text, Format)
-                and _text(text, f"The format of {tensor}").strip().lower() == "dense"
-            ):
-                continue
-            with located(f"The format of {tensor}"):
-                format = text if isinstance(text, Format) else parse_format(text, rank)
-            if format.rank != rank:
-                subscripts = str(self._first_use[tensor]).removeprefix(tensor)
-                has = f"is stored with rank {rank}" if tensor in self.views else f"is indexed {subscripts}"
-                advice = [
-                    "leave it out of the formats",
-                    'use "sparse"',
-                    'use "csr" or "coo"',
-                    'use "csf" or "coo"',
-                ]
-                raise KernelError(
-                    f'{tensor} {has}, but the format "{text}" has {format.rank} '
-                    f"{'dimension' if format.blocked else 'level'}{'s' * (format.rank != 1)}. "
-                    f"For {rank}, {advice[min(rank, 3)]}."
-                )
-            parsed[tensor] = format
+        for tensor, spelling in fields.table(formats, "formats", "tensor", self.tensors).items():
+            parsed[tensor] = fields.format(spelling, self._first_use[tensor], self.views.get(tensor, ()))
+            if parsed[tensor]:
+                self._require_no_target(tensor, "a format")
         return parsed
 
+    def _require_no_target(self, tensor: str, what: str) -> None:
+        if tensor in self.inputs and tensor in self.outputs:
+            raise KernelError(
+                f"{tensor} has {what}, but += adds in place to a plain array. Assign the sum to a new tensor."
+            )
+
     def _read_sizes(self, sizes: object) -> dict[str, int]:
-        parsed = {}
-        for loop, size in _table(sizes, "sizes", "loop", self.variables).items():
-            if isinstance(size, str) and size.strip().isdigit():
-                raise KernelError(f"The size of {loop} is the text {size!r}. Write it without quotes.")
-            whole = isinstance(size, Integral) or (isinstance(size, float) and size.is_integer())
-            if isinstance(size, bool) or not whole or size < 1:
-                raise KernelError(f"The size of {loop} is {size!r}, but must be a whole number, at least 1.")
-            limits.require_within(int(size), limits.MAX_EXTENT, f"The extent of {loop}")
-            parsed[loop] = int(size)
-        return parsed
+        """Where `j` and `S.j` are both given, the later one counts."""
+        if self.is_program:
+            sizes = fields.with_dotted_keys(sizes)
+        return {
+            variable: fields.size(size, name)
+            for name, size in fields.table(sizes, "sizes", "loop", list(self.variables_by_name)).items()
+            for variable in self.variables_by_name[name]
+        }
+
+    def _sizes_by_shortest_name(self) -> dict[str, int]:
+        shortest = {}
+        for variable, size in self.sizes.items():
+            name = next(name for name, group in self.variables_by_name.items() if variable in group)
+            agreed = all(self.sizes.get(other) == size for other in self.variables_by_name[name])
+            shortest[name if agreed else variable] = size
+        return shortest
 
     def _read_matrix(self, matrix: object) -> str | None:
         if matrix is None:
             return next(iter(self.sparse_inputs), None)
         if matrix == "":
             return None
-        _table({_text(matrix, "matrix"): None}, "matrix", "input", self.inputs)
+        fields.require_known(fields.text(matrix, "matrix"), "matrix", "input", self.inputs)
         return str(matrix)
 
+    def _with_conditions_marked(self, statement: Assignment) -> Assignment:
+        marked = statement.testing_entries_of(self.sparse_inputs)
+        for node in walk(marked.right):
+            if isinstance(node, Stored) and self.formats[node.access.tensor].pads:
+                raise KernelError(
+                    f"{node} is a condition, but its format pads with zeros, so it cannot tell where the "
+                    f"entries are. Write {node} != 0, or use a format such as csr."
+                )
+        return marked
 
-def _text(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise KernelError(f"{what} must be text, not {value!r}.")
-    return value
+    def _split_statements(self) -> tuple[Kernel, ...]:
+        formats = dict(self.formats)
+        parts = []
+        for statement in self._assignments:
+            tensor = statement.output.tensor
+            is_free = tensor in self.intermediates and tensor not in (*formats, *self.stated_dense)
+            if is_free and (inferred := dataflow.inferred_format(statement, formats)):
+                formats[tensor] = inferred
+            with self._within(statement):
+                parts.append(self._part(statement, formats))
+        return tuple(parts)
 
-
-def _table(value: object, what: str, noun: str, known: Sequence[str]) -> Mapping[str, Any]:
-    if value is None:
-        return {}
-    if not isinstance(value, Mapping):
-        raise KernelError(f"{what} must be a table by {noun} name, not {value!r}.")
-    for key in value:
-        if key not in known:
-            raise KernelError(
-                f'{what} names "{key}", which is no {noun} of the expression. {suggestion(str(key), known)}'
-            )
-    return value
-
-
-def _dtype(dtype: object) -> str:
-    name = str(getattr(dtype, "__name__", dtype)).strip().lower()
-    if name not in _DTYPES:
-        raise KernelError(f'Unknown dtype "{dtype}". Use "f32" or "f64".')
-    return _DTYPES[name]
+    def _part(self, statement: Assignment, formats: Mapping[str, Format]) -> Kernel:
+        tensors = dict.fromkeys(access.tensor for access in (*statement.accesses, statement.output))
+        local = {self.qualified(statement, name): name for name in statement.variables}
+        stated = {**dict.fromkeys(self.stated_dense, "dense"), **formats}
+        return Kernel(
+            # In the part these tensors are inputs, whose accesses as conditions would test for entries.
+            statement.testing_values_of(formats.keys() - self.inputs),
+            formats={tensor: stated[tensor] for tensor in tensors if tensor in stated},
+            sizes={local[variable]: size for variable, size in self.sizes.items() if variable in local},
+            loops=[local[variable] for variable in self.variables if variable in local],
+            dtype=self.dtype,
+            types={tensor: type for tensor, type in self.types.items() if tensor in tensors},
+            views={t: [view.to_dict() for view in views] for t, views in self.views.items() if t in tensors},
+            matrix=self.matrix if self.matrix in tensors else None,
+            pinned=self.pinned,
+            dynamic=[local[variable] for variable in self.dynamic if variable in local],
+            origin=self.origin,
+        )

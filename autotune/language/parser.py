@@ -1,39 +1,113 @@
-"""Reads `C[i,j] = A[i,k] * B[k,j]`, and einsum strings."""
+"""Reads statements such as `C[i,j] = relu(sum[k](A[i,k] * B[k,j]))`, and einsum strings."""
+
+from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import reduce
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
 
-from autotune import limits
-from autotune.errors import KernelError
-from autotune.language.expression import Access, Expression, Number, add, multiply, negate
-from autotune.language.index import Index
-from autotune.language.syntax import parse, whole_number
+from lark import Token, Tree
 
+from autotune import limits
+from autotune.errors import KernelError, suggestion
+from autotune.language.expression import (
+    MINUS_ONE,
+    Access,
+    Call,
+    Expression,
+    Guard,
+    LoopIndex,
+    Number,
+    Product,
+    Reduction,
+    add,
+    choose,
+    multiply,
+    negate,
+    walk,
+)
+from autotune.language.index import Index
+from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.statement import Assignment
+from autotune.language.syntax import parse, require_readable, whole_number
+
+# No word is reserved: the lexer only looks for `if`, `else`, `and` and `or` where no name can stand, and
+# `not` is an operator only before an operand. Chains are flat lists, so that their length costs no stack.
 _GRAMMAR = r"""
-start: access "=" sum
-sum: product (SIGN product)*
-product: signed ("*" signed)*
-signed: SIGN* (access | number | "(" sum ")")
-number: NUMBER
+start: access ASSIGN choice
+?choice: guard (_ELSE guard)*
+?guard: either (_IF either)*
+?either: both (_OR both)*
+?both: negation (_AND negation)*
+?negation: NOT* comparison
+?comparison: sum (COMPARE sum)*
+?sum: product (SIGN product)*
+?product: signed ((TIMES | DIVIDE) signed)*
+?signed: SIGN* power
+?power: atom (_POWER SIGN* atom)*
+?atom: access | number | loop | call | reduction | group
+group: "(" choice ")"
+number: NUMBER | IMAGINARY
+loop: NAME
+call: NAME "(" (choice ("," choice)*)? ")"
+reduction: access "(" choice ")"
 access: NAME "[" (subscript ("," subscript)*)? "]"
 subscript: SIGN? multiple (SIGN multiple)*
-multiple: NAME | INT | INT "*" NAME | NAME "*" INT
-SIGN: "+" | "-"
+multiple: NAME | INT | INT TIMES NAME | NAME TIMES INT
+ASSIGN: /\+?=(?!=)/
+COMPARE: /[<>]=?|[=!]=/
+SIGN: /[+-](?!=)/
+TIMES: /\*(?!\*)/
+DIVIDE: "/"
+_POWER: "**"
+_IF: /if\b/
+_ELSE: /else\b/
+_OR: /or\b/
+_AND: /and\b/
+NOT.2: /not\b(?=\s*[\w.(+-])/
+IMAGINARY.2: NUMBER /[jJ]\b/
 NAME: /[A-Za-z_][A-Za-z0-9_]*/
 %import common (INT, NUMBER, WS)
 %ignore WS
 """
+_HINTS = {
+    "^": "A power is a ** b.",
+    "@": "Write a product with its subscripts, as in A[i,k] * B[k,j].",
+    "&": 'Write "and".',
+    "|": 'Write "or".',
+    "!": 'Write "not".',
+    "~": 'Write "not".',
+    "?": "Write a if c else b.",
+    "=": 'Put each statement on a line of its own, or after ";". Equality is "==".',
+}
 _EINSUM = re.compile(r"([A-Za-z,]*)->([A-Za-z]*)")
+_COMMENT = re.compile(r"#.*")
+_STATEMENT_END = re.compile(r";|(?<=\S)[^\S\r\n]*[\r\n]\s*(?=\w+\s*\[[^\[\]]*\]\s*\+?=(?!=))")
+_FUNCTIONS = tuple(name for name, row in OPERATORS.items() if name.isalpha() and not row.takes_truth)
+# Chained comparisons and `else` repeat an operand, so nesting them doubles the tree at each level.
+_MOST_NODES = limits.MAX_TEXT
+_LARGEST_WHOLE = 2**63
 
 
-def parse_assignment(text: str) -> tuple[Access, Expression]:
-    """The output and the right side."""
+def parse_statements(text: str, exact: bool = False) -> tuple[Assignment, ...]:
+    """With `exact`, whole numbers are read as integers, and else all numbers as floating point."""
+    require_readable(text, "expression")
+    text = _COMMENT.sub("", text)
     if "->" in text and "[" not in text:
         text = _spell_out_einsum(text)
-    output, right = parse(_GRAMMAR, text, "expression").children
-    return _access(output), _expression(right)
+    pieces = [piece for piece in _STATEMENT_END.split(text) if piece.strip()] or [text]
+    limits.require_within(len(pieces), limits.MAX_STATEMENTS, "The number of statements")
+    if len(pieces) == 1:
+        return (_Builder(parse(_GRAMMAR, pieces[0], "expression", _HINTS), exact).assignment(),)
+    return tuple(
+        _Builder(parse(_GRAMMAR, piece.strip(), f"expression's statement {n}", _HINTS), exact).assignment()
+        for n, piece in enumerate(pieces, start=1)
+    )
 
 
 def _spell_out_einsum(text: str) -> str:
@@ -46,8 +120,133 @@ def _spell_out_einsum(text: str) -> str:
     return f"Z[{','.join(match[2])}] = {' * '.join(factors)}"
 
 
-def _signed(children: list[Any]) -> list[tuple[int, Any]]:
-    """Each subtree, with the sign that the tokens before it come to."""
+class _Builder:
+    """Turns one statement's parse tree into an expression, from the leaves up. Each rule has a method."""
+
+    def __init__(self, tree: Tree[Token], exact: bool) -> None:
+        self._tree = tree
+        self._exact = exact
+        self._inf_is_a_loop = any("inf" in multiple.children for multiple in tree.find_data("multiple"))
+
+    def assignment(self) -> Assignment:
+        built: dict[int, Any] = {}
+        for tree in self._tree.iter_subtrees():
+            children = [built[id(child)] if isinstance(child, Tree) else child for child in tree.children]
+            built[id(tree)] = getattr(self, f"_{tree.data}")(*children)
+        statement: Assignment = built[id(self._tree)]
+        _check_names(statement)
+        return statement
+
+    def _start(self, output: Access, symbol: str, right: Expression) -> Assignment:
+        return Assignment(output, _within_limits(right), symbol == "+=")
+
+    def _choice(self, *branches: Expression) -> Expression:
+        *guards, result = branches
+        for guard in reversed(guards):
+            if not isinstance(guard, Guard):
+                raise KernelError(f'The "else" after {guard} has no "if". Write a if c else b.')
+            result = _within_limits(choose(guard.condition, guard.value, result))
+        return result
+
+    def _guard(self, *operands: Expression) -> Expression:
+        return reduce(lambda value, condition: _within_limits(Guard(value, condition)), operands)
+
+    def _either(self, *operands: Expression) -> Expression:
+        return _chained("or", operands)
+
+    def _both(self, *operands: Expression) -> Expression:
+        return _chained("and", operands)
+
+    def _negation(self, *children: Any) -> Expression:
+        *nots, operand = children
+        return reduce(lambda result, _: _apply("not", result), nots, operand)
+
+    def _comparison(self, *children: Any) -> Expression:
+        links = zip(children[1::2], pairwise(children[::2]))
+        return _chained("and", (_apply(str(symbol), *sides) for symbol, sides in links))
+
+    def _sum(self, *children: Any) -> Expression:
+        return _within_limits(add(term if sign > 0 else negate(term) for sign, term in _with_signs(children)))
+
+    _signed = _sum
+
+    def _product(self, first: Expression, *rest: Any) -> Expression:
+        factors = [first]
+        for symbol, operand in zip(rest[::2], rest[1::2]):
+            if symbol == "/":
+                factors = [_apply("/", multiply(factors), operand)]
+            else:
+                factors.append(operand)
+        return _within_limits(multiply(factors))
+
+    def _power(self, *children: Any) -> Expression:
+        result = None
+        for sign, base in reversed(_with_signs(children)):
+            power = base if result is None else _apply("**", base, result)
+            result = power if sign > 0 else negate(power)
+        assert result is not None
+        return result
+
+    def _group(self, inner: Expression) -> Expression:
+        return inner
+
+    def _number(self, token: Token) -> Number:
+        value = float(token.rstrip("jJ"))
+        if math.isinf(value):
+            raise KernelError(f"The number {token[:24]} is too large for floating point.")
+        if token.type == "IMAGINARY":
+            return Number(complex(0, value))
+        if self._exact and value.is_integer():
+            return Number(whole_number(str(int(Decimal(token))) if value else "0", _LARGEST_WHOLE))
+        return Number(value)
+
+    def _loop(self, name: Token) -> Expression:
+        return Number(math.inf) if name == "inf" and not self._inf_is_a_loop else LoopIndex(str(name))
+
+    def _call(self, name: Token, *arguments: Expression) -> Expression:
+        as_reduction = f" A reduction names its loops, as in {name}[k](...)." if name in REDUCERS else ""
+        if name not in _FUNCTIONS:
+            advice = as_reduction or f" {suggestion(name.lower(), _FUNCTIONS)}"
+            raise KernelError(f'Unknown function "{name}".{advice}')
+        if len(arguments) != (arity := OPERATORS[name].arity):
+            takes = "one argument" if arity == 1 else f"{arity} arguments"
+            raise KernelError(f"{name} takes {takes}, but is given {len(arguments)}.{as_reduction}")
+        return _apply(str(name), *arguments)
+
+    def _reduction(self, head: Access, body: Expression) -> Expression:
+        if head.tensor not in REDUCERS:
+            raise KernelError(
+                f'Unknown reduction "{head.tensor}". {suggestion(head.tensor.lower(), REDUCERS)} '
+                f"To multiply by {head}, write a * after it."
+            )
+        if not head.loops or head.loops != tuple(subscript.bare for subscript in head.subscripts):
+            raise KernelError(f"{head} must list one loop or more, each once, as in {head.tensor}[k,l].")
+        return _within_limits(Reduction(head.tensor, head.loops, body))
+
+    def _access(self, name: Token, *subscripts: Index) -> Access:
+        return Access(str(name), subscripts)
+
+    def _subscript(self, *children: Any) -> Index:
+        return sum((multiple * sign for sign, multiple in _with_signs(children)), Index())
+
+    def _multiple(self, *tokens: Token) -> Index:
+        term = next((Index.of(str(token)) for token in tokens if token.type == "NAME"), Index((), 1))
+        return term * math.prod(whole_number(token) for token in tokens if token.type == "INT")
+
+
+def _check_names(statement: Assignment) -> None:
+    nodes = (statement.output, *walk(statement.right))
+    loops = {loop for node in nodes if isinstance(node, Access | Reduction) for loop in node.loops}
+    for node in nodes:
+        if isinstance(node, LoopIndex) and node.loop not in loops:
+            raise KernelError(
+                f'"{node.loop}" is no loop of the statement. '
+                f"A tensor needs its subscripts, and a scalar is {node.loop}[]."
+            )
+
+
+def _with_signs(children: Iterable[Any]) -> list[tuple[int, Any]]:
+    """Each operand, with the sign that the tokens before it come to."""
     sign, found = 1, []
     for child in children:
         if isinstance(child, str):
@@ -58,33 +257,25 @@ def _signed(children: list[Any]) -> list[tuple[int, Any]]:
     return found
 
 
-def _expression(tree: Any) -> Expression:
-    match tree.data:
-        case "access":
-            return _access(tree)
-        case "number":
-            if math.isinf(value := float(tree.children[0])):
-                raise KernelError(f"The number {tree.children[0][:24]} is too large for floating point.")
-            return Number(value)
-        case "product":
-            return multiply(map(_expression, tree.children))
-    parts = [(sign, _expression(child)) for sign, child in _signed(tree.children)]
-    return add(part if sign > 0 else negate(part) for sign, part in parts)
+def _apply(operator: str, *arguments: Expression) -> Expression:
+    return _within_limits(Call(operator, tuple(_numbers_folded(arguments))))
 
 
-def _access(tree: Any) -> Access:
-    name, *subscripts = tree.children
-    return Access(str(name), tuple(map(_subscript, subscripts)))
+def _numbers_folded(arguments: Iterable[Expression]) -> Iterator[Expression]:
+    """`-1 * 2` prints as `-2`, so it must be a number already: absence depends on which arguments are."""
+    for argument in arguments:
+        match argument:
+            case Product((sign, Number() as number)) if sign == MINUS_ONE:
+                yield negate(number)
+            case _:
+                yield argument
 
 
-def _subscript(tree: Any) -> Index:
-    total = Index()
-    for sign, multiple in _signed(tree.children):
-        term = Index((), 1)
-        for token in multiple.children:
-            if token.type == "NAME":
-                term = Index.of(str(token))
-            else:
-                sign *= whole_number(token)
-        total += term * sign
-    return total
+def _chained(operator: str, operands: Iterable[Expression]) -> Expression:
+    return reduce(lambda left, right: _apply(operator, left, right), operands)
+
+
+def _within_limits(expression: Expression) -> Expression:
+    limits.require_within(expression.tree_depth, limits.MAX_DEPTH, "The depth of the expression's tree")
+    limits.require_within(expression.tree_size, _MOST_NODES, "The number of operations in the expression")
+    return expression

@@ -1,6 +1,7 @@
 """What the grammars share: a parser whose errors point at the place."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from itertools import accumulate
 
@@ -15,10 +16,15 @@ def _parser(grammar: str) -> Lark:
     return Lark(grammar, parser="lalr")
 
 
-def parse(grammar: str, text: str, what: str) -> Tree[Token]:
+def require_readable(text: str, what: str) -> None:
     limits.require_within(len(text), limits.MAX_TEXT, f"The length of the {what}")
     depths = accumulate((character == "(") - (character == ")") for character in text)
     limits.require_within(max(depths, default=0), limits.MAX_NESTING, f"The nesting of the {what}")
+
+
+def parse(grammar: str, text: str, what: str, hints: Mapping[str, str] | None = None) -> Tree[Token]:
+    """`hints` has advice for symbols that people bring from other languages."""
+    require_readable(text, what)
     line = re.sub(r"\s", " ", text)
     try:
         return _parser(grammar).parse(line)
@@ -27,12 +33,13 @@ def parse(grammar: str, text: str, what: str) -> Tree[Token]:
         place = len(line.rstrip()) if ended else error.pos_in_stream or 0
         found = error.token.value if isinstance(error, UnexpectedToken) else line[place]
         cause = "it ends too soon" if ended else f"unexpected {found!r}"
+        hint = f" {hints[found]}" if hints and found in hints else ""
         raise KernelError(
-            f"Syntax error in the {what} at column {place + 1}: {cause}.\n  {line}\n  {' ' * place}^"
+            f"Syntax error in the {what} at column {place + 1}: {cause}.{hint}\n  {line}\n  {' ' * place}^"
         ) from None
 
 
-def whole_number(digits: str) -> int:
-    if len(digits.lstrip("0")) > len(str(limits.MAX_EXTENT)) or int(digits[-20:]) > limits.MAX_EXTENT:
-        raise KernelError(f"The number {digits[:24]} is past the limit of {limits.MAX_EXTENT:,}.")
+def whole_number(digits: str, most: int = limits.MAX_EXTENT) -> int:
+    if len(digits.lstrip("0")) > len(str(most)) or int(digits[-20:]) > most:
+        raise KernelError(f"The number {digits[:24]} is past the limit of {most:,}.")
     return int(digits[-20:])

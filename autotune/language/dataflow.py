@@ -1,0 +1,88 @@
+"""How tensors pass between a kernel's statements: inputs, outputs, and the formats of intermediates."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from autotune.errors import KernelError, suggestion
+from autotune.language.absence import absence_causes, needed_accesses
+from autotune.language.expression import Access, Expression, Reduction, Sum
+from autotune.language.formats import Format, of_kinds
+from autotune.language.statement import Assignment
+
+
+def check_definitions(statements: Sequence[Assignment]) -> None:
+    """Each statement names a new tensor, and each tensor has one rank."""
+    first_use: dict[str, Access] = {}
+    assigned = set()
+    for statement in statements:
+        tensor = statement.output.tensor
+        if tensor in assigned:
+            raise KernelError(f"{tensor} is assigned twice. Give each statement a new tensor.")
+        if tensor in first_use:
+            raise KernelError(
+                f"{tensor} is read before the statement that assigns it. Move that one up, or rename it."
+            )
+        assigned.add(tensor)
+        for access in (statement.output, *statement.accesses):
+            first = first_use.setdefault(access.tensor, access)
+            if len(first.subscripts) != len(access.subscripts):
+                raise KernelError(f"{access.tensor} has two ranks: it is indexed {first} and {access}.")
+
+
+def inputs_of(statements: Sequence[Assignment]) -> tuple[str, ...]:
+    """By first appearance. The target of a += follows its statement's other operands."""
+    assigned = {statement.output.tensor for statement in statements}
+    found = []
+    for statement in statements:
+        found += [access.tensor for access in statement.accesses if access.tensor not in assigned]
+        if statement.adds:
+            found.append(statement.output.tensor)
+    return tuple(dict.fromkeys(found))
+
+
+def outputs_of(statements: Sequence[Assignment], listed: object = None) -> tuple[str, ...]:
+    """In the order of their statements: those listed, or else those that nothing reads, and any += target."""
+    assigned = [statement.output.tensor for statement in statements]
+    if listed is None:
+        read = {access.tensor for statement in statements for access in statement.accesses}
+        listed = [tensor for tensor in assigned if tensor not in read]
+    if not listed or not isinstance(listed, list | tuple) or not all(isinstance(t, str) for t in listed):
+        raise KernelError(f"outputs must be a list of one name or more, such as {json.dumps(assigned[-1:])}.")
+    for tensor in listed:
+        if tensor not in assigned:
+            raise KernelError(
+                f'outputs names "{tensor}", which no statement assigns. {suggestion(tensor, assigned)}'
+            )
+    return tuple(s.output.tensor for s in statements if s.adds or s.output.tensor in listed)
+
+
+def inferred_format(statement: Assignment, formats: Mapping[str, Format]) -> Format | None:
+    """A format for the statement's tensor, if sparse operands list two or more of its loops in every term."""
+    output, right = statement.output, statement.right
+    terms = right.terms if isinstance(right, Sum) else (right,)
+    if any(len(_listed_loops(term, formats) & output.free_loops) < 2 for term in terms):
+        return None
+    needed = needed_accesses(right)
+    for access in (*needed, *statement.accesses):
+        format = formats.get(access.tensor)
+        same_shape = access.subscripts == output.subscripts and format and format.rank == len(output.loops)
+        if format and same_shape and format.buildable and not format.pads:
+            # Only a needed operand is sure to have as many entries as the result.
+            return format if access in needed else replace(format, position_width=0)
+    return of_kinds("dense", *["compressed"] * (len(output.loops) - 1))
+
+
+def _listed_loops(expression: Expression, formats: Mapping[str, Format]) -> frozenset[str]:
+    """The loops along which the expression is absent wherever some sparse operand is."""
+    if isinstance(expression, Access):
+        format = formats.get(expression.tensor)
+        is_sparse = format is not None and not all(level.dense for level in format.levels)
+        return expression.free_loops if is_sparse else frozenset()
+    by_child = {id(child): _listed_loops(child, formats) for child in expression.children}
+    listed = frozenset[str]().union(
+        *(frozenset.intersection(*(by_child[id(c)] for c in group)) for group in absence_causes(expression))
+    )
+    return listed.difference(expression.loops) if isinstance(expression, Reduction) else listed
