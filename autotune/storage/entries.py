@@ -82,15 +82,6 @@ def _order_by_digit(columns: Sequence[Array], sizes: Sequence[int]) -> Array:
     return keys
 
 
-def starts_of_runs(columns: Sequence[Array], count: int) -> Array:
-    """True where a row of sorted columns differs from the one before."""
-    starts = np.zeros(count, bool)
-    starts[:1] = True
-    for column in columns:
-        starts[1:] |= column[1:] != column[:-1]
-    return starts
-
-
 def expand_positions(positions: Array) -> Array:
     """The parent of each child."""
     signed: Array = positions.astype(np.int64)

@@ -6,19 +6,19 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import MisfitError
 from autotune.language import Format
+from autotune.levels.layout import layout_of
+from autotune.levels.listed import coordinate_array as coordinate_array
 from autotune.memory import require_memory
 from autotune.storage.values import Array as Array
 
 ALIGNMENT = 64
 _byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
-_WITH_POSITIONS = ("compressed", "loose_compressed", "sliced")
 
 
 @dataclass(frozen=True)
@@ -30,27 +30,8 @@ class Packed:
     arrays: dict[str, Array]
 
 
-def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
-    """The array of a level's coordinates, their stride in it, and the offset of the first."""
-    shared = format.interleaved(depth)
-    return f"crd{shared.start}", len(shared), depth - shared.start
-
-
-@lru_cache(maxsize=1024)
 def index_types(format: Format, shape: tuple[int, ...]) -> Mapping[str, np.dtype[Any]]:
-    """The position and coordinate arrays, outermost first. All are unsigned."""
-    largest = max((level.size(shape) for level in format.levels if not level.dense), default=0)
-    coordinate_width = format.coordinate_width or (32 if largest < 2**31 else 64)
-    types = {}
-    for depth, level in enumerate(format.levels):
-        if level.kind in _WITH_POSITIONS:
-            types[f"pos{depth}"] = np.dtype(f"uint{format.position_width or 32}")
-        if level.kind == "sliced":
-            types[f"end{depth}"] = np.dtype("uint32")
-        if not level.dense:
-            width = 32 if level.kind == "grouped" else coordinate_width
-            types[coordinate_array(format, depth)[0]] = np.dtype(f"uint{width}")
-    return types
+    return layout_of(format, shape).index_types
 
 
 def require_width(largest: int, dtype: np.dtype[Any], what: str) -> None:

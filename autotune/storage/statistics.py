@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from autotune.levels.packing import starts_of_runs
 from autotune.storage.checking import checked
-from autotune.storage.entries import sort_order, starts_of_runs
+from autotune.storage.entries import sort_order
 from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries

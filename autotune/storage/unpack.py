@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from autotune.levels.layout import layout_of
 from autotune.storage.checking import Checked
 from autotune.storage.entries import Entries
-from autotune.storage.packed import Array, Packed, coordinate_array
+from autotune.storage.packed import Array, Packed
 from autotune.storage.values import for_scipy, is_half
 
 # Past this many rows for each entry, a CSR result would be mostly positions.
@@ -29,17 +30,9 @@ def _unpack(packed: Packed) -> Entries:
     format, shape = packed.format, packed.shape
     position = np.zeros(1, np.int64)
     columns: list[Array] = []
-    for depth, level in enumerate(format.levels):
-        if level.kind != "singleton":
-            begin, children = _children(packed, depth, position)
-            columns = [np.repeat(column, children) for column in columns]
-            position = np.repeat(begin - (np.cumsum(children) - children), children)
-            position += np.arange(len(position))
-        if level.dense:
-            columns.append(position % max(1, level.size(shape)))
-        else:
-            name, stride, offset = coordinate_array(format, depth)
-            columns.append(packed.arrays[name][offset::stride][position].astype(np.int64))
+    for stored in layout_of(format, shape).levels:
+        children, position, column = stored.unpack(packed.arrays, position)
+        columns = [*(np.repeat(above, children) for above in columns), column]
     coordinates: dict[int, Array] = {}
     for level, column in zip(format.levels, columns):
         within = level.within_block and level.block
@@ -50,18 +43,6 @@ def _unpack(packed: Packed) -> Entries:
     if not format.blocked:
         return entries
     return entries.where(np.all([column < n for column, n in zip(entries.coordinates, shape)], axis=0))
-
-
-def _children(packed: Packed, depth: int, parent: Array) -> tuple[Array, Array]:
-    """The first position and the number of each parent's children."""
-    level = packed.format.levels[depth]
-    if level.dense or level.kind == "structured":
-        size = level.group or level.size(packed.shape)
-        return parent * size, np.full(len(parent), size)
-    positions = packed.arrays[f"pos{depth}"]
-    first = 2 * parent if level.kind == "loose_compressed" else parent
-    begin = positions[first].astype(np.int64)
-    return begin, positions[first + 1].astype(np.int64) - begin
 
 
 def compressed_matrix(packed: Packed) -> Any:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from autotune.errors import DataError, MisfitError, suggestion
 from autotune.language.types import TYPES
-
-Array: TypeAlias = np.ndarray[Any, Any]
-DType: TypeAlias = np.dtype[Any]
+from autotune.levels.packing import Array as Array
+from autotune.levels.packing import DType as DType
 
 _NAMES = {type.numpy_name: type.name for type in TYPES.values()}
 

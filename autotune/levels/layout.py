@@ -1,0 +1,67 @@
+"""A format at one shape: its levels, and the types and sizes of their arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from autotune.language import Format
+from autotune.levels.base import Level
+from autotune.levels.compressed import Compressed
+from autotune.levels.dense import Dense
+from autotune.levels.grouped import Grouped
+from autotune.levels.loose_compressed import LooseCompressed
+from autotune.levels.packing import DType
+from autotune.levels.singleton import Singleton
+from autotune.levels.sliced import Sliced
+from autotune.levels.structured import Structured
+
+KINDS: dict[str, type[Level]] = {
+    "dense": Dense,
+    "batch": Dense,
+    "compressed": Compressed,
+    "loose_compressed": LooseCompressed,
+    "singleton": Singleton,
+    "structured": Structured,
+    "grouped": Grouped,
+    "sliced": Sliced,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    format: Format
+    shape: tuple[int, ...]
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        return tuple(KINDS[kind](self, depth) for depth, kind in enumerate(self.format.kinds))
+
+    @cached_property
+    def index_types(self) -> Mapping[str, DType]:
+        """The position and coordinate arrays, outermost first. All are unsigned."""
+        largest = max((level.size for level in self.levels if not level.spec.dense), default=0)
+        position = np.dtype(f"uint{self.format.position_width or 32}")
+        coordinate = np.dtype(f"uint{self.format.coordinate_width or (32 if largest < 2**31 else 64)}")
+        return {
+            name: type
+            for level in self.levels
+            for name, type in level.array_types(position, coordinate).items()
+        }
+
+    def array_sizes(self, stored: Mapping[int, int]) -> dict[str, int]:
+        """The length of every array. `stored` counts, by depth, the positions that the data decides."""
+        sizes, parents = {}, 1
+        for level in self.levels:
+            positions = level.position_count(parents, stored.get(level.depth, 0))
+            sizes |= level.array_sizes(parents, positions)
+            parents = positions
+        return {**sizes, "values": parents}
+
+
+@lru_cache(maxsize=1024)
+def layout_of(format: Format, shape: tuple[int, ...]) -> Layout:
+    return Layout(format, shape)

@@ -1,0 +1,54 @@
+"""What every kind of level must do, whichever format it is in."""
+
+import numpy as np
+import pytest
+from test_storage import MATRIX_FORMATS, entries_with_duplicates
+
+from autotune.language.format_parser import parse_format
+from autotune.levels.layout import KINDS, layout_of
+from autotune.levels.sliced import sliced_format
+from autotune.storage.checking import checked
+from autotune.storage.pack import pack
+from autotune.storage.unpack import to_entries
+
+FORMATS = [
+    *(parse_format(text, 2) for text in MATRIX_FORMATS),
+    *(sliced_format(dimensions, height) for dimensions in ((0, 1), (1, 0)) for height in (1, 4)),
+]
+
+
+def test_every_kind_is_tested():
+    assert {kind for format in FORMATS for kind in format.kinds} == set(KINDS)
+
+
+@pytest.mark.parametrize(("shape", "count"), [((7, 10), 0), ((7, 10), 40), ((1100, 9), 900)])
+@pytest.mark.parametrize("format", [f for f in FORMATS if f.position_width != 8], ids=str)
+def test_packed_arrays_have_the_stated_types_and_sizes_and_unpack_again(format, shape, count):
+    matrix, layout = entries_with_duplicates(shape, count), layout_of(format, shape)
+    wide_rows = pack(checked(matrix), parse_format("csr, crdWidth = 64", 2), float)
+    for source in (checked(matrix), checked(matrix.tocsc()), wide_rows):
+        packed = pack(source, format, float)
+        arrays = packed.arrays
+        np.testing.assert_array_equal(to_entries(packed).to_dense(float), matrix.toarray())
+        assert {name: array.dtype for name, array in arrays.items()} == {
+            **layout.index_types,
+            "values": float,
+        }
+        stored = {
+            depth: int(arrays[f"pos{depth}"][-1]) * (level.group or 1)
+            for depth, level in enumerate(format.levels)
+            if len(arrays.get(f"pos{depth}", ()))
+        }
+        assert {name: len(array) for name, array in arrays.items()} == layout.array_sizes(stored)
+
+
+def test_sliced_ellpack_worked_by_hand():
+    matrix = np.array([[0, 1, 0], [2, 3, 4], [5, 0, 6]])
+    arrays = pack(matrix, sliced_format((0, 1), 2), float).arrays
+    assert {name: array.tolist() for name, array in arrays.items()} == {
+        "crd0": [1, 2, 0],
+        "pos1": [0, 3, 4],
+        "end1": [3, 2, 4, 3],
+        "crd1": [0, 0, 1, 2, 2, 0, 1, 0],
+        "values": [2, 5, 3, 6, 4, 0, 1, 0],
+    }
