@@ -18,7 +18,9 @@ from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, Strategy, load_strategy
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
+from autotune.report.causes import counts_of
 from autotune.report.console import duration, print_table, printable
+from autotune.report.wording import whose_code
 
 _MOST_EXCLUDED = 120
 _SMALLEST_SHARE = 0.02
@@ -31,10 +33,26 @@ _SMALLEST_SHARE = 0.02
 @arguments.strategy_option
 @arguments.convert_option
 @click.option(
-    "--max-orders", type=click.IntRange(min=1), help="List only the picks and a sample, up to this many."
+    "--max-orders",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="List at most this many orders: each strategy's pick, and a random sample of the rest. "
+    "Default: all.",
 )
-@click.option("--explain", is_flag=True, help="Show each candidate's predicted cost, term by term.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each kernel.")
+@click.option(
+    "--explain",
+    is_flag=True,
+    help="Also show each candidate's predicted cost, term by term: by the last learned --strategy, or by "
+    "adaptive if none is given.",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(["llvm", "mlir"], False),
+    default="llvm",
+    help="The compiler whose code the learned strategies pick for and --explain prices: autotune's own "
+    "(llvm, the default) or MLIR's sparsifier (mlir).",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each kernel, not tables.")
 def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
     """List the candidates and each strategy's pick.
 
@@ -46,7 +64,8 @@ def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
         if not isinstance(found, Kernel):
             raise found
         offered = pool(found, options["convert"])
-        choice = replace(_choice(found, matrix, options["inputs"]), candidates=offered.candidates)
+        choice = _choice(found, matrix, options["inputs"])
+        choice = replace(choice, candidates=offered.candidates, backend=options["backend"])
         picks = {strategy.name: strategy.pick(choice) for strategy in strategies}
         most = options["max_orders"] or len(offered.candidates)
         kept = set(sample(offered.candidates, picks.values(), most))
@@ -134,22 +153,27 @@ def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[st
 
 
 def _costs_as_json(name: str, model: Model, choice: Choice) -> dict[str, Any]:
-    listed = [{**vars(candidate), "seconds": terms} for candidate, terms in model.explain(choice).items()]
-    return {"explained_by": name, "costs": listed}
+    counts = counts_of(model, choice)
+    listed = [
+        {**vars(candidate), "seconds": terms, "counts": counts[candidate]}
+        for candidate, terms in model.explain(choice).items()
+    ]
+    return {"explained_by": name, "backend": choice.backend, "costs": listed}
 
 
 def _explain(name: str, model: Model, choice: Choice) -> None:
-    costs, rows = model.explain(choice), []
+    costs, counts, rows = model.explain(choice), counts_of(model, choice), []
     for candidate in model.ranked(choice):
         total = sum(costs[candidate].values())
-        rows.append([str(candidate), duration(total), "", "", ""])
-        shown = [(t, s) for t, s in Counter(costs[candidate]).most_common() if s >= _SMALLEST_SHARE * total]
-        rows += [["", "", term, duration(seconds), f"{seconds / total:.0%}"] for term, seconds in shown]
-    assumed = (
-        ""
-        if choice.statistics and not model.static
-        else ", assuming 10,000 for an unknown extent and 10 entries a row"
-    )
-    print(f"What {printable(name)} predicts{assumed}:\n")
-    print_table(["candidate", "time", "term", "cost", "share"], rows, right=["time", "cost", "share"])
+        rows.append([str(candidate), duration(total), "", "", "", ""])
+        rows += [
+            ["", "", term, f"{counts[candidate][term]:,.0f}", duration(seconds), f"{seconds / total:.0%}"]
+            for term, seconds in Counter(costs[candidate]).most_common()
+            if seconds > _SMALLEST_SHARE * total
+        ]
+    informed = choice.statistics and not model.static
+    assumed = "" if informed else ", assuming 10,000 for an unknown extent and 10 entries a row"
+    print(f"What {printable(name)} predicts for {whose_code(choice.backend)}{assumed}:\n")
+    headings = ["candidate", "time", "term", "count", "cost", "share"]
+    print_table(headings, rows, right=["time", "count", "cost", "share"])
     print()

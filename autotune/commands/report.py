@@ -1,23 +1,29 @@
-"""autotune report: score strategies on stored results, and write plots, one HTML page and CSV files."""
+"""autotune report: score strategies on stored results, as a page with plots, as Markdown or as JSON."""
 
 from __future__ import annotations
 
+import gc
+import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from autotune.commands import arguments
-from autotune.errors import DataError, Error
+from autotune.errors import DataError, Error, KernelError, suggestion
+from autotune.measure.records import Case
 from autotune.measure.store import read_cases
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED, LEARNED
-from autotune.report import wording
+from autotune.report import summary, wording
 from autotune.report.agreement import agreements_of
+from autotune.report.causes import causes_of
 from autotune.report.console import print_table, printable
 from autotune.report.findings import Section, left_out, sections_of
 from autotune.report.gaps import Gap, gaps_of
+from autotune.report.picks import OWN_PICK, has_own_pick
 from autotune.report.sheets import write_sheets
 
 _MOST_COMMANDS = 5
@@ -26,32 +32,108 @@ _MOST_COMMANDS = 5
 @click.command()
 @arguments.stored_results
 @arguments.strategy_option
-def report(sources: Sequence[Path], folder: Path, strategies: tuple[str, ...]) -> None:
-    """Score strategies on stored results, with no measuring.
+@click.option(
+    "--backend",
+    type=click.Choice(["llvm", "mlir"], False),
+    help="Report only on autotune's code (llvm) or only on MLIR's (mlir). Default: both.",
+)
+@click.option(
+    "--against",
+    metavar="STRATEGY",
+    default="default",
+    help="Count gains and losses against this strategy, a name or a file. Default: MLIR's `default`.",
+)
+@click.option(
+    "--markdown", is_flag=True, help="Print a short summary for a pull request, and write no files."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON, and write no files.")
+def report(
+    sources: Sequence[Path],
+    folder: Path,
+    strategies: tuple[str, ...],
+    backend: str | None,
+    against: str,
+    markdown: bool,
+    as_json: bool,
+) -> None:
+    """Show how close each strategy comes to the fastest loop order.
 
-    The page, its plots and the CSV files go to report/ in the first results folder. What `autotune learn`
-    saved in that folder is scored too, if the folder is read: with --reference, only a DIR is.
+    It reads the times that `autotune run` stored in each DIR (default: results), and measures nothing. It
+    prints the scores, and writes a page with plots, and CSV files, to report/ in the first folder.
+
+    Strategies that `autotune learn` saved in that folder are scored too. With --reference, they are scored
+    only if the folder is given as a DIR.
     """
-    if not (cases := read_cases(sources)):
-        raise DataError(f"{sources[0]}: The folder has no results. Make some with `autotune run`.")
-    learned = _learned(folder, strategies) if folder in sources else []
-    scored, files = _loaded([*learned, *strategies])
-    output = folder / "report"
-    output.mkdir(parents=True, exist_ok=True)
-    sections = sections_of(cases, scored)
-    agreements, omitted = agreements_of(sections), left_out(cases, sections)
+    if markdown and as_json:
+        raise KernelError("--markdown and --json each choose what is printed. Give one of them.")
+    click.get_current_context().with_resource(_without_garbage_collection())
+    cases = _cases(sources, backend)
+    named = [*strategies, against] if Path(against).suffix.lower() in (".py", ".json") else [*strategies]
+    learned = _learned(folder, named) if folder in sources else []
+    scored, files = _loaded([*learned, *named])
+    sections = sections_of(cases, scored, _baseline(against, scored, files, cases))
+    omitted = left_out(cases, sections)
+    if as_json:
+        click.echo(json.dumps(summary.as_json(sections, omitted)))
+    elif markdown:
+        click.echo(printable(summary.as_markdown(sections)))
     for section in sections:
-        _print_section(section)
+        if not (markdown or as_json):
+            _print_section(section)
+        _warn_of_failures(section)
         for gap in gaps_of(section, files, folder):
             _warn_of(gap, None if folder in sources else folder)
+    if markdown or as_json:
+        return
+    agreements = agreements_of(sections)
     for agreement in agreements:
         _say(*wording.agreement(agreement))
-    _say("" if sections else wording.nothing_to_score(), wording.omissions(omitted))
+    _say(wording.GLOSSARY if sections else wording.nothing_to_score(), wording.omissions(omitted))
     # The answer need not wait for matplotlib.
     from autotune.report.page import write_page
 
+    output = folder / "report"
+    output.mkdir(parents=True, exist_ok=True)
     write_sheets(output, cases, sections)
     click.echo(printable(f"The page: {write_page(output, sections, agreements, omitted, files)}"))
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The cases all stay alive, so the collector would only walk through them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _cases(sources: Sequence[Path], backend: str | None) -> list[Case]:
+    cases = [case for case in read_cases(sources) if backend in (None, case.setting.backend)]
+    if not cases:
+        which, option = (
+            (f" on {wording.whose_code(backend)}", f" --backend {backend}") if backend else ("", "")
+        )
+        raise DataError(
+            f"{sources[0]}: The folder has no results{which}. Make some with `autotune run{option}`."
+        )
+    return cases
+
+
+def _baseline(text: str, scored: Sequence[Strategy], files: Mapping[str, str], cases: Sequence[Case]) -> str:
+    """The name that --against's strategy goes by in the report."""
+    names = {strategy.name: strategy.name for strategy in scored} | {
+        path: name for name, path in files.items()
+    }
+    if any(map(has_own_pick, cases)):
+        names[OWN_PICK] = OWN_PICK
+    if found := names.get(text) or names.get(text.lower().replace("_", "-")):
+        return found
+    if text == OWN_PICK:
+        raise DataError(f"--against {text}: No result holds an mlir-opt's own pick. See `run --mlir-flag`.")
+    raise KernelError(
+        f'--against: Unknown strategy "{text}". {suggestion(text, dict.fromkeys(names.values()))}'
+    )
 
 
 def _learned(folder: Path, given: Sequence[str]) -> list[str]:
@@ -76,12 +158,28 @@ def _loaded(extra: Sequence[str]) -> tuple[list[Strategy], dict[str, str]]:
 
 
 def _print_section(section: Section) -> None:
-    _say(f"On {section.setting}:", *wording.answer(section))
-    print_table(wording.HEADINGS, wording.table(section), right=wording.HEADINGS[1:-1])
-    click.echo()
+    _say(wording.headline(section), f"{wording.what_was_measured(section)} {section.setting}.")
+    _say(*wording.answer(section))
+    for table in (wording.strategy_table(section), wording.part_table(section), wording.risk_table(section)):
+        if table.rows:
+            print_table(table.headings, table.rows, right=table.numeric)
+            click.echo()
+    for standing in section.featured:
+        for duel in standing.losses_to_baseline[:1]:
+            kernel = duel.pick.case.kernel
+            lines = [
+                f"The worst loss of {standing.name} to {section.against} is {wording.loss(duel)}.",
+                f"{kernel.expr}; {wording.formats(kernel)}",
+                *map(wording.cause, causes_of(duel, standing)),
+            ]
+            _say("\n  ".join(lines))
     _say(*wording.caveats(section))
+
+
+def _warn_of_failures(section: Section) -> None:
     if failed := sum(case.failed for case in section.cases):
-        _warn(f"An order was wrong or crashed in {wording.counted(failed, 'case')}. See timings.csv.")
+        cases = wording.counted(failed, "case")
+        _warn(f"An order was wrong or crashed in {cases}. The full report's timings.csv names them.")
 
 
 def _warn_of(gap: Gap, unread: Path | None) -> None:

@@ -20,6 +20,8 @@ from autotune.ordering.strategy import CONFINED
 from autotune.storage.packed import Array
 
 _RESAMPLES = 2000
+MUCH_SLOWER = 1.2
+TWICE = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,75 @@ class Pick:
 
 @dataclass(frozen=True)
 class Score:
-    """Over the picks that have a time."""
+    """The slowdowns of picks that were all timed. Each figure is resampled only when it is asked for."""
+
+    picks: Sequence[Pick]
+
+    @property
+    def cases(self) -> int:
+        return len(self.picks)
+
+    @cached_property
+    def slowdowns(self) -> Array:
+        return np.array([pick.slowdown for pick in self.picks])
+
+    @cached_property
+    def mean(self) -> Estimate:
+        """Geometric."""
+        return self._estimate(self.slowdowns, geometric_mean)
+
+    @cached_property
+    def percentile_95(self) -> Estimate:
+        return self._estimate(self.slowdowns, percentile_95)
+
+    @property
+    def worst(self) -> float:
+        return float(self.slowdowns.max())
+
+    @cached_property
+    def wins(self) -> Estimate:
+        """The share of picks that are the best, or tie with it."""
+        return self._estimate(np.array([pick.wins for pick in self.picks]), share)
+
+    def _estimate(self, values: Array, statistic: Callable[[Array], float]) -> Estimate:
+        return estimate([pick.case for pick in self.picks], values, statistic)
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Two timed picks in one case."""
+
+    pick: Pick
+    rival: Pick
+    ratio: float
+    """The pick's time over the rival's."""
+
+    @property
+    def lost(self) -> bool:
+        """By more than a tie, or by so much that it counts however wide the intervals are."""
+        return self.ratio > MUCH_SLOWER or (self.ratio > 1 and self._is_clear(self.rival, self.pick))
+
+    @property
+    def won(self) -> bool:
+        return Duel(self.rival, self.pick, 1 / self.ratio).lost
+
+    @staticmethod
+    def _is_clear(quicker: Pick, slower: Pick) -> bool:
+        """A cut time is a lower bound, which can show that a pick is the slower one, but never the faster."""
+        assert quicker.timing and slower.timing
+        return quicker.status != "cut" and not quicker.timing.ties_with(slower.timing)
+
+
+@dataclass(frozen=True)
+class Risk:
+    """How often, and how badly, one strategy is slower than another. All but `worst` count cases."""
 
     cases: int
-    mean: Estimate
-    """Geometric."""
-    percentile_95: Estimate
-    worst: float
-    wins: Estimate
-    """The share of picks that are the best, or tie with it."""
+    faster: int
+    slower: int
+    much_slower: int
+    twice_as_slow: int
+    worst: Duel
 
 
 def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
@@ -122,25 +184,31 @@ def _within_reach(kernel: Kernel, candidate: Candidate) -> bool:
 
 def score(picks: Iterable[Pick]) -> Score | None:
     timed = [pick for pick in picks if pick.slowdown]
-    if not timed:
-        return None
-    cases, slowdowns = [pick.case for pick in timed], np.array([pick.slowdown for pick in timed])
-    return Score(
-        len(timed),
-        estimate(cases, slowdowns, geometric_mean),
-        estimate(cases, slowdowns, percentile_95),
-        float(slowdowns.max()),
-        estimate(cases, np.array([pick.wins for pick in timed]), share),
-    )
+    return Score(timed) if timed else None
+
+
+def duels(picks: Sequence[Pick], over: Sequence[Pick]) -> list[Duel]:
+    """One for each case in which both picks were timed."""
+    return [Duel(p, o, p.slowdown / o.slowdown) for p, o in zip(picks, over) if p.slowdown and o.slowdown]
 
 
 def gain(picks: Sequence[Pick], over: Sequence[Pick]) -> Estimate | None:
-    """How many times as fast one strategy's picks are as another's, on the cases where both have a time."""
-    pairs = [(p.case, o.slowdown / p.slowdown) for p, o in zip(picks, over) if p.slowdown and o.slowdown]
-    return (
-        estimate([case for case, _ in pairs], np.array([r for _, r in pairs]), geometric_mean)
-        if pairs
-        else None
+    """How many times as fast one strategy's picks are as another's, on the cases where both were timed."""
+    if not (found := duels(picks, over)):
+        return None
+    return estimate([d.pick.case for d in found], 1 / np.array([d.ratio for d in found]), geometric_mean)
+
+
+def risk(picks: Sequence[Pick], over: Sequence[Pick]) -> Risk | None:
+    if not (found := duels(picks, over)):
+        return None
+    return Risk(
+        cases=len(found),
+        faster=sum(duel.won for duel in found),
+        slower=sum(duel.lost for duel in found),
+        much_slower=sum(duel.ratio > MUCH_SLOWER for duel in found),
+        twice_as_slow=sum(duel.ratio > TWICE for duel in found),
+        worst=max(found, key=lambda duel: duel.ratio),
     )
 
 
@@ -175,7 +243,9 @@ def share(values: Array) -> float:
 
 
 def estimate(cases: Sequence[Case], values: Array, statistic: Callable[[Array], float]) -> Estimate:
-    _, kernels = np.unique([family(case.kernel) for case in cases], return_inverse=True)
+    families = [family(case.kernel) for case in cases]
+    numbers = {name: number for number, name in enumerate(sorted(set(families)))}
+    kernels = np.array([numbers[name] for name in families])
     # With one kernel there is nothing to resample but its cases.
     units = kernels if kernels.any() else np.arange(len(cases))
     low, high = np.quantile(_resampled(values, units, statistic), [0.025, 0.975])
@@ -191,11 +261,12 @@ def _copies(count: int) -> Array:
 def _resampled(values: Array, units: Array, statistic: Callable[[Array], float]) -> Array:
     """The statistic of each resample. The usual three are found for all resamples at once."""
     copies = _copies(int(units.max()) + 1)
-    sizes = (copies * np.bincount(units)).sum(axis=1)
-    if statistic is share:
-        return (copies * np.bincount(units, values)).sum(axis=1) / sizes
     if statistic is geometric_mean:
         return np.exp(_resampled(np.log(values), units, share))
+    # A matrix product would wake BLAS's threads, which cost more than they save here.
+    sizes = np.einsum("ru,u->r", copies, np.bincount(units))
+    if statistic is share:
+        return np.einsum("ru,u->r", copies, np.bincount(units, values)) / sizes
     if statistic is percentile_95:
         rising = np.argsort(values)
         passed = np.ascontiguousarray(copies.T)[units[rising]]

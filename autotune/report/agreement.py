@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from autotune.learn.scoring import Pick, score
+from autotune.learn.scoring import Pick
 from autotune.measure.records import Case, Setting
 from autotune.report.findings import Section, Standing
 
@@ -31,7 +31,7 @@ def agreements_of(sections: Sequence[Section]) -> list[Agreement]:
         if alike and (a.backend, b.backend) == ("llvm", "mlir") and (pairs := _shared(ours, theirs)):
             picks = [Pick(other, case.best.candidate) for case, other in pairs if case.best]
             correlations = [value for pair in pairs if (value := _correlation(*pair)) is not None]
-            found.append(Agreement(a, b, correlations, Standing("our winner", picks, score(picks), None)))
+            found.append(Agreement(a, b, correlations, Standing("our winner", picks)))
     return found
 
 

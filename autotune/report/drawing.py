@@ -15,7 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from autotune.report.console import printable
-from autotune.report.findings import READY_LIST, Section
+from autotune.report.findings import Section
+from autotune.report.picks import READY_LIST
 
 GREY = "#666666"
 BLUE = "#0072B2"

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
+from autotune import folders
 from autotune.learn import scoring
 from autotune.learn.model import Fit, Model
-from autotune.learn.scoring import Estimate, Pick, Score
+from autotune.learn.scoring import Duel, Estimate, Pick, Risk, Score
 from autotune.measure.records import Case, Setting
 from autotune.ordering import Candidate, Strategy
-from autotune.ordering.strategy import BUNDLED
+from autotune.ordering.strategy import BUNDLED, CONFINED
+from autotune.report.picks import READY_LIST, picks_by_strategy
 
-READY_LIST = "best of the ready list"
+SUITE, GENERATED, OTHERS = "bundled suite", "generated kernels", "other kernels"
 
 
 @dataclass(frozen=True)
@@ -24,18 +27,33 @@ class Standing:
 
     name: str
     picks: Sequence[Pick]
-    score: Score | None
-    gain: Estimate | None
-    """Over `default`."""
+    rivals: Sequence[Pick] = ()
+    """The picks of the baseline: the strategy that gains and losses are counted against."""
     model: Model | None = None
+
+    @cached_property
+    def score(self) -> Score | None:
+        return scoring.score(self.picks)
+
+    @cached_property
+    def gain(self) -> Estimate | None:
+        return scoring.gain(self.picks, self.rivals)
+
+    @cached_property
+    def risk(self) -> Risk | None:
+        return scoring.risk(self.picks, self.rivals)
+
+    @cached_property
+    def loss_removed(self) -> float | None:
+        return scoring.share_of_loss_removed(self.picks, self.rivals)
 
     @cached_property
     def counts(self) -> Counter[str]:
         return Counter(pick.status for pick in self.picks)
 
-    @property
+    @cached_property
     def mean(self) -> float:
-        return self.score.mean.value if self.score else float("inf")
+        return scoring.geometric_mean(self.score.slowdowns) if self.score else float("inf")
 
     @property
     def users(self) -> bool:
@@ -48,6 +66,27 @@ class Standing:
             return 0
         fits = ((self.model.fit(pick.case.setting.backend), pick.case) for pick in self.picks)
         return sum(bool(fit.cases) and fit.folds.of(case) not in fit.held_out for fit, case in fits)
+
+    @cached_property
+    def losses_to_baseline(self) -> list[Duel]:
+        return _worst_of_each_kernel(scoring.duels(self.picks, self.rivals))
+
+    @cached_property
+    def losses_to_fastest(self) -> list[Duel]:
+        fastest = [Pick(pick.case, pick.case.best and pick.case.best.candidate) for pick in self.picks]
+        return _worst_of_each_kernel(scoring.duels(self.picks, fastest))
+
+    def against(self, other: Standing) -> Standing:
+        return replace(self, rivals=other.picks)
+
+    def only(self, numbers: Sequence[int]) -> Standing:
+        """In the cases with these numbers."""
+        return replace(self, picks=[self.picks[n] for n in numbers], rivals=[self.rivals[n] for n in numbers])
+
+    def beats(self, other: Standing) -> bool:
+        """By more than noise, and more than the luck of which kernels were measured."""
+        own = self.against(other)
+        return bool(own.risk and own.risk.faster and own.gain and own.gain.low > 1)
 
 
 @dataclass(frozen=True)
@@ -70,6 +109,11 @@ class Section:
     """The least mean slowdown first."""
     ready_list: Standing
     noise: Score | None
+    against: str = "default"
+
+    @property
+    def baseline(self) -> Standing:
+        return self.standing(self.against)
 
     def standing(self, name: str) -> Standing:
         return next(standing for standing in self.standings if standing.name == name)
@@ -81,8 +125,37 @@ class Section:
     @property
     def featured(self) -> list[Standing]:
         """Those that a crowded plot or list has room for."""
-        bundled = map(self.standing, ("default", "adaptive-static", "adaptive"))
-        return [*bundled, *(standing for standing in self.standings if standing.users)]
+        names = ["default", "adaptive-static", "adaptive", self.against]
+        names += [standing.name for standing in self.standings if standing.users]
+        return [self.standing(name) for name in dict.fromkeys(names)]
+
+    @property
+    def best_hand_written(self) -> Standing:
+        """Of the rules that were proposed in place of MLIR's default."""
+        return next(s for s in self.standings if s.name in CONFINED and s.name != "default")
+
+    @cached_property
+    def leaders(self) -> list[Standing]:
+        """The strategy of least mean slowdown, then those that tie with it."""
+        most = max(standing.score.cases if standing.score else 0 for standing in self.standings)
+        # A strategy whose picks were timed in only a few cases must not lead on those.
+        rated = [s for s in self.standings if s.score and 2 * s.score.cases >= most]
+        return [standing for standing in rated if not rated[0].beats(standing)]
+
+    @cached_property
+    def parts(self) -> dict[str, Section]:
+        """By where the kernels come from: random layouts are harder on a heuristic than common ones."""
+        suite = {path.stem for path in folders.bundled("kernels").glob("*.toml")}
+        numbers: dict[str, list[int]] = {SUITE: [], GENERATED: [], OTHERS: []}
+        for number, case in enumerate(self.cases):
+            generated = re.fullmatch(r"generated[-\w]*-\d+", case.kernel.name)
+            numbers[SUITE if case.kernel.name in suite else GENERATED if generated else OTHERS].append(number)
+        return {origin: self._only(own) for origin, own in numbers.items() if own}
+
+    def _only(self, numbers: Sequence[int]) -> Section:
+        cases, standings = [self.cases[n] for n in numbers], [s.only(numbers) for s in self.standings]
+        ready_list = self.ready_list.only(numbers)
+        return Section(self.setting, cases, _ranked(standings), ready_list, None, self.against)
 
     @cached_property
     def kernels(self) -> dict[str, list[int]]:
@@ -115,10 +188,15 @@ class Section:
         return {name: fit for _, (name, fit) in sorted(chosen.items()) if fit.history or fit.importances}
 
 
-def sections_of(cases: Sequence[Case], strategies: Sequence[Strategy]) -> list[Section]:
-    """Largest first. The strategies must include the bundled ones."""
+def sections_of(
+    cases: Sequence[Case], strategies: Sequence[Strategy], against: str = "default"
+) -> list[Section]:
+    """Largest first. The strategies must include the bundled ones.
+
+    A section in which the strategy `against` has no picks takes `default` for its baseline.
+    """
     return [
-        _section(setting, compared, strategies, scoring.noise_floor(cases, setting))
+        _section(setting, compared, strategies, scoring.noise_floor(cases, setting), against)
         for setting, compared in scoring.comparable(cases).items()
     ]
 
@@ -141,17 +219,26 @@ def left_out(cases: Sequence[Case], sections: Sequence[Section]) -> Counter[str]
 
 
 def _section(
-    setting: Setting, cases: list[Case], strategies: Sequence[Strategy], noise: Score | None
+    setting: Setting, cases: list[Case], strategies: Sequence[Strategy], noise: Score | None, against: str
 ) -> Section:
-    picked = {strategy.name: scoring.picks_of(strategy, cases) for strategy in strategies}
+    picked = picks_by_strategy(cases, strategies)
+    against = against if against in picked else "default"
+    models = {s.name: s.function for s in strategies if isinstance(s.function, Model)}
+    standings = {name: Standing(name, own, picked[against], models.get(name)) for name, own in picked.items()}
+    ready_list = standings.pop(READY_LIST)
+    return Section(setting, cases, _ranked(standings.values()), ready_list, noise, against)
 
-    def standing(name: str, picks: list[Pick], function: object = None) -> Standing:
-        model = function if isinstance(function, Model) else None
-        return Standing(name, picks, scoring.score(picks), scoring.gain(picks, picked["default"]), model)
 
-    standings = [standing(s.name, picked[s.name], s.function) for s in strategies]
-    ready_list = standing(READY_LIST, scoring.best_confined_picks(cases))
-    return Section(setting, cases, sorted(standings, key=lambda s: s.mean), ready_list, noise)
+def _ranked(standings: Iterable[Standing]) -> list[Standing]:
+    return sorted(standings, key=lambda standing: standing.mean)
+
+
+def _worst_of_each_kernel(duels: Iterable[Duel]) -> list[Duel]:
+    """The lost duels, worst first. One for each kernel, or a single bad kernel would fill the list."""
+    by_kernel: dict[object, Duel] = {}
+    for duel in sorted((duel for duel in duels if duel.lost), key=lambda duel: -duel.ratio):
+        by_kernel.setdefault(duel.pick.case.kernel, duel)
+    return list(by_kernel.values())
 
 
 def _sharpest_flip(cases: Sequence[Case]) -> Flip | None:

@@ -1,9 +1,9 @@
-"""The plots with a row for each kernel. Hundreds of rows are dealt into panels that stand side by side."""
+"""The plots with a row for each kernel."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -17,9 +17,8 @@ from autotune.report.drawing import GREY, factor_ticks, label, looks_of, slowdow
 from autotune.report.findings import Section
 from autotune.report.wording import factor
 
-MOST_ROWS = 600
-_ROWS_A_PANEL = 45
-_MOST_PANELS = 4
+MOST_ROWS = 30
+_ROW_INCHES = 0.25
 _WIDTH = 12.0
 _DARKEST = 5.0
 _WIDEST_STRIP = 20.0
@@ -32,38 +31,22 @@ def heatmap(section: Section) -> Figure:
     cut = np.array([[any(pick.status == "cut" for pick in cell) for cell in row] for row in picks])
     scale = ScalarMappable(LogNorm(1, _DARKEST), colormaps["YlGnBu"].with_extremes(bad="#bbbbbb"))
     figure = Figure()
-    for axes, rows in _panels(figure, kernels, top=2.1, bottom=0.15):
-        roomy = len(kernels) <= _ROWS_A_PANEL
-        extent = (-0.5, len(columns) - 0.5, len(means[rows]) - 0.5, -0.5)
-        axes.imshow(
-            scale.to_rgba(np.ma.masked_invalid(means[rows])),
-            aspect="auto",
-            interpolation="none",
-            extent=extent,
-        )
-        axes.set_axis_off()
-        for column, standing in enumerate(columns):
-            axes.axvline(column - 0.5, color="white", linewidth=1)
-            name, above = " " + label(standing.name, 22), axes.get_xaxis_transform()
-            slant = {
-                "rotation": 40 if roomy else 90,
-                "rotation_mode": "anchor",
-                "va": "bottom" if roomy else "center",
-            }
-            axes.text(column, 1, name, slant, transform=above, fontsize=9 if roomy else 8)
-        if roomy:
-            for (row, column), mean in np.ndenumerate(means):
-                text = "no time" if np.isnan(mean) else "≥ " * int(cut[row, column]) + factor(mean)
-                colour = "white" if mean > _DARKEST**0.55 else "black"
-                axes.text(column, row, text, ha="center", va="center", fontsize=8.5, color=colour)
-        else:
-            marked_rows, marked_columns = np.nonzero(cut[rows])
-            axes.plot(marked_columns, marked_rows, ">", color="white", markersize=3.5, mec="black", mew=0.4)
+    axes = _with_rows(figure, kernels, top=1.9, bottom=0.15)
+    axes.imshow(scale.to_rgba(np.ma.masked_invalid(means)), aspect="auto", interpolation="none")
+    axes.set_axis_off()
+    for column, standing in enumerate(columns):
+        axes.axvline(column - 0.5, color="white", linewidth=1)
+        name, above = " " + label(standing.name, 22), axes.get_xaxis_transform()
+        axes.text(column, 1, name, transform=above, fontsize=9, rotation=40, rotation_mode="anchor")
+    for (row, column), mean in np.ndenumerate(means):
+        text = "not timed" if np.isnan(mean) else ("≥ " if cut[row, column] else "") + factor(mean)
+        colour = "white" if mean > _DARKEST**0.55 else "black"
+        axes.text(column, row, text, ha="center", va="center", fontsize=8.5, color=colour)
     height = figure.get_figheight()
     _title(
         figure,
         "Mean slowdown by kernel and strategy",
-        "Grey: no pick has a time. A triangle or ≥ marks a lower bound.",
+        "≥ marks a figure that rests on a pick that was stopped early.",
     )
     bar = figure.colorbar(
         scale,
@@ -79,7 +62,7 @@ def heatmap(section: Section) -> Figure:
 def orders(section: Section) -> Figure:
     """A row for each case where there is room, and otherwise for each kernel's longest-running case."""
     cases, groups = section.cases, {kernel: section.kernels[kernel] for kernel in _by_loss(section)}
-    if len(cases) <= _ROWS_A_PANEL:
+    if len(cases) <= MOST_ROWS:
         shown = [(f"{label(k, 18)} on {label(cases[n].matrix, 14)}", n) for k in groups for n in groups[k]]
         detail = "Each stroke is one order."
     else:
@@ -89,31 +72,30 @@ def orders(section: Section) -> Figure:
     strokes = [[(cases[n].slowdown(t), t.status) for t in cases[n].timings if t.seconds] for _, n in shown]
     most = min(_WIDEST_STRIP, max(1.2, *(value or 1.0 for row in strokes for value, _ in row)))
     figure, looks = Figure(), looks_of(section)
-    size = 1.0 if len(shown) <= _ROWS_A_PANEL else 0.6
-    for axes, rows in _panels(figure, [name for name, _ in shown], top=1.25, bottom=0.4):
-        for status, marker, name in (("ok", "|", "an order"), ("cut", "4", "a lower bound")):
-            points = [(v, y) for y, row in enumerate(strokes[rows]) for v, s in row if v and s == status]
-            across, down = np.array(points).reshape(-1, 2).T
-            axes.plot(np.minimum(across, most), down, marker, color=GREY, ms=11 * size, mew=size, label=name)
-        for place, standing in enumerate(section.featured):
-            look = looks[standing.name]
-            values = np.array([standing.picks[n].slowdown for _, n in shown[rows]], float)
-            # Sizes differ, so that picks of the same order all show.
-            axes.plot(
-                np.minimum(values, most),
-                range(len(values)),
-                look.marker,
-                color=look.colour,
-                fillstyle="full" if place == 2 else "none",
-                markersize=size * (8, 10, 5, 12)[min(place, 3)],
-                mew=(1.4 if place < 3 else 0.7) * size,
-                label=label(standing.name, 22),
-            )
-        slowdown_axis(axes, most, 9 if size == 1 else 5)
-        axes.tick_params(top=True, labeltop=True, labelsize=8)
-        axes.hlines(range(len(strokes[rows])), 1, most, color="#eeeeee", linewidth=0.6, zorder=0)
-        axes.set_yticks([])
-        axes.spines["left"].set_visible(False)
+    axes = _with_rows(figure, [name for name, _ in shown], top=1.25, bottom=0.4)
+    for status, marker, name in (("ok", "|", "an order"), ("cut", "4", "stopped early")):
+        points = [(v, y) for y, row in enumerate(strokes) for v, s in row if v and s == status]
+        across, down = np.array(points).reshape(-1, 2).T
+        axes.plot(np.minimum(across, most), down, marker, color=GREY, ms=11, label=name)
+    for place, standing in enumerate(section.featured):
+        look = looks[standing.name]
+        values = np.array([standing.picks[n].slowdown for _, n in shown], float)
+        # Sizes differ, so that picks of the same order all show.
+        axes.plot(
+            np.minimum(values, most),
+            range(len(values)),
+            look.marker,
+            color=look.colour,
+            fillstyle="full" if place == 2 else "none",
+            markersize=(8, 10, 5, 12)[min(place, 3)],
+            mew=1.4 if place < 3 else 0.7,
+            label=label(standing.name, 22),
+        )
+    slowdown_axis(axes, most)
+    axes.tick_params(top=True, labeltop=True, labelsize=8)
+    axes.hlines(range(len(strokes)), 1, most, color="#eeeeee", linewidth=0.6, zorder=0)
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
     beyond = f" Those past {most:g}× are drawn there." if most == _WIDEST_STRIP else ""
     _title(figure, "The time of every order over that of the fastest, with the picks marked", detail + beyond)
     corner = (0.012, 1 - 0.6 / figure.get_figheight())
@@ -142,31 +124,16 @@ def _by_loss(section: Section) -> list[str]:
     return sorted(losses, key=lambda kernel: -np.nan_to_num(losses[kernel]))[:MOST_ROWS]
 
 
-def _panels(figure: Figure, names: Sequence[str], top: float, bottom: float) -> Iterator[tuple[Axes, slice]]:
-    """Sizes the figure and names the rows. Lengths are in inches."""
-    count = min(_MOST_PANELS, math.ceil(len(names) / _ROWS_A_PANEL))
-    each = math.ceil(len(names) / count)
-    pitch, points, margin, letters = (0.25, 9, 2.8, 36) if count == 1 else (0.135, 7.5, 1.2, 18)
-    height, width = top + bottom + pitch * each, (_WIDTH - (1.2 if count == 1 else 0.2)) / count
+def _with_rows(figure: Figure, names: Sequence[str], top: float, bottom: float) -> Axes:
+    """Sizes the figure and names the rows. The margins are in inches."""
+    height = top + bottom + _ROW_INCHES * len(names)
     figure.set_size_inches(_WIDTH, height)
-    for panel in range(count):
-        rows = slice(panel * each, (panel + 1) * each)
-        tall = pitch * len(names[rows])
-        box = (
-            (panel * width + margin) / _WIDTH,
-            1 - (top + tall) / height,
-            (width - margin) / _WIDTH,
-            tall / height,
-        )
-        axes = figure.add_axes(box)
-        # Plain text is several times as quick to draw as ticks.
-        for row, name in enumerate(names[rows]):
-            middle = 1 - (top + pitch * (row + 0.5)) / height
-            figure.text(
-                box[0] - 0.004, middle, label(name, letters), ha="right", va="center", fontsize=points
-            )
-        axes.set_ylim(len(names[rows]) - 0.5, -0.5)
-        yield axes, rows
+    axes = figure.add_axes((0.23, bottom / height, 0.67, 1 - (top + bottom) / height))
+    beside = axes.get_yaxis_transform()
+    for row, name in enumerate(names):
+        axes.text(-0.006, row, label(name, 36), transform=beside, ha="right", va="center", fontsize=9)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    return axes
 
 
 def _title(figure: Figure, title: str, detail: str) -> None:

@@ -13,12 +13,13 @@ from markupsafe import Markup, escape
 
 from autotune import __version__, folders
 from autotune.learn import terms
-from autotune.learn.scoring import Pick
 from autotune.report import claims, drawing, grids, kernel_plots, plots, wording
 from autotune.report.agreement import Agreement
+from autotune.report.causes import causes_of
 from autotune.report.console import duration, printable
-from autotune.report.findings import Section, Standing
+from autotune.report.findings import Section
 from autotune.report.gaps import gaps_of
+from autotune.report.picks import READY_LIST
 
 _PLOTS = {
     "profile": plots.profile,
@@ -29,7 +30,7 @@ _PLOTS = {
     "importances": plots.importances,
 }
 _PLOT_FILE = re.compile(rf"({'|'.join(_PLOTS)})(-\d+)?\.(png|svg)")
-_MOST_LOSSES = 8
+_MOST_LOSSES = 5
 
 
 def write_page(
@@ -58,8 +59,10 @@ def write_page(
         left_out=left_out,
         files=files,
         gaps_of=lambda section: gaps_of(section, files, output.parent),
-        worst_losses=_worst_losses,
+        most_losses=_MOST_LOSSES,
+        causes_of=causes_of,
         terms={**terms.TERMS, **terms.STATIC_ONLY},
+        ready_list=READY_LIST,
         most_rows=kernel_plots.MOST_ROWS,
         version=__version__,
         unbroken=_unbroken,
@@ -81,17 +84,6 @@ def _draw(section: Section, output: Path, number: int) -> dict[str, tuple[str, s
                 stem = name if number == 1 else f"{name}-{number}"
                 pictures[name] = stem, base64.b64encode(drawing.save(figure, output / stem)).decode()
     return pictures
-
-
-def _worst_losses(standing: Standing) -> list[Pick]:
-    """One for each kernel, or a single bad kernel would fill the list."""
-    losses = sorted(
-        (p for p in standing.picks if p.slowdown and not p.wins), key=lambda p: -(p.slowdown or 0)
-    )
-    by_kernel: dict[object, Pick] = {}
-    for pick in losses:
-        by_kernel.setdefault(pick.case.kernel, pick)
-    return list(by_kernel.values())[:_MOST_LOSSES]
 
 
 def _shown(value: object) -> object:

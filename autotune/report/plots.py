@@ -20,7 +20,9 @@ def profile(section: Section) -> Figure:
     figure = Figure((10, 5.4))
     axes = figure.add_axes((0.085, 0.155, 0.61, 0.7))
     looks, total = looks_of(section), len(section.cases)
-    shown = sorted((standing for standing in section.rows if standing.score), key=lambda s: s.mean)
+    # The proposed heuristics' curves lie on one another, so the best stands for them all.
+    names = {s.name for s in (*section.featured, section.best_hand_written, section.ready_list)}
+    shown = sorted((s for s in section.rows if s.score and s.name in names), key=lambda s: s.mean)
     most = min(_WIDEST_PROFILE, max([1.2, *(s.score.worst * 1.05 for s in shown if s.score)]))
     grid, lowest = np.geomspace(1, most, 600), 1.0
     for number, standing in enumerate(shown):
@@ -60,15 +62,16 @@ def profile(section: Section) -> Figure:
             handlelength=3,
             labelspacing=0.7,
         )
-    _heading(figure, "How close each strategy comes to the fastest loop order", section)
-    notes = ["Higher is better."]
+    code = wording.whose_code(section.setting.backend)
+    _heading(figure, f"How close each strategy comes to the fastest order, on {code}", section)
+    notes = ["Higher is better. Of the proposed heuristics, only the best is drawn."]
     if any(standing.model for standing in shown) and not any(standing.seen for standing in shown):
         notes.append("Learned strategies are scored on held-out cases.")
     if any(s.score and s.score.cases < total for s in shown):
-        notes.append("A pick with no time never counts.")
+        notes.append("A pick that was not timed never counts.")
     if any(standing.counts["cut"] for standing in shown):
         notes.append("A pick that was stopped early counts at its lower bound.")
-    figure.text(0.085, 0.02, " ".join(notes), color=GREY, fontsize=8)
+    figure.text(0.085, 0.012, textwrap.fill(" ".join(notes), 160), color=GREY, fontsize=8)
     return figure
 
 

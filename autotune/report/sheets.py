@@ -17,6 +17,7 @@ from autotune.report.wording import command
 
 Row = Sequence[object]
 _COUNTED = ("cut", "gave up", "not measured", "wrong", "crashed", "rejected", "reordered")
+_RISKS = ("faster", "slower", "much_slower", "twice_as_slow")
 _CASE = ("setting", "backend", "kernel", "matrix", "group", "digest")
 
 
@@ -36,6 +37,9 @@ def _strategies(sections: Sequence[Section]) -> Iterator[Row]:
         *figures,
         "worst",
         *(s.replace(" ", "_") for s in _COUNTED),
+        "against",
+        *_RISKS,
+        "worst_against",
     )
     for section in sections:
         for standing in section.rows:
@@ -46,6 +50,9 @@ def _strategies(sections: Sequence[Section]) -> Iterator[Row]:
                 *(value for estimate in (*estimates, standing.gain) for value in _spread(estimate)),
                 score and score.worst,
                 *(standing.counts[status] for status in _COUNTED),
+                section.against,
+                *(standing.risk and getattr(standing.risk, name) for name in _RISKS),
+                standing.risk and standing.risk.worst.ratio,
             )
 
 
