@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,8 @@ from pathlib import Path
 CACHE_LINE = 64
 """In bytes."""
 TYPICAL_CACHES = (32 * 2**10, 2**20, 32 * 2**20)
+TRACE_LOADING = {"LD_DEBUG": "libs"}
+"""In this environment glibc names each file that it loads, through wrapper scripts and `dlopen` too."""
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -41,6 +45,38 @@ def cache_sizes() -> tuple[int, ...]:
     except (OSError, ValueError):
         return TYPICAL_CACHES
     return tuple(sizes)
+
+
+def busy_seconds() -> float:
+    """The processor time that all programs have used, and that a hypervisor has given to other guests."""
+    import psutil
+
+    times = psutil.cpu_times()
+    return sum(getattr(times, name, 0.0) for name in ("user", "nice", "system", "steal"))
+
+
+def thread_usage() -> tuple[int, int]:
+    """How often this thread was preempted, and how many pages it has touched for the first time."""
+    import resource
+
+    usage = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+    return usage.ru_nivcsw, usage.ru_minflt
+
+
+def volunteer_for_the_memory_killer() -> None:
+    with suppress(OSError):
+        (_OWN_PROCESS / "oom_score_adj").write_text("1000")
+
+
+def host_wide_folder() -> Path:
+    """One that all of a host's processes share. Batch jobs each have a TMPDIR of their own."""
+    return Path("/dev/shm") if os.access("/dev/shm", os.W_OK) else Path(tempfile.gettempdir())
+
+
+def loaded_files(trace: str) -> list[Path]:
+    """The programs and libraries in what a process wrote to standard error under `TRACE_LOADING`."""
+    names = re.findall(r"^\s*\d+:\s+(?:calling init|initialize program): (.*/.*)$", trace, re.MULTILINE)
+    return [path for path in map(Path, names) if path.is_file()]
 
 
 def address_space_limit() -> int | None:
