@@ -51,7 +51,7 @@ class Kernel:
         matrix: str | None = None,
         name: str | None = None,
         description: str = "",
-        pinned: bool = False,
+        pinned: Sequence[str] | None = None,
         dynamic: Collection[str] = (),
         origin: Literal["python", "toml", "mlir"] = "python",
     ) -> None:
@@ -72,8 +72,6 @@ class Kernel:
         """By variable."""
         self.matrix: str | None = self._read_matrix(matrix)
         """The input that a matrix named on the command line goes to."""
-        self.pinned = bool(pinned)
-        """Whether the loops must run in the order of their numbers: MLIR's `sorted = true`."""
         self.dynamic: frozenset[str] = self.variables_named(dynamic, "dynamic")
         """The variables whose extents the source leaves to run time: MLIR's `?`."""
         self.origin = origin
@@ -81,6 +79,8 @@ class Kernel:
         if not self.is_program:
             self._assignments = (self._with_conditions_marked(self._assignments[0]),)
             limits.require_within(len(self.loops), limits.MAX_LOOPS, "The number of loops")
+        self.pinned: tuple[str, ...] | None = self._read_pinned(pinned)
+        """The order that the source fixes, which every strategy then picks: MLIR's `sorted = true`."""
 
     @property
     def is_program(self) -> bool:
@@ -203,7 +203,7 @@ class Kernel:
         optional = {
             "types": dict(self.types),
             "outputs": self.outputs != dataflow.outputs_of(self._assignments) and list(self.outputs),
-            "pinned": self.pinned,
+            "pinned": list(self.pinned or ()),
         }
         return {
             "expr": self.expr,
@@ -252,7 +252,7 @@ class Kernel:
             self._assignments = (Assignment(state["output"], state.pop("right")),)
             self._parts, self.outputs, self.types = (), (state["output"].tensor,), {}
             self.stated_dense = self.dynamic = frozenset()
-            self.pinned, self.origin = False, "python"
+            self.pinned, self.origin = None, "python"
         vars(self).update(state)
 
     def _read_statements(self, expr: object) -> None:
@@ -359,6 +359,14 @@ class Kernel:
         fields.require_known(fields.text(matrix, "matrix"), "matrix", "input", self.inputs)
         return str(matrix)
 
+    def _read_pinned(self, order: Sequence[str] | None) -> tuple[str, ...] | None:
+        if order and self.is_program:
+            raise KernelError("Only a kernel of one statement can be pinned to an order.")
+        if order and sorted(order) != sorted(self.loops):
+            pinned, loops = ",".join(order), ",".join(self.loops)
+            raise KernelError(f"The kernel is pinned to the order {pinned}, but its loops are {loops}.")
+        return tuple(order) if order else None
+
     def _with_conditions_marked(self, statement: Assignment) -> Assignment:
         marked = statement.testing_entries_of(self.sparse_inputs)
         for node in walk(marked.right):
@@ -395,7 +403,6 @@ class Kernel:
             types={tensor: type for tensor, type in self.types.items() if tensor in tensors},
             views={t: [view.to_dict() for view in views] for t, views in self.views.items() if t in tensors},
             matrix=self.matrix if self.matrix in tensors else None,
-            pinned=self.pinned,
             dynamic=[local[variable] for variable in self.dynamic if variable in local],
             origin=self.origin,
         )

@@ -3,6 +3,7 @@
 from autotune.ordering.admissible import Candidate, candidate_for
 from autotune.ordering.candidates import orders
 from autotune.ordering.sorter import Loop, Step, greedy
+from autotune.ordering.spelling import statement_orders
 from autotune.ordering.strategy import Choice, Strategy, load_strategy
 from autotune.ordering.uses import Use
 
@@ -17,4 +18,5 @@ __all__ = [
     "greedy",
     "load_strategy",
     "orders",
+    "statement_orders",
 ]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from autotune.errors import KernelError
 from autotune.language import Kernel
-from autotune.ordering.graph import Edge, edges_of
+from autotune.ordering.graph import Edge, edges_between, edges_of
+from autotune.ordering.spelling import Order, joined_order, read_order, statement_orders
 from autotune.ordering.uses import Use, uses_of
 
 
@@ -41,8 +43,21 @@ def opening_edges(kernel: Kernel, output: Use) -> list[Edge]:
     return edges
 
 
-def _broken(edges: Sequence[Edge], order: Sequence[str]) -> Edge | None:
-    return next(((u, v) for u, v in edges if order.index(u) > order.index(v)), None)
+@lru_cache(maxsize=1024)
+def constraints(kernel: Kernel) -> tuple[tuple[Use, tuple[Edge, ...]], ...]:
+    """A statement's uses that have a format, each with the edges that a direct order must keep."""
+    return tuple(
+        (use, (*edges_of(use, kernel.parallel), *(opening_edges(kernel, use) if use.is_output else ())))
+        for use in dict.fromkeys(uses_of(kernel))
+        if use.format
+    )
+
+
+def _broken(edges: Iterable[Edge], order: Sequence[str]) -> Edge | None:
+    for outer, inner in edges:
+        if order.index(outer) > order.index(inner):
+            return outer, inner
+    return None
 
 
 def can_build(kernel: Kernel, output: Use, order: Sequence[str]) -> bool:
@@ -50,54 +65,79 @@ def can_build(kernel: Kernel, output: Use, order: Sequence[str]) -> bool:
     return _broken(opening_edges(kernel, output), order) is None
 
 
+def _in_the_way(kernel: Kernel, order: Sequence[str]) -> Iterator[tuple[Use, Edge]]:
+    for use, edges in constraints(kernel):
+        if edge := _broken(edges, order):
+            yield use, edge
+
+
+def _removable(kernel: Kernel, use: Use, order: Sequence[str]) -> bool:
+    """Whether a conversion makes the tensor follow the order. A level over two block loops may not."""
+    if not use.convertible or use.is_output or not kernel.blocks:
+        return use.convertible
+    levels = (use.levels[depth] for depth in use.depths_following(order))
+    return not _broken(edges_between(levels, True, kernel.parallel), order)
+
+
+def _reason(kernel: Kernel, use: Use, edge: Edge) -> str:
+    outer, inner = edge
+    if edge not in edges_of(use, kernel.parallel):
+        cause = f"only the last level of {use.tensor} can be built under a sum"
+    elif any({outer, inner} <= set(level.loops) for level in use.levels):
+        cause = f"{use.access} walks its windows by {outer} first"
+    else:
+        cause = f"{use.tensor} stores {outer} first"
+    return f"{inner} outside {outer}: {cause}"
+
+
 def obstacles(kernel: Kernel, order: Sequence[str]) -> list[Obstacle]:
-    found = []
-    for use in uses_of(kernel):
-        if use.format is None:
-            continue
-        if edge := _broken(edges_of(use, kernel.parallel), order):
-            outer, inner = edge
-            same_level = any({outer, inner} <= set(level.loops) for level in use.levels)
-            cause = (
-                f"{use.access} walks its windows by {outer}" if same_level else f"{use.tensor} stores {outer}"
-            )
-            removable = use.convertible and (
-                use.is_output or not _broken(edges_of(use.following(order), kernel.parallel), order)
-            )
-            found.append(Obstacle(use, f"{inner} outside {outer}: {cause} first", removable))
-        elif use.is_output and (edge := _broken(opening_edges(kernel, use), order)):
-            reason = (
-                f"{edge[1]} outside {edge[0]}: only the last level of {use.tensor} can be built under a sum"
-            )
-            found.append(Obstacle(use, reason, use.convertible))
-    return found
+    if kernel.is_program:
+        return [
+            replace(obstacle, reason=f"in the statement for {statement.output.tensor}, {obstacle.reason}")
+            for statement, own in zip(kernel.statements, statement_orders(kernel, order))
+            for obstacle in obstacles(statement, own)
+        ]
+    return [
+        Obstacle(use, _reason(kernel, use, edge), _removable(kernel, use, order))
+        for use, edge in _in_the_way(kernel, order)
+    ]
 
 
 def candidate_if_possible(kernel: Kernel, order: Sequence[str]) -> Candidate | None:
-    found = obstacles(kernel, order)
-    if not all(obstacle.removable for obstacle in found):
+    if kernel.is_program:
+        return joined(kernel, map(candidate_if_possible, kernel.statements, statement_orders(kernel, order)))
+    convert: dict[str, None] = {}
+    for use, _ in _in_the_way(kernel, order):
+        if not _removable(kernel, use, order):
+            return None
+        convert[use.tensor] = None
+    return Candidate(tuple(order), tuple(convert))
+
+
+def joined(kernel: Kernel, parts: Iterable[Candidate | None]) -> Candidate | None:
+    """The kernel's candidate, from one for each statement. None if any is None."""
+    found = [part for part in parts if part]
+    if len(found) < len(kernel.statements):
         return None
-    return Candidate(tuple(order), tuple(dict.fromkeys(obstacle.use.tensor for obstacle in found)))
+    convert = dict.fromkeys(tensor for part in found for tensor in part.convert)
+    return Candidate(joined_order(kernel, [part.order for part in found]), tuple(convert))
 
 
-def candidate_for(kernel: Kernel, order: Sequence[str] | str | Candidate) -> Candidate:
+def candidate_for(kernel: Kernel, order: Order | Candidate) -> Candidate:
     """The candidate that runs the loops in this order, converting what it must."""
-    if isinstance(order, Candidate):
-        order = order.order
-    if isinstance(order, str):
-        order = order.replace(",", " ").split()
-    if not isinstance(order, Sequence) or sorted(map(str, order)) != sorted(kernel.loops):
-        shown = ",".join(map(str, order)) if isinstance(order, Sequence) else repr(order)
-        raise KernelError(f"The order {shown} must name each of the loops {','.join(kernel.loops)} once.")
-    if candidate := candidate_if_possible(kernel, order):
+    loops = read_order(kernel, order.order if isinstance(order, Candidate) else order)
+    if candidate := candidate_if_possible(kernel, loops):
         return candidate
-    obstacle = next(obstacle for obstacle in obstacles(kernel, order) if not obstacle.removable)
+    obstacle = next(obstacle for obstacle in obstacles(kernel, loops) if not obstacle.removable)
     raise KernelError(
-        f"The order {','.join(order)} has {obstacle.reason}, and {obstacle.use.tensor} cannot be converted."
+        f"The order {','.join(loops)} has {obstacle.reason}, and {obstacle.use.tensor} cannot be converted."
     )
 
 
 def converted_uses(kernel: Kernel, order: Sequence[str]) -> tuple[Use, ...]:
-    """The inputs and the output as the loops meet them, after any conversion."""
-    in_the_way = {obstacle.use for obstacle in obstacles(kernel, order)}
-    return tuple(use.following(order) if use in in_the_way else use for use in uses_of(kernel))
+    """The uses as the loops meet them, after any conversion."""
+    converts = []
+    for statement, own in zip(kernel.statements, statement_orders(kernel, order)):
+        in_the_way = {use for use, _ in _in_the_way(statement, own)}
+        converts += [use in in_the_way for use in uses_of(statement)]
+    return tuple(use.following(order) if convert else use for use, convert in zip(uses_of(kernel), converts))

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations, islice
+from itertools import product
 from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError, LimitError
 from autotune.language import Kernel
-from autotune.ordering.admissible import Candidate, candidate_if_possible, opening_edges
-from autotune.ordering.graph import Graph, edges_of
+from autotune.ordering.admissible import Candidate, candidate_if_possible, joined
+from autotune.ordering.conversions import graph_with_all_converted, graphs_with_fewest_conversions
+from autotune.ordering.graph import Graph
 from autotune.ordering.strategy import CONFINED, Choice, load_strategy
 from autotune.ordering.uses import uses_of
 
 # Past this many orders, a sample is drawn from the graph and the orders are never listed.
 _LISTED_FOR_SAMPLING = 2_000
-_MOST_CONVERSION_SETS = 5_000
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,15 @@ class Pool:
 def orders(kernel: Kernel, convert: bool = False) -> list[Candidate]:
     """The direct orders and the confined strategies' picks; with `convert`, all converting orders too."""
     require_kernel(kernel)
-    graphs = _graphs(kernel, convert)
-    if any(graph.has_more_orders_than(limits.MAX_LISTED_ORDERS) for graph in graphs):
+    graphs = [_graphs(statement, convert) for statement in kernel.statements]
+    most = limits.MAX_LISTED_ORDERS
+    if math.prod(_count(own, most) for own in graphs) > most:
         raise LimitError(
-            f"The kernel has more orders than the limit of {limits.MAX_LISTED_ORDERS:,} that can be listed. "
+            f"The kernel has more orders than the limit of {most:,} that can be listed. "
             "`autotune run` still measures a sample of them."
         )
-    return _gathered(kernel, (order for graph in graphs for order in graph.topological_orders()))
+    parts = [_listed(statement, own) for statement, own in zip(kernel.statements, graphs)]
+    return _with_picks(kernel, (joined(kernel, part) for part in product(*parts)))
 
 
 def require_kernel(kernel: object) -> None:
@@ -48,14 +51,28 @@ def require_kernel(kernel: object) -> None:
 
 @lru_cache(maxsize=1024)
 def pool(kernel: Kernel, convert: bool = False) -> Pool:
+    """Raises if the kernel has no order at all."""
+    if not kernel.is_program:
+        return _statement_pool(kernel, convert, _LISTED_FOR_SAMPLING)
+    share = _LISTED_FOR_SAMPLING // len(kernel.statements)
+    pools = [_statement_pool(statement, convert, share) for statement in kernel.statements]
+    parts = [own.candidates for own in pools]
+    chosen: Iterable[Sequence[Candidate]] = product(*parts)
+    if too_many := math.prod(map(len, parts)) > _LISTED_FOR_SAMPLING:
+        random = Random(0)
+        chosen = ([random.choice(part) for part in parts] for _ in range(share))
+    found = _with_picks(kernel, (joined(kernel, part) for part in chosen))
+    return Pool(tuple(found), not too_many and all(own.complete for own in pools))
+
+
+def _statement_pool(kernel: Kernel, convert: bool, most: int) -> Pool:
     graphs = _graphs(kernel, convert)
-    if complete := not any(graph.has_more_orders_than(_LISTED_FOR_SAMPLING) for graph in graphs):
-        found = orders(kernel, convert)
+    if complete := _count(graphs, most) <= most:
+        found = _listed(kernel, graphs)
     else:
         random = Random(0)
-        found = _gathered(
-            kernel, (random.choice(graphs).random_order(random) for _ in range(_LISTED_FOR_SAMPLING))
-        )
+        drawn = (random.choice(graphs).random_order(random) for _ in range(most))
+        found = _with_picks(kernel, (candidate_if_possible(kernel, order) for order in drawn))
     if not found:
         fixed = dict.fromkeys(
             str(use.access) for use in uses_of(kernel) if use.format and not use.convertible
@@ -77,34 +94,31 @@ def sample(candidates: Sequence[Candidate], picks: Iterable[Candidate | None], m
 
 @lru_cache(maxsize=1024)
 def confined_picks(kernel: Kernel) -> dict[str, Candidate | None]:
+    if kernel.is_program:
+        picks = [confined_picks(statement) for statement in kernel.statements]
+        return {name: joined(kernel, (own[name] for own in picks)) for name in CONFINED}
     return {name: load_strategy(name).pick(Choice(kernel)) for name in CONFINED}
 
 
-def _gathered(kernel: Kernel, found: Iterable[tuple[str, ...]]) -> list[Candidate]:
-    candidates = [
-        *(candidate_if_possible(kernel, order) for order in found),
-        *confined_picks(kernel).values(),
-    ]
-    return sorted(filter(None, dict.fromkeys(candidates)), key=lambda candidate: len(candidate.convert))
+def _graphs(statement: Kernel, convert: bool) -> list[Graph]:
+    return [graph_with_all_converted(statement)] if convert else graphs_with_fewest_conversions(statement)
 
 
-def _graphs(kernel: Kernel, convert: bool) -> list[Graph]:
-    """Graphs whose topological orders are the direct orders or else those with the fewest conversions."""
-    tensors = list(dict.fromkeys(use.tensor for use in uses_of(kernel) if use.convertible))
-    for count in () if convert else range(len(tensors) + 1):
-        freed_sets = islice(combinations(tensors, count), _MOST_CONVERSION_SETS)
-        graphs = [graph for freed in freed_sets if not (graph := _graph_without(kernel, freed)).cyclic]
-        if any(candidate_if_possible(kernel, order) for graph in graphs for order in _first_orders(graph)):
-            return graphs
-    return [_graph_without(kernel, tensors)]
+def _count(graphs: Iterable[Graph], most: int) -> int:
+    """How many orders the graphs have, or some number past `most`."""
+    total = 0
+    for graph in graphs:
+        if (total := total + graph.count_orders(most - total)) > most:
+            break
+    return total
 
 
-def _first_orders(graph: Graph) -> Iterator[tuple[str, ...]]:
-    return islice(graph.topological_orders(), _LISTED_FOR_SAMPLING)
+def _listed(statement: Kernel, graphs: Iterable[Graph]) -> list[Candidate]:
+    found = (order for graph in graphs for order in graph.topological_orders())
+    return _with_picks(statement, (candidate_if_possible(statement, order) for order in found))
 
 
-def _graph_without(kernel: Kernel, freed: Sequence[str]) -> Graph:
-    held = [use for use in uses_of(kernel) if use.format and not (use.tensor in freed and use.convertible)]
-    edges = [edge for use in held for edge in edges_of(use, kernel.parallel)]
-    edges += [edge for use in held if use.is_output for edge in opening_edges(kernel, use)]
-    return Graph(kernel.loops, edges)
+def _with_picks(kernel: Kernel, found: Iterable[Candidate | None]) -> list[Candidate]:
+    """Each candidate once, with the confined strategies' picks; those that convert least come first."""
+    candidates = dict.fromkeys([*found, *confined_picks(kernel).values()])
+    return sorted(filter(None, candidates), key=lambda candidate: len(candidate.convert))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
-from functools import lru_cache
-from itertools import pairwise, product
+from functools import cached_property, lru_cache
+from itertools import product
 from random import Random
 
 from autotune.ordering.uses import LevelUse, Use
@@ -27,21 +28,28 @@ class Mask(Enum):
 
 @lru_cache(maxsize=4096)
 def edges_of(use: Use, parallel: frozenset[str]) -> tuple[Edge, ...]:
-    levels: list[LevelUse] = []
-    for level in use.levels:
-        repeated = (level.bare or level.split) and any(
-            earlier.loops == level.loops and (earlier.bare or earlier.split) for earlier in levels
-        )
-        if level.loops and not repeated:
-            levels.append(level)
-    edges = [edge for earlier, later in pairwise(levels) for edge in _between(earlier, later, use, parallel)]
-    return tuple((u, v) for u, v in dict.fromkeys(edges) if u != v)
+    return tuple(dict.fromkeys(edges_between(use.levels, use.format is not None, parallel)))
 
 
-def _between(earlier: LevelUse, later: LevelUse, use: Use, parallel: Collection[str]) -> Iterable[Edge]:
+def edges_between(levels: Iterable[LevelUse], sparse: bool, parallel: Collection[str]) -> Iterator[Edge]:
+    """The edges that one tensor gives, if its levels are stored in this order."""
+    seen: set[tuple[str, ...]] = set()
+    earlier = None
+    for level in levels:
+        is_single = level.bare or level.split
+        if not level.loops or (is_single and level.loops in seen):
+            continue
+        if is_single:
+            seen.add(level.loops)
+        if earlier:
+            yield from ((u, v) for u, v in _between(earlier, level, sparse, parallel) if u != v)
+        earlier = level
+
+
+def _between(earlier: LevelUse, later: LevelUse, sparse: bool, parallel: Collection[str]) -> Iterable[Edge]:
     if earlier.bare or later.bare:
         return product(earlier.loops, later.loops)
-    if earlier.split and later.split and use.format:
+    if earlier.split and later.split and sparse:
         # The compound rule would put i.i outside i.o, and so leave BSR times CSR with no order at all.
         return [(earlier.loops[0], later.loops[0])]
     x, y = (
@@ -54,52 +62,69 @@ def _between(earlier: LevelUse, later: LevelUse, use: Use, parallel: Collection[
 
 
 class Graph:
+    """Inside, a set of loops is an integer with one bit for each loop's number."""
+
     def __init__(self, loops: Sequence[str], edges: Iterable[Edge]) -> None:
         self.loops = tuple(loops)
         self.predecessors: dict[str, set[str]] = {loop: set() for loop in loops}
         for outer, inner in edges:
             self.predecessors[inner].add(outer)
+        self._bits = {loop: 1 << number for number, loop in enumerate(loops)}
+        self._needs = [(loop, bit, self._set_of(self.predecessors[loop])) for loop, bit in self._bits.items()]
+        self._ready: dict[int, list[str]] = {}
 
     @staticmethod
     def of(loops: Sequence[str], uses: Iterable[Use], parallel: frozenset[str], mask: Mask) -> Graph:
         return Graph(loops, (edge for use in uses if mask.admits(use) for edge in edges_of(use, parallel)))
 
     def ready(self, placed: Collection[str]) -> list[str]:
-        return [
-            loop for loop in self.loops if loop not in placed and self.predecessors[loop].issubset(placed)
-        ]
+        """The loops that may come next, by number."""
+        return list(self._ready_after(self._set_of(placed)))
 
-    @property
+    def _set_of(self, loops: Collection[str]) -> int:
+        return sum(map(self._bits.__getitem__, loops))
+
+    def _ready_after(self, placed: int) -> list[str]:
+        if placed not in self._ready:
+            left = ~placed
+            self._ready[placed] = [
+                loop for loop, bit, needs in self._needs if bit & left and not needs & left
+            ]
+        return self._ready[placed]
+
+    @cached_property
     def cyclic(self) -> bool:
-        placed: set[str] = set()
-        while ready := self.ready(placed):
-            placed.update(ready)
-        return len(placed) < len(self.loops)
+        placed = 0
+        while ready := self._ready_after(placed):
+            placed |= self._set_of(ready)
+        return placed.bit_count() < len(self.loops)
 
     def topological_orders(self) -> Iterator[tuple[str, ...]]:
-        return iter(()) if self.cyclic else self._completions(())
+        pending: list[tuple[tuple[str, ...], int]] = [] if self.cyclic else [((), 0)]
+        while pending:
+            order, placed = pending.pop()
+            if len(order) == len(self.loops):
+                yield order
+            pending += [
+                ((*order, loop), placed | self._bits[loop]) for loop in self._ready_after(placed)[::-1]
+            ]
 
-    def _completions(self, placed: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-        if len(placed) == len(self.loops):
-            yield placed
-        for loop in self.ready(placed):
-            yield from self._completions((*placed, loop))
-
-    def has_more_orders_than(self, limit: int) -> bool:
-        """Counts by sets of placed loops, which is far quicker than listing."""
-        ways = {frozenset[str](): 1}
-        for _ in () if self.cyclic else self.loops:
-            longer: dict[frozenset[str], int] = {}
+    def count_orders(self, most: int) -> int:
+        """How many orders there are, or some number past `most`. It counts by sets of placed loops."""
+        ways = {} if self.cyclic else {0: 1}
+        for _ in self.loops:
+            longer: dict[int, int] = defaultdict(int)
             for placed, count in ways.items():
-                for loop in self.ready(placed):
-                    longer[placed | {loop}] = longer.get(placed | {loop}, 0) + count
+                for loop in self._ready_after(placed):
+                    longer[placed | self._bits[loop]] += count
             ways = longer
-            if sum(ways.values()) > limit:
-                return True
-        return False
+            if sum(ways.values()) > most:
+                break
+        return sum(ways.values())
 
     def random_order(self, random: Random) -> tuple[str, ...]:
-        placed: list[str] = []
-        while ready := self.ready(placed):
-            placed.append(random.choice(ready))
-        return tuple(placed)
+        order, placed = [], 0
+        while ready := self._ready_after(placed):
+            order.append(random.choice(ready))
+            placed |= self._bits[order[-1]]
+        return tuple(order)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from autotune.errors import KernelError
 from autotune.language import Kernel
-from autotune.ordering.admissible import Candidate, can_build, candidate_if_possible
+from autotune.ordering.admissible import Candidate, can_build, candidate_if_possible, joined
 from autotune.ordering.graph import Graph, Mask
+from autotune.ordering.spelling import statement_orders
 from autotune.ordering.strategy import Choice
 from autotune.ordering.uses import LevelUse, Use, uses_of
 
@@ -75,6 +76,8 @@ def greedy(rule: Rule) -> Greedy:
 
 def sort(kernel: Kernel, rule: Rule) -> Candidate | None:
     """The pick of MLIR's procedure under this rule, or None where MLIR gives up."""
+    if kernel.is_program:
+        return joined(kernel, (sort(statement, rule) for statement in kernel.statements))
     uses = uses_of(kernel)
     if Graph.of(kernel.loops, uses, kernel.parallel, Mask.SPARSE_ONLY).cyclic:
         uses = _with_cycle_broken(kernel, uses, rule)
@@ -114,7 +117,11 @@ def _sort_graph(kernel: Kernel, uses: tuple[Use, ...], graph: Graph, rule: Rule)
 
 def reachable(kernel: Kernel, candidates: Sequence[Candidate]) -> list[Candidate]:
     """The candidates that some rule confined to the ready list would pick."""
-    return [candidate for candidate in candidates if sort(kernel, _aiming_at(candidate.order)) == candidate]
+    return [candidate for candidate in candidates if _aimed_pick(kernel, candidate.order) == candidate]
+
+
+def _aimed_pick(kernel: Kernel, order: Sequence[str]) -> Candidate | None:
+    return joined(kernel, map(sort, kernel.statements, map(_aiming_at, statement_orders(kernel, order))))
 
 
 def _aiming_at(order: Sequence[str]) -> Rule:

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +17,9 @@ from typing import TYPE_CHECKING
 from autotune import folders
 from autotune.errors import Error, KernelError, located, suggestion
 from autotune.language import Kernel
-from autotune.ordering.admissible import Candidate, candidate_for
+from autotune.language.extents import infer_problem
+from autotune.ordering.admissible import Candidate, candidate_for, candidate_if_possible, joined
+from autotune.ordering.spelling import statement_orders
 
 if TYPE_CHECKING:
     from autotune.compiler.cpu import Cpu
@@ -51,6 +53,21 @@ class Choice:
     calls: int = 1
     """How many calls share the cost of converting an input."""
 
+    def statements(self) -> Iterator[Choice]:
+        """The choice for each statement, among the orders that it has in the candidates."""
+        kernel = self.kernel
+        shapes = infer_problem(kernel, self.shapes, fallback=1).shapes if self.shapes else {}
+        orders = [statement_orders(kernel, candidate.order) for candidate in self.candidates]
+        for number, statement in enumerate(kernel.statements):
+            own = dict.fromkeys(order[number] for order in orders)
+            yield replace(
+                self,
+                kernel=statement,
+                candidates=[candidate_for(statement, order) for order in own],
+                shapes={tensor: shapes[tensor] for tensor in statement.inputs if shapes},
+                statistics={t: value for t, value in self.statistics.items() if t in statement.inputs},
+            )
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -59,9 +76,15 @@ class Strategy:
     path: Path | None = None
 
     def pick(self, choice: Choice) -> Candidate | None:
+        """A strategy is asked about one statement at a time, and not at all if the order is pinned."""
+        kernel = choice.kernel
+        if kernel.pinned:
+            return candidate_if_possible(kernel, kernel.pinned)
+        if kernel.is_program:
+            return joined(kernel, map(self.pick, choice.statements()))
         with located(f"The strategy {self.name}"), _blamed_on(self.path):
             picked = self.function(choice)
-            return None if picked is None else candidate_for(choice.kernel, picked)
+            return None if picked is None else candidate_for(kernel, picked)
 
 
 def load_strategy(source: str | os.PathLike[str]) -> Strategy:

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from autotune.language import Format, Kernel
 from autotune.language.expression import Access
 from autotune.language.index import Index
+from autotune.language.kernel import block_loops
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,17 @@ class Use:
         written_compound = any(level.compound and not level.split for level in self.levels)
         return self.format is not None and self.format.permutable and not written_compound
 
-    def following(self, order: Sequence[str]) -> Use:
-        """Re-stored with its levels permuted to follow the order."""
-        assert self.format is not None
-        depths = sorted(
+    def depths_following(self, order: Sequence[str]) -> list[int]:
+        """The levels' depths, sorted by where their loops come in the order."""
+        return sorted(
             range(len(self.levels)),
             key=lambda depth: min(map(order.index, self.levels[depth].loops), default=-1),
         )
+
+    def following(self, order: Sequence[str]) -> Use:
+        """Re-stored with its levels permuted to follow the order."""
+        assert self.format is not None
+        depths = self.depths_following(order)
         return replace(
             self,
             format=self.format.permuted([self.format.dimensions[depth] for depth in depths]),
@@ -58,8 +63,11 @@ class Use:
 
 def block_substitution(blocks: Mapping[str, int]) -> tuple[dict[str, Index], dict[str, int]]:
     """Each split variable in terms of its two loops, and the extents of the inner ones."""
-    values = {v: Index.of(f"{v}.o") * size + Index.of(f"{v}.i") for v, size in blocks.items()}
-    return values, {f"{v}.i": size for v, size in blocks.items()}
+    values, extents = {}, {}
+    for variable, size in blocks.items():
+        outer, inner = block_loops(variable)
+        values[variable], extents[inner] = Index.of(outer) * size + Index.of(inner), size
+    return values, extents
 
 
 def level_indices(
@@ -78,8 +86,18 @@ def level_indices(
 
 @lru_cache(maxsize=1024)
 def uses_of(kernel: Kernel) -> tuple[Use, ...]:
-    """The inputs from left to right, then the output."""
+    """For each statement: the inputs from left to right, then the output."""
+    if kernel.is_program:
+        return tuple(_qualified(kernel, s, use) for s in kernel.statements for use in uses_of(s))
     return tuple(_use(kernel, access) for access in (*kernel.accesses, kernel.output))
+
+
+def _qualified(kernel: Kernel, statement: Kernel, use: Use) -> Use:
+    levels = (
+        replace(level, loops=tuple(kernel.qualified(statement, loop) for loop in level.loops))
+        for level in use.levels
+    )
+    return replace(use, levels=tuple(levels))
 
 
 def _use(kernel: Kernel, access: Access) -> Use:
