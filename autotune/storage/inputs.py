@@ -12,18 +12,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autotune.errors import DataError, MisfitError
+from autotune.errors import DataError, MisfitError, located
 from autotune.language import Format, Kernel
+from autotune.language.expression import Call, walk
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
+from autotune.language.types import TYPES
 from autotune.memory import require_memory
 from autotune.storage import sources
 from autotune.storage.operands import Operands, problem_for, require_names
-from autotune.storage.packed import Array, empty
+from autotune.storage.packed import Array, aligned_copy, empty
 from autotune.storage.statistics import Statistics, statistics_of
+from autotune.storage.values import converted, fitting, for_scipy, is_half
 
 _DENSEST = 0.3
 _MOST_ENTRIES = 2**20
 _MOST_PER_ROW = 32
+_LARGEST_INTEGER = 3
+_NEED_POSITIVE_ARGUMENTS = ("log", "sqrt", "**")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,9 @@ class Inputs:
 
     def operands(self) -> Operands:
         """Packed once here, so that data which does not fit its format is refused before any build."""
-        operands = Operands(self.problem, self.arrays)
+        # A call changes what it adds to, and `arrays` must stay as the reference found them.
+        targets = {t: aligned_copy(self.arrays[t]) for t in self.problem.kernel.outputs if t in self.arrays}
+        operands = Operands(self.problem, self.arrays | targets)
         for tensor in self.problem.kernel.sparse_inputs:
             operands.packed(tensor, self.problem.kernel.formats[tensor])
         return operands
@@ -95,6 +102,12 @@ def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Input
                     given[tensor] = shared
                     notes.append(f"{tensor} is {wording}{' matrix' * (shared is first)}")
                     break
+    for tensor in (tensor for tensor in given if tensor not in bound):
+        if not _holds(kernel, tensor, given[tensor]):
+            given[tensor] = _with_generated_values(kernel, tensor, given[tensor])
+            notes.append(
+                f"{tensor} has generated values, since {kernel.type_of(tensor)} cannot hold the matrix's"
+            )
     problem = problem_for(kernel, given)
     if changed := [
         f"{v} = {problem.extents[v]:,}" for v, n in kernel.sizes.items() if problem.extents[v] != n
@@ -112,7 +125,27 @@ def _fitted(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
             fitted[tensor] = (sparse.coo_array(array) if sparse.issparse(array) else array).reshape(-1)
         elif kernel.rank(tensor) == 0 and math.prod(array.shape) == 1:
             fitted[tensor] = np.asarray(array.sum())
+        if tensor in kernel.outputs:
+            target = fitted[tensor].toarray() if sparse.issparse(fitted[tensor]) else fitted[tensor]
+            with located(tensor):
+                fitted[tensor] = converted(target, kernel.type_of(tensor).numpy)
     return fitted
+
+
+def _holds(kernel: Kernel, tensor: str, matrix: Any) -> bool:
+    """False where an exact type cannot hold a matrix's values, though its pattern is still worth timing."""
+    if (element := kernel.type_of(tensor)).exact:
+        try:
+            fitting(matrix.data if sparse.issparse(matrix) else matrix, element.numpy)
+        except MisfitError:
+            return False
+    return True
+
+
+def _with_generated_values(kernel: Kernel, tensor: str, matrix: Any) -> Any:
+    listed = matrix.copy() if sparse.issparse(matrix) else sparse.coo_array(matrix)
+    listed.data = _entry_values(_generator(tensor), len(listed.data), kernel, tensor)
+    return listed
 
 
 def _shares(kernel: Kernel, given: Mapping[str, Any], tensor: str, shape: tuple[int, ...]) -> bool:
@@ -126,30 +159,69 @@ def _shares(kernel: Kernel, given: Mapping[str, Any], tensor: str, shape: tuple[
     return all(extents[loop] == without[loop] for loop in kernel.sizes)
 
 
+def _generator(tensor: str) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(tensor.encode()))
+
+
 def _generated(problem: Problem, tensor: str) -> Any:
-    random = np.random.default_rng(zlib.crc32(tensor.encode()))
+    random = _generator(tensor)
     shape, kernel = problem.shapes[tensor], problem.kernel
     if tensor not in kernel.formats:
-        return _values(random, shape, kernel.numpy_dtype, f"The operand {tensor}, of shape {shape},")
+        return _values(random, shape, kernel, tensor, kernel.type_of(tensor).numpy)
     size = math.prod(shape)
     count = min(_DENSEST * size, 2 * size**0.7, _MOST_ENTRIES)
     count = min(count, _MOST_PER_ROW * max(shape)) if len(shape) == 2 else count
     columns = np.unique([random.integers(max(1, n), size=math.ceil(count)) for n in shape], axis=1)
     columns = _thinned(columns, kernel.formats[tensor], random)
-    values = _values(random, (columns.shape[1],), np.dtype(np.float64), tensor)
+    values = _entry_values(random, columns.shape[1], kernel, tensor)
     generated = sparse.coo_array((values, tuple(columns)), shape=shape)
     return generated.tocsr() if len(shape) == 2 and shape[0] <= _MOST_ENTRIES else generated
 
 
-def _values(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> Array:
-    """Of either sign and never near zero, so that the check notices any one term that is lost."""
-    require_memory(2 * math.prod(shape) * dtype.itemsize, what)
-    values = empty(shape, dtype, what)
-    random.random(dtype=dtype, out=values)
+def _entry_values(random: np.random.Generator, count: int, kernel: Kernel, tensor: str) -> Array:
+    element = kernel.type_of(tensor)
+    if "bool" in (element.kind, kernel.arithmetic.kind):
+        return for_scipy(np.ones(count, element.numpy))
+    # As in a matrix file, so that a kernel in f32 meets the same numbers as in f64.
+    dtype = TYPES["f64"].numpy if element.name == "f32" else element.numpy
+    return for_scipy(_values(random, (count,), kernel, tensor, dtype))
+
+
+def _values(
+    random: np.random.Generator, shape: tuple[int, ...], kernel: Kernel, tensor: str, dtype: np.dtype[Any]
+) -> Array:
+    """Never near zero but in bool, so that the check notices any one term that is lost."""
+    what = f"The operand {tensor}, of shape {shape},"
+    require_memory(2 * math.prod(shape) * max(4, dtype.itemsize), what)
+    values, types = empty(shape, dtype, what), (kernel.type_of(tensor), kernel.arithmetic)
+    if any(type.kind == "bool" for type in types):
+        values[...] = random.integers(2, size=shape, dtype=bool)
+    elif any(type.exact for type in types):
+        whole = random.integers(-_LARGEST_INTEGER, _LARGEST_INTEGER, shape, np.int8)
+        whole += whole >= 0
+        values[...] = np.abs(whole) if dtype.kind == "u" else whole
+    elif is_half(dtype):
+        values[...] = _fill_with_reals(random, np.empty(shape, np.float32))
+    else:
+        _fill_with_reals(random, values.reshape(-1).view(values.real.dtype))
+    if dtype.kind != "c" and _needs_positive_values(kernel):
+        np.abs(values, out=values)
+    return values
+
+
+def _fill_with_reals(random: np.random.Generator, values: Array) -> Array:
+    """Of either sign, between 0.5 and 1.5."""
+    random.random(dtype=values.dtype, out=values)
     values *= 2
     values -= 1
-    values += np.copysign(dtype.type(0.5), values)
+    values += np.copysign(values.dtype.type(0.5), values)
     return values
+
+
+def _needs_positive_values(kernel: Kernel) -> bool:
+    """Whether a negative operand might make the result NaN, which no check could tell from another NaN."""
+    nodes = (node for statement in kernel.statements for node in walk(statement.right))
+    return any(isinstance(node, Call) and node.operator in _NEED_POSITIVE_ARGUMENTS for node in nodes)
 
 
 def _thinned(columns: Array, format: Format, random: np.random.Generator) -> Array:

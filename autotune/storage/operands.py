@@ -13,10 +13,11 @@ import numpy as np
 from autotune.errors import DataError, located, suggestion
 from autotune.language import Format, Kernel
 from autotune.language.extents import Problem, infer_problem
-from autotune.storage.checking import Checked, checked, shape_of
+from autotune.storage.checking import Checked, checked, numeric_array, shape_of
 from autotune.storage.entries import Entries
+from autotune.storage.foreign import adopted
 from autotune.storage.pack import pack
-from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy
+from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy, index_types
 from autotune.storage.unpack import to_entries
 from autotune.storage.values import DType, fitting
 
@@ -42,39 +43,74 @@ def problem_for(kernel: Kernel, given: Mapping[str, Any]) -> Problem:
 
 
 class Operands:
-    """Without `copy`, packed tensors share their arrays with the caller's where they can."""
+    """Without `copy`, packed tensors share their arrays with the caller's where they can.
+
+    `problem` is the given one, with any dynamic extents set to those of these operands.
+    """
 
     def __init__(self, problem: Problem, given: Mapping[str, Any], copy: bool = True) -> None:
         kernel = problem.kernel
         require_names(kernel, given)
-        self.problem = problem
-        self.sources: dict[str, Checked] = {}
-        self._copy = copy
+        self.targets: dict[str, Array] = {}
+        """The caller's arrays that a `+=` adds to."""
+        self._compiled_for, self._copy = problem, copy
         self._packed: dict[tuple[str, Format], Packed] = {}
+        sources = {}
         for name in kernel.inputs:
+            dtype = kernel.type_of(name).numpy
             try:
-                source = _fitted(checked(given[name]), kernel.numpy_dtype)
+                if name in kernel.outputs:
+                    sources[name] = self.targets[name] = _target(given[name], dtype)
+                else:
+                    sources[name] = _fitted(checked(given[name]), dtype)
             except DataError as error:
                 raise type(error)(f"{name}: {error}") from None
+        if problem.dynamic:
+            problem = problem.resized({name: tuple(source.shape) for name, source in sources.items()})
+        self.problem = problem
+        self.sources: dict[str, Checked] = {}
+        for name, source in sources.items():
             if source.shape != problem.shapes[name]:
                 raise DataError(
                     f"{name} has the shape {source.shape}, "
                     f"but this kernel was made for {problem.shapes[name]}."
                 )
-            self.sources[name] = source if name in kernel.formats else _contiguous(source, kernel.numpy_dtype)
+            self.sources[name] = source if name in kernel.formats else _contiguous(source, self._dtype(name))
+        for name, target in self.targets.items():
+            self._keep_apart(name, target)
 
     def dense(self, tensor: str) -> Array:
-        """A plain input: row-major, and of the kernel's type."""
+        """A plain input: row-major, and of its type in memory. For a target, see `copy_back`."""
         array = self.sources[tensor]
         assert isinstance(array, np.ndarray)
         return array
 
     def packed(self, tensor: str, format: Format) -> Packed:
+        """Its index arrays have the widths that the code was compiled for, whatever its dynamic extents."""
         if (packed := self._packed.get((tensor, format))) is None:
+            types = index_types(format, self._compiled_for.shapes[tensor])
             with located(tensor):
-                packed = pack(self.sources[tensor], format, self.problem.kernel.numpy_dtype, self._copy)
+                packed = pack(self.sources[tensor], format, self._dtype(tensor), self._copy, types)
             self._packed[tensor, format] = packed
         return packed
+
+    def copy_back(self) -> None:
+        """After a call: updates each target that was strided or overlapped an input, and so was copied."""
+        for name, target in self.targets.items():
+            if self.sources[name] is not target:
+                target[...] = self.sources[name]
+
+    def _dtype(self, tensor: str) -> DType:
+        return self.problem.kernel.type_of(tensor).numpy
+
+    def _keep_apart(self, name: str, target: Array) -> None:
+        """The code assumes that nothing it reads lies in what it writes."""
+        for other, source in self.sources.items():
+            if other in self.targets:
+                if other != name and np.shares_memory(target, self.targets[other]):
+                    raise DataError(f"{name} and {other} are both added to, so they must not share memory.")
+            elif any(np.may_share_memory(self.dense(name), array) for array in _arrays_of(source)):
+                self.sources[name] = aligned_copy(target)
 
     @cached_property
     def digest(self) -> str:
@@ -85,12 +121,9 @@ class Operands:
         digest = hashlib.sha256()
         for name in tensors:
             source = self.sources[name]
+            arrays, kind = _arrays_of(source), "dense" if isinstance(source, np.ndarray) else "entries"
             if isinstance(source, Packed):
-                kind, arrays = str(source.format), list(source.arrays.values())
-            elif isinstance(source, np.ndarray):
-                kind, arrays = "dense", [source]
-            else:
-                kind, arrays = "entries", [*source.coordinates, source.values]
+                kind = str(source.format)
             digest.update(repr((name, source.shape, kind, [(a.dtype.str, a.size) for a in arrays])).encode())
             for array in arrays:
                 digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
@@ -101,17 +134,39 @@ class Operands:
         formats = self.problem.kernel.formats
         return {name: address(self.dense(name)) % ALIGNMENT for name in self.sources if name not in formats}
 
-    def __getstate__(self) -> tuple[Problem, dict[str, Checked], dict[str, int]]:
-        return self.problem, self.sources, self.misalignments()
+    def __getstate__(self) -> tuple[Problem, Problem, dict[str, Checked], dict[str, int]]:
+        return self._compiled_for, self.problem, self.sources, self.misalignments()
 
-    def __setstate__(self, state: tuple[Problem, dict[str, Checked], dict[str, int]]) -> None:
-        self.problem, self.sources, offsets = state
+    def __setstate__(self, state: tuple[Problem, Problem, dict[str, Checked], dict[str, int]]) -> None:
+        self._compiled_for, self.problem, self.sources, offsets = state
         self._copy, self._packed = True, {}
         for name, offset in offsets.items():
             self.sources[name] = aligned_copy(self.dense(name), offset=offset)
+        self.targets = {
+            name: self.dense(name) for name in self.sources if name in self.problem.kernel.outputs
+        }
+
+
+def _target(operand: Any, dtype: DType) -> Array:
+    array = adopted(operand)
+    if not isinstance(array, np.ndarray) or array.dtype != dtype:
+        found = (
+            f"an array of {array.dtype}" if isinstance(array, np.ndarray) else f"a {type(operand).__name__}"
+        )
+        raise DataError(f"+= adds to it in place, so it must be a dense array of {dtype}, not {found}.")
+    if not array.flags.writeable:
+        raise DataError("+= adds to it in place, but it is read-only.")
+    return numeric_array(array)
+
+
+def _arrays_of(source: Checked) -> list[Array]:
+    if isinstance(source, Packed):
+        return list(source.arrays.values())
+    return [*source.coordinates, source.values] if isinstance(source, Entries) else [source]
 
 
 def _fitted(source: Checked, dtype: DType) -> Checked:
+    """Refuses values that `dtype` cannot hold."""
     values = source.arrays["values"] if isinstance(source, Packed) else getattr(source, "values", source)
     assert isinstance(values, np.ndarray)
     if (fit := fitting(values, dtype)) is values:

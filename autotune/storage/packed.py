@@ -16,8 +16,9 @@ from autotune.levels.layout import layout_of
 from autotune.levels.listed import coordinate_array as coordinate_array
 from autotune.memory import require_memory
 from autotune.storage.values import Array as Array
+from autotune.system import CACHE_LINE
 
-ALIGNMENT = 64
+ALIGNMENT = CACHE_LINE
 _byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
