@@ -1,5 +1,6 @@
 """The exceptions that a caller's mistake raises. The command line prints them, and exits with status 2."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -27,6 +28,14 @@ class LimitError(Error):
 
 class ToolError(Error):
     """Something outside is missing or failed: MLIR, an extra, the network, the disk."""
+
+
+class AutotuneWarning(UserWarning):
+    """The work goes on, but not quite as it was asked for. The command line prints it on standard error."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, AutotuneWarning, stacklevel=3)
 
 
 @contextmanager

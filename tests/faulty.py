@@ -20,27 +20,28 @@ class Faulty(LlvmBackend):
         return _Built(built, self) if schedule.candidate.order == self.order else built
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Built:
     sound: object
     how: Faulty
+    calls: int = 0
 
     @property
     def fingerprint(self):
         return self.sound.fingerprint
 
     def bind(self, operands, out=None):
-        return _Runner(self.sound.bind(operands, out), self.how)
+        return _Runner(self.sound.bind(operands, out), self)
 
 
 class _Runner:
-    def __init__(self, sound, how):
-        self._sound, self._how, self._calls = sound, how, 0
+    def __init__(self, sound, built):
+        self._sound, self._how, self._built = sound, built.how, built
         self.poison, self.result, self.conversions = sound.poison, sound.result, sound.conversions
 
     def repeat(self, count):
-        self._calls += 1
-        fault = self._how.fault if self._calls > self._how.after else ""
+        self._built.calls += 1
+        fault = self._how.fault if self._built.calls > self._how.after else ""
         if fault == "segfault":
             ctypes.string_at(8)
         elif fault == "killed":
@@ -55,3 +56,20 @@ class _Runner:
         if fault == "off":
             self.result()[-1, -1] += 1e-6
         return 0.5 * count if fault == "slow" else seconds
+
+
+@dataclass(frozen=True)
+class PlacementBound(LlvmBackend):
+    """Its code reports a time that depends only on where in a page B and the output start."""
+
+    def build(self, problem, schedule, cpu):
+        return _PlacementBuilt(super().build(problem, schedule, cpu), Faulty())
+
+
+class _PlacementBuilt(_Built):
+    def bind(self, operands, out=None):
+        runner = super().bind(operands, out)
+        really = runner.repeat
+        seconds = 1e-4 * (1 + (operands.dense("B").ctypes.data - out.ctypes.data) % 4096 / 4096)
+        runner.repeat = lambda count: (really(1), seconds * count)[1]
+        return runner

@@ -71,23 +71,26 @@ class Job:
 
     def run(self, progress: Progress = silent) -> Case:
         method, blank, plain = self.method, self.blank, self.blank.setting.plain
+        own_picks, notes = method.own_picks(self.inputs.problem)
+        picks = (*self.picks, *filter(None, own_picks.values()))
+        candidates = tuple(dict.fromkeys([*self.candidates, *picks]))
         progress("reference result", 0, 1)
         harness = Harness(
             self.operands, self.inputs.arrays, method.code_generator(), blank.setting, method.timeout
         )
         with closing(harness):
             schedules = self._tuned(harness, progress) if method.budget is not None else []
-            for done, candidate in enumerate(self.candidates):
-                progress("compiling and checking", done, len(self.candidates))
+            for done, candidate in enumerate(candidates):
+                progress("compiling and checking", done, len(candidates))
                 harness.check(harness.screen(plain(candidate)))
-            schedules = list(dict.fromkeys([*schedules, *map(plain, self.candidates)]))
-            harness.cut_hopeless(spared=[harness.trials[plain(pick)] for pick in self.picks])
+            schedules = list(dict.fromkeys([*schedules, *map(plain, candidates)]))
+            harness.cut_hopeless(spared=[harness.trials[plain(pick)] for pick in picks])
             rounds = iter(range(1, ROUNDS + 1))
             trials = list(dict.fromkeys(harness.trials[schedule] for schedule in schedules))
             harness.race(trials, advance=lambda: progress("timing", next(rounds), ROUNDS))
             timings = sorted(map(harness.timing, schedules), key=lambda timing: timing.rank_key)
         created = datetime.now(UTC).isoformat(timespec="microseconds")
-        notes = blank.notes
+        notes = blank.notes + notes
         if unchecked := harness.unchecked:
             notes += (f"the check left out {unchecked:,} of the elements, as not finite",)
         return replace(
@@ -97,6 +100,7 @@ class Job:
             complete=self.complete,
             busy=harness.busy,
             created=created,
+            recorded_picks=own_picks,
         )
 
     def _tuned(self, harness: Harness, progress: Progress) -> list[Schedule]:

@@ -7,19 +7,22 @@ import pickle
 import resource
 import time
 import traceback
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from multiprocessing.connection import Connection
-from pathlib import Path
+from random import Random
 
 import numpy as np
 
+from autotune import system
 from autotune.compiler import runtime
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
+from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
 from autotune.measure.reference import Expected
 from autotune.storage.operands import Operands
@@ -32,6 +35,7 @@ _STEADY = 0.97
 _UNDISTURBED = 0.9
 _CONVERSION_SECONDS = 0.05
 _CONVERSION_RUNS = 15
+_MOST_BYTES_HELD = 2**27
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,18 @@ class Sample:
     """Of one call."""
     disturbed: bool
     """Another process had this core for part of the time."""
+    touched_new_pages: bool = False
+    """As a first call does, in its scratch arrays and its result."""
 
 
 class Bench:
     def __init__(self, operands: Operands, backend: Backend, setting: Setting) -> None:
         self._operands, self._backend, self._setting = operands, backend, setting
+        self._built: dict[str, Built] = {}
         self._runners: dict[str, Runner] = {}
+        self._placed = operands
+        self._earlier: deque[Placement] = deque()
+        self._random = Random()
         self._expected: Expected | None = None
 
     def expect(self, expected: Expected) -> None:
@@ -57,27 +67,41 @@ class Bench:
         return built, time.perf_counter() - start
 
     def bind(self, built: Built) -> None:
-        self._runners[built.fingerprint] = built.bind(self._operands, self._output)
+        self._built[built.fingerprint] = built
+        self._runner(built.fingerprint)
 
     def drop(self, key: str) -> None:
-        del self._runners[key]
+        del self._built[key]
+        self._runners.pop(key, None)
         gc.collect(1)
 
+    def move_arrays(self) -> None:
+        """Each candidate is bound again, to the new copies, when it next runs."""
+        self._runners.clear()
+        vars(self).pop("_output", None)
+        # Memory that is freed at once would be handed out again. Large arrays get fresh pages anyway.
+        if isinstance(self._placed, Placement):
+            self._earlier.append(self._placed)
+        self._placed = Placement(self._operands, self._random.getrandbits(64))
+        while sum(placement.copied_bytes for placement in self._earlier) > _MOST_BYTES_HELD:
+            self._earlier.popleft()
+        gc.collect()
+
     def poison(self, key: str) -> None:
-        self._runners[key].poison()
+        self._runner(key).poison()
 
     def call(self, key: str) -> float:
-        return self._runners[key].repeat(1)
+        return self._runner(key).repeat(1)
 
     def fault(self, key: str) -> str:
         assert self._expected
-        return self._expected.fault(self._runners[key].result())
+        return self._expected.fault(self._runner(key).result())
 
     def converted(self, key: str) -> list[str]:
-        return list(self._runners[key].conversions)
+        return list(self._runner(key).conversions)
 
     def conversion_times(self, key: str, tensor: str) -> list[float]:
-        convert, times = self._runners[key].conversions[tensor], list[float]()
+        convert, times = self._runner(key).conversions[tensor], list[float]()
         while len(times) < _CONVERSION_RUNS and sum(times) < _CONVERSION_SECONDS:
             start = time.perf_counter()
             convert()
@@ -85,24 +109,37 @@ class Bench:
         return times
 
     def sample(self, key: str, estimate: float) -> Sample:
-        runner, count = self._runners[key], max(1, int(BATCH_SECONDS / max(estimate, 1e-9)))
+        newly_bound, runner = key not in self._runners, self._runner(key)
+        count = 1 if self._setting.cold else max(1, int(BATCH_SECONDS / max(estimate, 1e-9)))
+        sample = self._batch(runner, count)
+        if newly_bound and sample.touched_new_pages:
+            sample = self._batch(runner, count)
         if self._setting.cold:
-            self._flush.max()
-            return _timed(runner, 1)
-        sample = _timed(runner, count)
+            return sample
         # The branch predictor learns a small matrix over many calls, so warm up until the gains stop.
         for _ in range(_MOST_WARMING_BATCHES if estimate < _WARMED_BELOW_SECONDS else 0):
-            earlier, sample = sample, _timed(runner, count)
+            earlier, sample = sample, self._batch(runner, count)
             if sample.seconds > _STEADY * earlier.seconds:
                 break
         return sample
+
+    def _runner(self, key: str) -> Runner:
+        if key not in self._runners:
+            self._runners[key] = self._built[key].bind(self._placed, self._output)
+        return self._runners[key]
+
+    def _batch(self, runner: Runner, count: int) -> Sample:
+        if self._setting.cold:
+            self._flush.max()
+        return _timed(runner, count)
 
     @cached_property
     def _output(self) -> Array | None:
         problem = self._operands.problem
         if problem.kernel.output.tensor in problem.kernel.formats:
             return None
-        return empty(problem.output_shape, problem.kernel.numpy_dtype, "The result")
+        output = empty(problem.output_shape, problem.kernel.numpy_dtype, "The result")
+        return self._placed.copy(output) if isinstance(self._placed, Placement) else output
 
     @cached_property
     def _flush(self) -> Array:
@@ -111,11 +148,11 @@ class Bench:
 
 
 def _timed(runner: Runner, count: int) -> Sample:
-    switches, ran = resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw, time.thread_time()
+    (switches, pages), ran = system.thread_usage(), time.thread_time()
     seconds = runner.repeat(count)
-    ran = time.thread_time() - ran
-    preempted = resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw > switches
-    return Sample(max(seconds / count, 1e-10), preempted and ran < _UNDISTURBED * seconds)
+    ran, (switches_after, pages_after) = time.thread_time() - ran, system.thread_usage()
+    disturbed = switches_after > switches and ran < _UNDISTURBED * seconds
+    return Sample(max(seconds / count, 1e-10), disturbed, pages_after > pages)
 
 
 def preload() -> None:
@@ -128,9 +165,8 @@ def preload() -> None:
 def serve(connection: Connection) -> None:
     """A request is a method's name and arguments. An answer is a value and an exception, or None."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):
-        # When memory runs out, the kernel should take the worker and spare the campaign.
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    # When memory runs out, the system should take the worker and spare the campaign.
+    system.volunteer_for_the_memory_killer()
     bench = None
     with suppress(EOFError, OSError):
         while True:

@@ -17,7 +17,7 @@ from autotune.measure.backend import Backend, Built, Unbuildable
 from autotune.measure.bench import BATCH_SECONDS, Sample
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
 from autotune.measure.quiet import Watch
-from autotune.measure.records import Setting, Timing
+from autotune.measure.records import Setting, Timing, charge
 from autotune.measure.reference import expected_result
 from autotune.measure.worker import Overdue, Worker, WorkerLost
 from autotune.ordering.admissible import converted_uses
@@ -26,7 +26,10 @@ from autotune.storage.operands import Operands
 ROUNDS = 15
 _SECONDS_A_CANDIDATE = 0.06
 _RETRIES = 2
+_CODE_DIGITS = 12
 _PAIRS = 3
+# Copying the arrays for a round takes about as long as a call that reads them all.
+_CALLS_A_TURN = 2
 _BEHIND, _FAR_BEHIND = 1.15, 2.0
 # For building, packing and checking, which no good or bad loop order makes slow.
 _PATIENCE_SECONDS = 300.0
@@ -147,7 +150,10 @@ class Harness:
     def race(
         self, trials: Sequence[Trial], rounds: int = ROUNDS, advance: Callable[[], object] = lambda: None
     ) -> None:
-        """Times the trials in shuffled rounds. Slow ones take part in fewer, evenly spread."""
+        """Times the trials in shuffled rounds. Slow ones take part in fewer, evenly spread.
+
+        Each round has the arrays in new places, so a trial's samples are independent draws of its placement.
+        """
         turns = {
             trial: max(FEWEST_SAMPLES, min(rounds, int(_SECONDS_A_CANDIDATE / trial.estimate)))
             for trial in trials
@@ -157,6 +163,7 @@ class Harness:
             trial.samples.clear()
         random, watch, disturbed = Random(0), Watch(), 0
         for number in range(rounds := max(rounds, FEWEST_SAMPLES)):
+            self._move_arrays()
             for trial in random.sample(list(turns), len(turns)):
                 due = (number + 1) * turns[trial] // rounds > number * turns[trial] // rounds
                 if due and trial.status == "ok":
@@ -187,25 +194,31 @@ class Harness:
 
     def seconds_to_race(self, trial: Trial) -> float:
         batch = max(trial.estimate, BATCH_SECONDS)
-        return max(FEWEST_SAMPLES * batch, min(3 * ROUNDS * batch, 2 * _SECONDS_A_CANDIDATE))
+        return max(_CALLS_A_TURN * FEWEST_SAMPLES * batch, min(3 * ROUNDS * batch, 2 * _SECONDS_A_CANDIDATE))
 
     def timing(self, schedule: Schedule) -> Timing:
         trial = self.trials[schedule]
         known: dict[str, Any] = {"compile_seconds": trial.compile_seconds, "detail": trial.detail}
+        known["code"] = trial.key[:_CODE_DIGITS] if trial.built else ""
         if trial.status not in ("ok", "cut"):
             return Timing(schedule, trial.status, **known)
-        charge, known["conversions"] = self._charge(trial.conversions), trial.conversions
+        added, known["conversions"] = self._charge(trial.conversions), trial.conversions
         if trial.status == "cut":
-            return Timing(schedule, "cut", trial.estimate + charge, kernel_seconds=trial.estimate, **known)
+            return Timing(schedule, "cut", trial.estimate + added, kernel_seconds=trial.estimate, **known)
         _, low, high = median_interval(list(trial.samples.values()))
         median, low, high = trial.median, min(low, trial.median), max(high, trial.median)
         least, most = map(self._charge, trial.conversion_bounds)
-        return Timing(schedule, "ok", median + charge, low + least, high + most, median, **known)
+        return Timing(schedule, "ok", median + added, low + least, high + most, median, **known)
+
+    def _move_arrays(self) -> None:
+        """A worker that is lost here is replaced, and the new one's arrays are in new places too."""
+        try:
+            self._ask("move_arrays")
+        except (WorkerLost, RuntimeError, MemoryError):
+            self.close()
 
     def _charge(self, conversions: Mapping[str, float]) -> float:
-        """An output is converted in every call, so no number of calls spreads that."""
-        output, calls = self._problem.kernel.output.tensor, self._setting.calls or math.inf
-        return sum(seconds / (1 if tensor == output else calls) for tensor, seconds in conversions.items())
+        return charge(conversions, self._problem.kernel, self._setting.calls)
 
     def _poisoned_call(self, trial: Trial) -> float:
         kernel = self._problem.kernel

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+from autotune import system
 from autotune.measure.zygote import zygote
 
 # The system counts processor time in hundredths of a second, so a shorter span says nothing.
@@ -25,8 +26,7 @@ class Watch:
 
 
 def _others_seconds() -> float:
-    machine = psutil.cpu_times()
-    used = machine.user + machine.nice + machine.system + machine.steal
+    used = system.busy_seconds()
     with suppress(psutil.Error):
         parent = psutil.Process(zygote().process.pid)
         for process in (psutil.Process(), parent, *parent.children()):

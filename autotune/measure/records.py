@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autotune.compiler.cpu import Cpu, host
-from autotune.compiler.jit import LLVM_VERSION
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
-from autotune.measure.backend import Backend
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool
 from autotune.storage.statistics import Statistics
 
+if TYPE_CHECKING:
+    from autotune.measure.backend import Backend
+
+MLIR_STRATEGY = "mlir"
+"""The name under which a case records the order that mlir-opt chose by itself."""
 STATUSES = ("ok", "cut", "wrong", "crashed", "rejected", "reordered")
 FAILURES = ("wrong", "crashed")
 # The same code, loaded at another address, differs by this much however long it is timed.
@@ -35,26 +39,46 @@ class Setting:
     threads: int = 1
     tuned: bool = False
     filter_loops: bool = False
+    build: str = ""
+    """A hash of the MLIR tools, their libraries and any plug-in."""
+    flags: tuple[str, ...] = ()
+    """What mlir-opt was given when it chose an order by itself."""
+    moved: bool = False
+    """The arrays moved between rounds, so a time and its interval hold for any placement, not for one."""
 
     @classmethod
     def here(cls, backend: Backend, **fields: Any) -> Setting:
         """Of this back end's code on this machine."""
-        return cls(host(), backend.name, backend.version, LLVM_VERSION, **fields)
+        # Reading results should not wait for LLVM.
+        from autotune.compiler.jit import LLVM_VERSION
+
+        return cls(host(), backend.name, backend.version, LLVM_VERSION, moved=True, **fields)
 
     def __str__(self) -> str:
         ours = f"code generator {self.generator}, LLVM {self.llvm}"
         extras = {
+            f"build {self.build}": self.build,
+            f"flags {' '.join(self.flags)}": self.flags,
             "cold caches": self.cold,
             f"conversions spread over {self.calls} calls": self.calls > 1,
             f"{self.threads} threads": self.threads > 1,
             "filter loops": self.filter_loops,
             "tuned": self.tuned,
+            "moving arrays": self.moved,
         }
         stated = [text for text, holds in extras.items() if holds]
         return ", ".join([str(self.cpu), ours if self.backend == "llvm" else self.generator, *stated])
 
     def plain(self, candidate: Candidate) -> Schedule:
         return Schedule(candidate, Knobs(threads=self.threads, filter_loops=self.filter_loops))
+
+
+def charge(conversions: Mapping[str, float], kernel: Kernel, calls: int) -> float:
+    """The seconds that conversions add to one call. An output's is never spread: each call makes it."""
+    output = kernel.output.tensor
+    return sum(
+        seconds / (1 if tensor == output else calls or math.inf) for tensor, seconds in conversions.items()
+    )
 
 
 @dataclass(frozen=True)
@@ -71,6 +95,8 @@ class Timing:
     """The seconds that converting each tensor once takes."""
     compile_seconds: float | None = None
     detail: str = ""
+    code: str = ""
+    """A hash of the code and its storage, equal from run to run. Empty where none was built or recorded."""
 
     @property
     def candidate(self) -> Candidate:
@@ -105,6 +131,8 @@ class Case:
     busy: bool = False
     notes: tuple[str, ...] = ()
     created: str = ""
+    recorded_picks: Mapping[str, Candidate | None] = field(default_factory=dict)
+    """By strategy: picks that only the measuring machine could make. None where the strategy gave up."""
 
     @property
     def best(self) -> Timing | None:

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from autotune.compiler.cpu import Cpu
-from autotune.compiler.schedule import Knobs, Schedule
-from autotune.errors import DataError, ToolError
-from autotune.language import Kernel
-from autotune.measure.records import Case, Setting, Timing
-from autotune.ordering import Candidate
-from autotune.storage.statistics import Statistics
+from autotune.errors import DataError, ToolError, warn
+from autotune.measure.reading import Contents, Reader, is_damage
+from autotune.measure.records import Case
+from autotune.measure.rows import checksum, to_rows
 
 FILE_NAME = "results.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION = int.from_bytes(b"atun")
 _WAIT_SECONDS = 120
-_SCHEMA = (
+_FORMAT_1 = (
     "CREATE TABLE settings (id INTEGER PRIMARY KEY, fields TEXT NOT NULL UNIQUE)",
     "CREATE TABLE kernels (id INTEGER PRIMARY KEY, fields TEXT NOT NULL UNIQUE)",
     """CREATE TABLE cases (
@@ -39,7 +31,12 @@ _SCHEMA = (
         kernel_seconds REAL, conversions TEXT NOT NULL, compile_seconds REAL, detail TEXT NOT NULL,
         PRIMARY KEY (case_id, rank)) WITHOUT ROWID""",
     f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_FROM_1_TO_2 = (
+    "ALTER TABLE cases ADD COLUMN picks TEXT NOT NULL DEFAULT '{}'",
+    "ALTER TABLE cases ADD COLUMN checksum TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE timings ADD COLUMN code TEXT NOT NULL DEFAULT ''",
+    "PRAGMA user_version = 2",
 )
 
 
@@ -48,63 +45,76 @@ class Store:
         self.path = folder / FILE_NAME
 
     def create(self) -> None:
+        """Makes the file ready for writing. A broken one is refused, since writing could cost more of it."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise DataError(f"{self.path.parent}: Results cannot be kept here: {error.strerror}.") from None
-        with self._transaction(write=True) as database:
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in _SCHEMA:
-                    database.execute(statement)
+        with self._transaction(write=True) as (database, version):
+            if not Reader(database, version).structure_is_sound():
+                raise self._too_damaged("its pages do not fit together", write=True)
+            _upgrade(database, version)
 
     def add(self, *cases: Case) -> None:
-        with self._transaction(write=True) as database:
+        with self._transaction(write=True) as (database, version):
+            _upgrade(database, version)
             for case in cases:
                 _insert(database, case)
 
     def cases(self, digest: str | None = None) -> list[Case]:
-        """Oldest first: all of them, or those on data with this hash."""
-        where, values = ("WHERE digest = ?", [digest]) if digest else ("", [])
-        with self._transaction(write=False) as database:
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        """Oldest first: all of them, or those on data with this hash. Damage is named in a warning."""
+        with self._transaction(write=False) as (database, version):
+            if not version:
+                warn(f"{self.path}: The file is empty.")
                 return []
-            timings = defaultdict(list)
-            query = f"SELECT timings.* FROM cases JOIN timings ON case_id = id {where} ORDER BY case_id, rank"
-            for row in database.execute(query, values):
-                timings[row["case_id"]].append(_timing(row))
-            query = f"""SELECT cases.*, kernels.fields AS kernel_fields, settings.fields AS setting_fields
-                FROM cases JOIN kernels ON kernel = kernels.id JOIN settings ON setting = settings.id
-                {where} ORDER BY cases.id"""
-            return [_case(row, timings[row["id"]]) for row in database.execute(query, values)]
+            contents = Reader(database, version).contents(digest)
+        if contents.lost or contents.broken:
+            warn(f"{self.path}: {_damage(contents, version)}")
+        return list(contents.cases.values())
 
     @contextmanager
-    def _transaction(self, write: bool) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, write: bool) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """Gives the connection and the file's format version, which is 0 for an empty one."""
         address = f"{self.path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
         try:
             with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as database:
-                database.row_factory = sqlite3.Row
+                if not write:
+                    # Otherwise SQLite reads no page at all of a file that has lost its end.
+                    database.execute("PRAGMA writable_schema = ON")
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._require_ours(database)
-                yield database
-                database.execute("COMMIT")
-        except sqlite3.OperationalError as error:
+                yield database, self._version(database, write)
+                database.execute("COMMIT" if write else "ROLLBACK")
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            if is_damage(error):
+                raise self._too_damaged(str(error), write) from None
             raise ToolError(
                 f"{self.path}: The results cannot be {'written' if write else 'read'}: {error}."
             ) from None
-        except sqlite3.DatabaseError as error:
-            raise DataError(f"{self.path}: This is no sound results file: {error}.") from None
 
-    def _require_ours(self, database: sqlite3.Connection) -> None:
+    def _version(self, database: sqlite3.Connection, write: bool) -> int:
         application, version = (
             database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
         )
-        if application != _APPLICATION and database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        if not application and not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            return 0
+        if application != _APPLICATION:
             raise DataError(f"{self.path}: This database is another program's. Choose another --results.")
         if version > FORMAT_VERSION:
             raise DataError(
                 f"{self.path}: The results have format version {version}, but this autotune reads up to "
                 f"{FORMAT_VERSION}. Upgrade it."
             )
+        if version < 1:
+            raise self._too_damaged("it states no format version", write)
+        return version
+
+    def _too_damaged(self, cause: str, write: bool) -> DataError:
+        advice = (
+            "Choose another --results; `learn` and `report` still read any whole cases of this one."
+            if write
+            else "Nothing can be read from it."
+        )
+        return DataError(f"{self.path}: This is no sound results file: {cause}. {advice}")
 
 
 def read_cases(folders: Iterable[Path]) -> list[Case]:
@@ -119,79 +129,40 @@ def read_cases(folders: Iterable[Path]) -> list[Case]:
     return sorted(found.values(), key=lambda case: case.created)
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+def _damage(contents: Contents, version: int) -> str:
+    kind = "it is cut short, or some of its pages are" if contents.broken else "some of its rows are"
+    text = (
+        f"The file is damaged: {kind} garbled. Cases kept: {len(contents.cases):,}. "
+        f"Cases left out: {contents.lost:,}{', and any that left no trace' if contents.broken else ''}."
+    )
+    return text if version > 1 else f"{text} Its format has no checksums to vouch for those kept."
 
 
-def _interned(database: sqlite3.Connection, table: str, fields: object) -> int:
-    database.execute(f"INSERT OR IGNORE INTO {table} (fields) VALUES (?)", [_json(fields)])
-    return database.execute(f"SELECT id FROM {table} WHERE fields = ?", [_json(fields)]).fetchone()[0]
+def _upgrade(database: sqlite3.Connection, version: int) -> None:
+    """A case that is damaged already gets no checksum, so it stays in the file and is still left out."""
+    if version < 1:
+        for statement in _FORMAT_1:
+            database.execute(statement)
+    if version < 2:
+        old = Reader(database, version=1)
+        sums = [(checksum(*old.rows(number)[:2]), number) for number in old.contents().cases]
+        for statement in _FROM_1_TO_2:
+            database.execute(statement)
+        database.executemany("UPDATE cases SET checksum = ? WHERE id = ?", sums)
 
 
 def _insert(database: sqlite3.Connection, case: Case) -> None:
-    kernel = {**case.kernel.to_dict(), "name": case.kernel.name, "description": case.kernel.description}
-    row = (
-        _interned(database, "kernels", kernel),
-        _interned(database, "settings", asdict(case.setting)),
-        # A file's name need not be valid Unicode, but SQLite's text must be.
-        *(text.encode(errors="backslashreplace").decode() for text in (case.matrix, case.group)),
-        case.digest,
-        _json(case.arguments),
-        _json(case.shapes),
-        _json({tensor: asdict(statistics) for tensor, statistics in case.statistics.items()}),
-        case.complete,
-        case.busy,
-        _json(case.notes),
-        case.created,
-    )
-    number = database.execute(f"INSERT INTO cases VALUES (NULL{', ?' * len(row)})", row).lastrowid
-    for rank, t in enumerate(case.timings):
-        names = ",".join(t.candidate.order), ",".join(t.candidate.convert), _json(t.schedule.knobs.changed)
-        times = t.seconds, t.low, t.high, t.kernel_seconds, _json(t.conversions), t.compile_seconds
-        fields = number, rank, *names, t.status, *times, t.detail
-        database.execute(f"INSERT INTO timings VALUES ({', '.join('?' * len(fields))})", fields)
+    row, timings = to_rows(case)
+    shared = _interned(database, "kernels", row.kernel), _interned(database, "settings", row.setting)
+    number = _add_row(database, "cases", [None, *shared, *row[2:], checksum(row, timings)])
+    for timing in timings:
+        _add_row(database, "timings", [number, *timing])
 
 
-@lru_cache(maxsize=4096)
-def _kernel(fields: str) -> Kernel:
-    return Kernel(**json.loads(fields))
+def _add_row(database: sqlite3.Connection, table: str, values: Sequence[object]) -> int | None:
+    return database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values).lastrowid
 
 
-@lru_cache(maxsize=256)
-def _setting(text: str) -> Setting:
-    fields = json.loads(text)
-    return Setting(**{**fields, "cpu": Cpu(**{**fields["cpu"], "caches": tuple(fields["cpu"]["caches"])})})
-
-
-@lru_cache(maxsize=4096)
-def _schedule(loops: str, convert: str, knobs: str) -> Schedule:
-    order, converted = (tuple(filter(None, names.split(","))) for names in (loops, convert))
-    return Schedule(Candidate(order, converted), Knobs.from_dict(json.loads(knobs)))
-
-
-def _timing(row: Any) -> Timing:
-    return Timing(
-        _schedule(row["loops"], row["convert"], row["knobs"]),
-        **{name: row[name] for name in ("status", "seconds", "low", "high", "kernel_seconds")},
-        conversions=json.loads(row["conversions"]),
-        compile_seconds=row["compile_seconds"],
-        detail=row["detail"],
-    )
-
-
-def _case(row: Any, timings: list[Timing]) -> Case:
-    return Case(
-        kernel=_kernel(row["kernel_fields"]),
-        matrix=row["matrix"],
-        group=row["matrix_group"],
-        arguments=tuple(json.loads(row["arguments"])),
-        digest=row["digest"],
-        shapes={tensor: tuple(shape) for tensor, shape in json.loads(row["shapes"]).items()},
-        statistics={t: Statistics.from_dict(fields) for t, fields in json.loads(row["statistics"]).items()},
-        setting=_setting(row["setting_fields"]),
-        timings=tuple(timings),
-        complete=bool(row["complete"]),
-        busy=bool(row["busy"]),
-        notes=tuple(json.loads(row["notes"])),
-        created=row["created"],
-    )
+def _interned(database: sqlite3.Connection, table: str, fields: str) -> int:
+    database.execute(f"INSERT OR IGNORE INTO {table} (fields) VALUES (?)", [fields])
+    return database.execute(f"SELECT id FROM {table} WHERE fields = ?", [fields]).fetchone()[0]

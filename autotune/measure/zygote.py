@@ -16,36 +16,31 @@ import threading
 from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from autotune.errors import ToolError
+from autotune.measure.environment import worker_environment
 
 _NUMBER = struct.Struct("q")
 _FORK = 0
-# A library's idle threads would spin beside the timed code, and a fork is safe only with one thread.
-_ONE_THREAD = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 class Zygote:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        path = os.pathsep.join(
-            str(Path(entry).absolute()) for entry in (*sys.path, str(Path(__file__).parents[2]))
-        )
+        self._control, theirs = _socket_pair(socket.SOCK_SEQPACKET)
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": path},
+                env=worker_environment(os.environ),
                 start_new_session=True,
             )
         atexit.register(self._stop, os.getpid())
 
     def fork(self) -> tuple[int, Connection]:
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket_pair(socket.SOCK_STREAM)
         with ours, theirs:
             return self._ask(_FORK, [theirs.fileno()]), Connection(ours.detach())
 
@@ -73,6 +68,14 @@ class Zygote:
             self._control.close()
 
 
+def _socket_pair(kind: socket.SocketKind) -> tuple[socket.socket, socket.socket]:
+    """Both ends block, whatever default timeout the caller's program has set."""
+    pair = socket.socketpair(type=kind)
+    for end in pair:
+        end.setblocking(True)
+    return pair
+
+
 @cache
 def _started_by(pid: int) -> Zygote:
     return Zygote()
@@ -88,6 +91,7 @@ def zygote() -> Zygote:
 def _serve(control: socket.socket) -> None:
     from autotune.measure import bench
 
+    control.setblocking(True)
     bench.preload()
     with suppress(OSError):
         while (message := socket.recv_fds(control, _NUMBER.size, 1))[0]:

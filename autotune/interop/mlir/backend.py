@@ -13,17 +13,16 @@ from autotune.compiler import jit
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
-from autotune.interop.mlir import abi
+from autotune.interop.mlir import abi, identity
 from autotune.interop.mlir.nests import Nest, plan_nests
+from autotune.interop.mlir.own_pick import scheduled_candidate, unpinned_module, unpinned_nests
 from autotune.interop.mlir.runner import MlirBuilt
+from autotune.interop.mlir.scheduled import PRINT_SCHEDULED, Scheduled
 from autotune.interop.mlir.writer import write_function
 from autotune.language.extents import Problem, infer_problem
-from autotune.language.index import Index
-from autotune.language.mlir.affine import dimension
-from autotune.language.mlir.generic import Generic, read_generic
-from autotune.language.mlir.operations import parse_module
 from autotune.language.mlir.tools import MlirError, find_mlir_opt
 from autotune.measure.backend import Unbuildable
+from autotune.ordering import Candidate
 
 _OPTIONS = "enable-runtime-library=false reassociate-fp-reductions enable-index-optimizations"
 
@@ -31,11 +30,22 @@ _OPTIONS = "enable-runtime-library=false reassociate-fp-reductions enable-index-
 class MlirBackend:
     name = "mlir"
 
-    def __init__(self, folder: Path | None = None, vector_length: int = 0) -> None:
-        """Raises ToolError if the tools are missing."""
-        self.vector_length = vector_length
+    def __init__(self, folder: Path | None = None, vector_length: int = 0, flags: Sequence[str] = ()) -> None:
+        """`flags` serve only for `own_pick`. Raises ToolError if the tools are missing."""
+        self.vector_length, self.flags = vector_length, tuple(flags)
         self._opt = find_mlir_opt(folder)
         self._translate = self._opt.sibling("mlir-translate")
+
+    @property
+    def digest(self) -> str:
+        """Of the tools, their libraries and any plug-in. Raises ToolError if mlir-opt refuses the flags."""
+        return identity.digest_of(self._files)
+
+    @cached_property
+    def _files(self) -> set[Path]:
+        if self.flags and (failure := self._schedule("")[1]):
+            raise ToolError(f"Even on an empty module, {failure.rstrip('.')}. Check each --mlir-flag.")
+        return identity.files_of(self._opt, self.flags) | identity.files_of(self._translate, ["--version"])
 
     @cached_property
     def version(self) -> str:
@@ -49,9 +59,7 @@ class MlirBackend:
             raise Unbuildable("rejected", f"MLIR has no knobs, but {schedule.knobs} is asked for")
         if any("batch" in format.kinds for format in problem.kernel.formats.values()):
             raise Unbuildable("rejected", "MLIR needs every batch to have the same number of entries")
-        problem = _with_widths(_with_whole_blocks(problem))
-        if self.vector_length:
-            problem = _with_separate_coordinates(problem)
+        problem = self._as_compiled(problem)
         try:
             nests = plan_nests(problem, schedule.candidate)
             arguments = list(dict.fromkeys((i.access.tensor, i.format) for n in nests for i in n.inputs))
@@ -69,45 +77,48 @@ class MlirBackend:
             ) from None
         return MlirBuilt(code, problem, tuple(arguments), argument_words, output_format)
 
+    def own_pick(self, problem: Problem) -> Candidate:
+        """The order that this build chooses by itself, with its flags. Raises Unbuildable if it has none."""
+        problem = self._as_compiled(problem)
+        nests = unpinned_nests(problem)
+        # An order that a later pass fails on is the build's pick all the same.
+        printed, failure = self._schedule(unpinned_module(problem, nests))
+        if not (scheduled := Scheduled(printed)).complete:
+            raise Unbuildable("rejected", failure or "its sorter found no order")
+        if (candidate := scheduled_candidate(problem, nests, scheduled)) is None:
+            raise Unbuildable("reordered", "what it scheduled is no order of the whole kernel")
+        return candidate
+
+    def _schedule(self, text: str) -> tuple[str, str]:
+        """What mlir-opt prints as it sparsifies with the flags, and how it failed, if it did."""
+        flags = [flag for flag in self.flags if not re.match(r"--?(pass-pipeline|p)=", flag)]
+        printed = ""
+        try:
+            # mlir-opt takes a pipeline or single passes, but not both.
+            if len(flags) < len(self.flags):
+                done = self._opt.run(text, *self.flags, *PRINT_SCHEDULED)
+                text, printed = done.stdout, done.stderr
+            return printed + self._opt.run(text, *flags, self._sparsifier, *PRINT_SCHEDULED).stderr, ""
+        except MlirError as error:
+            return printed + error.printed, str(error)
+
+    @property
+    def _sparsifier(self) -> str:
+        return f"--sparsifier={_OPTIONS} vl={self.vector_length}"
+
+    def _as_compiled(self, problem: Problem) -> Problem:
+        problem = _with_widths(_with_whole_blocks(problem))
+        return _with_separate_coordinates(problem) if self.vector_length else problem
+
     def _lower(self, text: str, nests: Sequence[Nest]) -> str:
         """To LLVM IR. The run that lowers also prints what it scheduled, so the two cannot differ."""
-        done = self._opt.run(
-            text,
-            f"--sparsifier={_OPTIONS} vl={self.vector_length}",
-            "--mlir-print-ir-before=sparsification",
-            "--mlir-disable-threading",
-        )
-        require_order_kept(done.stderr, nests)
+        done = self._opt.run(text, self._sparsifier, *PRINT_SCHEDULED)
+        Scheduled(done.stderr).require(nests)
         module = self._translate.run(done.stdout, "--mlir-to-llvmir").stdout
         # An unresolved symbol would end the process when the code is loaded.
         if needed := re.search(r"^declare .*@(?!llvm\.|malloc\(|free\()(\w+)", module, re.MULTILINE):
             raise Unbuildable("rejected", f"the code needs {needed[1]} from MLIR's runtime library")
         return module
-
-
-def require_order_kept(scheduled: str, nests: Sequence[Nest]) -> None:
-    """`scheduled` is the module as the sparsification pass receives it, with subscripts in storage order."""
-    module = parse_module(scheduled[max(0, scheduled.find("// -----//")) :])
-    generics = [read_generic(operation) for operation in module.walk() if operation.name == "linalg.generic"]
-    for nest in nests:
-        if not any(_is_nest(generic, nest) for generic in generics):
-            raise Unbuildable(
-                "reordered", f"MLIR did not keep the loops in the order {','.join(nest.extents)}"
-            )
-
-
-def _is_nest(generic: Generic, nest: Nest) -> bool:
-    """MLIR may drop or add an operand that gives only a shape, so the others' maps decide."""
-    numbers = {loop: Index.of(dimension(number)) for number, loop in enumerate(nest.extents)}
-    found = iter([list(map(_unordered, affine.results)) for affine in generic.maps])
-    return len(generic.iterators) == len(numbers) and all(
-        [_unordered(index.substituted(numbers, {})) for index in operand.levels] in found
-        for operand in (*nest.inputs, nest.output)
-    )
-
-
-def _unordered(index: Index) -> tuple[frozenset[object], int]:
-    return frozenset(index.terms), index.constant
 
 
 def _with_widths(problem: Problem) -> Problem:

@@ -23,6 +23,9 @@ from autotune.storage.pack import pack
 from autotune.storage.packed import Array, Packed, address, zeros
 from autotune.storage.unpack import to_entries, to_scipy
 
+# Operands padded to whole blocks, which all candidates share as they do the others.
+_PADDED: weakref.WeakKeyDictionary[Operands, dict[object, Array | Packed]] = weakref.WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
 class MlirBuilt:
@@ -107,6 +110,13 @@ class MlirRunner:
         shape, source = self._built.problem.shapes[name], self._operands.sources[name]
         if shape == source.shape:
             return self._operands.packed(name, format) if format else self._operands.dense(name)
+        shared = _PADDED.setdefault(self._operands, {})
+        if (name, format, shape) not in shared:
+            shared[name, format, shape] = self._padded(name, format, shape)
+        return shared[name, format, shape]
+
+    def _padded(self, name: str, format: Format | None, shape: Shape) -> Array | Packed:
+        source = self._operands.sources[name]
         if format:
             return pack(replace(to_entries(source), shape=shape), format, self._kernel.numpy_dtype)
         padded = zeros(shape, self._kernel.numpy_dtype, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +18,17 @@ TIMEOUT_SECONDS = 120
 class MlirError(ToolError):
     """A tool ran, and refused its input, crashed on it or took too long."""
 
+    printed = ""
+    """All that it wrote to standard error."""
+
 
 @dataclass(frozen=True)
 class Tool:
     path: Path
 
-    def run(self, text: str, *options: str) -> subprocess.CompletedProcess[str]:
+    def run(
+        self, text: str, *options: str, environment: Mapping[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
         try:
             done = subprocess.run(
                 [self.path, *options],
@@ -32,14 +38,16 @@ class Tool:
                 errors="replace",
                 timeout=TIMEOUT_SECONDS,
                 # Naming the frames of a crash takes seconds.
-                env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"},
+                env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1", **(environment or {})},
             )
         except subprocess.TimeoutExpired:
             raise MlirError(f"{self.path.name} did not finish in {TIMEOUT_SECONDS} s") from None
         except OSError as error:
             raise ToolError(f"{self.path} cannot be run: {error.strerror}.") from None
         if done.returncode:
-            raise MlirError(f"{self.path.name} {_failure(done)}")
+            failure = MlirError(f"{self.path.name} {_failure(done)}")
+            failure.printed = done.stderr
+            raise failure
         return done
 
     def sibling(self, name: str) -> Tool:

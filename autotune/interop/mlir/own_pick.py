@@ -1,0 +1,103 @@
+"""The loop order that a build of mlir-opt chooses when nothing is pinned."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise, permutations, product
+
+from autotune.errors import KernelError
+from autotune.interop.mlir.nests import Nest, NestOperand, plan_nests
+from autotune.interop.mlir.scheduled import Scheduled
+from autotune.interop.mlir.writer import write_function
+from autotune.language import Kernel
+from autotune.language.extents import Problem
+from autotune.language.mlir.affine import dimension
+from autotune.language.mlir.generic import Generic
+from autotune.measure.backend import Unbuildable
+from autotune.ordering import Candidate
+from autotune.ordering.admissible import candidate_if_possible
+from autotune.ordering.candidates import pool
+from autotune.ordering.graph import Graph
+
+# MLIR's sorter aborts when it converts an operand, unless something has loaded this dialect.
+_LOADS_BUFFERIZATION = """
+func.func private @loads_bufferization() -> tensor<f64> {
+  %0 = bufferization.alloc_tensor() : tensor<f64>
+  return %0 : tensor<f64>
+}
+"""
+
+
+def unpinned_nests(problem: Problem) -> list[Nest]:
+    """With the loops as the kernel numbers them, and every operand as it is stored."""
+    kernel = problem.kernel
+    for candidate in pool(kernel).candidates:
+        try:
+            return [_unscheduled(nest, kernel) for nest in plan_nests(problem, candidate)]
+        except KernelError as error:
+            refusal = str(error)
+    raise Unbuildable("rejected", refusal)
+
+
+def unpinned_module(problem: Problem, nests: list[Nest]) -> str:
+    kernel = problem.kernel
+    arguments = [(tensor, kernel.formats.get(tensor)) for tensor in kernel.inputs]
+    text = write_function(problem, nests, arguments, nests[0].output.format, False)
+    return text.replace("sorted = true, ", "") + _LOADS_BUFFERIZATION
+
+
+def scheduled_candidate(problem: Problem, unpinned: Sequence[Nest], scheduled: Scheduled) -> Candidate | None:
+    """MLIR renames the loops as it permutes them, so the order is the one whose nests have the same maps."""
+    kernel = problem.kernel
+    converted = {kernel.inputs[number] for number in scheduled.converted_arguments}
+    per_nest = (
+        [o for generic in scheduled.generics for o in _orders_like(generic, nest)] for nest in unpinned
+    )
+    for orders in product(*per_nest):
+        edges = [edge for order in orders for edge in pairwise(_kernel_loops(kernel, order))]
+        merged = next(Graph(kernel.loops, edges).topological_orders(), None)
+        candidate = None if merged is None else candidate_if_possible(kernel, merged)
+        if candidate and set(candidate.convert) == converted:
+            with suppress(KernelError):
+                if all(map(scheduled.has, plan_nests(problem, candidate))):
+                    return candidate
+    return None
+
+
+def _unscheduled(nest: Nest, kernel: Kernel) -> Nest:
+    def as_stored(operand: NestOperand) -> NestOperand:
+        format = kernel.formats.get(operand.access.tensor)
+        if format is None or format == operand.format:
+            return operand
+        return replace(operand, format=format, levels=tuple(operand.subscripts[d] for d in format.dimensions))
+
+    loops = sorted(nest.extents, key=lambda loop: kernel.loops.index(_kernel_loops(kernel, [loop])[0]))
+    extents = {loop: nest.extents[loop] for loop in loops}
+    return Nest(nest.expression, extents, tuple(map(as_stored, nest.inputs)), as_stored(nest.output))
+
+
+def _kernel_loops(kernel: Kernel, loops: Sequence[str]) -> list[str]:
+    """A nest runs a loop whole where only another term's blocks split it."""
+    return [part for loop in loops for part in kernel.loops if loop in (part, part.partition(".")[0])]
+
+
+def _orders_like(generic: Generic, nest: Nest) -> Iterator[list[str]]:
+    """The orders that put, at each depth, a loop which the same operands use as use the generic's."""
+    if len(generic.iterators) != len(nest.extents) or len(generic.maps) <= len(nest.inputs):
+        return
+    maps = [*generic.maps[: len(nest.inputs)], generic.maps[-1]]
+    theirs = [{loop for index in affine.results for loop in index.loops} for affine in maps]
+    ours = [{loop for index in each.levels for loop in index.loops} for each in (*nest.inputs, nest.output)]
+    depths, loops = defaultdict(list), defaultdict(list)
+    for depth, loop in enumerate(nest.extents):
+        depths[tuple(dimension(depth) in used for used in theirs)].append(depth)
+        loops[tuple(loop in used for used in ours)].append(loop)
+    if all(len(depths[users]) == len(alike) for users, alike in loops.items()):
+        for placed in product(*(permutations(alike) for alike in loops.values())):
+            at_depth = {
+                d: loop for users, alike in zip(loops, placed) for d, loop in zip(depths[users], alike)
+            }
+            yield [at_depth[depth] for depth in sorted(at_depth)]
