@@ -1,22 +1,24 @@
 """Campaigns as real processes: interrupted, killed, out of disk, side by side, and on a cluster."""
 
 import json
+import os
 import resource
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 from commandline import autotune, lines, started
 
-from autotune.measure.store import read_cases
+from autotune.measure.records import Timing
+from autotune.measure.store import Store, read_cases
 
 pytestmark = pytest.mark.usefixtures("here")
 CAMPAIGN = "run", "generated:4", "graph", "rectangular", "--max-orders", 3
@@ -92,10 +94,13 @@ def cluster(here):
     (elsewhere := here / "elsewhere").mkdir()
     with ExitStack() as stack:
 
-        def dask(*words):
+        def dask(*words, **options):
             shared = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
             process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *words, *shared], cwd=elsewhere, stderr=subprocess.DEVNULL
+                [sys.executable, "-m", "dask", *words, *shared],
+                cwd=elsewhere,
+                stderr=subprocess.DEVNULL,
+                **options,
             )
             stack.callback(process.wait)
             stack.callback(process.kill)
@@ -136,6 +141,33 @@ def test_a_cluster_loses_and_doubles_nothing_when_a_worker_dies(cluster):
     assert list(stored().values()) == [1] * PAIRS
 
 
+def test_a_worker_without_autotune_is_named(cluster, here):
+    _, address, dask = cluster
+    (here / "hiding").mkdir()
+    (here / "hiding" / "autotune.py").write_text("raise ModuleNotFoundError('No module named autotune')")
+    dask("worker", address, "--no-nanny", env={**os.environ, "PYTHONPATH": str(here / "hiding")})
+    said = autotune("run", "spmv", "--scheduler", address, status=2).stderr
+    assert "has no autotune. Install" in said and "lost" not in said
+
+
+def test_the_client_says_when_no_worker_is_left_and_nothing_of_large_operands(cluster):
+    _, address, dask = cluster
+    worker = dask("worker", address, "--nthreads", "1", "--no-nanny")
+    with ExitStack() as stack:
+        run = started("run", "spmv", "graph", "uniform:1e6", "--json", "--scheduler", address)
+        stack.callback(run.kill)
+        assert run.stdout.readline()
+        worker.kill()
+        said = ""
+        while "no workers left" not in said:
+            said += run.stderr.readline()
+            assert run.poll() is None, said
+        dask("worker", address, "--nthreads", "1", "--no-nanny")
+        rest, messages = run.communicate(timeout=120)
+    assert (run.returncode, len(rest.splitlines())) == (0, 1)
+    assert "UserWarning" not in said + messages
+
+
 @pytest.mark.parametrize("address", ["nonsense://x", "tcp://127.0.0.1:87a6"])
 def test_a_scheduler_that_is_no_address_is_named(address):
     pytest.importorskip("distributed")
@@ -162,10 +194,11 @@ def test_a_pair_past_max_work_is_skipped_before_its_operands_are_made():
 
 
 def test_resuming_measures_a_crashed_case_again():
-    lines("run", "spmm", "graph")
-    with closing(sqlite3.connect("results/results.sqlite")) as database, database:
-        database.execute("UPDATE timings SET status = 'crashed', seconds = NULL")
-    (line,) = lines("run", "spmm", "graph", "--resume")
+    lines("run", "spmm", "graph", "--results", "first")
+    (case,) = read_cases([Path("first")])
+    crashed = tuple(Timing(timing.schedule, "crashed") for timing in case.timings)
+    Store(Path()).add(replace(case, timings=crashed))
+    (line,) = lines("run", "spmm", "graph", "--resume", "--results", ".")
     assert {candidate["status"] for candidate in line["candidates"]} == {"ok"}
 
 

@@ -101,10 +101,11 @@ class Campaign:
                 pairs[source].append(named)
         return {source: kernels for source, kernels in pairs.items() if kernels}
 
-    def run(self, executor: Executor, store: Store | None, resume: bool = False) -> Iterator[Outcome]:
-        """Each case is in the store before it is yielded."""
-        settings = executor.settings(self.method)
-        work = (_stored(item, store, settings) if store and resume else item for item in self.work())
+    def run(
+        self, executor: Executor, store: Store | None, reusable: Collection[Setting] = ()
+    ) -> Iterator[Outcome]:
+        """Each case is stored before it is yielded. One that is there with a `reusable` setting serves."""
+        work = (_stored(item, store, reusable) if store and reusable else item for item in self.work())
         for outcome in executor.outcomes(work):
             if store and outcome.case and not outcome.reused:
                 store.add(outcome.case)

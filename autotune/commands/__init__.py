@@ -1,11 +1,15 @@
 """The command line: one thin click command a file, each imported only when it is called."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
 from autotune import Error, __version__
+from autotune.commands.streams import guarded_output, plain_warnings
 
 _SUMMARIES = {
     "run": "Compile, check, time and rank every loop order.",
@@ -35,17 +39,40 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_SUMMARIES.items()))
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _plain_messages():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _plain_messages():
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise
-        except KeyboardInterrupt:
-            raise SystemExit(130) from None
-        except (Error, OSError) as error:
-            raise _Mistake(str(error)) from None
-        except MemoryError as error:
-            raise _Mistake(f"The work does not fit in the memory at hand. {error}") from None
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """What the user can put right is a line on standard error, never a traceback."""
+    try:
+        with guarded_output(), plain_warnings():
+            yield
+    except BrokenPipeError:
+        raise
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except (Error, OSError) as error:
+        raise _Mistake(_explained(error)) from None
+    except MemoryError as error:
+        raise _Mistake(f"The work does not fit in the memory at hand. {error}") from None
+
+
+def _explained(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return f"{text} The working folder has been deleted: change to one that exists."
+    return text
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

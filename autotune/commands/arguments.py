@@ -8,14 +8,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from autotune import folders
-from autotune.errors import DataError, Error, KernelError, located, suggestion
+from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
 from autotune.language import Kernel
 from autotune.language.files import kernel_files, load_kernel
 from autotune.learn import generator
@@ -53,6 +53,28 @@ class Seconds(click.ParamType):
         if not 0 < seconds <= 1e6 or math.isnan(seconds):
             self.fail(f"{value} is no number of seconds above 0 and up to a million.", param, ctx)
         return seconds
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """One decorator for several options, which the help lists in this order."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
+
+
+def given(parameter: str) -> bool:
+    """Whether the user gave this option of the running command."""
+    source = click.get_current_context().get_parameter_source(parameter)
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
+def flag(parameter: str) -> str:
+    """How an option of the running command is written."""
+    return next(p.opts[-1] for p in click.get_current_context().command.params if p.name == parameter)
+
+
+def warn_if_given(parameter: str, reason: str) -> None:
+    """No option is ignored in silence. Scripts may rely on a command, so this is no error."""
+    if given(parameter):
+        warn(f"{flag(parameter)} has no effect, since {reason}.")
 
 
 def by_name(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
@@ -103,15 +125,27 @@ class KernelArgument:
         assert isinstance(kernels[0][0], Kernel)
         return kernels[0][0]
 
+    @property
+    def reads_mlir(self) -> bool:
+        behind = _file_behind(self.text) or ()
+        return any(str(text).lower().endswith(".mlir") for text in (*self._loaders(), *behind))
+
     def _loaders(self) -> dict[str, Callable[[], Kernel]]:
         text = self.text
         if not os.path.exists(text):  # noqa: PTH110 (Path's raises on a name that is too long)
-            if text.lower().startswith(generator.PREFIX):
-                numbers = generator.generated_numbers(text)
+            # A generated kernel prints as generated-463.
+            ranged = re.sub(r"^([a-z]+)-(\d+)$", r"\1:\2-\2", text.lower())
+            if ranged.startswith(generator.PREFIX):
+                numbers = generator.generated_numbers(ranged)
                 return {f"{generator.PREFIX}{n}-{n}": partial(generator.generated_kernel, n) for n in numbers}
             if re.search(r"[=\[*,]|->", text) and not text.lower().endswith((".toml", ".mlir")):
                 return {text: partial(Kernel, text)}
-        files = kernel_files(text)
+        try:
+            files = kernel_files(text)
+        except KernelError:
+            if not (named := _file_behind(text)):
+                raise
+            return {text: partial(load_kernel, named[0], self.operation or named[1])}
         bundled = not os.path.exists(text)  # noqa: PTH110
         return {
             path.stem if bundled else str(path): partial(load_kernel, path, self.operation) for path in files
@@ -139,6 +173,15 @@ class KernelArgument:
             matrix=None if by_default else fields["matrix"],
         )
         return altered, (text, *(word for option in options for word in option))
+
+
+def _file_behind(name: str) -> tuple[str, str | None] | None:
+    """The file and operation that a printed name stands for: `stem`, or `stem-2` for one of several."""
+    stem, _, number = name.rpartition("-")
+    choices: list[tuple[str, str | None]] = [(f"{name}.toml", None), (f"{name}.mlir", None)]
+    if number.isdecimal():
+        choices.append((f"{stem}.mlir", number))
+    return next((choice for choice in choices if os.path.isfile(choice[0])), None)  # noqa: PTH113
 
 
 def _tensors(kernel: Kernel) -> tuple[str, ...]:
@@ -175,12 +218,35 @@ def kernel_argument(command: Command) -> Command:
     """Gives the command one parameter, `kernel`, a KernelArgument."""
 
     @click.argument("kernel")
-    @click.option("--format", "formats", type=Pair("A=csr"), multiple=True, help="A tensor's format.")
-    @click.option("--size", "sizes", type=Pair("j=32"), multiple=True, help="A loop's extent.")
-    @click.option("--dtype", metavar="f32|f64", help="The type of the values.")
-    @click.option("--operation", metavar="N|NAME", help="Which operation of a .mlir file.")
     @click.option(
-        "--mlir", type=click.Path(path_type=Path), metavar="DIR", help="The folder of an MLIR build."
+        "--format",
+        "formats",
+        type=Pair("A=csr"),
+        multiple=True,
+        help="Store a tensor in this format. Repeatable; by default, the kernel's own or dense.",
+    )
+    @click.option(
+        "--size",
+        "sizes",
+        type=Pair("j=32"),
+        multiple=True,
+        help="Give a loop this extent, unless the data has one. Repeatable; by default, the kernel's own.",
+    )
+    @click.option(
+        "--dtype",
+        metavar="TYPE",
+        help="Compute in this type, such as f32. By default, the kernel's own or f64.",
+    )
+    @click.option(
+        "--operation",
+        metavar="N|NAME",
+        help="Read this operation of a .mlir file, by number or function. By default it must have only one.",
+    )
+    @click.option(
+        "--mlir",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Use the MLIR build in this folder. By default, $AUTOTUNE_MLIR's or the one on PATH.",
     )
     @wraps(command)
     def with_kernel(
@@ -189,22 +255,38 @@ def kernel_argument(command: Command) -> Command:
         if mlir:
             click.get_current_context().with_resource(_mlir_in(mlir))
         tables = by_name(formats, "--format"), by_name(sizes, "--size")
-        return command(kernel=KernelArgument(kernel, *tables, dtype, operation), **rest)
+        argument = KernelArgument(kernel, *tables, dtype, operation)
+        if (mlir or operation) and not argument.reads_mlir:
+            warn_if_given("operation", "the kernel is no .mlir file")
+            if rest.get("backend") != "mlir":
+                warn_if_given("mlir", "neither the kernel nor the back end is MLIR's")
+        return command(kernel=argument, **rest)
 
     return with_kernel
 
 
 input_option = click.option(
-    "--input", "inputs", type=Pair("B=file"), multiple=True, help="Bind an operand to a MATRIX."
+    "--input",
+    "inputs",
+    type=Pair("B=file"),
+    multiple=True,
+    help="Take this operand from a MATRIX. Repeatable; by default it is generated from a fixed seed.",
 )
 strategy_option = click.option(
     "--strategy",
     "strategies",
     metavar="NAME|FILE",
     multiple=True,
-    help="Also this strategy: a .py plug-in or a learned .json. Repeatable.",
+    help="Add a .py plug-in or a learned .json to the bundled strategies. Repeatable.",
 )
-convert_option = click.option("--convert", is_flag=True, help="Add every order that needs a conversion.")
+convert_option = click.option(
+    "--convert",
+    is_flag=True,
+    help="Add every order that needs a conversion. By default only those that a strategy picks.",
+)
+budget_option = click.option(
+    "--budget", type=Seconds(), help="Let a search take this long; 5 s by default. Implies --tune."
+)
 
 
 def stored_results(command: Command) -> Command:
@@ -216,14 +298,20 @@ def stored_results(command: Command) -> Command:
         type=click.Path(path_type=Path),
         multiple=True,
         metavar="DIR",
-        help="A results folder (default: results). Repeatable; output goes to the first.",
+        help="Read this folder; by default, results. Repeatable; output goes to the first.",
     )
-    @click.option("--reference", is_flag=True, help="Use the bundled reference results, and each DIR.")
+    @click.option(
+        "--reference",
+        is_flag=True,
+        help="Read the bundled reference results and each DIR, instead of --results.",
+    )
     @wraps(command)
     def with_folders(more: Any, results: Any, reference: bool, **rest: Any) -> Any:
-        given = [*results, *more] or [Path("results")]
-        sources = [folders.bundled("results") / "reference", *more] if reference else given
-        return command(sources=sources, folder=given[0], **rest)
+        named = [*results, *more] or [Path("results")]
+        sources = [folders.bundled("results") / "reference", *more] if reference else named
+        for unread in results[1:] if reference else ():
+            warn(f"--results {unread} has no effect with --reference. To read it too, leave out --results.")
+        return command(sources=sources, folder=named[0], **rest)
 
     return with_folders
 

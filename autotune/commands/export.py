@@ -26,15 +26,18 @@ from autotune.interop.targets import target_cpu
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
     required=True,
-    help="A .mlir, .o or .ll file.",
+    help="Write this file: a .mlir, a .o with its header, or a .ll.",
 )
 @selection.options
-@click.option("--name", metavar="FUNCTION", help="The C function's name. By default it is the file's.")
+@click.option(
+    "--name", metavar="FUNCTION", help="Give the C function this name. By default it has the file's."
+)
 @click.option(
     "--backend",
     type=click.Choice(["llvm", "mlir"], False),
     default="llvm",
-    help="Whose code finds the winner.",
+    show_default=True,
+    help="Choose the order that is fastest in autotune's own code (llvm), or in MLIR's.",
 )
 def export(
     kernel: KernelArgument, matrix: str | None, output: Path, name: str | None, **options: Any
@@ -57,6 +60,9 @@ def export(
         )
     if output.exists() and Path(kernel.text).exists() and output.samefile(kernel.text):
         raise KernelError(f"{output} is the kernel itself. Export to another file.")
+    untimed = options["order"] is not None or options["strategy"]
+    if options["backend"] == "mlir" and untimed and not kernel.reads_mlir:
+        arguments.warn_if_given("mlir", "no order is timed")
     function = "" if suffix == ".mlir" else function_name(output, name)
     problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=True)
     if not options["knobs"]:

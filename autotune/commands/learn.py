@@ -24,8 +24,20 @@ from autotune.report.wording import counted
 
 @click.command()
 @arguments.stored_results
-@click.option("--trials", type=click.IntRange(min=1), default=300, show_default=True, help="For each study.")
-@click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
+@click.option(
+    "--trials",
+    type=click.IntRange(min=1),
+    default=300,
+    show_default=True,
+    help="Try this many sets of weights in each fit: the one on all cases, and one for each held-out fold.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**31),
+    default=0,
+    show_default=True,
+    help="Seed the search for the weights with this.",
+)
 def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
     """Fit the learned strategies to stored results.
 

@@ -12,7 +12,6 @@ from autotune.campaigns.campaign import choose_candidates
 from autotune.campaigns.job import Job
 from autotune.campaigns.method import Method
 from autotune.commands import arguments
-from autotune.commands.arguments import Command, Seconds
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError
@@ -22,29 +21,36 @@ from autotune.learn.features import ASSUMED_EXTENT
 from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import pool
+from autotune.ordering.strategy import CONFINED
 from autotune.report.progress import ProgressLine
 from autotune.tuning.predict import predicted
 from autotune.tuning.tune import DEFAULT_BUDGET
 
 _MOST_ORDERS = 48
-_OPTIONS = (
+options = arguments.together(
     arguments.input_option,
-    click.option("--order", metavar="i,k,j", help="This order, converting what it must."),
-    click.option("--strategy", metavar="NAME|FILE", help="This strategy's pick."),
-    click.option("--knob", "knobs", metavar="NAME[=VALUE]", multiple=True, help="A knob, such as tile=j:32."),
-    click.option("--predict", is_flag=True, help="The order and knobs that autotune.compile would use."),
-    click.option("--tune", is_flag=True, help="The winner of a search of orders and knobs."),
-    click.option("--budget", type=Seconds(), help="How long that search may take. Implies --tune."),
+    click.option("--order", metavar="i,k,j", help="Use this loop order, converting operands if it must."),
     click.option(
-        "--cpu", default="native", metavar="NAME", help="Make the code for this CPU, such as haswell."
+        "--strategy", metavar="NAME|FILE", help="Use this strategy's pick: a name, a .py or a learned .json."
+    ),
+    click.option(
+        "--knob",
+        "knobs",
+        metavar="NAME[=VALUE]",
+        multiple=True,
+        help="Set a knob, such as tile=j:32. Repeatable; none by default.",
+    ),
+    click.option("--predict", is_flag=True, help="Use the order and knobs that autotune.compile would."),
+    click.option("--tune", is_flag=True, help="Search orders and knobs by timing them, and use the winner."),
+    arguments.budget_option,
+    click.option(
+        "--cpu",
+        default="native",
+        show_default=True,
+        metavar="NAME",
+        help="Make the code for this CPU, such as haswell.",
     ),
 )
-
-
-def options(command: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def chosen(
@@ -61,15 +67,17 @@ def chosen(
     if len(named := [option for option, used in deciding.items() if used]) > 1:
         raise KernelError(f"{' and '.join(named)} each choose the order. Give one of them.")
     order = None if given["order"] is None else candidate_for(kernel, given["order"])
-    job = arguments.job_for(kernel, matrix, given["inputs"])
+    if order:
+        arguments.warn_if_given("backend", "--order leaves nothing to choose")
+    backend, job = given.get("backend", "llvm"), arguments.job_for(kernel, matrix, given["inputs"])
     if tuned or (measure and not named):
         budget = (given["budget"] or DEFAULT_BUDGET) if tuned else None
-        job.method = Method(
-            given.get("backend", "llvm"), arguments.mlir_folder(), calls=int(not tuned), budget=budget
-        )
+        job.method = Method(backend, arguments.mlir_folder(), calls=int(not tuned), budget=budget)
         return job.inputs.problem, _with_knobs(_winner(job), given["knobs"])
     problem, choice = _without_measuring(job, cpu, lenient=not measure)
-    strategy = load_strategy(given["strategy"] or "adaptive")
+    choice, strategy = replace(choice, backend=backend), load_strategy(given["strategy"] or "adaptive")
+    if given["strategy"] and not strategy.path and strategy.name in CONFINED:
+        arguments.warn_if_given("backend", f"{strategy.name} picks the same for both")
     if given["predict"]:
         if not isinstance(strategy.function, Model):
             raise KernelError(f"--predict needs a learned strategy, which {strategy.name} is not.")

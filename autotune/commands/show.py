@@ -20,7 +20,13 @@ _COMMENTS = {"loops": "#", "llvm": ";", "asm": "#"}
 @arguments.kernel_argument
 @click.argument("matrix", required=False)
 @selection.options
-@click.option("--emit", type=click.Choice(list(_COMMENTS), False), default="loops", show_default=True)
+@click.option(
+    "--emit",
+    type=click.Choice(list(_COMMENTS), False),
+    default="loops",
+    show_default=True,
+    help="Print this stage of the compiler's work.",
+)
 @click.option("--llvm", is_flag=True, help="The same as --emit llvm.")
 @click.option("--asm", is_flag=True, help="The same as --emit asm.")
 def show(
@@ -33,7 +39,7 @@ def show(
     cpu = target_cpu(options["cpu"])
     problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=False)
     generated = generate(problem, schedule, cpu)
-    emit = "asm" if asm else "llvm" if llvm else emit
+    emit = _stage(emit, llvm, asm)
     extents = ", ".join(f"{loop} = {extent}" for loop, extent in problem.extents.items())
     print(f"{_COMMENTS[emit]} order {schedule.candidate}; knobs: {str(schedule.knobs) or 'none'}; {extents}")
     if emit == "loops":
@@ -41,3 +47,12 @@ def show(
     else:
         module = jit.optimise(generated.llvm(), cpu)
         print(jit.assembly(module, cpu) if emit == "asm" else module)
+
+
+def _stage(emit: str, llvm: bool, asm: bool) -> str:
+    """Of several that are asked for, the latest is printed."""
+    stage = "asm" if asm else "llvm" if llvm else emit
+    for parameter, asked in (("emit", emit), ("llvm", "llvm")):
+        if asked != stage:
+            arguments.warn_if_given(parameter, f"--{stage} is given too")
+    return stage

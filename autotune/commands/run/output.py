@@ -31,6 +31,7 @@ def print_outcomes(
         if case := outcome.case:
             choice = case.choice(pool(case.kernel, campaign.convert).candidates)
             picks = {strategy.name: strategy.pick(choice) for strategy in campaign.strategies}
+            picks |= case.recorded_picks
             if as_json:
                 print(json.dumps(ranking.as_json(case, picks)), flush=True)
             else:
