@@ -1,15 +1,22 @@
-"""What the benchmarks share: their matrices, and one interleaved race among peers."""
+"""What the benchmarks share: their options and matrices, one interleaved race, and the table of figures."""
 
 from __future__ import annotations
 
+import os
 import statistics
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from random import Random
 from typing import Any
 
 import click
+import numpy as np
+from scipy import sparse
 
 import autotune
 from autotune.compiler.cpu import host
@@ -18,8 +25,11 @@ from autotune.interop.mlir.backend import MlirBackend
 from autotune.measure.backend import Runner, Unbuildable
 from autotune.measure.reference import Expected
 from autotune.ordering import Candidate
+from autotune.report.console import duration
 from autotune.storage.inputs import Inputs
 from autotune.storage.operands import Operands
+from autotune.storage.packed import aligned_copy
+from autotune.tuning import winners
 
 SPEED_KERNELS = (
     "spmv",
@@ -44,15 +54,46 @@ LARGE_MATRICES = (
     "Engwirda/airfoil_2d", "FIDAP/ex31", "Gaertner/pesa", "Garon/garon1", "Grund/bayer10", "Gset/G64",
     "HB/bcsstk13", "Hohn/fd18", "IBM_Austin/coupled", "IPSO/OPF_6000",
 )  # fmt: skip
+SQUARE_MATRICES = tuple(name for name in LARGE_MATRICES if name.split("/")[0] not in ("Barabasi", "Bates"))
 HUGE_MATRICES = ("mesh:1e7", "powerlaw:1e7")
 _ROUNDS = 9
 _BATCH_SECONDS = 1e-3
 _WARMING_BATCHES = 3
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 Timer = Callable[[int], float]
 """Makes this many calls, and gives the seconds that they took."""
 
 load = lru_cache(maxsize=2)(autotune.load_tensor)
+
+
+@dataclass
+class Options:
+    budget: float = 1.0
+    full: bool = False
+    matrices: tuple[str, ...] = ()
+
+
+options = Options()
+
+
+def matrices(names: Sequence[str], quick: int = 10) -> Sequence[str]:
+    """Those that the command names; with --full, all of these; or else `quick` of them, evenly spaced."""
+    if options.matrices or options.full or len(names) <= quick:
+        return options.matrices or names
+    return [names[number * len(names) // quick] for number in range(quick)]
+
+
+def tuned(kernel: autotune.Kernel, operands: Mapping[str, Any], **more: Any) -> autotune.CompiledKernel:
+    if options.budget:
+        return autotune.tune(kernel, operands, budget=options.budget, **more)
+    return autotune.compile(kernel, operands, **more)
+
+
+def dense(*shape: int, dtype: Any = np.float64, seed: int = 0) -> np.ndarray:
+    """Random, and aligned to a cache line for every contender alike."""
+    parts = np.random.default_rng(seed).uniform(-1, 1, (2, *shape))
+    return aligned_copy(parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0], dtype)
 
 
 def timer(call: Callable[[], object]) -> Timer:
@@ -69,6 +110,32 @@ def checked_timer(call: Callable[[], Any], expected: Expected, name: str) -> Tim
     if fault := expected.fault(call()):
         raise click.ClickException(f"{name} is wrong: {fault}")
     return timer(call)
+
+
+def require_close(found: Any, expected: Any, name: str) -> None:
+    """Within the square root of the type's precision, relative to the largest finite element."""
+    if isinstance(expected, tuple):
+        for part, expected_part in zip(found, expected, strict=True):
+            require_close(part, expected_part, name)
+        return
+    values = np.asarray(expected.data if sparse.issparse(expected) else expected)
+    tolerance = np.finfo(values.dtype).eps ** 0.5 * np.abs(values[np.isfinite(values)]).max(initial=0)
+    if sparse.issparse(expected):
+        found, expected = (found - expected).data, 0
+    if not np.allclose(found, expected, rtol=0, atol=tolerance):
+        raise click.ClickException(f"{name} is wrong")
+
+
+def checked_race(case: str, calls: Mapping[str, Callable[[], Any]], expected: Any) -> dict[str, float]:
+    for name, call in calls.items():
+        require_close(call(), expected, f"{case}: {name}")
+    return logged(case, race({name: timer(call) for name, call in calls.items()}))
+
+
+def logged(case: str, times: dict[str, float]) -> dict[str, float]:
+    listed = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
+    click.echo(f"{case}: {listed}", err=True)
+    return times
 
 
 def checked_runner(runner: Runner, expected: Expected) -> Timer | None:
@@ -110,25 +177,38 @@ def fastest(times: Mapping[str, float], *prefixes: str) -> float:
     return min(seconds for name, seconds in times.items() if name.startswith(prefixes))
 
 
-def summary(title: str, ratios: Mapping[str, float]) -> None:
+def summary(title: str, ratios: Mapping[str, float], aim: str = "", worst: Callable[..., str] = min) -> None:
+    """One row of the table. `worst` is `max` for ratios that should be small."""
     if ratios:
-        least, greatest = min(ratios, key=ratios.__getitem__), max(ratios, key=ratios.__getitem__)
-        print(
-            f"== {title}: {statistics.geometric_mean(ratios.values()):.2f} over {len(ratios)} cases; "
-            f"least {ratios[least]:.2f} ({least}); greatest {ratios[greatest]:.2f} ({greatest}); "
-            f"{sum(ratio < 1 for ratio in ratios.values())} under 1",
-            flush=True,
-        )
+        case, mean = worst(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
+        row(title, len(ratios), f"{mean:.2f}", f"{ratios[case]:.2f} ({case})", aim)
+
+
+def row(title: str, cases: object, mean: str, worst: str = "", aim: str = "") -> None:
+    print(f"| {title} | {cases} | {mean} | {worst} | {aim} |", flush=True)
 
 
 def command(sections: Iterable[Callable[[], None]], description: str | None) -> click.Command:
     by_name = {section.__name__.replace("_", "-"): section for section in sections}
 
-    @click.command(help=description)
+    @click.command(help=f"{description} Figures go to standard output, and each case to standard error.")
     @click.argument("names", nargs=-1, type=click.Choice(list(by_name)))
-    def run(names: Sequence[str]) -> None:
-        print(host())
-        for name in names or by_name:
-            by_name[name]()
+    @click.option("--budget", default=1.0, help="Seconds for each tune; 0 uses compile.", show_default=True)
+    @click.option("--full", is_flag=True, help="Use every matrix and variant, and not a sample of them.")
+    @click.option("--matrix", "named", multiple=True, help="Use this matrix instead. Repeatable.")
+    def run(names: Sequence[str], budget: float, full: bool, named: tuple[str, ...]) -> None:
+        if not _ONE_THREAD.items() <= os.environ.items():
+            # NumPy's BLAS has read its number of threads already.
+            os.execve(sys.executable, sys.orig_argv, os.environ | _ONE_THREAD)
+        options.budget, options.full, options.matrices = budget, full, named
+        print(f"{host()}; {f'tuned for {budget:g} s' if budget else 'predicted schedules'}\n")
+        print("| figure | cases | geometric mean | worst | aim |\n|---|---|---|---|---|")
+        with tempfile.TemporaryDirectory() as scratch:
+            # Downloads are kept, but no earlier winner may stand in for a search.
+            winners.folder = lambda: Path(scratch)
+            for name in names or by_name:
+                began = time.perf_counter()
+                by_name[name]()
+                click.echo(f"{name} took {duration(time.perf_counter() - began)}", err=True)
 
     return run

@@ -26,7 +26,6 @@ from autotune.storage.checking import checked
 from autotune.storage.inputs import inputs_for
 from autotune.storage.pack import pack
 
-_SQUARE = [name for name in common.LARGE_MATRICES if name.split("/")[0] not in ("Barabasi", "Bates")]
 # A convolution's dense output is as large as the matrix would be.
 _IMAGES = (
     "HB/bcsstk13",
@@ -47,7 +46,7 @@ def scipy() -> None:
     """Plain orders. A sum's second matrix is the first with its columns shifted, so the patterns differ."""
     for name, operation in {"spgemm": lambda a, b: a @ b, "add": lambda a, b: a + b}.items():
         kernel, bound, direct = autotune.load_kernel(name), {}, {}
-        for matrix in _SQUARE:
+        for matrix in common.matrices(common.SQUARE_MATRICES):
             a = common.load(matrix)
             arrays = {
                 "A": a,
@@ -69,7 +68,7 @@ def scipy() -> None:
 def mlir() -> None:
     for name, matrices in {"sddmm": common.SPEED_MATRICES, "conv2d": _IMAGES}.items():
         kernel, ratios = autotune.load_kernel(name), {}
-        for matrix, candidate in product(matrices, autotune.orders(kernel)):
+        for matrix, candidate in product(common.matrices(matrices), autotune.orders(kernel)):
             inputs = inputs_for(kernel, common.load(matrix))
             operands, expected = inputs.operands(), expected_result(inputs.problem, inputs.arrays)
             ours = checked_runner(
@@ -100,10 +99,8 @@ def slices() -> None:
                 name: timed for name, runner in runners.items() if (timed := checked_runner(runner, expected))
             }
             times = race(timers)
-            print(
-                f"== conv2d {candidate} at density {density}: "
-                f"slices are {times['filters'] / times['slices']:.1f} times as fast as filter loops"
-            )
+            gain = times["filters"] / times["slices"]
+            common.row(f"conv2d {candidate} at density {density}, slices over filter loops", 1, f"{gain:.1f}")
 
 
 def _peak_bytes(work: Callable[[], object]) -> int:
@@ -136,10 +133,8 @@ def scaling() -> None:
     for name in small:
         times = [min(common.timer(steps[name])(1) for _ in range(3)) for steps in (small, large)]
         memory = _peak_bytes(large[name]) / _peak_bytes(small[name])
-        print(
-            f"== {name}, from 4 to 40 million entries: "
-            f"{times[1] / times[0]:.1f} times the time, {memory:.1f} times the memory"
-        )
+        growth = f"{times[1] / times[0]:.1f} times the time, {memory:.1f} times the memory"
+        common.row(f"{name}, from 4 to 40 million entries", 1, growth)
 
 
 def hopeless() -> None:
@@ -152,10 +147,8 @@ def hopeless() -> None:
     )
     start = time.perf_counter()
     status = job.run().timings[0].status
-    print(
-        f"== inner-product SpGEMM on delaunay_n16, with no other candidate: "
-        f"{status} after {duration(time.perf_counter() - start)} in all"
-    )
+    outcome = f"{status} after {duration(time.perf_counter() - start)} in all"
+    common.row("inner-product SpGEMM on delaunay_n16, with no other candidate", 1, outcome)
 
 
 if __name__ == "__main__":

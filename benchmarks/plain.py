@@ -33,7 +33,7 @@ _COMPILES = 5000
 
 def same_order() -> None:
     ratios, compiles = {}, []
-    for matrix, name in product(common.SPEED_MATRICES, common.SPEED_KERNELS):
+    for matrix, name in product(common.matrices(common.SPEED_MATRICES, 2), common.SPEED_KERNELS):
         inputs = inputs_for(autotune.load_kernel(name), common.load(matrix))
         operands, expected = inputs.operands(), expected_result(inputs.problem, inputs.arrays)
         for candidate in autotune.orders(inputs.problem.kernel):
@@ -44,9 +44,11 @@ def same_order() -> None:
             assert ours, f"{name} is wrong in the order {candidate}"
             times = race({"ours": ours, **common.mlir_timers(inputs, operands, candidate, expected)})
             ratios[title := f"{name} {candidate} on {matrix}"] = fastest(times, "MLIR") / times["ours"]
-            print(f"{title}: {duration(times['ours'])}, {ratios[title]:.2f} times MLIR's speed", flush=True)
+            common.logged(title, times)
     summary("our speed over MLIR's, in the same order", ratios)
-    print(f"== compiling: median {duration(statistics.median(compiles))}, longest {duration(max(compiles))}")
+    common.row(
+        "compiling", len(compiles), f"median {duration(statistics.median(compiles))}", duration(max(compiles))
+    )
 
 
 def commands() -> None:
@@ -58,7 +60,7 @@ def commands() -> None:
                 program = [sys.executable, "-c", "from autotune.commands import main; main()", *words]
                 subprocess.run(program, check=True, capture_output=True)
                 times.append(time.perf_counter() - start)
-            print(f"== autotune {' '.join(words[:3])}: {duration(statistics.median(times))}")
+            common.row(f"`autotune {' '.join(words[:3])}`", 1, duration(statistics.median(times)))
 
 
 class _Twinning(LlvmBackend):
@@ -85,7 +87,7 @@ def twins() -> None:
             harness.race([harness.screen(schedule) for schedule in schedules])
             one, other = map(harness.timing, schedules)
         different += not one.ties_with(other)
-    print(f"== one candidate timed twice is called different in {different} of {_TWINS} trials")
+    common.row("one candidate timed twice is called different", _TWINS, f"{different} times")
 
 
 def memory() -> None:
@@ -95,7 +97,7 @@ def memory() -> None:
         autotune.compile(kernel, operands, order="i,k")(**operands)
         if number % (_COMPILES // 5) == 0:
             sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.0f} MiB after {number:,}")
-    print(f"== resident memory over compiles: {', '.join(sizes)}")
+    common.row("resident memory over compiles", _COMPILES, ", ".join(sizes))
 
 
 def picking() -> None:
@@ -108,10 +110,8 @@ def picking() -> None:
         )
         times[name] = race({name: picker})[name]
     slowest = max(times, key=times.__getitem__)
-    print(
-        f"== adaptive picks in {duration(statistics.median(times.values()))}; "
-        f"at most {duration(times[slowest])} ({slowest})"
-    )
+    median, worst = duration(statistics.median(times.values())), f"{duration(times[slowest])} ({slowest})"
+    common.row("`adaptive`'s time to pick", len(times), f"median {median}", worst)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
-"""Tuned kernels beside MLIR, SciPy and MKL. Every result is checked, and each ratio is from one race."""
+"""Tuned kernels beside MLIR, SciPy, MKL and AOCL-Sparse. Every result is checked."""
 
 from __future__ import annotations
 
 import statistics
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
-from pathlib import Path
 
 import common
 import numpy as np
@@ -19,9 +18,7 @@ from autotune.measure.reference import Expected, expected_result
 from autotune.report.console import duration
 from autotune.storage.checking import checked
 from autotune.storage.inputs import Inputs, inputs_for
-from autotune.tuning import winners
 
-BUDGET = 3.0
 _LONG_CALL_SECONDS = 1e-3
 
 
@@ -35,18 +32,20 @@ class Case:
     def bound(self, compiled: autotune.CompiledKernel) -> Timer:
         return checked_timer(compiled.bind(**self.arrays), self.expected, self.name)
 
+    def library_timer(self, name: str, call: Callable[[], np.ndarray]) -> Timer:
+        # The libraries share one output, so each must be seen to write it.
+        call().fill(0)
+        return checked_timer(call, self.expected, name)
+
     def raced(self, timers: dict[str, Timer]) -> dict[str, float]:
-        tuned = autotune.tune(self.kernel, self.arrays, budget=BUDGET)
-        times = race({"tuned": self.bound(tuned), **timers})
-        ratios = ", ".join(f"{name} {times[name] / times['tuned']:.2f}" for name in timers)
-        print(f"{self.name}: {duration(times['tuned'])} [{tuned.schedule}]; {ratios}", flush=True)
-        return times
+        tuned = common.tuned(self.kernel, self.arrays)
+        return common.logged(f"{self.name} [{tuned.schedule}]", race({"tuned": self.bound(tuned), **timers}))
 
 
 def speed_set() -> None:
     over_mlir: dict[str, dict[str, float]] = {name: {} for name in common.SPEED_KERNELS}
     predicted = {}
-    for matrix, name in product(common.SPEED_MATRICES, common.SPEED_KERNELS):
+    for matrix, name in product(common.matrices(common.SPEED_MATRICES, 3), common.SPEED_KERNELS):
         case = Case(autotune.load_kernel(name), matrix)
         default = autotune.pick(case.kernel, "default")
         assert default
@@ -59,17 +58,16 @@ def speed_set() -> None:
     summary(
         "the speed set, over MLIR's default order", {k: v for r in over_mlir.values() for k, v in r.items()}
     )
-    summary("the time of compile's kernel over tune's", predicted)
+    summary("the time of compile's kernel over tune's", predicted, worst=max)
 
 
 def _against_libraries(title: str, cases: Iterable[Case]) -> None:
-    peaks, ratios, over_scipy, arithmetic, traffic = Peaks(), {}, {}, [], []
+    peaks, races, arithmetic, traffic = Peaks(), {}, [], []
     for case in cases:
         matrix, dense = (case.arrays[name] for name in case.kernel.inputs)
         calls = peers.times_dense(matrix, dense)
-        times = case.raced({name: checked_timer(call, case.expected, name) for name, call in calls.items()})
-        ratios[case.name] = fastest(times, "SciPy", "MKL") / times["tuned"]
-        over_scipy[case.name] = times["SciPy"] / times["tuned"]
+        times = case.raced({name: case.library_timer(name, call) for name, call in calls.items()})
+        races[case.name] = times
         width = dense.size // len(dense)
         # CSR with 32-bit indices, the dense operand and the result: each is moved at least once.
         moved = (
@@ -77,45 +75,65 @@ def _against_libraries(title: str, cases: Iterable[Case]) -> None:
         )
         arithmetic.append(2 * matrix.nnz * width / times["tuned"] / peaks.flops(case.kernel.dtype))
         traffic.append(moved / times["tuned"] / peaks.bytes_a_second(moved))
-    summary(f"{title}, over the faster of MKL and SciPy", ratios)
-    summary(f"{title}, over SciPy", over_scipy)
-    print(
-        f"== {title} reaches {statistics.geometric_mean(arithmetic):.0%} of the FMA peak, and "
-        f"{statistics.geometric_mean(traffic):.0%} of the read bandwidth for data of its size; {peaks}"
-    )
+    _over_libraries(title, races, "tuned")
+    for limit, shares in (("the FMA peak", arithmetic), ("the read bandwidth at its size", traffic)):
+        common.row(f"{title}, share of {limit}", len(shares), f"{statistics.geometric_mean(shares):.0%}")
+
+
+def _over_libraries(title: str, races: dict[str, dict[str, float]], ours: str) -> None:
+    for library in (None, *peers.LIBRARIES):
+        rivals = [library] if library else peers.LIBRARIES
+        ratios = {case: fastest(times, *rivals) / times[ours] for case, times in races.items()}
+        summary(f"{title}, over {library or 'the fastest library'}", ratios)
 
 
 def spmm() -> None:
     kernel = autotune.load_kernel("spmm")
-    variants = product(common.LARGE_MATRICES, (8, 32, 128), ("f32", "f64"))
+    types = ("f32", "f64") if common.options.full else ("f64",)
+    variants = product(common.matrices(common.LARGE_MATRICES), (8, 32, 128), types)
     cases = (Case(kernel.replace(sizes={"j": j}, dtype=t), matrix, f" {j} {t}") for matrix, j, t in variants)
     _against_libraries("SpMM", cases)
 
 
 def spmv() -> None:
     _against_libraries(
-        "SpMV", (Case(autotune.load_kernel("spmv"), matrix) for matrix in common.LARGE_MATRICES)
+        "SpMV",
+        (Case(autotune.load_kernel("spmv"), matrix) for matrix in common.matrices(common.LARGE_MATRICES, 20)),
     )
 
 
 def spgemm() -> None:
-    ratios = {}
-    for matrix in common.LARGE_MATRICES:
-        try:
-            case = Case(autotune.load_kernel("spgemm"), matrix)
-        except autotune.LimitError as error:
-            print(f"spgemm on {matrix}: left out. {error}")
-            continue
-        calls = peers.times_sparse(*(case.arrays[name].tocsr() for name in "AB"))
-        for name, (_, result) in calls.items():
-            checked_timer(result, case.expected, name)
-        times = case.raced({name: timer(call) for name, (call, _) in calls.items()})
-        ratios[case.name] = fastest(times, "SciPy", "MKL") / times["tuned"]
-    summary("SpGEMM, over the faster of MKL and SciPy", ratios)
+    """Like against like: a direct call builds a new result, and a bound one may keep its structure."""
+    from_scratch, known = {}, {}
+    kernel = autotune.load_kernel("spgemm")
+    for matrix in common.matrices(common.SQUARE_MATRICES):
+        a = common.load(matrix)
+        tuned, expected = common.tuned(kernel, {"A": a, "B": a}), a @ a
+        # A direct call remembers the size of its last result, which alternating operands make useless.
+        fewer = a.copy()
+        fewer.data[: fewer.indptr[len(fewer.indptr) // 100 + 1]] = 0
+        fewer.eliminate_zeros()
+        both = [_with_ours(peers.product_from_scratch(m, a), partial(tuned, A=m, B=a)) for m in (a, fewer)]
+        bound = _with_ours(peers.product_on_known_structure(a, a), tuned.bind(A=a, B=a))
+        for products in (both[0], bound):
+            for name, (call, to_scipy) in products.items():
+                common.require_close(to_scipy(call()), expected, f"{name} on {matrix}")
+        in_turn = {
+            name: timer(lambda name=name, both=both: [p[name].call() for p in both]) for name in both[0]
+        }
+        from_scratch[matrix] = common.logged(f"two products from scratch on {matrix}", race(in_turn))
+        again = {name: timer(product.call) for name, product in bound.items()}
+        known[matrix] = common.logged(f"a known structure on {matrix}", race(again))
+    _over_libraries("SpGEMM from scratch", from_scratch, "ours")
+    _over_libraries("SpGEMM on a known structure", known, "ours")
+
+
+def _with_ours(products: dict[str, peers.Product], ours: peers.Call) -> dict[str, peers.Product]:
+    return {"ours": peers.Product(ours), **products}
 
 
 def huge() -> None:
-    for matrix, name in product(common.HUGE_MATRICES, ("spmv", "spmm")):
+    for matrix, name in product(common.matrices(common.HUGE_MATRICES), ("spmv", "spmm")):
         _against_libraries(f"{name} on {matrix}", [Case(autotune.load_kernel(name), matrix)])
 
 
@@ -128,12 +146,13 @@ def threads() -> None:
         "TSOPF/TSOPF_RS_b39_c30",
     )
     pairs = [
-        *product(matrices, ("spmm", "spmm-ct", "trace", "gnn")),
-        *product(common.HUGE_MATRICES, ["spmv"]),
+        *product(common.matrices(matrices, 2), ("spmm", "spmm-ct", "trace", "gnn")),
+        *product(common.matrices(common.HUGE_MATRICES, 1), ["spmv"]),
+        *product(common.matrices(("Boeing/crystm03", "Andrianov/net25"), 1), ["spgemm"]),
     ]
-    for matrix, name in [*pairs, ("Boeing/crystm03", "spgemm"), ("Andrianov/net25", "spgemm")]:
+    for matrix, name in pairs:
         case = Case(autotune.load_kernel(name), matrix)
-        two = autotune.tune(case.kernel, case.arrays, budget=BUDGET, threads=2)
+        two = common.tuned(case.kernel, case.arrays, threads=2)
         times = case.raced({"two threads": case.bound(two)})
         if times["tuned"] > _LONG_CALL_SECONDS:
             ratios[case.name] = times["tuned"] / times["two threads"]
@@ -151,11 +170,16 @@ def overhead() -> None:
         "checking the indices": lambda: checked(operands["A"]),
     }
     times = race({name: timer(call) for name, call in calls.items()})
-    print("== overhead: " + ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items()))
+    for name, seconds in times.items():
+        common.row(f"overhead of a call: {name}", 1, duration(seconds))
+
+
+def context() -> None:
+    """What the other sections' figures depend on."""
+    for call in peers.times_dense(common.load("graph"), np.ones(160)).values():
+        call()
+    print(f"\n{peers.code_paths()}; {Peaks()}.")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        # Downloads are kept, but no earlier winner may stand in for a search.
-        winners.folder = lambda: Path(scratch)
-        common.command([speed_set, spmm, spmv, spgemm, huge, threads, overhead], __doc__)()
+    common.command([speed_set, spmm, spmv, spgemm, huge, threads, overhead, context], __doc__)()
