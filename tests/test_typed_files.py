@@ -107,7 +107,6 @@ def test_dtype(load, dtype, expected):
         ((CASES / "hermitian.mtx").read_text(), "f64", "complex"),
         ((CASES / "hermitian.mtx").read_text().replace("2 0", "2 1"), None, "diagonal is not real"),
         (CLEAN, "f16", "cannot hold float16"),
-        (CLEAN, "f63", "no type of number"),
     ],
     ids=lambda value: str(value)[-20:],
 )

@@ -54,7 +54,8 @@ class Layout:
 
     def array_sizes(self, stored: Mapping[int, int]) -> dict[str, int]:
         """The length of every array. `stored` counts, by depth, the positions that the data decides."""
-        sizes, parents = {}, 1
+        sizes: dict[str, int] = {}
+        parents = 1
         for level in self.levels:
             positions = level.position_count(parents, stored.get(level.depth, 0))
             sizes |= level.array_sizes(parents, positions)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from autotune import limits
 from autotune.errors import DataError
@@ -16,6 +17,7 @@ from autotune.storage.packed import Array, Packed
 from autotune.storage.values import is_numeric
 
 Checked = Array | Entries | Packed
+_SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
 _UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
@@ -46,7 +48,9 @@ def arriving_format(operand: Any, keep_widths: bool = False) -> Format | None:
 
 def checked(operand: Any) -> Checked:
     """A dense array, a list of entries or, with no copy, a sorted CSR or CSC matrix with no repeats."""
-    if type(operand) is np.ndarray or not is_sparse(operand := adopted(operand)):
+    if type(operand) is np.ndarray:
+        return numeric_array(operand)
+    if not sparse.issparse(operand) and not isinstance(operand := adopted(operand), SparseArrays):
         return numeric_array(operand)
     shape = operand.shape
     if operand.format in ("csr", "csc") and len(shape) == 2:
@@ -91,7 +95,7 @@ def numeric_array(operand: Any) -> Array:
 def _integers(array: Any) -> Array:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or array.ndim != 1:
         raise DataError("Its index arrays must be one-dimensional arrays of integers.")
-    return array if array.dtype in (np.int32, np.int64) else array.astype(np.int64)
+    return array if array.dtype in _SIGNED else array.astype(np.int64)
 
 
 def _indices(array: Any, extent: int) -> Array:

@@ -43,7 +43,8 @@ def adopted(operand: Any) -> Any:
     if isinstance(operand, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _from_torch(operand)
     if isinstance(operand, getattr(sys.modules.get("sparse"), "SparseArray", ())):
-        listed = operand if hasattr(operand, "indptr") else operand.asformat("coo")
+        array: Any = operand
+        listed = array if hasattr(array, "indptr") else array.asformat("coo")
         names = ("shape", "data", "fill_value", "coords", "indptr", "indices", "compressed_axes")
         return from_pydata({name: getattr(listed, name) for name in names if hasattr(listed, name)})
     return operand

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.errors import DataError, located, suggestion
+from autotune.errors import DataError, Error, located, suggestion
 from autotune.language import Format, Kernel
 from autotune.language.extents import Problem, infer_problem
 from autotune.storage.checking import Checked, checked, numeric_array, shape_of
@@ -55,9 +55,9 @@ class Operands:
         """The caller's arrays that a `+=` adds to."""
         self._compiled_for, self._copy = problem, copy
         self._packed: dict[tuple[str, Format], Packed] = {}
-        sources = {}
-        for name in kernel.inputs:
-            dtype = kernel.type_of(name).numpy
+        self._dtypes = _input_types(kernel)
+        sources: dict[str, Checked] = {}
+        for name, dtype in self._dtypes.items():
             try:
                 if name in kernel.outputs:
                     sources[name] = self.targets[name] = _target(given[name], dtype)
@@ -75,7 +75,7 @@ class Operands:
                     f"{name} has the shape {source.shape}, "
                     f"but this kernel was made for {problem.shapes[name]}."
                 )
-            self.sources[name] = source if name in kernel.formats else _contiguous(source, self._dtype(name))
+            self.sources[name] = source if name in kernel.formats else _contiguous(source, self._dtypes[name])
         for name, target in self.targets.items():
             self._keep_apart(name, target)
 
@@ -88,9 +88,13 @@ class Operands:
     def packed(self, tensor: str, format: Format) -> Packed:
         """Its index arrays have the widths that the code was compiled for, whatever its dynamic extents."""
         if (packed := self._packed.get((tensor, format))) is None:
-            types = index_types(format, self._compiled_for.shapes[tensor])
-            with located(tensor):
-                packed = pack(self.sources[tensor], format, self._dtype(tensor), self._copy, types)
+            types = index_types(format, self._compiled_for.shapes[tensor]) if self.problem.dynamic else None
+            try:
+                packed = pack(self.sources[tensor], format, self._dtypes[tensor], self._copy, types)
+            except Error:
+                # Entering `located` on every call would cost as much as a small kernel.
+                with located(tensor):
+                    raise
             self._packed[tensor, format] = packed
         return packed
 
@@ -99,9 +103,6 @@ class Operands:
         for name, target in self.targets.items():
             if self.sources[name] is not target:
                 target[...] = self.sources[name]
-
-    def _dtype(self, tensor: str) -> DType:
-        return self.problem.kernel.type_of(tensor).numpy
 
     def _keep_apart(self, name: str, target: Array) -> None:
         """The code assumes that nothing it reads lies in what it writes."""
@@ -139,12 +140,16 @@ class Operands:
 
     def __setstate__(self, state: tuple[Problem, Problem, dict[str, Checked], dict[str, int]]) -> None:
         self._compiled_for, self.problem, self.sources, offsets = state
-        self._copy, self._packed = True, {}
+        self._copy, self._packed, self._dtypes = True, {}, _input_types(self.problem.kernel)
         for name, offset in offsets.items():
             self.sources[name] = aligned_copy(self.dense(name), offset=offset)
         self.targets = {
             name: self.dense(name) for name in self.sources if name in self.problem.kernel.outputs
         }
+
+
+def _input_types(kernel: Kernel) -> dict[str, DType]:
+    return {name: kernel.type_of(name).numpy for name in kernel.inputs}
 
 
 def _target(operand: Any, dtype: DType) -> Array:

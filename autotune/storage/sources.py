@@ -19,9 +19,10 @@ from scipy import sparse
 
 from autotune import folders, limits
 from autotune.errors import DataError, ToolError, located
+from autotune.language.typecheck import element_type
 from autotune.storage import readers, suitesparse, synthetic
 from autotune.storage.readers.canonical import canonical
-from autotune.storage.values import DType, converted, is_half, numpy_type
+from autotune.storage.values import DType, converted, is_half
 
 _DEFAULT_SAMPLES = {2: "unsymmetric", 3: "tensor3"}
 _SUITES = ("smoke", "standard")
@@ -67,7 +68,7 @@ def load_tensor(source: str | os.PathLike[str], dtype: Any = None) -> Any:
     Its values are complex128 for a complex file and float64 for any other, unless `dtype` gives an element
     type such as "i64", or a NumPy type. A value that would lose more than rounding takes is refused.
     """
-    wanted = None if dtype is None else numpy_type(dtype)
+    wanted = None if dtype is None else element_type(dtype).numpy
     if wanted is not None and is_half(wanted):
         raise DataError(f"SciPy's sparse arrays cannot hold {wanted}. Load f32, which a kernel converts.")
     found = resolve(source)

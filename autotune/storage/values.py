@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from autotune.errors import DataError, MisfitError, suggestion
+from autotune.errors import MisfitError
 from autotune.language.types import TYPES
 from autotune.levels.packing import Array as Array
 from autotune.levels.packing import DType as DType
 
 _NAMES = {type.numpy_name: type.name for type in TYPES.values()}
-
-
-def numpy_type(stated: Any) -> DType:
-    """An element type's name, or whatever NumPy takes as a dtype. Ours win: "i8" has 8 bits, not 8 bytes."""
-    if isinstance(stated, str) and stated in TYPES:
-        return TYPES[stated].numpy
-    try:
-        dtype = np.dtype(stated)
-    except (TypeError, ValueError):
-        dtype = None
-    if dtype is None or not is_numeric(dtype):
-        raise DataError(f'"{stated}" is no type of number. {suggestion(str(stated), TYPES)}')
-    return dtype.newbyteorder("=")
 
 
 def is_numeric(dtype: DType) -> bool:

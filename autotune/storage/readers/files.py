@@ -7,6 +7,7 @@ import mmap
 import re
 import tarfile
 import zlib
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path, PurePath, PurePosixPath
 
@@ -33,7 +34,7 @@ _SUFFIX = re.compile(
     + r")(?:\.gz|\.bz2)?\Z",
     re.IGNORECASE,
 )
-_SIGNATURES = {
+_SIGNATURES: dict[str, Callable[[bytes], object]] = {
     "matrix_market": matrix_market.BANNER.match,
     "rutherford_boeing": rutherford_boeing.has_header,
     "frostt": re.compile(rb"sptensor\s+\d").match,
