@@ -17,6 +17,7 @@ _SUMMARIES = {
     "show": "Print one candidate as loops, LLVM IR or assembly.",
     "learn": "Fit the learned strategies to stored results.",
     "report": "Score strategies on stored results; write plots and a page.",
+    "compare": "Show how two results folders differ; gate CI on it.",
     "export": "Write the winner as MLIR, an object file or LLVM IR.",
     "fetch": "Search the SuiteSparse index and download matrices.",
 }

@@ -7,23 +7,23 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from autotune.commands import arguments
 from autotune.errors import DataError, Error, KernelError, suggestion
-from autotune.measure.records import Case
+from autotune.measure.records import MLIR_STRATEGY, Case
 from autotune.measure.store import read_cases
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED, LEARNED
 from autotune.report import summary, wording
 from autotune.report.agreement import agreements_of
 from autotune.report.causes import causes_of
-from autotune.report.console import print_table, printable
+from autotune.report.console import print_table, printable, say
 from autotune.report.findings import Section, left_out, sections_of
 from autotune.report.gaps import Gap, gaps_of
-from autotune.report.picks import OWN_PICK, has_own_pick
 from autotune.report.sheets import write_sheets
 
 _MOST_COMMANDS = 5
@@ -87,8 +87,8 @@ def report(
         return
     agreements = agreements_of(sections)
     for agreement in agreements:
-        _say(*wording.agreement(agreement))
-    _say(wording.GLOSSARY if sections else wording.nothing_to_score(), wording.omissions(omitted))
+        say(*wording.agreement(agreement))
+    say(wording.GLOSSARY if sections else wording.nothing_to_score(), wording.omissions(omitted))
     # The answer need not wait for matplotlib.
     from autotune.report.page import write_page
 
@@ -125,11 +125,11 @@ def _baseline(text: str, scored: Sequence[Strategy], files: Mapping[str, str], c
     names = {strategy.name: strategy.name for strategy in scored} | {
         path: name for name, path in files.items()
     }
-    if any(map(has_own_pick, cases)):
-        names[OWN_PICK] = OWN_PICK
+    if any(case.recorded_picks for case in cases):
+        names[MLIR_STRATEGY] = MLIR_STRATEGY
     if found := names.get(text) or names.get(text.lower().replace("_", "-")):
         return found
-    if text == OWN_PICK:
+    if text == MLIR_STRATEGY:
         raise DataError(f"--against {text}: No result holds an mlir-opt's own pick. See `run --mlir-flag`.")
     raise KernelError(
         f'--against: Unknown strategy "{text}". {suggestion(text, dict.fromkeys(names.values()))}'
@@ -153,13 +153,17 @@ def _learned(folder: Path, given: Sequence[str]) -> list[str]:
 def _loaded(extra: Sequence[str]) -> tuple[list[Strategy], dict[str, str]]:
     """All the strategies, and the file of each that is not bundled."""
     paths = list(dict.fromkeys(source for source in extra if source.lower().replace("_", "-") not in BUNDLED))
-    strategies = arguments.all_strategies(paths)
+    strategies = [
+        # A plug-in named mlir.py must not pass for mlir-opt's own pick.
+        replace(strategy, name=f"{strategy.name} (file)") if strategy.name == MLIR_STRATEGY else strategy
+        for strategy in arguments.all_strategies(paths)
+    ]
     return strategies, {strategy.name: path for strategy, path in zip(strategies[len(BUNDLED) :], paths)}
 
 
 def _print_section(section: Section) -> None:
-    _say(wording.headline(section), f"{wording.what_was_measured(section)} {section.setting}.")
-    _say(*wording.answer(section))
+    say(wording.headline(section), f"{wording.what_was_measured(section)} {section.setting}.")
+    say(*wording.answer(section))
     for table in (wording.strategy_table(section), wording.part_table(section), wording.risk_table(section)):
         if table.rows:
             print_table(table.headings, table.rows, right=table.numeric)
@@ -172,8 +176,8 @@ def _print_section(section: Section) -> None:
                 f"{kernel.expr}; {wording.formats(kernel)}",
                 *map(wording.cause, causes_of(duel, standing)),
             ]
-            _say("\n  ".join(lines))
-    _say(*wording.caveats(section))
+            say("\n  ".join(lines))
+    say(*wording.caveats(section))
 
 
 def _warn_of_failures(section: Section) -> None:
@@ -191,11 +195,6 @@ def _warn_of(gap: Gap, unread: Path | None) -> None:
             f"Then score those runs too: {shlex.join(['autotune', 'report', '--reference', str(unread)])} ..."
         )
     _warn("\n  ".join(lines))
-
-
-def _say(*lines: str) -> None:
-    if text := "\n".join(filter(None, lines)):
-        click.echo(printable(text) + "\n")
 
 
 def _warn(text: str) -> None:

@@ -130,14 +130,16 @@ class Risk:
     worst: Duel
 
 
-def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
-    """By setting, largest first: the last run of each case that compares two or more plain orders.
+def latest_runs(cases: Iterable[Case]) -> list[Case]:
+    """The last run of each case. A run on a busy machine gives way to any quiet one."""
+    ranked = sorted(cases, key=lambda case: (not case.busy, case.created))
+    return list({case.identity: case for case in ranked}.values())
 
-    A run on a busy machine gives way to any quiet one.
-    """
-    latest = {case.identity: case for case in sorted(cases, key=lambda case: (not case.busy, case.created))}
+
+def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
+    """By setting, largest first: the latest run of each case that compares two or more plain orders."""
     by_setting: dict[Setting, list[Case]] = {}
-    for case in latest.values():
+    for case in latest_runs(cases):
         if not case.setting.tuned and case.best and sum(t.seconds is not None for t in case.timings) > 1:
             by_setting.setdefault(case.setting, []).append(case)
     return dict(sorted(by_setting.items(), key=lambda pair: -len(pair[1])))

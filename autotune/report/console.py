@@ -24,6 +24,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def say(*lines: str) -> None:
+    """Prints the lines that are not empty as one paragraph."""
+    if text := "\n".join(filter(None, lines)):
+        print(printable(text), end="\n\n", flush=True)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[str] = ()) -> None:
     """Cells are never read as markup. A column with nothing in it is left out."""
     rows = list(rows)

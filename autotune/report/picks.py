@@ -16,32 +16,28 @@ from pathlib import Path
 from autotune import folders
 from autotune.learn import scoring
 from autotune.learn.scoring import Pick
-from autotune.measure.records import Case
+from autotune.measure.records import MLIR_STRATEGY, Case
 from autotune.ordering import Candidate, Strategy
 from autotune.ordering.strategy import BUNDLED
 
 READY_LIST = "best of the ready list"
-OWN_PICK = "mlir"
-"""The strategy that stands for whatever a real mlir-opt picked."""
 FEWEST_CASES_TO_CACHE = 100
 
 Answers = dict[str, list[Candidate | None]]
 
 
 def picks_by_strategy(cases: Sequence[Case], strategies: Sequence[Strategy]) -> dict[str, list[Pick]]:
-    """Also of `READY_LIST` and, where the cases record it, of `OWN_PICK`."""
+    """Also of `READY_LIST` and, where the cases record it, of the mlir-opt that compiled them."""
     bundled = [strategy for strategy in strategies if strategy.name in BUNDLED]
     answers = _cached(cases, bundled) if len(cases) >= FEWEST_CASES_TO_CACHE else _asked(cases, bundled)
     for strategy in strategies:
         if strategy.name not in BUNDLED:
             answers[strategy.name] = _candidates(scoring.picks_of(strategy, cases))
+    if all(MLIR_STRATEGY in case.recorded_picks for case in cases):
+        answers[MLIR_STRATEGY] = [case.recorded_picks[MLIR_STRATEGY] for case in cases]
     # Strategies mostly agree, and a Pick that they share looks its timing up once.
     shared = [{c: Pick(case, c) for c in set(column)} for case, column in zip(cases, zip(*answers.values()))]
     return {name: [picks[c] for picks, c in zip(shared, own)] for name, own in answers.items()}
-
-
-def has_own_pick(case: Case) -> bool:
-    return False
 
 
 def _asked(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:

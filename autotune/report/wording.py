@@ -14,12 +14,11 @@ from autotune.errors import KernelError
 from autotune.language import Format, Kernel
 from autotune.language.format_parser import parse_format
 from autotune.learn.scoring import MUCH_SLOWER, Duel, Estimate, Pick, duels
-from autotune.measure.records import Case
+from autotune.measure.records import MLIR_STRATEGY, Case
 from autotune.report.agreement import Agreement
 from autotune.report.causes import Cause
 from autotune.report.console import duration
 from autotune.report.findings import GENERATED, OTHERS, SUITE, Section, Standing
-from autotune.report.picks import OWN_PICK
 
 GLOSSARY = (
     "A case is one kernel on one matrix. A strategy picks one loop order for each case, and the pick's "
@@ -205,6 +204,8 @@ def caveats(section: Section) -> list[str]:
     cases = section.cases
     statuses = Counter(timing.status for case in cases for timing in case.timings)
     lines = []
+    if any(standing.name == MLIR_STRATEGY for standing in section.standings):
+        lines.append(f"The strategy {MLIR_STRATEGY} is the order that this mlir-opt picked by itself.")
     if sampled := sum(not case.complete for case in cases):
         lines.append(
             f"In {counted(sampled, 'case')} only a sample of the orders was timed. There, the fastest order "
@@ -293,7 +294,7 @@ def _short(format: Format) -> str:
 
 
 def _name(standing: Standing) -> str:
-    known = {"default": "MLIR's default", OWN_PICK: "this mlir-opt"}
+    known = {"default": "MLIR's default", MLIR_STRATEGY: "this mlir-opt"}
     return known.get(standing.name, standing.name)
 
 
