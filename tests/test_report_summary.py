@@ -132,3 +132,17 @@ def test_orders_explains_for_each_back_end_with_raw_counts():
         for term in shared:
             weights = [cost["seconds"][term] / cost["counts"][term] for cost in (first, second)]
             assert weights[0] == pytest.approx(weights[1])
+
+
+def test_orders_prices_a_program_as_the_sum_of_its_statements():
+    def listed(expr, *options):
+        words = ["orders", expr, "--format", "A=csr", "--explain", "--strategy", "adaptive-static", *options]
+        return CliRunner().invoke(main, words, catch_exceptions=False).stdout
+
+    statements = "T[i,j] = A[i,k] * B[k,j]", "y[i] = A[i,k] * T[k,j]"
+    whole, *parts = (json.loads(listed(expr, "--json")) for expr in ("; ".join(statements), *statements))
+    assert len(whole["candidates"]) == len(parts[0]["candidates"]) * len(parts[1]["candidates"])
+    assert all(order["order"][0].startswith("T.") for order in whole["excluded"])
+    least = [min(sum(cost["seconds"].values()) for cost in line["costs"]) for line in (whole, *parts)]
+    assert least[0] == pytest.approx(least[1] + least[2])
+    assert listed("; ".join(statements)).count("predicts") == 2

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, permutations
+from itertools import islice
 from typing import Any
 
 import click
@@ -18,7 +17,8 @@ from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, Strategy, load_strategy
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
-from autotune.report.causes import counts_of
+from autotune.ordering.spelling import all_orders
+from autotune.report.causes import prices_of
 from autotune.report.console import duration, print_table, printable
 from autotune.report.wording import whose_code
 
@@ -56,7 +56,8 @@ _SMALLEST_SHARE = 0.02
 def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
     """List the candidates and each strategy's pick.
 
-    No data is needed. A MATRIX informs the learned strategy `adaptive`.
+    No data is needed. A MATRIX informs the learned strategy `adaptive`. The order of a program is its
+    statements' orders one after another, and S.i is the loop i of the statement that computes S.
     """
     strategies = arguments.all_strategies(options["strategies"])
     explainer = _explainer(strategies, options["strategies"]) if options["explain"] else None
@@ -91,7 +92,7 @@ def _choice(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]
 
 def _excluded(kernel: Kernel, candidates: Sequence[Candidate]) -> dict[tuple[str, ...], str]:
     listed = {candidate.order for candidate in candidates}
-    others = (order for order in permutations(kernel.loops) if order not in listed)
+    others = (order for order in all_orders(kernel) if order not in listed)
     reasons = ((order, obstacles(kernel, order)) for order in islice(others, 40 * _MOST_EXCLUDED))
     return {order: "; ".join(dict.fromkeys(o.reason for o in found)) for order, found in reasons if found}
 
@@ -107,6 +108,7 @@ def _as_json(
         "kernel": kernel.name,
         "loops": kernel.loops,
         "candidates": list(map(vars, listed)),
+        "pinned": kernel.pinned,
         "sampled": not complete,
         "strategies": {name: pick and vars(pick) for name, pick in picks.items()},
         "excluded": [
@@ -125,6 +127,10 @@ def _print(
     print(printable(kernel.expr if kernel.name == kernel.expr else f"{kernel.name}: {kernel.expr}"))
     kinds = (f"{loop} ({'parallel' if loop in kernel.parallel else 'reduction'})" for loop in kernel.loops)
     print(f"loops: {', '.join(kinds) or 'none'}\n")
+    if kernel.pinned:
+        print(
+            f"The file pins the order {','.join(kernel.pinned)} with `sorted = true`, so every strategy keeps it.\n"
+        )
     print_table(
         ["candidate", "converts"], ([",".join(c.order) or "(no loops)", ", ".join(c.convert)] for c in listed)
     )
@@ -153,22 +159,23 @@ def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[st
 
 
 def _costs_as_json(name: str, model: Model, choice: Choice) -> dict[str, Any]:
-    counts = counts_of(model, choice)
-    listed = [
-        {**vars(candidate), "seconds": terms, "counts": counts[candidate]}
-        for candidate, terms in model.explain(choice).items()
-    ]
+    listed = [{**vars(candidate), **vars(price)} for candidate, price in prices_of(model, choice).items()]
     return {"explained_by": name, "backend": choice.backend, "costs": listed}
 
 
 def _explain(name: str, model: Model, choice: Choice) -> None:
-    costs, counts, rows = model.explain(choice), counts_of(model, choice), []
-    for candidate in model.ranked(choice):
-        total = sum(costs[candidate].values())
+    if choice.kernel.is_program:
+        for statement in choice.statements():
+            print(printable(statement.kernel.expr))
+            _explain(name, model, statement)
+        return
+    rows = []
+    for candidate, price in sorted(prices_of(model, choice).items(), key=lambda pair: pair[1].total):
+        total = price.total
         rows.append([str(candidate), duration(total), "", "", "", ""])
         rows += [
-            ["", "", term, f"{counts[candidate][term]:,.0f}", duration(seconds), f"{seconds / total:.0%}"]
-            for term, seconds in Counter(costs[candidate]).most_common()
+            ["", "", term, f"{price.counts[term]:,.0f}", duration(seconds), f"{seconds / total:.0%}"]
+            for term, seconds in sorted(price.seconds.items(), key=lambda pair: -pair[1])
             if seconds > _SMALLEST_SHARE * total
         ]
     informed = choice.statistics and not model.static

@@ -151,7 +151,7 @@ def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:
 
     def pick(case: Case) -> Candidate | None:
         if isinstance(function, Model):
-            return function.held_out_for(case)(case.choice())
+            return Strategy(strategy.name, function.held_out_for(case)).pick(case.choice())
         if strategy.path is None and strategy.name in CONFINED:
             return confined_picks(case.kernel)[strategy.name]
         return strategy.pick(case.choice(case.candidates(untried=True)))

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from autotune.learn.model import Model, bundled_model
 from autotune.learn.scoring import Duel
-from autotune.ordering import Candidate, Choice
+from autotune.ordering import Candidate, Choice, statement_orders
 from autotune.report.findings import Standing
 
 _MOST_DEARER = 3
 _MOST_CHEAPER = 2
 _SMALLEST_SHARE = 0.05
 """Of the largest difference in any term."""
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a cost model predicts for one candidate, term by term."""
+
+    counts: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def total(self) -> float:
+        return sum(self.seconds.values())
 
 
 @dataclass(frozen=True)
@@ -47,31 +60,34 @@ def causes_of(duel: Duel, standing: Standing) -> list[Cause]:
     return [_cause(duel, name, model) for name, model in models.items()]
 
 
-def counts_of(model: Model, choice: Choice) -> dict[Candidate, Mapping[str, float]]:
-    features = model.features(choice)
-    return {candidate: dict(features.of(candidate)) for candidate in choice.candidates}
+def prices_of(model: Model, choice: Choice) -> dict[Candidate, Price]:
+    """The price of a program's candidate is the sum of its statements' prices."""
+    prices = {candidate: Price() for candidate in choice.candidates}
+    for number, part in enumerate(choice.statements() if choice.kernel.is_program else [choice]):
+        features, costs = model.features(part), model.explain(part)
+        by_order = {candidate.order: candidate for candidate in part.candidates}
+        for candidate, price in prices.items():
+            own = by_order[statement_orders(choice.kernel, candidate.order)[number]]
+            for totals, terms in ((price.counts, features.of(own)), (price.seconds, costs[own])):
+                for term, amount in terms.items():
+                    totals[term] += amount
+    return prices
 
 
 def _cause(duel: Duel, name: str, model: Model) -> Cause:
     case, own, rival = duel.pick.case, duel.pick.candidate, duel.rival.candidate
     assert own and rival
-    model, choice = model.held_out_for(case), case.choice((own, rival))
-    costs, counts = model.explain(choice), counts_of(model, choice)
+    prices = prices_of(model.held_out_for(case), case.choice((own, rival)))
+    mine, theirs = prices[own], prices[rival]
     terms = [
-        Term(
-            term,
-            counts[own].get(term, 0.0),
-            counts[rival].get(term, 0.0),
-            costs[own].get(term, 0.0) - costs[rival].get(term, 0.0),
-        )
-        for term in {**costs[own], **costs[rival]}
+        Term(term, mine.counts[term], theirs.counts[term], mine.seconds[term] - theirs.seconds[term])
+        for term in {**mine.seconds, **theirs.seconds}
     ]
     terms.sort(key=lambda term: -abs(term.seconds))
     notable = [term for term in terms if abs(term.seconds) > _SMALLEST_SHARE * abs(terms[0].seconds)]
-    total, rival_total = (sum(costs[candidate].values()) for candidate in (own, rival))
     return Cause(
         name,
-        total / rival_total if rival_total else 1.0,
+        mine.total / theirs.total if theirs.total else 1.0,
         [term for term in notable if term.seconds > 0][:_MOST_DEARER],
         [term for term in notable if term.seconds < 0][:_MOST_CHEAPER],
     )
