@@ -128,9 +128,7 @@ def _print(
     kinds = (f"{loop} ({'parallel' if loop in kernel.parallel else 'reduction'})" for loop in kernel.loops)
     print(f"loops: {', '.join(kinds) or 'none'}\n")
     if kernel.pinned:
-        print(
-            f"The file pins the order {','.join(kernel.pinned)} with `sorted = true`, so every strategy keeps it.\n"
-        )
+        print("The file pins its order with `sorted = true`, so every strategy keeps that order.\n")
     print_table(
         ["candidate", "converts"], ([",".join(c.order) or "(no loops)", ", ".join(c.convert)] for c in listed)
     )
