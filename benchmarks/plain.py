@@ -81,9 +81,7 @@ def twins() -> None:
         candidates = autotune.orders(inputs.problem.kernel)
         first = Schedule(candidates[number % len(candidates)])
         schedules = first, replace(first, knobs=replace(first.knobs, prefetch=1))
-        with closing(
-            Harness(inputs.operands(), inputs.arrays, plain._Twinning(), Method().setting())
-        ) as harness:
+        with closing(Harness(inputs.operands(), plain._Twinning(), Method().setting())) as harness:
             harness.race([harness.screen(schedule) for schedule in schedules])
             one, other = map(harness.timing, schedules)
         different += not one.ties_with(other)

@@ -3,6 +3,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=200, help="How many random kernels to test.")
+    parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")
     parser.addoption("--refresh-golden", action="store_true", help="Rewrite the golden loop nests.")
 
 

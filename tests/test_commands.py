@@ -110,11 +110,17 @@ def test_a_refusal_names_its_cause(words, cause):
 
 
 @pytest.mark.parametrize("kernel", ["spgemm", "spmm"])
-def test_stored_zeros_may_make_nan_of_an_infinity(kernel):
+def test_an_infinity_in_the_data_leaves_nothing_unchecked(kernel):
     Path("inf.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 inf\n2 2 1\n")
     (line,) = lines("run", kernel, "inf.mtx", "--format", "B=bsr(2,2)")
     assert {candidate["status"] for candidate in line["candidates"]} == {"ok"}
-    assert any("not finite" in note for note in line["notes"])
+    assert not any("could not judge" in note for note in line["notes"])
+
+
+def test_elements_that_no_values_make_checkable_are_noted():
+    (line,) = lines("run", "y[i] = A[i,k] * x[k] * inf", "graph", "--format", "A=bsr(2,2)")
+    assert {candidate["status"] for candidate in line["candidates"]} == {"ok"}
+    assert any("could not judge" in note for note in line["notes"])
 
 
 def test_a_size_that_the_matrix_overrides_is_noted():

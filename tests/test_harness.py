@@ -22,7 +22,7 @@ def timings(fault, after=0, spare=False):
     inputs = inputs_for(kernel, autotune.load_tensor("graph"))
     backend = Faulty(fault=fault, order=VICTIM, after=after)
     timeout = 1.0 if fault == "hang" else 60.0
-    with closing(Harness(inputs.operands(), inputs.arrays, backend, Method().setting(), timeout)) as harness:
+    with closing(Harness(inputs.operands(), backend, Method().setting(), timeout)) as harness:
         schedules = [Schedule(candidate) for candidate in reversed(autotune.orders(kernel))]
         trials = [harness.screen(schedule) for schedule in schedules]
         harness.cut_hopeless(spared=trials if spare else ())

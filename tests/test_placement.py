@@ -41,7 +41,7 @@ def test_a_placement_changes_addresses_and_nothing_else():
 def test_the_interval_covers_what_placement_does_to_a_time():
     job = spmm_job()
     schedule = Schedule(autotune.orders(job.kernel)[0])
-    with closing(Harness(job.operands, job.inputs.arrays, PlacementBound(), job.blank.setting)) as harness:
+    with closing(Harness(job.operands, PlacementBound(), job.blank.setting)) as harness:
         trial = harness.screen(schedule)
         harness.race([trial])
         timing, samples = harness.timing(schedule), list(trial.samples.values())

@@ -75,9 +75,7 @@ class Job:
         picks = (*self.picks, *filter(None, own_picks.values()))
         candidates = tuple(dict.fromkeys([*self.candidates, *picks]))
         progress("reference result", 0, 1)
-        harness = Harness(
-            self.operands, self.inputs.arrays, method.code_generator(), blank.setting, method.timeout
-        )
+        harness = Harness(self.operands, method.code_generator(), blank.setting, method.timeout)
         with closing(harness):
             schedules = self._tuned(harness, progress) if method.budget is not None else []
             for done, candidate in enumerate(candidates):
@@ -92,7 +90,7 @@ class Job:
         created = datetime.now(UTC).isoformat(timespec="microseconds")
         notes = blank.notes + notes
         if unchecked := harness.unchecked:
-            notes += (f"the check left out {unchecked:,} of the elements, as not finite",)
+            notes += (f"the check could not judge {unchecked:,} of the elements",)
         return replace(
             blank,
             notes=notes,

@@ -24,7 +24,7 @@ from autotune.errors import Error
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
-from autotune.measure.reference import Expected
+from autotune.measure.reference import Check
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Array, empty
 
@@ -56,10 +56,10 @@ class Bench:
         self._placed = operands
         self._earlier: deque[Placement] = deque()
         self._random = Random()
-        self._expected: Expected | None = None
+        self._check: Check | None = None
 
-    def expect(self, expected: Expected) -> None:
-        self._expected = expected
+    def expect(self, check: Check) -> None:
+        self._check = check
 
     def build(self, schedule: Schedule) -> tuple[Built, float]:
         start = time.perf_counter()
@@ -94,8 +94,8 @@ class Bench:
         return self._runner(key).repeat(1)
 
     def fault(self, key: str) -> str:
-        assert self._expected
-        return self._expected.fault(self._runner(key).result())
+        assert self._check
+        return self._check.fault(self._built[key], self._output)
 
     def converted(self, key: str) -> list[str]:
         return list(self._runner(key).conversions)

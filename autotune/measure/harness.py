@@ -18,7 +18,7 @@ from autotune.measure.bench import BATCH_SECONDS, Sample
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
 from autotune.measure.quiet import Watch
 from autotune.measure.records import Setting, Timing, charge
-from autotune.measure.reference import expected_result
+from autotune.measure.reference import check_for
 from autotune.measure.worker import Overdue, Worker, WorkerLost
 from autotune.ordering.admissible import converted_uses
 from autotune.storage.operands import Operands
@@ -75,7 +75,6 @@ class Harness:
     def __init__(
         self,
         operands: Operands,
-        arrays: Mapping[str, Any],
         backend: Backend,
         setting: Setting,
         timeout: float | None = None,
@@ -83,7 +82,7 @@ class Harness:
         self._start = operands, backend, setting
         self._problem, self._setting, self._timeout = operands.problem, setting, timeout
         began = time.perf_counter()
-        self._expected = expected_result(operands.problem, arrays)
+        self._check = check_for(operands)
         self._reference_seconds = time.perf_counter() - began
         self._worker: Worker | None = None
         self._bound: set[str] = set()
@@ -94,8 +93,8 @@ class Harness:
 
     @property
     def unchecked(self) -> int:
-        """How many elements of the result are not finite, so that any value passes."""
-        return self._expected.unchecked
+        """How many elements of the result the check cannot judge."""
+        return self._check.unchecked
 
     def close(self) -> None:
         if self._worker:
@@ -124,7 +123,6 @@ class Harness:
     def check(self, trial: Trial) -> bool:
         if trial.status == "ok" and not trial.checked:
             with self._blaming(trial):
-                self._poisoned_call(trial)
                 self._verify(trial)
         return trial.status == "ok"
 
@@ -296,7 +294,7 @@ class Harness:
             self._worker = Worker()
             try:
                 self._worker.ask(_PATIENCE_SECONDS, "start", *self._start)
-                self._worker.ask(_PATIENCE_SECONDS, "expect", self._expected)
+                self._worker.ask(_PATIENCE_SECONDS, "expect", self._check)
             except WorkerLost as error:
                 raise ToolError(f"A worker could not take the operands: {error}.") from None
         return self._worker.ask(deadline, method, *arguments)

@@ -49,7 +49,7 @@ def tune(
         zygote()
         for tensor in kernel.sparse_inputs:
             checked.packed(tensor, kernel.formats[tensor])
-        with closing(Harness(checked, operands, LlvmBackend(), setting)) as harness:
+        with closing(Harness(checked, LlvmBackend(), setting)) as harness:
             schedules = _searched(
                 harness, checked, choice_for(kernel, operands), setting, began + float(budget), silent
             )

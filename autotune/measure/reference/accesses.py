@@ -1,0 +1,138 @@
+"""Tensors as values over their dimensions, and one access to a tensor as a value over its loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.language.expression import Access
+from autotune.language.views import Pad, Slice, View
+from autotune.measure.reference.fields import BYTES_PER_ROW, Field
+from autotune.measure.reference.values import Numbers, Precision, Value, magnitude
+from autotune.memory import require_memory
+from autotune.storage.packed import Array
+
+
+def dimension(number: int) -> str:
+    """The name of a tensor's dimension in its field, which no loop can have."""
+    return f"dimension {number}"
+
+
+def dense_tensor(
+    name: str, operand: Any, views: Sequence[View], memory: Precision, computing: Precision
+) -> Value:
+    require_memory(32 * math.prod(np.shape(operand)), f"Checking the result against {name}")
+    array = memory.cast(operand.toarray() if sparse.issparse(operand) else operand)
+    for view in views:
+        if isinstance(view, Slice):
+            array = array[tuple(slice(o, o + n * stride, stride) for o, n, stride in view.windows)]
+        else:
+            array = np.pad(array, view.margins) if isinstance(view, Pad) else array.reshape(view.target)
+    domain = Field(1, {}, {dimension(number): extent for number, extent in enumerate(array.shape)})
+    return Value.over(domain, computing.given(array[None]))
+
+
+def sparse_tensor(
+    name: str, operand: Any, views: Sequence[View], memory: Precision, computing: Precision
+) -> Value:
+    if sparse.issparse(operand):
+        entries = operand.tocoo()
+        coordinates, values = entries.coords, entries.data
+    else:
+        coordinates = np.nonzero(operand)
+        values = np.asarray(operand)[coordinates]
+    require_memory(BYTES_PER_ROW * len(values), f"Checking the result against {name}")
+    columns = [column.astype(np.int64) for column in coordinates]
+    for view in views:
+        columns, values = _through(view, columns, values)
+    table = Field(len(values), {dimension(number): column for number, column in enumerate(columns)}, {})
+    values = memory.cast(values)
+    if getattr(operand, "has_canonical_format", True):
+        return Value.over(table, computing.given(values))
+    return _without_repeats(table, values, memory, computing)
+
+
+def _without_repeats(table: Field, values: Array, memory: Precision, computing: Precision) -> Value:
+    numbers, entries = table.grouped(table.columns)
+    sums = np.zeros(entries.rows, values.dtype)
+    np.add.at(sums, numbers, values)
+    given = computing.given(memory.cast(sums))
+    if entries.rows == table.rows or memory.type.exact or computing.type.exact:
+        return Value.over(entries, given)
+    counts, magnitudes = np.bincount(numbers), np.bincount(numbers, magnitude(values))
+    if memory.exactness(memory.given(values).exactness.grain, magnitudes.max()).grain:
+        return Value.over(entries, given)
+    errors = np.where(
+        counts > 1, memory.epsilon * counts * np.nan_to_num(magnitudes, nan=np.inf, posinf=np.inf), 0
+    )
+    return Value.over(entries, Numbers(given.values, errors))
+
+
+def _through(view: View, columns: list[Array], values: Array) -> tuple[list[Array], Array]:
+    if isinstance(view, Pad):
+        return [column + before for column, (before, _) in zip(columns, view.margins)], values
+    if not isinstance(view, Slice):
+        return list(np.unravel_index(np.ravel_multi_index(columns, view.source), view.target)), values
+    divided = [
+        np.divmod(column - offset, stride) for column, (offset, _, stride) in zip(columns, view.windows)
+    ]
+    inside = np.all(
+        [(r == 0) & (q >= 0) & (q < n) for (q, r), (_, n, _) in zip(divided, view.windows)], axis=0
+    )
+    return [quotient[inside] for quotient, _ in divided], values[inside]
+
+
+def accessed(tensor: Value, access: Access, extents: Mapping[str, int]) -> Value:
+    subscripts = {dimension(number): subscript for number, subscript in enumerate(access.subscripts)}
+    names = {name: subscript.bare for name, subscript in subscripts.items() if subscript.bare}
+    if len(set(names.values())) == len(subscripts):
+        return tensor.renamed(names)
+    if tensor.rows == 1 and not tensor.columns:
+        return _strided(tensor.arranged(list(subscripts)), access, extents)
+    table = tensor.listing(subscripts)
+    for name, subscript in sorted(subscripts.items(), key=lambda pair: len(pair[1].terms)):
+        factors = {str(loop): factor for loop, factor in subscript.terms}
+        table = _solved(table, name, factors, subscript.constant, extents)
+    return table
+
+
+def _strided(tensor: Value, access: Access, extents: Mapping[str, int]) -> Value:
+    dense = {loop: extents[loop] for loop in access.loops}
+    corner = slice(None), *(slice(subscript.constant, None) for subscript in access.subscripts)
+
+    def by_loops(part: Array) -> Array:
+        steps = [
+            sum(
+                dict(subscript.terms).get(loop, 0) * n
+                for subscript, n in zip(access.subscripts, part.strides[1:])
+            )
+            for loop in dense
+        ]
+        return np.lib.stride_tricks.as_strided(
+            part[corner], (1, *dense.values()), (0, *steps), writeable=False
+        )
+
+    return replace(tensor, dense=dense, parts=tuple(map(by_loops, tensor.parts)))
+
+
+def _solved(
+    table: Value, name: str, factors: Mapping[str, int], constant: int, extents: Mapping[str, int]
+) -> Value:
+    """Tries every value of the subscript's new loops but the longest, and solves for that one."""
+    unknown = sorted((loop for loop in factors if loop not in table.columns), key=extents.__getitem__)
+    table = table.spanning(unknown[:-1], extents).listing(unknown)
+    columns = dict(table.columns)
+    rest = columns.pop(name) - constant
+    for loop in factors.keys() & columns.keys():
+        rest -= factors[loop] * columns[loop]
+    if not unknown:
+        return replace(table, columns=columns).where(rest == 0)
+    last = unknown[-1]
+    columns[last], remainder = np.divmod(rest, factors[last])
+    inside = (remainder == 0) & (columns[last] >= 0) & (columns[last] < extents[last])
+    return replace(table, columns=columns).where(inside)

@@ -1,0 +1,304 @@
+"""Works out an expression from its leaves up, at a cost that follows the entries of its operands.
+
+Each node is given *masks*: the patterns of what it will be multiplied or guarded by. Its value need only be
+right at the points that all of them hold, so `exp(x[i] + y[k]) if A[i,k]` is computed at the entries of A.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+
+from autotune.language.expression import (
+    MINUS_ONE,
+    Access,
+    Call,
+    Expression,
+    Guard,
+    LoopIndex,
+    Number,
+    Product,
+    Reduction,
+    Stored,
+    Sum,
+    compared_indices,
+)
+from autotune.language.index import Index
+from autotune.measure.reference import algebra, operations, reductions
+from autotune.measure.reference.algebra import Holds
+from autotune.measure.reference.contraction import contracted, planned
+from autotune.measure.reference.fields import EVERYWHERE, Field, united
+from autotune.measure.reference.values import NO_ERROR, TRUTH, Numbers, Precision, Value
+from autotune.memory import require_memory
+from autotune.storage.packed import Array
+
+Masks = tuple[Field, ...]
+_BYTES_PER_POINT = 80
+_MOST_POINTS_VISITED = 2**16
+"""Past this, a function of a sparse operand is worked out at its entries, and once for all other points."""
+_COMBINERS = {"min": "min", "max": "max", "any": "or", "all": "and"}
+
+
+class Evaluator:
+    """`read` gives an access's value. `reserve` sees each domain before it is filled, and may raise."""
+
+    def __init__(
+        self,
+        read: Callable[[Access], Value],
+        extents: Mapping[str, int],
+        offsets: Mapping[str, int],
+        precision: Precision,
+        random_signs: Collection[str],
+        reserve: Callable[[Field], None],
+    ) -> None:
+        self._read, self._extents, self._offsets = read, dict(extents), offsets
+        self._precision, self._random_signs, self._reserve = precision, random_signs, reserve
+        self.met_infinity = False
+        """Whether any value on the way was not finite."""
+
+    def value(self, node: Expression, masks: Masks = ()) -> Value:
+        value = self._dispatched(node, masks)
+        if not (self.met_infinity or self._precision.type.exact or isinstance(node, Access)):
+            self.met_infinity = not np.isfinite(value.parts[0]).all()
+        return value
+
+    def _dispatched(self, node: Expression, masks: Masks) -> Value:
+        match node:
+            case Number(number):
+                return Value.over(EVERYWHERE, self._precision.given(_as_array(number, self._precision)))
+            case Access():
+                return self._read(node)
+            case Stored(access):
+                return self._ones(self._read(access))
+            case LoopIndex(loop):
+                domain = self._domain([], {loop}, masks)
+                return Value.over(domain, self._precision.given(self._index(Index.of(loop), domain)))
+            case Holds(condition):
+                return self._holding(self.value(condition, masks))
+            case Sum(terms):
+                return self._added([self.value(term, masks) for term in terms], masks)
+            case Product(factors):
+                values, _ = self._needed(factors, masks)
+                domain, numbers, present = self._aligned(values, [], masks)
+                return Value.over(domain, operations.multiplied(numbers, self._precision)).keeping(present)
+            case Guard():
+                return self._guarded(node, masks, needs_value=True)
+            case Call():
+                return self._called(node, masks)
+            case Reduction("sum", loops, body):
+                terms_of_body = algebra.multiplied_out(body)
+                return self._added([self._summed(term, loops, masks) for term in terms_of_body], masks)
+            case Reduction():
+                return self._reduced(node, masks)
+        raise TypeError(f"The reference cannot evaluate {node!r}.")
+
+    def _added(self, terms: Sequence[Value], masks: Masks) -> Value:
+        if len(terms) == 1:
+            return terms[0]
+        domain = self._domain([self._united(terms)], _loops(terms), masks)
+        numbers, present = zip(*(term.numbers_at(domain) for term in terms))
+        total = operations.added(numbers, self._precision)
+        return Value.over(domain, total).keeping(reduce(np.logical_or, present))
+
+    def _guarded(self, guard: Guard, masks: Masks, needs_value: bool) -> Value:
+        """Without `needs_value`, a value that is absent where the condition holds is a zero."""
+        conditions = algebra.conditions(guard.condition)
+        if needs_value:
+            values, _ = self._needed([*conditions, guard.value], masks)
+            domain, numbers, present = self._aligned(values, [], masks)
+        else:
+            values, narrower = self._needed(conditions, masks)
+            domain, numbers, present = self._aligned(values, [self.value(guard.value, narrower)], masks)
+        errors = reduce(np.add, (each.errors for each in numbers))
+        return Value.over(domain, numbers[-1]._replace(errors=errors)).keeping(present)
+
+    def _called(self, call: Call, masks: Masks) -> Value:
+        if sides := compared_indices(call):
+            domain = self._domain([], call.free_loops, masks)
+            holds = operations.COMPARISONS[call.operator](*(self._index(side, domain) for side in sides))
+            return Value.over(domain, Numbers(self._precision.cast(holds), NO_ERROR, TRUTH))
+        if needed := algebra.needed_arguments(call):
+            values, narrower = self._needed(needed, masks)
+            others = [self.value(argument, narrower) for argument in call.arguments[len(needed) :]]
+            domain, numbers, present = self._aligned(values, others, masks)
+        else:
+            values = [self.value(argument, masks) for argument in call.arguments]
+            deciding = [argument in algebra.sparse_arguments(call) for argument in call.arguments]
+            sparse = [value for value, decides in zip(values, deciding) if decides]
+            domain = self._domain([self._united(sparse)] if sparse else [], _loops(values), masks)
+            numbers, presences = map(list, zip(*(value.numbers_at(domain) for value in values)))
+            presences = [each for each, decides in zip(presences, deciding) if decides]
+            present = reduce(np.logical_or, presences or [np.ones((), bool)])
+        return Value.over(domain, operations.called(call.operator, numbers, self._precision)).keeping(present)
+
+    def _summed(self, factors: Sequence[Expression], loops: Sequence[str], masks: Masks) -> Value:
+        term = Product(tuple(factors))
+        listed = algebra.listed_loops(term, self._listing)
+        for number, factor in enumerate(factors if self._precision.type.kind != "bool" else ()):
+            if not factor.free_loops <= listed and (split := self._split(factor)):
+                entries, background = split
+                rest = [*factors[:number], *factors[number + 1 :]]
+                held = algebra.conditions(entries)
+                terms = [[factor, *held], [MINUS_ONE, background, *held], [background]]
+                return self._added([self._summed([*rest, *each], loops, masks) for each in terms], masks)
+        masks, kept = self._outside(loops, masks), term.free_loops.difference(loops)
+        values, _ = self._needed(factors, masks)
+        values += [
+            self._ones(EVERYWHERE.spanning([v], self._extents)) for v in loops if v not in _loops(values)
+        ]
+        if masks and (mask := self._mask(kept, masks, planned(values, kept, self._extents)[-1].result.size)):
+            values.append(self._ones(mask))
+        return reductions.summed(
+            values, kept, self._extents, self._precision, self._uncorrelated(factors, loops)
+        )
+
+    def _reduced(self, reduction: Reduction, masks: Masks) -> Value:
+        reducer, loops, body = reduction.reducer, reduction.loops, reduction.body
+        whole = math.prod(self._extents[loop] for loop in loops)
+        if whole and (rewritten := self._by_entries(reduction, whole)):
+            return self.value(rewritten, masks)
+        inner, is_guard = self._outside(loops, masks), isinstance(body, Guard)
+        if isinstance(body, Guard):
+            points = self._guarded(body, inner, needs_value=reducer == "any")
+        else:
+            points = self.value(body, inner)
+        points = points.spanning(loops, self._extents)
+        if points.size:
+            found = reductions.folded(reducer, points, loops, 0 if is_guard else whole, self._precision)
+        else:
+            found = self._ones(Field(0, {v: np.zeros(0, np.int64) for v in reduction.free_loops}, {}))
+        if reducer == "any":
+            return found
+        domain = self._domain([], reduction.free_loops, masks)
+        numbers, present = found.numbers_at(domain)
+        empty = reductions.identity(reducer, self._precision) if is_guard or not whole else 0
+        return Value.over(domain, numbers._replace(values=np.where(present, numbers.values, empty)))
+
+    def _by_entries(self, reduction: Reduction, whole: int) -> Expression | None:
+        """The same, as a reduction over the entries combined with the value at all other points."""
+        reducer, loops, body = reduction.reducer, reduction.loops, reduction.body
+        if not set(loops) <= body.free_loops or not (split := self._split(body)):
+            return None
+        entries, background = split
+        if background.free_loops.intersection(loops):
+            return None
+        at_entries = Reduction(reducer, loops, _also_guarded(body, entries))
+        if reducer in _COMBINERS:
+            has_gaps = Call("not", (Reduction("all", loops, entries),))
+            return Call(
+                _COMBINERS[reducer], (at_entries, Reduction(reducer, (), _also_guarded(background, has_gaps)))
+            )
+        if isinstance(body, Guard) or self._precision.type.kind == "bool" or whole >= 2**24:
+            return None
+        gaps = Sum((Number(whole), Product((MINUS_ONE, Reduction("sum", loops, entries)))))
+        return Product((at_entries, Call("**", (background, gaps))))
+
+    def _split(self, node: Expression) -> tuple[Expression, Expression] | None:
+        points = math.prod(self._extents[loop] for loop in node.free_loops)
+        large = len(node.free_loops) > 1 and points > _MOST_POINTS_VISITED
+        return algebra.split_at_entries(node, self._listing) if large else None
+
+    def _needed(self, nodes: Sequence[Expression], masks: Masks) -> tuple[list[Value], Masks]:
+        """The values of a product's factors, and the masks with their patterns. The sparsest go first."""
+
+        def unlisted_points(node: Expression) -> int:
+            unlisted = node.free_loops - algebra.listed_loops(node, self._listing)
+            return 0 if isinstance(node, Access | Stored) else math.prod(self._extents[v] for v in unlisted)
+
+        values = {}
+        for node in sorted(dict.fromkeys(nodes), key=unlisted_points):
+            values[node] = value = self.value(node, masks)
+            masks = (*masks, value.pattern) if value.columns else masks
+        # A factor that occurs twice must be two objects, since a contraction tells its fields apart so.
+        return [values[node].renamed({}) for node in nodes], masks
+
+    def _aligned(
+        self, needed: Sequence[Value], others: Sequence[Value], masks: Masks
+    ) -> tuple[Field, list[Numbers], Array]:
+        """A domain, all these values on it, and where all the needed ones are present."""
+        values = [*needed, *others]
+        domain = self._domain([value.pattern for value in needed], _loops(values), masks)
+        numbers, present = zip(*(value.numbers_at(domain) for value in values))
+        return domain, list(numbers), reduce(np.logical_and, present[: len(needed)])
+
+    def _domain(self, patterns: Sequence[Field], loops: Collection[str], masks: Masks) -> Field:
+        """Points over `loops`, among them every one that all the patterns and masks hold."""
+        tables = [pattern for pattern in patterns if pattern.columns or not pattern.rows] or [EVERYWHERE]
+        if masks:
+            own = planned(tables, loops, self._extents)[-1].result
+            if mask := self._mask(loops, masks, own.rows * self._points(loops, own.listed)):
+                tables = [mask] if mask.columns.keys() >= own.listed.keys() else [mask, *tables]
+        domain = contracted(tables, loops, self._extents).spanning(loops, self._extents)
+        self._reserve(domain)
+        require_memory(_BYTES_PER_POINT * domain.size, f"Checking a result of {domain.size:,} elements")
+        return domain
+
+    def _mask(self, loops: Collection[str], masks: Masks, points: float) -> Field | None:
+        """One mask or all together as a pattern over `loops`, if that is cheaper than so many points."""
+
+        def cost(chosen: Masks) -> float:
+            steps = planned(chosen, loops, self._extents)
+            joining = sum(step.work for step in steps) if chosen[1:] else 0
+            return joining + steps[-1].result.rows * self._points(loops, steps[-1].result.listed)
+
+        best = min([*((mask,) for mask in masks), masks], key=cost)
+        return contracted(best, loops, self._extents) if 2 * cost(best) < points else None
+
+    def _outside(self, bound: Collection[str], masks: Masks) -> Masks:
+        """The masks for a reduction's body, where the names of its loops mean other loops."""
+        names = {loop: f"{loop} {len(self._extents)}" for loop in bound if loop in _loops(masks)}
+        self._extents |= {name: self._extents[loop] for loop, name in names.items()}
+        return tuple(mask.renamed(names) for mask in masks)
+
+    def _uncorrelated(self, factors: Sequence[Expression], loops: Collection[str]) -> bool:
+        """Whether each term of the sum is a product of a different choice of numbers with random signs."""
+        reads = [factor for factor in factors if isinstance(factor, Access)]
+        tensors = {read.tensor for read in reads}
+        return (
+            all(isinstance(factor, Access | Number | Stored) for factor in factors)
+            and len(tensors) == len(reads)
+            and tensors <= set(self._random_signs)
+            and set(loops) <= {subscript.bare for read in reads for subscript in read.subscripts}
+        )
+
+    def _holding(self, condition: Value) -> Value:
+        """A point where rounding could decide the condition is kept, with an infinite error."""
+        holds = operations.truth(condition.numbers, self._precision)
+        return Value.over(condition, holds).keeping((holds.values != 0) | (holds.errors > 0))
+
+    def _ones(self, domain: Field) -> Value:
+        return Value.over(domain, Numbers(self._precision.cast(1), NO_ERROR, TRUTH))
+
+    def _index(self, index: Index, domain: Field) -> Array:
+        scaled = (n * (domain.coordinates(str(v)) + self._offsets.get(str(v), 0)) for v, n in index.terms)
+        return np.asarray(sum(scaled, index.constant))
+
+    def _united(self, values: Sequence[Value]) -> Field:
+        return united([value.pattern for value in values], self._extents)
+
+    def _points(self, loops: Collection[str], listed: Collection[str]) -> int:
+        return math.prod(self._extents[loop] for loop in loops if loop not in listed)
+
+    def _listing(self, access: Access) -> Collection[str]:
+        return self._read(access).columns.keys()
+
+
+def _loops(fields: Sequence[Field]) -> frozenset[str]:
+    return frozenset[str]().union(*(field.loops for field in fields))
+
+
+def _also_guarded(body: Expression, condition: Expression) -> Guard:
+    if isinstance(body, Guard):
+        return Guard(body.value, Call("and", (condition, body.condition)))
+    return Guard(body, condition)
+
+
+def _as_array(number: complex, precision: Precision) -> Array:
+    if not precision.type.exact or precision.type.kind == "bool":
+        return np.asarray(number + 0.0)
+    if math.isinf(number.real):
+        return reductions.identity("min" if number.real > 0 else "max", precision)
+    return np.asarray(int(number.real) % 2**64, np.uint64)

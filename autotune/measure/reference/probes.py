@@ -1,0 +1,158 @@
+"""The values that the check puts on the operands' patterns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.language import Kernel
+from autotune.language.expression import (
+    Access,
+    Call,
+    Expression,
+    Guard,
+    Number,
+    Product,
+    Reduction,
+    Stored,
+    compared_indices,
+    walk,
+)
+from autotune.language.types import ElementType
+from autotune.measure.reference.operations import COMPARISONS, LOGICAL, ROUNDING
+from autotune.measure.reference.values import Precision
+from autotune.memory import require_memory
+from autotune.storage.operands import Operands
+from autotune.storage.packed import Array
+from autotune.storage.unpack import to_entries
+
+# Of a type's digits, the share that one product may fill. The rest is room for the sum.
+_SHARE_OF_DIGITS = 0.55
+_SHARE_OF_TRUE = 0.25
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Random multiples of `unit`, from one unit up to `most` of them."""
+
+    kernel: Kernel
+    most: int
+    unit: float = 1.0
+    signed: bool = True
+
+    @property
+    def random_signs(self) -> list[str]:
+        kinds = ("float", "complex", "signed") if self.signed else ()
+        return [name for name in self.kernel.inputs if self.kernel.type_of(name).kind in kinds]
+
+    def arrays(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        random, conditions = np.random.default_rng(0), _tensors_used_as_conditions(self.kernel)
+        arrays = {}
+        for name, operand in own.items():
+            old = operand.data if sparse.issparse(operand) else operand
+            require_memory(24 * old.size, f"Checking the result against {name}")
+            values = self._values(random, old.shape, self.kernel.type_of(name))
+            if sparse.issparse(operand):
+                # A format such as 2:4 may only have room for the entries that are not zero.
+                arrays[name] = operand.copy()
+                arrays[name].data = np.where(old == 0, 0, values)
+                continue
+            if name in conditions or "bool" in (self.kernel.dtype, self.kernel.type_of(name).name):
+                values = values * (random.random(old.shape) < _SHARE_OF_TRUE)
+            arrays[name] = np.asarray(values, self.kernel.type_of(name).numpy)
+        return arrays
+
+    def _values(self, random: np.random.Generator, shape: tuple[int, ...], type: ElementType) -> Array:
+        most = min(self.most, 2 ** _digits(type) - 1)
+
+        def drawn() -> Array:
+            signed = self.signed and type.kind not in ("unsigned", "bool")
+            whole = random.integers(
+                -most if signed else 0, most, shape, np.int32 if most < 2**31 else np.int64
+            )
+            whole += whole >= 0
+            return whole if type.exact or self.kernel.arithmetic.exact else whole * self.unit
+
+        return np.asarray(
+            drawn() + 1j * drawn() if type.kind == self.kernel.arithmetic.kind == "complex" else drawn()
+        )
+
+
+def probes(kernel: Kernel) -> Iterator[Probe]:
+    """The most telling first. With large whole numbers, a term that is lost hardly ever goes unseen."""
+    nodes = [node for statement in kernel.statements for node in walk(statement.right)]
+    if any(map(_wants_small_values, nodes)):
+        yield Probe(kernel, 8, 0.25)
+    else:
+        most = max(1, int(2 ** (_digits(kernel.arithmetic) * _SHARE_OF_DIGITS / _degree(kernel))))
+        yield Probe(kernel, most)
+        while most > 1:
+            most = min(math.isqrt(most), 16)
+            yield Probe(kernel, most)
+    # Sums of positive terms do not cancel, and logarithms and roots want positive arguments.
+    yield Probe(kernel, 8, 0.25, signed=False)
+
+
+def own_values(operands: Operands) -> dict[str, Any]:
+    """The user's operands as NumPy's and SciPy's arrays, with no entry repeated."""
+    own = {}
+    for name, source in operands.sources.items():
+        if name not in operands.problem.kernel.formats:
+            own[name] = np.array(source) if name in operands.problem.kernel.outputs else source
+            continue
+        entries = to_entries(source)
+        values = Precision(operands.problem.kernel.type_of(name)).cast(entries.values)
+        array = sparse.coo_array((values, entries.coordinates), shape=entries.shape)
+        if array.ndim == 2 and array.shape[0] <= 4 * array.nnz:
+            array = array.tocsr()
+        array.sum_duplicates()
+        own[name] = array
+    return own
+
+
+def _digits(type: ElementType) -> int:
+    """Whole numbers of this many bits are exact in the type."""
+    if type.exact:
+        return 1 if type.kind == "bool" else 8 * type.size - (type.kind == "signed")
+    return 1 - int(math.log2(Precision(type).epsilon))
+
+
+def _wants_small_values(node: Expression) -> bool:
+    """Whether it rounds whatever the operands are, or would always go one way with large ones."""
+    match node:
+        case Number(value):
+            return any(math.isfinite(part) and part * 4 % 1 for part in (value.real, value.imag))
+        case Call(operator):
+            return operator in ROUNDING or (operator in COMPARISONS and not compared_indices(node))
+    return isinstance(node, Reduction) and node.reducer == "prod"
+
+
+def _degree(kernel: Kernel) -> int:
+    """The most operands whose values are multiplied together."""
+    degrees: dict[str, int] = {}
+
+    def degree(node: Expression) -> int:
+        if isinstance(node, Access | Stored):
+            return degrees.get(node.tensor, 1) if isinstance(node, Access) else 0
+        each = [degree(child) for child in node.children]
+        return sum(each) if isinstance(node, Product) else max(each, default=0)
+
+    for statement in kernel.statements:
+        degrees[statement.output.tensor] = degree(statement.right)
+    return max(1, *degrees.values())
+
+
+def _tensors_used_as_conditions(kernel: Kernel) -> set[str]:
+    conditions: list[Expression] = []
+    for node in (node for statement in kernel.statements for node in walk(statement.right)):
+        match node:
+            case Guard(_, condition) | Reduction("any" | "all", _, condition):
+                conditions.append(condition)
+            case Call(operator, arguments) if operator in LOGICAL:
+                conditions += arguments
+    return {condition.tensor for condition in conditions if isinstance(condition, Access)}

@@ -1,0 +1,128 @@
+"""Runs a kernel's statements one after another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.language.expression import Access, Expression, Reduction, Sum, walk
+from autotune.language.extents import Problem
+from autotune.measure.reference.accesses import accessed, dense_tensor, dimension, sparse_tensor
+from autotune.measure.reference.algebra import with_explicit_sums
+from autotune.measure.reference.evaluation import Evaluator
+from autotune.measure.reference.expected import Expected, ExpectedTensor
+from autotune.measure.reference.fields import Field, concatenated
+from autotune.measure.reference.operations import converted
+from autotune.measure.reference.values import Precision, Value, common_exactness
+
+_MOST_POINTS = 2**22
+"""Of a dense intermediate value. A statement that needs more is worked out a window of rows at a time."""
+
+
+def expected_result(
+    problem: Problem, arrays: Mapping[str, Any], random_signs: Collection[str] = ()
+) -> Expected:
+    """`arrays` must have been checked: SciPy's native code trusts their indices.
+
+    `random_signs` names inputs whose signs were drawn independently, so that their long sums stay small.
+    """
+    kernel = problem.kernel
+    computing = Precision(kernel.arithmetic)
+    tensors, outputs, met_infinity = {}, [], False
+    with np.errstate(all="ignore"):
+        for name in kernel.inputs:
+            load = sparse_tensor if name in kernel.formats else dense_tensor
+            memory = Precision(kernel.type_of(name))
+            tensors[name] = load(name, arrays[name], kernel.views.get(name, ()), memory, computing)
+        for step in problem.statements:
+            statement = _Statement(step, tensors, computing, random_signs)
+            output, value = step.kernel.output, statement.value()
+            value = value.renamed({loop: dimension(number) for number, loop in enumerate(output.loops)})
+            memory = Precision(kernel.type_of(output.tensor))
+            stored = converted(value.numbers, computing, memory)
+            if output.tensor in kernel.outputs:
+                outputs.append(ExpectedTensor.of(output.tensor, value, stored, problem.shapes[output.tensor]))
+            if memory != computing:
+                value = Value.over(value, converted(stored, memory, computing))
+            tensors[output.tensor] = value
+            met_infinity |= statement.met_infinity
+    last_levels = (kernel.formats[tensor].levels[-1] for tensor in kernel.sparse_inputs)
+    padded = any(level.dense or level.kind == "structured" for level in last_levels)
+    allows_nan = padded and (met_infinity or not all(_is_finite(arrays[name]) for name in kernel.inputs))
+    return Expected(tuple(outputs), allows_nan)
+
+
+def _is_finite(operand: Any) -> bool:
+    return bool(np.isfinite(operand.tocoo().data if sparse.issparse(operand) else operand).all())
+
+
+class _TooManyPoints(Exception):
+    def __init__(self, points: int) -> None:
+        self.points = points
+
+
+class _Statement:
+    def __init__(
+        self,
+        problem: Problem,
+        tensors: Mapping[str, Value],
+        computing: Precision,
+        random_signs: Collection[str],
+    ) -> None:
+        self._extents, self._computing, self._random_signs = problem.extents, computing, random_signs
+        self._read = cache(lambda access: accessed(tensors[access.tensor], access, problem.extents))
+        self._output = output = problem.kernel.output
+        self._right: Expression = with_explicit_sums(problem.kernel.right, output.loops)
+        if problem.kernel.adds:
+            self._right = Sum((output, self._right))
+        bound = {loop for node in walk(self._right) if isinstance(node, Reduction) for loop in node.loops}
+        divisible = [loop for loop in output.loops if loop in self._right.free_loops - bound]
+        self._divided = max(divisible, key=problem.extents.__getitem__, default=None)
+        """The loop that windows cut up."""
+        self.met_infinity = False
+
+    def value(self) -> Value:
+        whole = range(self._extents[self._divided]) if self._divided else range(1)
+        return self._in_windows(whole).spanning(self._output.loops, self._extents)
+
+    def _in_windows(self, window: range) -> Value:
+        try:
+            return self._evaluated(window)
+        except _TooManyPoints as error:
+            # Twice as many as an even spread would need.
+            width = math.ceil(len(window) / (2 * error.points / _MOST_POINTS))
+        loop = self._divided
+        assert loop
+        values = []
+        for start in range(0, len(window), width):
+            part = window[start : start + width]
+            value = self._in_windows(part).spanning(self._right.free_loops, self._extents | {loop: len(part)})
+            values.append(value.listing([loop]).shifted(loop, start))
+        joined = concatenated(values)
+        exactness = common_exactness(value.exactness for value in values)
+        return replace(values[0], **vars(joined), exactness=exactness)
+
+    def _evaluated(self, window: range) -> Value:
+        loop = self._divided
+
+        def read(access: Access) -> Value:
+            value = self._read(access)
+            return value.within(loop, window) if loop and len(window) < self._extents[loop] else value
+
+        def reserve(domain: Field) -> None:
+            shrinks = loop in domain.loops and len(window) > 1 and not domain.loops <= self._output.free_loops
+            if shrinks and domain.dense and domain.size > _MOST_POINTS:
+                raise _TooManyPoints(domain.size)
+
+        extents = self._extents | ({loop: len(window)} if loop else {})
+        offsets = {loop: window.start} if loop else {}
+        evaluator = Evaluator(cache(read), extents, offsets, self._computing, self._random_signs, reserve)
+        value = evaluator.value(self._right)
+        self.met_infinity |= evaluator.met_infinity
+        return value

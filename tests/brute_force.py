@@ -1,0 +1,189 @@
+"""The meaning of a kernel, point by point in plain loops. `None` stands for an absent value."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy import sparse
+
+from autotune.language.expression import (
+    COMPARISONS,
+    Access,
+    Call,
+    Guard,
+    LoopIndex,
+    Number,
+    Product,
+    Reduction,
+    Stored,
+    Sum,
+    compared_indices,
+)
+from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.views import Pad, Slice
+
+ROUNDING = ("/", "**", "exp", "log", "sqrt", "tanh", "sigmoid", "sin", "cos")
+
+
+@dataclass
+class Tensor:
+    values: np.ndarray
+    present: np.ndarray
+
+
+class BruteForce:
+    """`outputs` has a Tensor for each output.
+
+    `fragile` says that the contract leaves open where NaNs, infinities or entries are: an infinity
+    was multiplied, which regrouping may turn into a NaN, or a rounded number was close to a threshold.
+    """
+
+    def __init__(self, problem, operands):
+        self.kernel = kernel = problem.kernel
+        self.type = kernel.numpy_dtype.type
+        self.fragile = self.rounded = False
+        with np.errstate(all="ignore"):
+            self.tensors = {name: self.loaded(name, operands[name]) for name in kernel.inputs}
+            stored = {step.kernel.output.tensor: self.run(step) for step in problem.statements}
+        self.outputs = [stored[name] for name in kernel.outputs]
+
+    def loaded(self, name, operand):
+        if sparse.issparse(operand):
+            entries = operand.tocoo()
+            values, present = np.zeros(operand.shape, operand.dtype), np.zeros(operand.shape, bool)
+            for *point, value in zip(*entries.coords, entries.data):
+                values[tuple(point)] += value
+                present[tuple(point)] = True
+        else:
+            values, present = np.asarray(operand), np.asarray(operand != 0)
+        if name not in self.kernel.formats:
+            present = np.ones(values.shape, bool)
+        values = cast(cast(values, self.kernel.type_of(name).numpy), self.type)
+        for view in self.kernel.views.get(name, ()):
+            values, present = viewed(values, view), viewed(present, view)
+        return Tensor(values, present | (name not in self.kernel.formats))
+
+    def run(self, problem):
+        self.extents, self.reduced = problem.extents, {}
+        output, right = problem.kernel.output, problem.kernel.right
+        terms = [right] if right.free_loops <= output.free_loops else multiplied_out(right)
+        sums = [Reduction("sum", tuple(sorted(term.free_loops - output.free_loops)), term) for term in terms]
+        whole = Sum((output, *sums) if problem.kernel.adds else tuple(sums))
+        shape = [self.extents[loop] for loop in output.loops]
+        values, present = np.zeros(shape, self.type), np.zeros(shape, bool)
+        for point in np.ndindex(*shape):
+            if (value := self.value(whole, dict(zip(output.loops, point)))) is not None:
+                values[point], present[point] = value, True
+        memory = self.kernel.type_of(output.tensor)
+        stored = cast(values, memory.numpy)
+        if memory != self.kernel.arithmetic:
+            self.rounded |= not np.array_equal(stored, values)
+            self.fragile |= self.rounded
+        self.tensors[output.tensor] = Tensor(cast(stored, self.type), present)
+        return Tensor(stored, present)
+
+    def value(self, node, at):
+        match node:
+            case Number(number):
+                return self.number(number)
+            case LoopIndex(loop):
+                return self.number(at[loop])
+            case Access(name, subscripts):
+                point = tuple(index_at(subscript, at) for subscript in subscripts)
+                return self.tensors[name].values[point] if self.tensors[name].present[point] else None
+            case Stored(access):
+                return None if self.value(access, at) is None else self.number(1)
+            case Sum(terms):
+                found = [value for term in terms if (value := self.value(term, at)) is not None]
+                return self.combined("+", found) if found else None
+            case Product(factors):
+                found = [self.value(factor, at) for factor in factors]
+                return None if any(value is None for value in found) else self.combined("*", found)
+            case Guard(value, condition):
+                return self.value(value, at) if self.holds(condition, at) else None
+            case Call():
+                return self.called(node, at)
+            case Reduction():
+                key = node, tuple(at[loop] for loop in sorted(node.free_loops))
+                if key not in self.reduced:
+                    self.reduced[key] = self.reduction(node, at)
+                return self.reduced[key]
+
+    def holds(self, condition, at):
+        return (value := self.value(condition, at)) is not None and bool(
+            self.applied("!=", value, self.type(0))
+        )
+
+    def called(self, call, at):
+        operator = OPERATORS[call.operator]
+        if sides := compared_indices(call):
+            return self.type(operator.numpy(*(index_at(side, at) for side in sides)))
+        found = [self.value(argument, at) for argument in call.arguments]
+        if any(found[number] is None for number in operator.needs):
+            return None
+        variables = [value for value, node in zip(found, call.arguments) if not isinstance(node, Number)]
+        constants = tuple(node.value if isinstance(node, Number) else 0 for node in call.arguments)
+        if variables and all(value is None for value in variables) and operator.keeps_zero(constants):
+            return None
+        return self.applied(call.operator, *(self.type(0) if value is None else value for value in found))
+
+    def reduction(self, node, at):
+        reducer, body = REDUCERS[node.reducer], node.body
+        ranges = [range(self.extents[loop]) for loop in node.loops]
+        points = [at | dict(zip(node.loops, point)) for point in itertools.product(*ranges)]
+        if isinstance(body, Guard):
+            points = [point for point in points if self.holds(body.condition, point)]
+        found = [self.value(body, point) for point in points]
+        if node.reducer in ("sum", "any") and all(value is None for value in found):
+            return None
+        self.rounded |= node.reducer == "prod" and not self.kernel.arithmetic.exact
+        start = self.number(reducer.identity(self.kernel.arithmetic))
+        return self.combined(reducer.operator, [start, *(self.type(0) if v is None else v for v in found)])
+
+    def combined(self, operator, values):
+        return reduce(lambda left, right: self.applied(operator, left, right), values)
+
+    def applied(self, name, *arguments):
+        result = self.type(OPERATORS[name].numpy(*arguments))
+        if self.kernel.arithmetic.exact:
+            return result
+        infinite = np.isinf([*arguments, result])
+        self.fragile |= bool(infinite.any() and (name in ("*", *ROUNDING) or not infinite[:-1].any()))
+        self.fragile |= self.kernel.arithmetic.kind == "complex" and not np.isfinite(arguments).all()
+        if self.rounded and name in (*COMPARISONS, "and", "or", "not", "/", "**", "log", "sqrt"):
+            margins = [arguments[0] - arguments[1]] if name in COMPARISONS else arguments
+            self.fragile |= bool((np.abs(margins) <= 1e-3 * (1 + abs(arguments[0]))).any())
+        self.rounded |= name in ROUNDING or (name == "abs" and np.iscomplexobj(result)) or abs(result) > 2**20
+        return result
+
+    def number(self, number):
+        if self.kernel.arithmetic.kind == "signed" and math.isinf(number):
+            return self.type(np.iinfo(self.type).max if number > 0 else np.iinfo(self.type).min)
+        return cast(np.asarray(number), self.type)[()]
+
+
+def multiplied_out(node):
+    match node:
+        case Sum(terms):
+            return [term for part in terms for term in multiplied_out(part)]
+        case Product(factors):
+            return [Product(choice) for choice in itertools.product(*map(multiplied_out, factors))]
+        case Guard(value, other) | Call("/", (value, other)):
+            return [node.with_children([term, other]) for term in multiplied_out(value)]
+    return [node]
+
+
+def index_at(index, at):
+    return index.constant + sum(factor * at[loop] for loop, factor in index.terms)
+
+
+def cast(array, dtype):
+    return np.asarray(array if np.dtype(dtype).kind in "cb" else array.real).astype(dtype)
+
+
+def viewed(array, view):
+    if isinstance(view, Slice):
+        return array[np.ix_(*(offset + stride * np.arange(size) for offset, size, stride in view.windows))]
+    return np.pad(array, view.margins) if isinstance(view, Pad) else array.reshape(view.target)
