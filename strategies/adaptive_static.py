@@ -1,4 +1,4 @@
-"""The candidate of least cost, from what a compiler knows. Its weights are in adaptive-static.json."""
+"""MLIR's default, unless a short rule predicts a clear gain. Its weights are in adaptive-static.json."""
 
 from autotune.learn.model import bundled_model
 

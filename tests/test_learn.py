@@ -1,6 +1,7 @@
 """Learning and held-out scoring, on made-up times whose best order is known."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def test_it_learns_another_machine_from_several_folders(cases):
     store(cases[60:], "other")
     printed = command("learn", "results", "other", "--trials", 12).stdout
     assert "120 cases" in printed
-    assert "* vector step" in printed
+    assert "* vector access" in printed
     bundled, learned = (
         scoring.score(scoring.picks_of(load_strategy(s), cases))
         for s in ("adaptive", "results/adaptive.json")
@@ -81,7 +82,7 @@ def test_studies_are_seeded_and_resume(cases):
     command("learn", "one", "--trials", 8, "--seed", 0)
     after = load_model(Path("one/adaptive.json")).fit("llvm").history
     assert (len(after), after[:5]) == (8, before)
-    assert len(list(Path("one/studies").iterdir())) == 2
+    assert len(list(Path("one/studies").glob("*.journal"))) == 2
 
 
 def test_too_little_data_is_refused(cases):
@@ -137,13 +138,14 @@ def test_a_damaged_strategy_file_is_refused(text):
     assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
 
 
-def test_the_bundled_weights_were_fitted_to_the_bundled_results():
-    by_setting = scoring.comparable(read_cases([folders.bundled("results") / "reference"]))
-    for name in ("adaptive", "adaptive-static"):
-        fits = json.loads((folders.bundled("strategies") / f"{name}.json").read_text())["fits"]
-        assert {b: fit["cases"] for b, fit in fits.items()} == {
-            s.backend: len(c) for s, c in by_setting.items()
-        }
+@pytest.mark.parametrize(
+    ("name", "campaigns"), [("adaptive", ["reference"]), ("adaptive-static", ["reference", "zen3"])]
+)
+def test_the_bundled_weights_were_fitted_to_the_stored_results(name, campaigns):
+    stored = read_cases([folders.bundled("results") / campaign for campaign in campaigns])
+    backends = Counter(c.setting.backend for cases in scoring.comparable(stored).values() for c in cases)
+    fits = json.loads((folders.bundled("strategies") / f"{name}.json").read_text())["fits"]
+    assert {backend: fit["cases"] for backend, fit in fits.items()} == backends
 
 
 @pytest.mark.parametrize(("columns", "crowded"), [(8192, 1), (8191, 0)])

@@ -11,8 +11,8 @@ import click
 from autotune.commands import arguments
 from autotune.errors import DataError
 from autotune.learn import fitting, scoring
-from autotune.learn.model import Model
-from autotune.learn.terms import STATIC_ONLY, TERMS
+from autotune.learn.model import Model, learned
+from autotune.learn.rule.terms import CLEAR_GAIN
 from autotune.measure.records import Case, Setting
 from autotune.measure.store import read_cases
 from autotune.ordering import Strategy, load_strategy
@@ -62,14 +62,14 @@ def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
             )
             for backend, cases in by_backend.items()
         }
-        models[name] = Model(name, fits)
+        models[name] = learned(name, fits)
         models[name].save(folder / f"{name}.json")
     progress.clear()
     for setting, cases in settings.items():
         _print_scores(setting, cases, stored, models)
     for backend, fit in models["adaptive-static"].fits.items():
-        print(f"adaptive-static on the {backend} back end picks the order of least cost, in nanoseconds:\n")
-        descriptions = {**TERMS, **STATIC_ONLY}
+        print(f"adaptive-static on the {backend} back end prices each order, in nanoseconds:\n")
+        descriptions = models["adaptive-static"].meanings
         rows = [["+", f"{weight:g}", f"* {term}", descriptions[term]] for term, weight in fit.weights.items()]
         print_table(
             ["cost", "weight", "term", "which counts"],
@@ -77,6 +77,7 @@ def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
             right=["cost", "weight"],
         )
         print()
+    print(f"It leaves MLIR's default only for an order predicted to be {CLEAR_GAIN:g} times as fast.\n")
     print(printable(f"Wrote {folder / 'adaptive.json'} and {folder / 'adaptive-static.json'}."))
 
 

@@ -11,26 +11,36 @@ import numpy as np
 from autotune.learn.features import Features
 from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case
+from autotune.ordering import Candidate
 from autotune.storage.packed import Array
+
+
+def likely_seconds(case: Case) -> dict[Candidate, float]:
+    """Of each timed candidate. A cut one gets its likely time, not its bound."""
+    return {
+        timing.candidate: timing.seconds / (WARMING_ALLOWANCE if timing.status == "cut" else 1)
+        for timing in sorted(case.timings, key=lambda timing: timing.candidate.order)
+        if timing.seconds
+    }
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """One row for each timed candidate, case after case. A cut one has its likely time, not its bound."""
+    """One row for each timed candidate, case after case."""
 
     counts: Array
     seconds: Array
     case: Array
 
     @staticmethod
-    def of(cases: Sequence[Case], terms: Sequence[str], static: bool) -> Dataset:
+    def of(cases: Sequence[Case], terms: Sequence[str]) -> Dataset:
         counts, seconds, numbers = [], [], []
         for number, case in enumerate(cases):
-            features = Features(case.choice(), static)
-            for timing in sorted((t for t in case.timings if t.seconds), key=lambda t: t.candidate.order):
-                found = features.of(timing.candidate)
+            features = Features(case.choice())
+            for candidate, time in likely_seconds(case).items():
+                found = features.of(candidate)
                 counts.append([found.get(term, 0.0) for term in terms])
-                seconds.append((timing.seconds or 0.0) / (WARMING_ALLOWANCE if timing.status == "cut" else 1))
+                seconds.append(time)
                 numbers.append(number)
         return Dataset(np.array(counts), np.array(seconds), np.array(numbers))
 
@@ -47,6 +57,15 @@ class Dataset:
     def log_slowdowns(self) -> Array:
         return self.above_least(np.log(self.seconds))
 
+    @cached_property
+    def importance(self) -> Array:
+        """Each candidate's share of its case: the faster it is, the more its predicted time matters."""
+        speeds = np.exp(-self.log_slowdowns)
+        return speeds / self.totals(speeds)
+
+    def log_costs(self, weights: Array) -> Array:
+        return np.log(self.counts @ weights + 1e-9)
+
     def above_least(self, values: Array) -> Array:
         return values - np.minimum.reduceat(values, self.starts)[self.case]
 
@@ -56,7 +75,7 @@ class Dataset:
 
     def chances(self, weights: Array, softness: float) -> Array:
         """Of each candidate's being picked, if predicted costs that differ by `softness` are a toss-up."""
-        odds = np.exp(-self.above_least(np.log(self.counts @ weights + 1e-9)) / softness)
+        odds = np.exp(-self.above_least(self.log_costs(weights)) / softness)
         return odds / self.totals(odds)
 
     def mean_log_slowdown(self, weights: Array, softness: float = 1e-9) -> float:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from autotune.errors import DataError
 from autotune.learn import study
 from autotune.learn.dataset import Dataset
 from autotune.learn.folds import Folds, family
+from autotune.learn.journal import stored_study
 from autotune.learn.model import Fit, Weights
+from autotune.learn.rule import terms as rule_terms
+from autotune.learn.rule.training import RuleDataset, RuleSearch
 from autotune.learn.terms import first_guess, terms_for
 from autotune.measure.records import Case
 
@@ -37,15 +38,15 @@ def fit(
     progress: Callable[[int, int], object],
 ) -> Fit:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    terms = terms_for(cases[0].setting.backend, static)
     cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
-    data, folds = Dataset.of(cases, terms, static), Folds.over(cases)
+    terms = (rule_terms.terms_for if static else terms_for)(cases[0].setting.backend)
+    data, folds = (RuleDataset if static else Dataset).of(cases, terms), Folds.over(cases)
     stored = _stored_study(folder, data, folds, seed)
 
     def named(weights: Sequence[float]) -> Weights:
         return {term: float(f"{weight:.3g}") for term, weight in zip(terms, weights)}
 
-    whole = study.Search(data, terms, seed)
+    whole = _search(data, terms, seed)
     whole.study.add_trials(stored.get_trials(deepcopy=False)[:trials])
     while len(whole.trials) < trials:
         whole.step()
@@ -69,10 +70,17 @@ def fit(
     )
 
 
+def _search(data: Dataset, terms: Sequence[str], seed: int) -> study.Search:
+    return RuleSearch(data, terms, seed) if isinstance(data, RuleDataset) else study.Search(data, terms, seed)
+
+
 def _weights(data: Dataset, terms: Sequence[str], trials: int, seed: int) -> list[float]:
     if not len(data.seconds):
-        return [first_guess(term) for term in terms]
-    search = study.Search(data, terms, seed)
+        return [
+            rule_terms.TERMS[t].first_guess if isinstance(data, RuleDataset) else first_guess(t)
+            for t in terms
+        ]
+    search = _search(data, terms, seed)
     for _ in range(trials):
         search.step()
     return search.weights.tolist()
@@ -83,14 +91,7 @@ def _stored_study(folder: Path, data: Dataset, folds: Folds, seed: int) -> optun
     digest = hashlib.sha256(
         repr((study.VERSION, seed, folds)).encode() + data.seconds.tobytes() + data.counts.tobytes()
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{digest.hexdigest()[:16]}.journal"
-    try:
-        return optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(path))), study_name="weights", load_if_exists=True
-        )
-    except ValueError:
-        raise DataError(f"{path}: The stored study is damaged. Delete it, and it starts afresh.") from None
+    return stored_study(folder / f"{digest.hexdigest()[:16]}.journal")
 
 
 def _importances(finished: optuna.Study) -> Weights:

@@ -8,18 +8,21 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol, Self
 
 from autotune import folders
 from autotune.errors import DataError, located
 from autotune.learn.features import Features
 from autotune.learn.folds import Folds
-from autotune.learn.terms import STATIC_TERMS, TERMS
+from autotune.learn.rule import terms as rule_terms
+from autotune.learn.rule.caution import default_of, handicap
+from autotune.learn.rule.counts import counts_without_data
+from autotune.learn.terms import STATIC_ONLY, STATIC_TERMS, TERMS
 from autotune.measure.records import Case
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.strategy import LEARNED
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_BYTES = 16 * 2**20
 Weights = Mapping[str, float]
 """In nanoseconds for each count."""
@@ -40,31 +43,51 @@ class Fit:
     importances: Weights = field(default_factory=dict)
 
 
+class Counter(Protocol):
+    def of(self, candidate: Candidate) -> Mapping[str, float]: ...
+
+
 @dataclass(frozen=True)
 class Model:
+    """Picks the candidate of least predicted cost."""
+
     strategy: str
     fits: Mapping[str, Fit]
+    format_version: ClassVar[int] = 1
 
     @property
     def static(self) -> bool:
         return self.strategy == "adaptive-static"
 
+    @property
+    def meanings(self) -> Mapping[str, str]:
+        """What each of its terms counts."""
+        return {term: (TERMS | STATIC_ONLY)[term] for term in STATIC_TERMS} if self.static else TERMS
+
     def fit(self, backend: str) -> Fit:
         return self.fits[self._fitted(backend)]
 
-    def features(self, choice: Choice) -> Features:
+    def features(self, choice: Choice) -> Counter:
         return Features(replace(choice, backend=self._fitted(choice.backend)), self.static)
 
     def _fitted(self, backend: str) -> str:
         """Weights for another back end still serve, but only with that back end's counts."""
         return backend if backend in self.fits else next(iter(self.fits))
 
+    def counts(self, choice: Choice) -> dict[Candidate, dict[str, float]]:
+        """Each candidate's count of each term."""
+        features, terms = self.features(choice), self.meanings
+        return {
+            candidate: {term: count for term, count in features.of(candidate).items() if term in terms}
+            for candidate in choice.candidates
+        }
+
     def explain(self, choice: Choice) -> dict[Candidate, dict[str, float]]:
         """Each candidate's predicted seconds, term by term."""
-        features, weights = self.features(choice), self.fit(choice.backend).weights
+        weights = self.fit(choice.backend).weights
         return {
-            candidate: {t: 1e-9 * n * weights.get(t, 0.0) for t, n in features.of(candidate).items()}
-            for candidate in choice.candidates
+            candidate: {term: 1e-9 * count * weights.get(term, 0.0) for term, count in counts.items()}
+            for candidate, counts in self.counts(choice).items()
         }
 
     def ranked(self, choice: Choice) -> list[Candidate]:
@@ -76,20 +99,61 @@ class Model:
     def __call__(self, choice: Choice) -> Candidate | None:
         return next(iter(self.ranked(choice)), None)
 
-    def held_out_for(self, case: Case) -> Model:
+    def held_out_for(self, case: Case) -> Self:
         """The model as it was fitted without this case's kernel and without its matrix's group."""
         backend = self._fitted(case.setting.backend)
         fit = self.fit(backend)
-        return Model(self.strategy, {backend: Fit(fit.held_out.get(fit.folds.of(case), fit.weights))})
+        return replace(self, fits={backend: Fit(fit.held_out.get(fit.folds.of(case), fit.weights))})
 
     def save(self, path: Path) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1)
+        text = json.dumps({"format_version": self.format_version, **asdict(self)}, indent=1)
         folders.write_whole(path, text + "\n")
+
+
+@dataclass(frozen=True)
+class Rule(Model):
+    """The static rule. It keeps MLIR's default order unless it predicts a clear gain."""
+
+    format_version: ClassVar[int] = 2
+
+    @property
+    def meanings(self) -> Mapping[str, str]:
+        return {name: term.meaning for name, term in rule_terms.TERMS.items()}
+
+    def features(self, choice: Choice) -> Counter:
+        return counts_without_data(choice.kernel, choice.calls)
+
+    def ranked(self, choice: Choice) -> list[Candidate]:
+        if len(choice.candidates) < 2:
+            return list(choice.candidates)
+        kernel, weights = choice.kernel, self.fit(choice.backend).weights
+        counts, default = counts_without_data(kernel, choice.calls), default_of(kernel)
+        numbering = default.order if default else kernel.loops
+
+        def rank(candidate: Candidate) -> tuple[int, float, list[int]]:
+            barred, total = 0, 0.0
+            for statement, own in counts.by_statement(candidate):
+                found, factor = statement.of(own), handicap(statement, own, choice.backend)
+                barred += factor is None
+                total += (factor or 1.0) * sum(weight * found[term] for term, weight in weights.items())
+            # The plug-in meets tied orders in this sequence, and keeps the first.
+            return barred, _rounded(total), list(map(numbering.index, candidate.order))
+
+        return sorted(choice.candidates, key=rank)
+
+
+def learned(strategy: str, fits: Mapping[str, Fit]) -> Model:
+    """The strategy as it is fitted today."""
+    return Rule(strategy, fits) if strategy == "adaptive-static" else Model(strategy, fits)
+
+
+def _rounded(cost: float) -> float:
+    return float(f"{cost:.9g}")
 
 
 def tie_broken(cost: float, candidate: Candidate) -> tuple[float, tuple[str, ...]]:
     """The way that the candidates are listed must not decide: stored ones are listed fastest first."""
-    return float(f"{cost:.9g}"), candidate.order
+    return _rounded(cost), candidate.order
 
 
 def load_model(path: Path) -> Model:
@@ -118,7 +182,7 @@ def _from_json(fields: dict[str, Any]) -> Model:
     fits = {
         name: Fit(**{**fit, "folds": Folds(**fit.get("folds", {}))}) for name, fit in fields["fits"].items()
     }
-    model = Model(fields["strategy"], fits)
+    model = (learned if fields["format_version"] > 1 else Model)(fields["strategy"], fits)
     if model.strategy not in LEARNED or not model.fits:
         raise ValueError("it holds no weights of a learned strategy")
     for fit in model.fits.values():
@@ -132,6 +196,6 @@ def _from_json(fields: dict[str, Any]) -> Model:
             raise ValueError("its record of the study is damaged")
     for weights in (w for fit in model.fits.values() for w in (fit.weights, *fit.held_out.values())):
         for term, weight in weights.items():
-            if term not in (STATIC_TERMS if model.static else TERMS) or not 0 <= weight < math.inf:
+            if term not in model.meanings or not 0 <= weight < math.inf:
                 raise ValueError(f'"{term}" is no term of the model, or its weight {weight} is out of range')
     return model

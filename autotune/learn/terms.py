@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 
+from autotune.system import CACHE_LINE
+
 Counts = defaultdict[str, float]
-LINE_BYTES = 64
+LINE_BYTES = CACHE_LINE
 
 TERMS = {
     "call": "one for each call",
@@ -86,7 +88,7 @@ STATIC_TERMS = (
     "sorted entry",
     "converted entry",
 )
-"""The few that `adaptive-static` uses. None needs a model of the caches."""
+"""Those of an `adaptive-static` file of format 1. Later ones hold the rule in `rule/`."""
 
 STATIC_SUMS = {
     "converted entry": ("transposed entry", "repacked entry"),
@@ -107,15 +109,14 @@ _FIRST_GUESSES = {
     0.1: ("vector step", "vector load", "scalar step", "scalar load", "indexed load", "L1 write"),
     1.0: ("row start", "row restart", "merge start", "lane sum", "workspace update", "L2 miss", "L2 jump"),
     3.0: ("row exit", "merge step", "L3 miss", "L3 jump"),
-    10.0: ("call", "window step", "search", "transposed entry", "converted entry"),
+    10.0: ("call", "window step", "search", "transposed entry"),
     30.0: ("sorted entry", "repacked entry"),
     50_000.0: ("conversion",),
 }
 
 
-def terms_for(backend: str, static: bool) -> list[str]:
-    never = _NEVER_COUNTED.get(backend, ())
-    return [term for term in (STATIC_TERMS if static else TERMS) if term not in never]
+def terms_for(backend: str) -> list[str]:
+    return [term for term in TERMS if term not in _NEVER_COUNTED.get(backend, ())]
 
 
 def soft_step(value: float, middle: float) -> float:

@@ -12,7 +12,6 @@ import jinja2
 from markupsafe import Markup, escape
 
 from autotune import __version__, folders
-from autotune.learn import terms
 from autotune.report import claims, drawing, grids, kernel_plots, plots, wording
 from autotune.report.agreement import Agreement
 from autotune.report.causes import causes_of
@@ -61,7 +60,13 @@ def write_page(
         gaps_of=lambda section: gaps_of(section, files, output.parent),
         most_losses=_MOST_LOSSES,
         causes_of=causes_of,
-        terms={**terms.TERMS, **terms.STATIC_ONLY},
+        terms={
+            term: meaning
+            for section in sections
+            for standing in section.standings
+            if standing.model
+            for term, meaning in standing.model.meanings.items()
+        },
         ready_list=READY_LIST,
         most_rows=kernel_plots.MOST_ROWS,
         version=__version__,

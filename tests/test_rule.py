@@ -1,0 +1,103 @@
+"""The static rule: its counts against SciPy, its caution, and its scores on the stored campaigns."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import autotune
+from autotune import folders
+from autotune.learn import scoring
+from autotune.learn.generator import generated_kernel
+from autotune.learn.model import Fit, Rule, bundled_model, load_model
+from autotune.learn.rule import terms
+from autotune.measure.store import read_cases
+from autotune.ordering import Candidate, Choice, load_strategy
+
+RULE = bundled_model("adaptive-static")
+
+
+def choice_of(kernel, backend="mlir"):
+    return Choice(kernel, autotune.orders(kernel), backend=backend)
+
+
+def test_the_counts_are_those_of_a_matrix_with_ten_entries_a_row():
+    a = sparse.csr_array(np.tile(np.arange(150) < 10, (200, 1)))
+    kernel = autotune.load_kernel("spmm").replace(sizes={"i": 200, "k": 150, "j": 64})
+    counts = RULE.counts(choice_of(kernel))
+    rows_first, columns_first = counts[Candidate(tuple("ikj"))], counts[Candidate(tuple("ijk"))]
+    assert (rows_first["sparse step"], columns_first["sparse step"]) == (a.nnz, 64 * a.nnz)
+    assert rows_first["vector access"] == 2 * a.nnz * np.ones(64).nbytes / 64
+    assert (rows_first["row repeat"], columns_first["row repeat"]) == (0, 200 * 64)
+    assert (rows_first["crossing read"], columns_first["crossing read"]) == (0, 64 * a.nnz)
+
+
+def test_the_default_is_left_only_for_a_clear_gain():
+    left = 0
+    for number in range(1, 101):
+        choice = choice_of(generated_kernel(number))
+        default, picked = load_strategy("default").pick(choice), RULE(choice)
+        if default and picked != default:
+            costs = RULE.explain(choice)
+            assert sum(costs[default].values()) > terms.CLEAR_GAIN * sum(costs[picked].values())
+            left += 1
+    assert 20 < left < 80
+
+
+def test_writes_across_rows_are_added_only_where_the_extents_show_them_harmless():
+    rule = Rule("adaptive-static", {"mlir": Fit({"sparse step": 1.0})})
+    kernel = autotune.Kernel("Z[j,k] = B[j,i] * A[i,k]", {"A": "csr"}, {"j": 32})
+    assert rule(choice_of(kernel)).order == tuple("jik")
+    assert rule(choice_of(kernel.replace(sizes={"i": 999, "k": 999, "j": 32}))).order == tuple("ikj")
+
+
+def test_a_program_is_picked_statement_by_statement():
+    lines = [
+        "T[j,k] = relu(sum[i](B[i,j] * A[i,k]))",
+        "m[j] = max[k](T[j,k])",
+        "C[i,j] = A[i,k] * T[j,k] / m[j]",
+    ]
+    program = autotune.Kernel("\n".join(lines), {"A": "csr"}, {"j": 64})
+    choice = choice_of(program, "llvm")
+    picks = [RULE(own) for own in choice.statements()]
+    assert autotune.ordering.statement_orders(program, RULE(choice).order) == tuple(p.order for p in picks)
+    alone = sum(sum(RULE.explain(own)[pick].values()) for own, pick in zip(choice.statements(), picks))
+    assert sum(RULE.explain(choice)[RULE(choice)].values()) == pytest.approx(alone)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(folders.bundled("kernels").glob("*.toml")), ids=lambda path: path.stem
+)
+def test_every_bundled_kernel_gets_a_pick(path):
+    kernel = autotune.load_kernel(path)
+    assert autotune.pick(kernel, "adaptive-static").order
+
+
+@pytest.mark.parametrize("campaign", ["reference", "zen3"])
+def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(campaign):
+    by_setting = scoring.comparable(read_cases([folders.bundled("results") / campaign]))
+    cases = next(cases for setting, cases in by_setting.items() if setting.backend == "mlir")
+    picks, defaults = (scoring.picks_of(load_strategy(s), cases) for s in ("adaptive-static", "default"))
+    ratios = np.array([p.slowdown / d.slowdown for p, d in zip(picks, defaults) if d.slowdown])
+    assert scoring.share_of_loss_removed(picks, defaults) > 0.72
+    assert np.mean(ratios > 1.2) < 0.03
+    assert ratios.max() < 2.3
+
+
+def test_block_products_run_at_full_speed_with_narrow_vectors():
+    cases = [c for c in read_cases([folders.bundled("results") / "zen3"]) if c.kernel.name == "spmm-bsr"]
+    assert {case.setting.backend for case in cases} == {"llvm", "mlir"}
+    assert max(pick.slowdown for pick in scoring.picks_of(load_strategy("adaptive-static"), cases)) < 1.1
+
+
+def test_a_static_strategy_of_format_1_keeps_its_terms_and_its_format(here):
+    path = Path(shutil.copy(Path(__file__).parent / "stored" / "1" / "adaptive-static.json", here))
+    model, kernel = load_model(path), autotune.load_kernel("spmm")
+    weights = json.loads(path.read_text())["fits"]["llvm"]["weights"]
+    costs = model.explain(choice_of(kernel, "llvm"))[Candidate(tuple("ikj"))]
+    assert costs["row start"] == pytest.approx(1e-9 * weights["row start"] * 10_000)
+    model.save(path)
+    assert load_model(path) == model
