@@ -16,7 +16,7 @@ from autotune.learn.features import Features
 from autotune.learn.model import bundled_model
 from autotune.measure.records import Case, Setting
 from autotune.measure.store import Store
-from autotune.ordering import Choice, Strategy
+from autotune.ordering import Candidate, Choice, Strategy, statement_orders
 from autotune.ordering.candidates import pool, sample
 from autotune.progress import Progress, silent
 from autotune.storage.inputs import default_source, given_inputs
@@ -151,10 +151,26 @@ def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, m
     choice = job.blank.choice(offered.candidates)
     picks = [strategy.pick(choice) for strategy in strategies]
     chosen = sample(offered.candidates, picks, most if job.method.budget is None else 0)
-    # The likely winner goes first, since its time sets the deadline for the others.
-    job.candidates = tuple(bundled_model("adaptive").ranked(replace(choice, candidates=chosen)))
+    job.candidates = _likeliest_first(replace(choice, candidates=chosen))
     job.picks = tuple(filter(None, picks))
     job.complete = offered.complete and set(offered.candidates) <= set(chosen)
+
+
+def _likeliest_first(choice: Choice) -> tuple[Candidate, ...]:
+    """The fastest time so far sets the deadline for the candidates that follow."""
+    places = [
+        {candidate.order: place for place, candidate in enumerate(bundled_model("adaptive").ranked(own))}
+        for own in _by_statement(choice)
+    ]
+
+    def place(candidate: Candidate) -> int:
+        return sum(own[order] for own, order in zip(places, statement_orders(choice.kernel, candidate.order)))
+
+    return tuple(sorted(choice.candidates, key=place))
+
+
+def _by_statement(choice: Choice) -> Iterable[Choice]:
+    return choice.statements() if choice.kernel.is_program else [choice]
 
 
 def _require_work_within(job: Job, most: float) -> None:
@@ -162,7 +178,8 @@ def _require_work_within(job: Job, most: float) -> None:
     given = given_inputs(job.kernel, job.data.matrix, job.data.bound)
     shapes = {tensor: given.problem.shapes[tensor] for tensor in job.kernel.inputs}
     choice = Choice(job.kernel, pool(job.kernel).candidates, shapes, given.statistics())
-    if (work := min(map(Features(choice).work, choice.candidates))) > most:
+    work = sum(min(map(Features(own).work, own.candidates)) for own in _by_statement(choice))
+    if work > most:
         raise MisfitError(f"It takes about {work:.2g} steps, past --max-work.")
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from autotune import folders
 from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
 from autotune.language import Kernel
 from autotune.language.files import kernel_files, load_kernel
+from autotune.language.types import TYPES
 from autotune.learn import generator
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED
@@ -93,6 +94,7 @@ class KernelArgument:
     sizes: dict[str, str]
     dtype: str | None
     operation: str | None
+    types: dict[str, str] = field(default_factory=dict)
 
     def each(self) -> Iterator[tuple[Kernel | Error, tuple[str, ...]]]:
         """Each kernel, or why it cannot be read, with the arguments that name it alone."""
@@ -106,8 +108,9 @@ class KernelArgument:
                     raise
                 kernels[text] = error
         sound = [kernel for kernel in kernels.values() if isinstance(kernel, Kernel)]
-        _require_known(self.formats, "--format", "tensor", [t for k in sound for t in _tensors(k)])
-        _require_known(self.sizes, "--size", "loop", [loop for k in sound for loop in k.variables])
+        _require_known(self.formats, "--format", "tensor", [t for k in sound for t in k.tensors])
+        _require_known(self.types, "--type", "tensor", [t for k in sound for t in k.tensors])
+        _require_known(self.sizes, "--size", "loop", [loop for k in sound for loop in k.variables_by_name])
         for text, kernel in kernels.items():
             try:
                 yield self._altered(kernel, text) if isinstance(kernel, Kernel) else (kernel, (text,))
@@ -153,9 +156,11 @@ class KernelArgument:
 
     def _altered(self, kernel: Kernel, text: str) -> tuple[Kernel, tuple[str, ...]]:
         """Among several kernels, each takes the options that concern it."""
-        formats = {tensor: format for tensor, format in self.formats.items() if tensor in _tensors(kernel)}
-        sizes = {loop: size for loop, size in self.sizes.items() if loop in kernel.variables}
+        formats = {tensor: format for tensor, format in self.formats.items() if tensor in kernel.tensors}
+        sizes = {loop: size for loop, size in self.sizes.items() if loop in kernel.variables_by_name}
+        types = {tensor: type for tensor, type in self.types.items() if tensor in kernel.tensors}
         options = [
+            *(("--type", f"{tensor}={type}") for tensor, type in types.items()),
             *(("--format", f"{tensor}={format}") for tensor, format in formats.items()),
             *(("--size", f"{loop}={size}") for loop, size in sizes.items()),
             *(
@@ -170,6 +175,7 @@ class KernelArgument:
             formats={**fields["formats"], **formats},
             sizes={**kernel.sizes, **{loop: _number(size) for loop, size in sizes.items()}},
             dtype=self.dtype or kernel.dtype,
+            types={**kernel.types, **types},
             matrix=None if by_default else fields["matrix"],
         )
         return altered, (text, *(word for option in options for word in option))
@@ -182,10 +188,6 @@ def _file_behind(name: str) -> tuple[str, str | None] | None:
     if number.isdecimal():
         choices.append((f"{stem}.mlir", number))
     return next((choice for choice in choices if os.path.isfile(choice[0])), None)  # noqa: PTH113
-
-
-def _tensors(kernel: Kernel) -> tuple[str, ...]:
-    return (*kernel.inputs, kernel.output.tensor)
 
 
 def _number(text: str) -> object:
@@ -238,6 +240,13 @@ def kernel_argument(command: Command) -> Command:
         help="Compute in this type, such as f32. By default, the kernel's own or f64.",
     )
     @click.option(
+        "--type",
+        "types",
+        type=Pair("A=f16"),
+        multiple=True,
+        help="Keep a tensor in this type in memory. Repeatable; by default, the kernel's own or --dtype.",
+    )
+    @click.option(
         "--operation",
         metavar="N|NAME",
         help="Read this operation of a .mlir file, by number or function. By default it must have only one.",
@@ -250,12 +259,12 @@ def kernel_argument(command: Command) -> Command:
     )
     @wraps(command)
     def with_kernel(
-        kernel: str, formats: Any, sizes: Any, dtype: Any, operation: Any, mlir: Any, **rest: Any
+        kernel: str, formats: Any, sizes: Any, dtype: Any, types: Any, operation: Any, mlir: Any, **rest: Any
     ) -> Any:
         if mlir:
             click.get_current_context().with_resource(_mlir_in(mlir))
         tables = by_name(formats, "--format"), by_name(sizes, "--size")
-        argument = KernelArgument(kernel, *tables, dtype, operation)
+        argument = KernelArgument(kernel, *tables, dtype, operation, by_name(types, "--type"))
         if (mlir or operation) and not argument.reads_mlir:
             warn_if_given("operation", "the kernel is no .mlir file")
             if rest.get("backend") != "mlir":
@@ -340,11 +349,13 @@ def one_source(text: str) -> Source:
     return found[0]
 
 
-def bound_operands(inputs: Sequence[tuple[str, str]]) -> dict[str, Any]:
+def bound_operands(inputs: Sequence[tuple[str, str]], kernels: Sequence[Kernel] = ()) -> dict[str, Any]:
     bound = {}
     for tensor, text in by_name(inputs, "--input").items():
+        # A file is read as float64 by default, which holds only the smaller of these integers.
+        wide = {kernel.type_of(tensor).name for kernel in kernels if tensor in kernel.inputs} == {"i64"}
         with located(f"--input {tensor}"):
-            bound[tensor] = one_source(text).load()
+            bound[tensor] = one_source(text).load(TYPES["i64"].numpy if wide else None)
     return bound
 
 
@@ -353,6 +364,6 @@ def job_for(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]
     from autotune.campaigns.job import Job
     from autotune.campaigns.method import Method
 
-    bound = bound_operands(inputs)
+    bound = bound_operands(inputs, [kernel])
     data = default_data(kernel, bound) if matrix is None else data_of(one_source(matrix), bound)
     return Job(kernel, data, Method())

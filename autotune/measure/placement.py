@@ -26,6 +26,8 @@ class Placement(Operands):
         self._dense_copies: dict[str, Array] = {}
         self._packed_copies: dict[tuple[str, Format], Packed] = {}
         self.copied_bytes = 0
+        self.targets = {tensor: self.dense(tensor) for tensor in original.targets}
+        self.sources = {**original.sources, **self.targets}
 
     def dense(self, tensor: str) -> Array:
         if tensor not in self._dense_copies:

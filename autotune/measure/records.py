@@ -73,12 +73,17 @@ class Setting:
         return Schedule(candidate, Knobs(threads=self.threads, filter_loops=self.filter_loops))
 
 
+def once_and_each_call(conversions: Mapping[str, float], kernel: Kernel) -> tuple[float, float]:
+    """The seconds of the conversions that `bind` makes once, and of the results', which each call makes."""
+    results = (*kernel.outputs, *kernel.intermediates)
+    once = sum(seconds for tensor, seconds in conversions.items() if tensor not in results)
+    return once, sum(seconds for tensor, seconds in conversions.items() if tensor in results)
+
+
 def charge(conversions: Mapping[str, float], kernel: Kernel, calls: int) -> float:
-    """The seconds that conversions add to one call. An output's is never spread: each call makes it."""
-    output = kernel.output.tensor
-    return sum(
-        seconds / (1 if tensor == output else calls or math.inf) for tensor, seconds in conversions.items()
-    )
+    """The seconds that conversions add to one of so many calls."""
+    once, each = once_and_each_call(conversions, kernel)
+    return once / (calls or math.inf) + each
 
 
 @dataclass(frozen=True)
@@ -181,13 +186,12 @@ class Case:
 
     def pays_after(self, timing: Timing) -> float | None:
         """The calls after which converting the inputs has paid for itself; None if it never does."""
-        output = self.kernel.output.tensor
 
-        def once_and_each_call(t: Timing) -> tuple[float, float]:
-            once = sum(seconds for tensor, seconds in t.conversions.items() if tensor != output)
-            return once, (t.kernel_seconds or 0.0) + t.conversions.get(output, 0.0)
+        def costs(t: Timing) -> tuple[float, float]:
+            once, each = once_and_each_call(t.conversions, self.kernel)
+            return once, (t.kernel_seconds or 0.0) + each
 
-        timed = [once_and_each_call(t) for t in self.timings if t.seconds is not None]
-        cost, each = once_and_each_call(timing)
+        timed = [costs(t) for t in self.timings if t.seconds is not None]
+        cost, each = costs(timing)
         saving = min((theirs for once, theirs in timed if not once), default=0.0) - each
         return cost / saving if cost and saving > 0 else None

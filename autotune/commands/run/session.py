@@ -25,12 +25,13 @@ _RESUME = "What was finished is stored; add --resume to do the rest."
 
 def run_campaign(kernel: KernelArgument, matrices: Sequence[str], options: Mapping[str, Any]) -> None:
     listed = list(kernel.each())
+    kernels = [Named(found, words) for found, words in listed if not isinstance(found, Error)]
     campaign = Campaign(
-        kernels=[Named(found, words) for found, words in listed if not isinstance(found, Error)],
+        kernels=kernels,
         matrices=told_apart(source for text in matrices for source in resolve(text)),
         method=_method(options),
         strategies=arguments.all_strategies(options["strategies"]),
-        bound=arguments.bound_operands(options["inputs"]),
+        bound=arguments.bound_operands(options["inputs"], [named.kernel for named in kernels]),
         options=repeated_options(options),
         convert=options["convert"],
         max_orders=options["max_orders"],
