@@ -1,15 +1,18 @@
-"""Seeded kernels to learn from: two to four operands and three to six loops, in every layout."""
+"""The families of seeded kernels to learn from, and their names."""
 
 from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import count
 from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError
 from autotune.language import Kernel
+from autotune.learn.wide import draw_wide
 from autotune.ordering import orders
 
 PREFIX = "generated:"
@@ -20,18 +23,43 @@ _MOST_WORK = 512
 _MATRIX_FORMATS = {"csr": 9, "csc": 5, "dcsr": 2, "dcsc": 1, "coo": 2, "bsr(2,2)": 0.5, "bsr(4,4)": 0.5}
 
 
+def named_kernels(text: str) -> dict[str, Callable[[], Kernel]]:
+    """What makes each kernel that the text names, by the text that names it alone. Empty for any other text.
+
+    `generated:300` names kernels 1 to 300, `generated:17-20` those four, and `generated-17` that one.
+    """
+    ranged = re.sub(r"^([a-z]+)-(\d+)$", r"\1:\2-\2", text.lower())
+    family, colon, _ = ranged.partition(":")
+    make = {"generated": generated_kernel, "wide": wide_kernel}.get(family)
+    if not (make and colon):
+        return {}
+    return {f"{family}:{number}-{number}": partial(make, number) for number in generated_numbers(ranged)}
+
+
 def generated_numbers(text: str) -> range:
-    """`generated:300` names kernels 1 to 300, and `generated:17-20` those four."""
-    match = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9})", text[len(PREFIX) :].strip())
+    family, _, rest = text.partition(":")
+    match = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9})", rest.strip())
     numbers = range(int(match[1] or 1), int(match[2]) + 1) if match else None
     if not numbers:
-        raise KernelError(f'"{text}" names no kernels. Write generated:300, or a range: generated:17-20.')
+        raise KernelError(f'"{text}" names no kernels. Write {family}:300, or a range: {family}:17-20.')
     limits.require_within(len(numbers), _MOST_KERNELS, "The number of generated kernels")
     return numbers
 
 
 def generated_kernel(number: int) -> Kernel:
-    drawn = (_draw(Random(f"{number}/{attempt}"), f"generated-{number}") for attempt in count())
+    """A product of two to four operands in three to six loops, in any layout."""
+    return _first_with_a_choice(
+        _draw(Random(f"{number}/{attempt}"), f"generated-{number}") for attempt in count()
+    )
+
+
+def wide_kernel(number: int) -> Kernel:
+    """A program with functions, reductions and guards, in any type."""
+    seeds = (Random(f"wide/{number}/{attempt}") for attempt in count())
+    return _first_with_a_choice(draw_wide(random, f"wide-{number}") for random in seeds)
+
+
+def _first_with_a_choice(drawn: Iterable[Kernel | None]) -> Kernel:
     return next(kernel for kernel in drawn if kernel and len(orders(kernel)) > 1)
 
 
