@@ -58,6 +58,21 @@ def test_a_build_that_finds_no_order_gives_up_with_its_reason():
     assert any(note.startswith("mlir-opt picks no order: ") for note in line["notes"])
 
 
+@pytest.mark.parametrize(
+    ("words", "feature"),
+    [
+        (["y[i] += A[i,k] * x[k]"], "a +="),
+        (["t[i] = A[i,k] * x[k]; y[i] = 2 * t[i]"], "several statements"),
+        (["y[i] = exp(A[i,k]) * x[k]"], "exp(A[i,k])"),
+        (["spmv", "--dtype", "i32"], "the type i32"),
+        (["spmv", "--type", "A=f16"], "A in f16"),
+    ],
+)
+def test_what_the_writer_cannot_spell_is_refused_by_name(words, feature):
+    for verb, *options in (["run", "--backend", "mlir"], ["export", "-o", "a.mlir"]):
+        assert f"has {feature}." in command(verb, *words, "--format", "A=csr", *options, status=2).stderr
+
+
 def test_a_flag_that_mlir_refuses_ends_the_run_at_once():
     said = command("run", "kernels", "--backend", "mlir", "--mlir-flag=--no-such-pass", status=2).stderr
     assert "no-such-pass" in said and "--mlir-flag" in said

@@ -136,11 +136,8 @@ class KernelArgument:
     def _loaders(self) -> dict[str, Callable[[], Kernel]]:
         text = self.text
         if not os.path.exists(text):  # noqa: PTH110 (Path's raises on a name that is too long)
-            # A generated kernel prints as generated-463.
-            ranged = re.sub(r"^([a-z]+)-(\d+)$", r"\1:\2-\2", text.lower())
-            if ranged.startswith(generator.PREFIX):
-                numbers = generator.generated_numbers(ranged)
-                return {f"{generator.PREFIX}{n}-{n}": partial(generator.generated_kernel, n) for n in numbers}
+            if generated := generator.named_kernels(text):
+                return generated
             if re.search(r"[=\[*,]|->", text) and not text.lower().endswith((".toml", ".mlir")):
                 return {text: partial(Kernel, text)}
         try:

@@ -14,6 +14,7 @@ from autotune.commands.arguments import KernelArgument
 from autotune.errors import KernelError
 from autotune.interop.c.export import llvm_ir, write_object
 from autotune.interop.c.names import function_name
+from autotune.interop.mlir.scope import require_writable
 from autotune.interop.mlir.writer import write_mlir
 from autotune.interop.targets import target_cpu
 
@@ -64,7 +65,10 @@ def export(
     if options["backend"] == "mlir" and untimed and not kernel.reads_mlir:
         arguments.warn_if_given("mlir", "no order is timed")
     function = "" if suffix == ".mlir" else function_name(output, name)
-    problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=True)
+    found = kernel.one()
+    if suffix == ".mlir":
+        require_writable(found)
+    problem, schedule = selection.chosen(found, matrix, options, cpu, measure=True)
     if not options["knobs"]:
         # A C function has no `bind` to find the structure in.
         schedule = replace(schedule, knobs=replace(schedule.knobs, inspect=False))

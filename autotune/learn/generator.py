@@ -15,7 +15,6 @@ from autotune.language import Kernel
 from autotune.learn.wide import draw_wide
 from autotune.ordering import orders
 
-PREFIX = "generated:"
 _MOST_KERNELS = 100_000
 _WIDTHS = (4, 4, 5, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 100, 128, 256)
 # Of the dense loops together, so that one call on a real matrix stays in the milliseconds.

@@ -27,10 +27,10 @@ class Runner(Protocol):
         """Calls the kernel `count` times, and returns the seconds taken. Conversions are left out."""
 
     def poison(self) -> None:
-        """Fills the output's values with NaN, so that the check finds any that a call leaves unwritten."""
+        """Spoils the outputs' values, so that the check finds any that a call leaves unwritten."""
 
     def result(self) -> Any:
-        """The last call's output: a NumPy array, or a SciPy sparse array for an output with a format."""
+        """The last call's output: a NumPy array, or a SciPy one if it has a format. Several are a tuple."""
 
     @property
     def conversions(self) -> Mapping[str, Callable[[], object]]:
@@ -45,7 +45,7 @@ class Built(Protocol):
         """Equal for equal code."""
 
     def bind(self, operands: Operands, out: Array | None = None) -> Runner:
-        """`out` is an aligned buffer for a dense output, shared so that no candidate has a better one."""
+        """`out` is a buffer for a lone dense output, shared so that no candidate has a better one."""
 
 
 class Backend(Protocol):

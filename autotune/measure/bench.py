@@ -135,10 +135,13 @@ class Bench:
 
     @cached_property
     def _output(self) -> Array | None:
+        """The buffer that all candidates write, if the kernel has one dense output that is no `+=` target."""
         problem = self._operands.problem
-        if problem.kernel.output.tensor in problem.kernel.formats:
+        kernel, (tensor, *others) = problem.kernel, problem.kernel.outputs
+        statement = next(each for each in kernel.statements if each.output.tensor == tensor)
+        if others or tensor in kernel.inputs or tensor in statement.formats:
             return None
-        output = empty(problem.output_shape, problem.kernel.numpy_dtype, "The result")
+        output = empty(problem.shapes[tensor], kernel.type_of(tensor).numpy, "The result")
         return self._placed.copy(output) if isinstance(self._placed, Placement) else output
 
     @cached_property

@@ -13,6 +13,7 @@ from typing import Any
 
 from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError, LimitError, ToolError
+from autotune.language.extents import Problem
 from autotune.measure.backend import Backend, Built, Unbuildable
 from autotune.measure.bench import BATCH_SECONDS, Sample
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
@@ -219,9 +220,9 @@ class Harness:
         return charge(conversions, self._problem.kernel, self._setting.calls)
 
     def _poisoned_call(self, trial: Trial) -> float:
-        kernel = self._problem.kernel
-        # Poisoning a sparse output first runs the kernel, to learn the size.
-        self._run(trial, "poison", timed=kernel.output.tensor in kernel.formats)
+        # Poisoning a sparse result first runs the kernel, to learn the size.
+        statements = self._problem.kernel.statements
+        self._run(trial, "poison", timed=any(each.output.tensor in each.formats for each in statements))
         return self._run(trial, "call")
 
     def _verify(self, trial: Trial) -> None:
@@ -241,7 +242,7 @@ class Harness:
         kernel, knobs, order = self._problem.kernel, schedule.knobs, schedule.candidate.order
         for tensor in self._run(trial, "converted", timed=False):
             formats = frozenset(use.format for use in converted_uses(kernel, order) if use.tensor == tensor)
-            kind = tensor, formats, knobs.restore, knobs.narrow, tensor == kernel.output.tensor and order
+            kind = tensor, formats, knobs.restore, knobs.narrow, tensor not in kernel.inputs and order
             if kind not in self._conversions:
                 times = self._run(trial, "conversion_times", tensor, timed=False)
                 self._conversions[kind] = statistics.median_low(times), *median_interval(times)[1:]
@@ -256,7 +257,6 @@ class Harness:
         return sample
 
     def _deadline(self, trial: Trial) -> float:
-        kernel = self._problem.kernel
         best = min(map(self.cost, self._by_code.values()), default=math.inf)
         if self._timeout:
             allowed = self._timeout
@@ -266,8 +266,8 @@ class Harness:
             allowed = max(
                 _LEAST_DEADLINE_SECONDS, min(_DEADLINE_OVER_BEST * best, 2 + _HOPELESS_OVER_BEST * best)
             )
-        if not self._timeout and kernel.output.tensor not in kernel.formats:
-            allowed += 8 * math.prod(self._problem.output_shape) / _FRESH_BYTES_A_SECOND
+        if not self._timeout:
+            allowed += _dense_result_bytes(self._problem) / _FRESH_BYTES_A_SECOND
         # One that has already kept a deadline gets room for warming up and for a busy machine.
         return allowed if math.isinf(trial.estimate) else allowed + 1 + 4 * trial.estimate
 
@@ -317,3 +317,12 @@ class Harness:
             if trial.status == "ok":
                 cause = f"ran out of memory: {error}" if isinstance(error, MemoryError) else str(error)
                 trial.status, trial.detail = "crashed", cause
+
+
+def _dense_result_bytes(problem: Problem) -> int:
+    """Of the outputs and intermediates together."""
+    return sum(
+        math.prod(problem.shapes[tensor]) * problem.kernel.type_of(tensor).size
+        for statement in problem.kernel.statements
+        if (tensor := statement.output.tensor) not in statement.formats
+    )

@@ -34,7 +34,14 @@ class Winners:
         problem = operands.problem
         self._problem, self._setting = problem, setting
         key = json.dumps(
-            [_FORMAT_VERSION, problem.kernel.key, problem.shapes, _patterns(operands), asdict(setting)]
+            [
+                _FORMAT_VERSION,
+                problem.kernel.key,
+                problem.shapes,
+                sorted(problem.dynamic),
+                _patterns(operands),
+                asdict(setting),
+            ]
         )
         self._path = folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 

@@ -19,8 +19,8 @@ from autotune.measure.zygote import zygote
 def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> None:
     """Compile, check, time and rank every loop order.
 
-    KERNEL is a file, a folder, a bundled name such as spmm, generated:N, or an expression with --format and
-    --size. MATRIX is a file, a folder, a sample, a suite or a SuiteSparse name.
+    KERNEL is a file, a folder, a bundled name such as spmm, generated:N or wide:N, or an expression with
+    --format and --size. MATRIX is a file, a folder, a sample, a suite or a SuiteSparse name.
     """
     if not options["scheduler"]:
         zygote()
