@@ -106,11 +106,12 @@ def own_values(operands: Operands) -> dict[str, Any]:
             own[name] = np.array(source) if name in operands.problem.kernel.outputs else source
             continue
         entries = to_entries(source)
-        values = Precision(operands.problem.kernel.type_of(name)).cast(entries.values)
-        array = sparse.coo_array((values, entries.coordinates), shape=entries.shape)
+        memory = Precision(operands.problem.kernel.type_of(name))
+        array = sparse.coo_array((memory.cast(entries.values), entries.coordinates), shape=entries.shape)
         if array.ndim == 2 and array.shape[0] <= 4 * array.nnz:
             array = array.tocsr()
         array.sum_duplicates()
+        array.data = memory.cast(array.data)
         own[name] = array
     return own
 

@@ -39,7 +39,7 @@ def summed(
     ]
     total = contracted(fields, kept, extents)
     values, magnitudes = total.parts[:2]
-    terms = _longest_sum(factors, kept)
+    terms = _longest_sum(factors, kept, extents)
     errors = precision.rounding(values, magnitudes, len(factors), terms)
     if any_errors:
         errors += known(np.abs(total.parts[2] - magnitudes)) / scale
@@ -57,14 +57,18 @@ def _has_errors(value: Value) -> bool:
     return bool(errors.any() if any(errors.strides) else errors.flat[:1].any())
 
 
-def _longest_sum(factors: Sequence[Field], kept: Collection[str]) -> float:
+def _longest_sum(factors: Sequence[Field], kept: Collection[str], extents: Mapping[str, int]) -> float:
     """At least the number of products that go into one element."""
     fixed, terms = set(kept), 1.0
-    pending = [factor for factor in factors if factor.columns]
+    pending = tables = [factor.pattern for factor in factors if factor.columns]
     while pending := [table for table in pending if not table.columns.keys() <= fixed]:
         table = max(pending, key=lambda table: len(table.columns.keys() & fixed))
         terms *= int(np.bincount(table.grouped(sorted(fixed))[0]).max(initial=1))
         fixed |= table.columns.keys()
+    if terms > max((table.rows for table in tables), default=1):
+        # Along a chain of skewed matrices, the product of the longest rows is far too much.
+        ones = [replace(table, parts=(np.ones(table.rows),)) for table in tables]
+        terms = float(contracted(ones, kept, extents).parts[0].max(initial=1))
     dense = {loop: n for factor in factors for loop, n in factor.dense.items() if loop not in fixed}
     return terms * math.prod(dense.values())
 
