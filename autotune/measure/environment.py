@@ -27,7 +27,7 @@ def worker_environment(inherited: Mapping[str, str]) -> dict[str, str]:
 
 def _import_path() -> list[str]:
     found = []
-    for entry in (*sys.path, Path(__file__).parents[2]):
+    for entry in (*sys.path, str(Path(__file__).parents[2])):
         # A relative entry means nothing once the working folder is deleted.
         with suppress(FileNotFoundError):
             found.append(str(Path(entry).absolute()))

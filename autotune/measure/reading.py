@@ -54,7 +54,7 @@ class Reader:
 
     def rows(self, number: int) -> tuple[CaseRow, list[TimingRow], str | None]:
         """A case's rows, and the checksum that is stored with them."""
-        case_columns, timing_columns = CaseRow._fields[2:], TimingRow._fields
+        case_columns, timing_columns = list(CaseRow._fields[2:]), list(TimingRow._fields)
         if not self._has_checksums:
             case_columns, timing_columns = case_columns[:-1], timing_columns[:-1]
         ((stored, *case),) = self._database.execute(
