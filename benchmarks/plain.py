@@ -80,7 +80,7 @@ def twins() -> None:
         inputs = inputs_for(autotune.load_kernel(name), common.load(matrix))
         candidates = autotune.orders(inputs.problem.kernel)
         first = Schedule(candidates[number % len(candidates)])
-        schedules = first, replace(first, knobs=replace(first.knobs, prefetch=1))
+        schedules = first, replace(first, knobs=first.knobs.replacing(prefetch=1))
         with closing(Harness(inputs.operands(), plain._Twinning(), Method().setting())) as harness:
             harness.race([harness.screen(schedule) for schedule in schedules])
             one, other = map(harness.timing, schedules)

@@ -7,7 +7,7 @@ from drawing import draw, draw_knobs
 from running import run_checked
 
 import autotune
-from autotune.compiler.plan import IllegalKnob
+from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.storage.operands import problem_for
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from autotune import Kernel
 from autotune.compiler import jit
 from autotune.compiler.cpu import host
-from autotune.compiler.plan import IllegalKnob
+from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs
 from autotune.loops import ir
 from autotune.loops.traversal import renamed

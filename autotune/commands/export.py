@@ -71,7 +71,7 @@ def export(
     problem, schedule = selection.chosen(found, matrix, options, cpu, measure=True)
     if not options["knobs"]:
         # A C function has no `bind` to find the structure in.
-        schedule = replace(schedule, knobs=replace(schedule.knobs, inspect=False))
+        schedule = replace(schedule, knobs=schedule.knobs.replacing(inspect=False))
     written = [output]
     if suffix == ".o":
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,60 +11,79 @@ from autotune.compiler import jit
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.emission.module import emit
 from autotune.compiler.executable import Executable
+from autotune.compiler.interface import Interface
+from autotune.compiler.knobs.knob import IllegalKnob, Knob, vector_bits
 from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import passes
-from autotune.compiler.plan import Plan
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
 from autotune.loops.ir import Program
+from autotune.nests import walking
+from autotune.nests.tree import Tree
 
-VERSION = "1"
+VERSION = "2"
 """Of the code generator. Raise it with any change that alters the speed of generated code."""
 
 
 @dataclass(frozen=True)
 class Generated:
-    plan: Plan
+    asked: Schedule
+    tree: Tree
     program: Program
     cpu: Cpu
-    vector_bits: int
 
     def llvm(self, checked: bool = False, c_name: str | None = None) -> str:
-        return emit(self.program, self.cpu, self.vector_bits, checked, c_name)
+        return emit(self.program, self.cpu, vector_bits(self.tree, self.cpu), checked, c_name)
 
     @cached_property
     def _text(self) -> str:
         return self.llvm()
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for schedules that come to the same code on the same storage."""
-        storage = [input.format for input in self.plan.inputs], self.plan.output
-        return hashlib.sha256(f"{storage}{self._text}".encode()).hexdigest()[:24]
+        storages = sorted(
+            {f"{e.storage.name} {e.storage.format}" for e in walking.elements(*self.tree.nests)}
+        )
+        return hashlib.sha256(f"{storages}{self._text}".encode()).hexdigest()[:24]
+
+    @cached_property
+    def idle(self) -> tuple[Knob, ...]:
+        """The knobs that change nothing here: the code is the same without them."""
+        found: list[Knob] = []
+        for knob in self.asked.knobs:
+            fewer = replace(self.asked, knobs=self.asked.knobs.without([*found, knob]))
+            with suppress(IllegalKnob):
+                if generate(self.tree.problem, fewer, self.cpu).fingerprint == self.fingerprint:
+                    found.append(knob)
+        return tuple(found)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The schedule without its idle knobs."""
+        return replace(self.asked, knobs=self.asked.knobs.without(self.idle))
 
     def compile(self, checked: bool = False) -> Executable:
         """`checked` code tests every index against its buffer's size."""
         module = jit.optimise(self.llvm(checked=True) if checked else self._text, self.cpu)
-        code = jit.object_code(module, self.cpu)
-        buffers = self.program.parameters
-        return Executable(self.plan, buffers, code, self.fingerprint, checked, self._inspector(checked))
+        code, interface = jit.object_code(module, self.cpu), Interface.of(self.tree, self.program)
+        return Executable(interface, code, self.fingerprint, checked, self._inspector(checked))
 
     def _inspector(self, checked: bool) -> Executable | None:
-        schedule = self.plan.schedule
-        if not schedule.knobs.inspect:
+        if not self.asked.knobs.inspect:
             return None
-        appending = replace(schedule, knobs=replace(schedule.knobs, inspect=False))
-        return generate(self.plan.problem, appending, self.cpu).compile(checked)
+        appending = replace(self.asked, knobs=self.asked.knobs.replacing(inspect=False))
+        return generate(self.tree.problem, appending, self.cpu).compile(checked)
 
 
 def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:
-    plan = Plan(problem, schedule)
-    narrowed = replace(cpu, vector_bits=min(cpu.vector_bits, schedule.knobs.vector_bits or cpu.vector_bits))
-    lanes = narrowed.lanes(problem.kernel.dtype)
-    program, knobs = lower(plan, lanes, cpu.vector_registers), schedule.knobs
-    for optimise in passes(narrowed.vector_bits, knobs.accumulators, knobs.prefetch, knobs.stream).values():
+    tree = schedule.tree(problem, cpu)
+    bits = vector_bits(tree, cpu)
+    program = lower(tree, bits)
+    own_passes = [knob.optimise for knob in sorted(schedule.knobs, key=lambda knob: knob.step)]
+    for optimise in (*passes(bits, tree.long_rows), *own_passes):
         program = replace(program, stages=tuple(replace(s, body=optimise(s.body)) for s in program.stages))
-    return Generated(plan, program, cpu, narrowed.vector_bits)
+    return Generated(schedule, tree, program, cpu)
 
 
 @dataclass(frozen=True)

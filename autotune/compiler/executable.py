@@ -2,57 +2,68 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autotune.compiler import jit, runtime
 from autotune.compiler.emission.module import entry_name
-from autotune.compiler.lowering.inspected_output import STRUCTURE
-from autotune.compiler.lowering.stages import SHARES
-from autotune.compiler.plan import Plan
-from autotune.compiler.results import PatternResult, Result, SparseResult, result_for
-from autotune.compiler.shares import shares
+from autotune.compiler.interface import Interface, Phase, Port
+from autotune.compiler.lowering.known_structure import structure_of
+from autotune.compiler.results import (
+    AddedResult,
+    AppendedResult,
+    DenseResult,
+    PatternResult,
+    Result,
+    SparseResult,
+)
 from autotune.language import Format
 from autotune.loops.arithmetic import evaluate
-from autotune.loops.ir import Buffer
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, Packed, address, zeros
+from autotune.storage.packed import Array, Packed, address, empty, zeros
+
+# Stands in for the arrays of a later phase, until the phases before it have run.
+_NOT_YET = np.empty(0)
 
 
 class Leftovers(NamedTuple):
     """What one call can hand to the next."""
 
-    scratch: dict[str, Array]
-    sizes: Array | None
-    """Of a sparse result. If the next has the same, the call that only counts is saved."""
+    scratch: Mapping[str, Array] = {}
+    sizes: Mapping[str, Array | None] = {}
+    """Of the sparse results. If the next has the same, the call that only counts is saved."""
 
 
 @dataclass(frozen=True)
 class Executable:
-    plan: Plan
-    buffers: tuple[Buffer, ...]
+    interface: Interface
     code: bytes
     fingerprint: str
     checked: bool = False
     inspector: Executable | None = None
-    """With the knob `inspect`, the code that finds the output's structure."""
+    """With the knob `inspect`, the code that finds the results' structure."""
 
     @cached_property
-    def entry(self) -> runtime.Entry:
-        return runtime.Entry(jit.Library(self.code), entry_name(0))
+    def entries(self) -> list[runtime.Entry]:
+        library = jit.Library(self.code)
+        return [runtime.Entry(library, entry_name(phase)) for phase in range(len(self.interface.phases))]
 
     def bind(self, operands: Operands, out: Array | None = None) -> Bound:
-        return Bound(self, operands, out)
+        """`out` takes the result of a kernel that has one dense output."""
+        return Bound(self, operands, out, Leftovers())
 
     def call(self, operands: Operands, out: Array | None = None) -> Any:
         """One call, with a result of its own. Calls that overlap in time each get their own scratch."""
         try:
             leftovers = self._idle.pop()
         except IndexError:
-            leftovers = None
+            leftovers = Leftovers()
         bound = Bound(self, operands, out, leftovers)
         result = bound()
         self._idle.append(bound.leftovers)
@@ -63,125 +74,191 @@ class Executable:
         return []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executable, (
-            self.plan,
-            self.buffers,
-            self.code,
-            self.fingerprint,
-            self.checked,
-            self.inspector,
-        )
+        return Executable, (self.interface, self.code, self.fingerprint, self.checked, self.inspector)
 
 
 class Bound:
-    """Code with all its arrays in place. Each call overwrites the result of the one before."""
+    """Code with all its arrays in place. Each call overwrites the results of the one before."""
 
     def __init__(
-        self,
-        executable: Executable,
-        operands: Operands,
-        out: Array | None,
-        leftovers: Leftovers | None = None,
+        self, executable: Executable, operands: Operands, out: Array | None, left: Leftovers
     ) -> None:
-        self._executable, self._operands = executable, operands
-        self._plan = plan = executable.plan
-        self._entry = executable.entry
-        self._arrays: dict[str, Array] = {}
-        for input in plan.inputs:
-            if input.format is None:
-                self._arrays[input.name] = operands.dense(input.name)
+        self._executable, self._operands, self._guesses = executable, operands, left.sizes
+        self._interface = interface = executable.interface
+        self._kernel, self._symbols = interface.problem.kernel, operands.problem.extents
+        self._extents = interface.extent_values(operands.problem)
+        self._scratch = self._scratch_arrays(left.scratch)
+        self._arrays = dict(self._scratch)
+        self._packed: dict[str, Packed] = {}
+        for port in interface.operands:
+            if port.format is None:
+                self._arrays[port.storage.name] = operands.dense(port.tensor)
             else:
-                packed = operands.packed(input.access.tensor, input.format)
-                for name, stored in packed.arrays.items():
-                    self._arrays[f"{input.name}.{name}"] = stored
-        self._scratch = (
-            leftovers.scratch
-            if leftovers
-            else {
-                buffer.name: zeros(
-                    evaluate(buffer.size, {}), buffer.numpy, f"The scratch array {buffer.name}"
-                )
-                for buffer in executable.buffers
-                if buffer.role == "scratch" and buffer.size
-            }
-        )
-        self._arrays |= self._scratch
-        self._threads = plan.knobs.threads
-        if plan.threads > 1:
-            self._arrays[SHARES] = shares(plan, operands)
-        if executable.inspector:
-            structure = self._inspect()
-            self._arrays |= {f"{STRUCTURE}.{name}": stored for name, stored in structure.arrays.items()}
-            self._result: Result = PatternResult(plan, structure)
-        else:
-            self._result = result_for(plan, operands, out, leftovers.sizes if leftovers else None)
+                self._supply(port.storage.name, operands.packed(port.tensor, port.format))
+        for name, sharing in interface.sharing.items():
+            self._arrays[name] = sharing.bounds(operands, self._symbols)
+        self._results: dict[str, Result] = {
+            port.tensor: self._dense_result(port, out) for port in interface.dense_outputs
+        }
+        self._structures = self._inspect() if executable.inspector else {}
+        self._phases = list(zip(interface.phases, executable.entries))
+        self._prepare(interface.phases[0])
         self._link()
+        is_simple = len(self._phases) == len(self._kernel.outputs) == 1 and not operands.targets
+        self._only = self.result() if is_simple and not interface.phases[0].builds else None
+        """The result of a call that needs no more than its one native call."""
 
     def __call__(self) -> Any:
-        self._run()
-        if self._result.outgrown():
-            self._link()
-            self._run()
-        return self._result.value()
+        if self._only is not None:
+            self._arguments.run(self._phases[0][1])
+            return self._only
+        for phase, entry in self._phases:
+            self._run(phase, entry, runtime.Arguments.run)
+        self._operands.copy_back()
+        return self.result()
+
+    def result(self) -> Any:
+        outputs = self._kernel.outputs
+        if len(outputs) == 1:
+            return self._results[outputs[0]].value()
+        return tuple(self._results[name].value() for name in outputs)
+
+    def repeat(self, count: int) -> float:
+        """The seconds that `count` calls take. Converting a result for a later phase counts."""
+        if len(self._phases) == 1:
+            return self._run(*self._phases[0], lambda arguments, entry: arguments.repeat(entry, count))
+        if self._unsized:
+            self()
+        start = time.perf_counter()
+        for _ in range(count):
+            for phase, entry in self._phases:
+                self._run(phase, entry, runtime.Arguments.run)
+        return time.perf_counter() - start
+
+    def poison(self) -> None:
+        """Spoils the results, so that a check finds any element that a call leaves unwritten."""
+        if self._unsized and not any(port.storage.initialised for port in self._interface.dense_outputs):
+            self()
+        for result in self._results.values():
+            result.poison()
 
     @property
     def leftovers(self) -> Leftovers:
-        return Leftovers(self._scratch, self._result.sizes)
-
-    def result(self) -> Any:
-        return self._result.value()
-
-    def repeat(self, count: int) -> float:
-        seconds = self._timed(count)
-        if self._result.outgrown():
-            self._link()
-            return self._timed(count)
-        return seconds
-
-    def poison(self) -> None:
-        if self._result.unsized:
-            self._run()
-            self._result.outgrown()
-            self._link()
-        self._result.poison()
+        return Leftovers(self._scratch, {name: result.sizes for name, result in self._results.items()})
 
     @property
     def conversions(self) -> Mapping[str, Callable[[], object]]:
-        kernel = self._plan.kernel
-        wanted: dict[str, dict[Format, None]] = {}
-        for input in self._plan.inputs:
-            if input.format and input.format != kernel.formats[input.access.tensor]:
-                wanted.setdefault(input.access.tensor, {})[input.format] = None
+        wanted: dict[str, list[Format]] = {}
+        for port in self._interface.operands:
+            if port.format and port.format != self._kernel.formats[port.tensor]:
+                wanted.setdefault(port.tensor, []).append(port.format)
         conversions: dict[str, Callable[[], object]] = {
-            t: partial(self._convert, t, list(f)) for t, f in wanted.items()
+            t: partial(self._convert, t, f) for t, f in wanted.items()
         }
-        if self._result.converts:
-            conversions[kernel.output.tensor] = self._result.value
-        if self._executable.inspector:
-            conversions[f"the structure of {kernel.output.tensor}"] = self._inspect
+        for port in (port for phase, _ in self._phases for port in phase.builds):
+            if port.tensor in self._kernel.outputs and SparseResult.needs_converting(port, self._kernel):
+                conversions[port.tensor] = partial(self._value_of, port.tensor)
+        if self._structures:
+            conversions[f"the structure of {', '.join(self._structures)}"] = self._inspect
         return conversions
 
-    def _inspect(self) -> Packed:
+    @property
+    def _unsized(self) -> bool:
+        ports = (port for phase, _ in self._phases for port in phase.builds)
+        return any(port.tensor not in self._results or self._results[port.tensor].unsized for port in ports)
+
+    def _run(
+        self, phase: Phase, entry: runtime.Entry, run: Callable[[runtime.Arguments, runtime.Entry], Any]
+    ) -> Any:
+        if self._prepare(phase):
+            self._link()
+        try:
+            outcome = run(self._arguments, entry)
+            if [port for port in phase.builds if self._results[port.tensor].outgrown()]:
+                self._link()
+                outcome = run(self._arguments, entry)
+        except BaseException:
+            # A call that stopped half way has left its workspaces dirty.
+            for array in self._scratch.values():
+                array.fill(0)
+            raise
+        return outcome
+
+    def _prepare(self, phase: Phase) -> bool:
+        """Hands the phase the sparse results that it reads, and makes its own. True if any array moved."""
+        moved = False
+        for port in phase.reads:
+            packed = self._sparse_result(port.tensor).packed_for(port)
+            if packed is not self._packed.get(port.storage.name):
+                self._supply(port.storage.name, packed)
+                moved = True
+        for port in phase.builds:
+            stale = moved and port.storage.pattern and not self._interface.structure_is_fixed
+            if stale or port.tensor not in self._results:
+                self._results[port.tensor] = self._new_sparse_result(port)
+                moved = True
+        return moved
+
+    def _new_sparse_result(self, port: Port) -> SparseResult:
+        storage = port.storage
+        if storage.inspected:
+            self._supply(structure_of(storage).name, self._structures[port.tensor])
+            return PatternResult(port, self._kernel, self._structures[port.tensor])
+        if storage.pattern:
+            return PatternResult(port, self._kernel, self._packed[storage.pattern.storage.name])
+        shape, fixed = port.shape(self._symbols), self._interface.structure_is_fixed
+        return AppendedResult(port, self._kernel, shape, self._guesses.get(port.tensor), fixed)
+
+    def _dense_result(self, port: Port, out: Array | None) -> Result:
+        if port.storage.initialised:
+            return AddedResult(port, self._operands.dense(port.tensor), self._operands.targets[port.tensor])
+        if out is None or len(self._kernel.outputs) > 1:
+            out = empty(port.shape(self._symbols), port.type.numpy, "The result")
+        return DenseResult(port, out)
+
+    def _sparse_result(self, tensor: str) -> SparseResult:
+        result = self._results[tensor]
+        assert isinstance(result, SparseResult)
+        return result
+
+    def _value_of(self, tensor: str) -> Any:
+        return self._results[tensor].value()
+
+    def _scratch_arrays(self, left: Mapping[str, Array]) -> dict[str, Array]:
+        arrays = {}
+        for buffer in self._interface.buffers:
+            if buffer.role == "scratch" and buffer.size:
+                size, old = evaluate(buffer.size, self._extents), left.get(buffer.name)
+                enough = old is not None and old.size >= size
+                arrays[buffer.name] = (
+                    left[buffer.name]
+                    if enough
+                    else zeros(size, buffer.numpy, f"The scratch array {buffer.name}")
+                )
+        return arrays
+
+    def _supply(self, name: str, packed: Packed) -> None:
+        self._packed[name] = packed
+        for part, array in packed.arrays.items():
+            self._arrays[f"{name}.{part}"] = array
+
+    def _inspect(self) -> dict[str, Packed]:
         assert self._executable.inspector
         appending = self._executable.inspector.bind(self._operands)
         appending.repeat(1)
-        assert isinstance(appending._result, SparseResult)
-        return appending._result.packed
+        ports = (port for phase in self._interface.phases for port in phase.builds if port.storage.inspected)
+        return {port.tensor: appending._sparse_result(port.tensor).packed for port in ports}
 
     def _convert(self, tensor: str, formats: list[Format]) -> None:
-        kernel = self._plan.kernel
-        stored = self._operands.packed(tensor, kernel.formats[tensor])
+        stored = self._operands.packed(tensor, self._kernel.formats[tensor])
         for format in formats:
-            pack(stored, format, kernel.numpy_dtype, copy=False)
+            pack(stored, format, stored.arrays["values"].dtype, copy=False)
 
     def _link(self) -> None:
-        self._arrays.update(self._result.arrays)
-        arrays = [self._arrays[buffer.name] for buffer in self._executable.buffers]
+        for result in self._results.values():
+            self._arrays.update(result.arrays)
+        interface = self._interface
+        arrays = [self._arrays.get(buffer.name, _NOT_YET) for buffer in interface.buffers]
         sizes = [each.size for each in arrays] if self._executable.checked else None
-        self._arguments = runtime.Arguments(list(map(address, arrays)), (), self._threads, sizes)
-
-    def _run(self) -> None:
-        self._arguments.run(self._entry)
-
-    def _timed(self, count: int) -> float:
-        return self._arguments.repeat(self._entry, count)
+        extents = [self._extents[name] for name in interface.extents]
+        self._arguments = runtime.Arguments(list(map(address, arrays)), extents, interface.threads, sizes)

@@ -2,64 +2,113 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune import limits
+from autotune.compiler.interface import Port
+from autotune.compiler.lowering.arrays import sample_shape
 from autotune.compiler.lowering.sparse_output import END, FIELDS, LIMIT, SPARE, START, regions
-from autotune.compiler.plan import Plan
 from autotune.errors import located
-from autotune.language import Format
+from autotune.language import Format, Kernel
+from autotune.levels.layout import layout_of
 from autotune.memory import require_memory
-from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
 from autotune.storage.packed import Array, Packed, coordinate_array, empty, index_types, require_width, zeros
 from autotune.storage.unpack import shares_with_scipy, to_scipy
 
 
-class Result:
-    """A dense output."""
-
-    converts = False
+class Result(ABC):
     unsized = False
+    """Whether the next call may find that it lacks room."""
     sizes: Array | None = None
-
-    def __init__(self, name: str, values: Array) -> None:
-        self.arrays = {name: values}
-        self._values = values
+    arrays: dict[str, Array]
+    """By the names of the code's buffers."""
+    _values: Array
 
     def outgrown(self) -> bool:
         """Whether the last call lacked room. If so, `arrays` now has enough, and the call must be redone."""
         return False
 
     def poison(self) -> None:
-        self._values.fill(np.nan)
+        kind = self._values.dtype.kind
+        self._values.fill(np.iinfo(self._values.dtype).max // 3 if kind in "iu" else np.nan)
+
+    @abstractmethod
+    def value(self) -> Any: ...
+
+
+class DenseResult(Result):
+    def __init__(self, port: Port, values: Array) -> None:
+        self.arrays, self._values = {port.storage.name: values}, values
 
     def value(self) -> Any:
         return self._values
 
 
-class SparseResult(Result):
-    def __init__(self, plan: Plan, format: Format) -> None:
-        self._plan, self._format = plan, format
-        self._name = plan.kernel.output.tensor
-        wanted = plan.kernel.formats[self._name]
-        self.converts = format.levels != wanted.levels or not plan.output.in_order
-        # A result has no repeats, even where its format would allow them.
-        self._wanted = replace(wanted, levels=(*wanted.levels[:-1], replace(wanted.levels[-1], unique=True)))
+class AddedResult(DenseResult):
+    """The target of a `+=`. The code may work on a copy of the caller's array."""
 
-    def _hold(self, arrays: dict[str, Array]) -> None:
-        self.packed = Packed(self._format, self._plan.problem.output_shape, arrays)
+    def __init__(self, port: Port, values: Array, target: Array) -> None:
+        super().__init__(port, values)
+        self._target = target
+
+    def poison(self) -> None:
+        """Its values are an input too, so they stay."""
+
+    def value(self) -> Any:
+        return self._target
+
+
+class SparseResult(Result):
+    def __init__(self, port: Port, kernel: Kernel) -> None:
+        self._port, self._kernel, self._name = port, kernel, port.tensor
+        self.converts = port.tensor in kernel.outputs and self.needs_converting(port, kernel)
+
+    @staticmethod
+    def needs_converting(port: Port, kernel: Kernel) -> bool:
+        """Whether an output is built in another form than the kernel gives it."""
+        assert port.format
+        same_levels = port.format.levels == kernel.formats[port.tensor].levels
+        return not (same_levels and port.storage.in_order and port.type == kernel.type_of(port.tensor))
+
+    def packed_for(self, reader: Port) -> Packed:
+        """As a later phase reads it. Where that needs no converting, it shows what later calls write."""
+        assert reader.format
+        if self._port.storage.in_order and (reader.format, reader.type) == (
+            self._port.format,
+            self._port.type,
+        ):
+            return self.packed
+        return self._converted(
+            reader.format, reader.type.numpy, index_types(reader.format, sample_shape(reader.storage))
+        )
+
+    def _converted(self, format: Format, dtype: Any, types: Any = None) -> Packed:
+        # A result has no repeats, even where its format would allow them.
+        unique = replace(format, levels=(*format.levels[:-1], replace(format.levels[-1], unique=True)))
+        with located(self._name):
+            summed = pack(self.packed, unique, self._values.dtype, False, types)
+        return Packed(
+            format,
+            summed.shape,
+            {**summed.arrays, "values": summed.arrays["values"].astype(dtype, copy=False)},
+        )
+
+    def _hold(self, shape: tuple[int, ...], arrays: dict[str, Array]) -> None:
+        assert self._port.format
+        self.packed = Packed(self._port.format, shape, arrays)
         self._values = arrays["values"]
         self._view: Any = None
-        self.arrays = {f"{self._name}.{name}": array for name, array in arrays.items()}
+        self.arrays = {f"{self._port.storage.name}.{name}": array for name, array in arrays.items()}
 
     def value(self) -> Any:
         if self.converts:
-            with located(self._name):
-                return to_scipy(pack(self.packed, self._wanted, self._values.dtype, copy=False))
+            kernel = self._kernel
+            return to_scipy(self._converted(kernel.formats[self._name], kernel.type_of(self._name).numpy))
         if not shares_with_scipy(self.packed):
             return to_scipy(self.packed)
         if self._view is None or not self._intact(self._view):
@@ -78,41 +127,54 @@ class SparseResult(Result):
 
 
 class PatternResult(SparseResult):
-    def __init__(self, plan: Plan, pattern: Packed) -> None:
-        super().__init__(plan, pattern.format)
+    def __init__(self, port: Port, kernel: Kernel, pattern: Packed) -> None:
+        super().__init__(port, kernel)
         # The caller gets a copy of the structure, so that nothing it does can reach what the code reads.
         self._pattern = {name: array for name, array in pattern.arrays.items() if name != "values"}
-        values = zeros(len(pattern.arrays["values"]), plan.kernel.numpy_dtype, "The result")
-        self._hold({**{name: array.copy() for name, array in self._pattern.items()}, "values": values})
+        own = {
+            name: array.copy() if port.tensor in kernel.outputs else array
+            for name, array in self._pattern.items()
+        }
+        values = zeros(len(pattern.arrays["values"]), port.type.numpy, "The result")
+        self._hold(pattern.shape, {**own, "values": values})
         self._lent = False
 
-    def value(self) -> Any:
+    def outgrown(self) -> bool:
         # The code writes only values, and the caller may have edited the structure of the last result.
         if self._lent:
             for name, array in self._pattern.items():
                 self.packed.arrays[name][...] = array
+            self._lent = False
+        return False
+
+    def value(self) -> Any:
         self._lent = shares_with_scipy(self.packed) or self.converts
         return super().value()
 
 
-class _AppendedResult(SparseResult):
-    """The first call only counts. The sparse operands alone decide the structure, so the count holds."""
+class AppendedResult(SparseResult):
+    """The first call only counts. If the structure is `fixed`, that count holds for later ones."""
 
-    def __init__(self, plan: Plan, format: Format, guess: Array | None) -> None:
-        super().__init__(plan, format)
-        self._regions = regions(format)
-        self._counts = np.zeros((plan.threads, len(self._regions), FIELDS), np.uint64)
-        self._types = index_types(format, plan.problem.output_shape)
+    def __init__(
+        self, port: Port, kernel: Kernel, shape: tuple[int, ...], guess: Array | None, fixed: bool
+    ) -> None:
+        super().__init__(port, kernel)
+        format = port.format
+        assert format
+        self._layout, self._regions, self._fixed = layout_of(format, shape), regions(format), fixed
+        self._counts = np.zeros((port.threads, len(self._regions), FIELDS), np.uint64)
+        self._types = {**index_types(format, sample_shape(port.storage)), "values": port.type.numpy}
         self.unsized = True
         with located(self._name):
             for depth, level in enumerate(format.levels):
                 if not level.dense:
-                    largest = level.size(plan.problem.output_shape) - 1
-                    require_width(largest, self._types[coordinate_array(format, depth)[0]], "coordinate")
+                    require_width(
+                        level.size(shape) - 1, self._types[coordinate_array(format, depth)[0]], "coordinate"
+                    )
             self._allocate(self._counts[:, :, END].copy() if guess is None else guess)
 
     def outgrown(self) -> bool:
-        if not self.unsized:
+        if self._fixed and not self.unsized:
             return False
         needed = self._counts[:, :, END] - self._counts[:, :, START]
         if outgrown := bool((needed != self.sizes).any()):
@@ -123,46 +185,22 @@ class _AppendedResult(SparseResult):
 
     def _allocate(self, entries: Array) -> None:
         """Makes room for this many entries, by thread and by region, and for a spare one for each thread."""
-        threads, counts, self.sizes = self._plan.threads, self._counts, entries
+        threads, counts, types, self.sizes = self._port.threads, self._counts, self._types, entries
         counts[:, :, LIMIT] = np.cumsum(entries, axis=0)
         counts[:, :, START] = counts[:, :, LIMIT] - entries
         counts[:, :, SPARE] = counts[-1, :, LIMIT] + np.arange(threads, dtype=np.uint64)[:, None]
         totals = [int(total) for total in counts[-1, :, LIMIT]]
-        sizes = self._array_sizes(totals, threads)
-        types = {**self._types, "values": self._plan.kernel.numpy_dtype}
-        what = f"A result of {self._array_sizes(totals, 0)['values']:,} entries"
-        require_memory(
-            sum(size * types[name].itemsize for name, size in sizes.items()) * (4 if self.converts else 1),
-            what,
-        )
+        used, sizes = (self._array_sizes(totals, spare) for spare in (0, threads))
+        what = f"A result of {used['values']:,} entries"
+        needed = sum(size * types[name].itemsize for name, size in sizes.items())
+        require_memory(needed * (4 if self.converts else 1), what)
         for region, total in zip(self._regions, totals):
             limits.require_within(total, limits.MAX_ENTRIES, "The number of entries in the result")
             require_width(total, types[f"pos{region.start}"], "position")
         arrays = {name: empty((size,), types[name], what) for name, size in sizes.items()}
-        self._hold({name: arrays[name][:size] for name, size in self._array_sizes(totals, 0).items()})
-        self.arrays = {f"{self._name}.{name}": array for name, array in {**arrays, "counts": counts}.items()}
+        self._hold(self._layout.shape, {name: arrays[name][:size] for name, size in used.items()})
+        named = {**arrays, "counts": counts}.items()
+        self.arrays = {f"{self._port.storage.name}.{name}": array for name, array in named}
 
     def _array_sizes(self, totals: list[int], spare: int) -> dict[str, int]:
-        sizes, parents = {}, 1
-        for depth, level in enumerate(self._format.levels):
-            if level.dense:
-                parents *= level.size(self._plan.problem.output_shape)
-                continue
-            if level.kind != "singleton":
-                sizes[f"pos{depth}"] = 2 * parents if level.kind == "loose_compressed" else parents + 1
-            parents = totals[self._regions.index(self._format.region(depth))] + spare
-            name, stride, _ = coordinate_array(self._format, depth)
-            sizes[name] = parents * stride
-        return {**sizes, "values": parents}
-
-
-def result_for(plan: Plan, operands: Operands, out: Array | None, sizes: Array | None) -> Result:
-    kernel, output = plan.kernel, plan.output
-    if output.format is None:
-        fresh = empty(plan.problem.output_shape, kernel.numpy_dtype, "The result") if out is None else out
-        return Result(kernel.output.tensor, fresh)
-    if output.pattern is None:
-        return _AppendedResult(plan, output.format, sizes)
-    source = plan.inputs[output.pattern]
-    assert source.format
-    return PatternResult(plan, operands.packed(source.access.tensor, source.format))
+        return self._layout.array_sizes({region.start: n + spare for region, n in zip(self._regions, totals)})

@@ -1,115 +1,118 @@
-"""A schedule: a loop order, and the knobs that depart from it. docs/knobs.md says when each is legal."""
+"""A schedule: a loop order, and the knobs that depart from it."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs import KNOBS
+from autotune.compiler.knobs.knob import Knob, Step
 from autotune.errors import KernelError, suggestion
+from autotune.language.extents import Problem
+from autotune.nests.finishing import finished
+from autotune.nests.plain import plain_tree
+from autotune.nests.tree import Tree
 from autotune.ordering import Candidate
 
-_EXAMPLES: dict[str, Any] = {
-    "tile": ("j", 32),
-    "jam": ("i", 4),
-    "accumulators": 2,
-    "vector_bits": 256,
-    "prefetch": 8,
-    "stream": 512,
-    "repack": ("B",),
-    "panel": 64,
-    "restore": "sliced(8)",
-    "narrow": True,
-    "inspect": True,
-    "factor": True,
-    "temporary": (1,),
-    "filter_loops": True,
-    "threads": 2,
-}
 
-
-@dataclass(frozen=True)
 class Knobs:
-    """The defaults give the plain order."""
+    """An immutable set of knobs, as in `Knobs(tile=("j", 32), narrow=True)`. With none, the order is plain.
 
-    tile: tuple[str, int] | None = None
-    """A dense loop, and the width of the strip of it that stays in registers across the reductions."""
-    jam: tuple[str, int] | None = None
-    """A dense loop, and how many of its iterations share the loops inside."""
-    accumulators: int = 1
-    vector_bits: int = 0
-    """0 is the CPU's width."""
-    prefetch: int = 0
-    """How many entries ahead to fetch the dense rows that a sparse loop reads."""
-    stream: int = 0
-    """How many elements ahead to fetch a sparse level's own coordinates and values."""
-    repack: tuple[str, ...] = ()
-    """Plain tensors, the output included, that go through a copy laid out for the loops."""
-    panel: int = 0
-    """Repack for this many iterations of the outer loop at a time; 0 repacks whole tensors."""
-    restore: str = ""
-    """What the first sparse input is re-stored as at `bind`: "dcsr", "bsr(r,c)" or "sliced(height)"."""
-    narrow: bool = False
-    """Re-store sparse inputs with 16-bit coordinates."""
-    inspect: bool = False
-    """Find the structure of a sparse output once, at `bind`."""
-    factor: bool = False
-    temporary: tuple[int, ...] = ()
-    """The factors, by their place in the product, that a nest of their own multiplies first."""
-    filter_loops: bool = False
-    threads: int = 1
+    Each knob's value is also an attribute. A knob that is used several times has a tuple of values.
+    """
+
+    def __init__(self, *knobs: Knob, **values: Any) -> None:
+        for name, value in values.items():
+            kind = _kind(name)
+            several = isinstance(value, tuple | list) and value and isinstance(value[0], tuple | list)
+            knobs += tuple(
+                kind.of(each) for each in (value if several else [value]) if each and each != kind.unset
+            )
+        last = {(knob.name, knob.subject): knob for knob in knobs}
+        used = (knob for knob in last.values() if knob.value != knob.unset)
+        self._knobs = tuple(sorted(used, key=lambda knob: list(KNOBS).index(knob.name)))
 
     @property
     def changed(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        values: dict[str, list[Any]] = {}
+        for knob in self:
+            values.setdefault(knob.name, []).append(knob.value)
+        return {name: tuple(found) if found[1:] else found[0] for name, found in values.items()}
 
     @staticmethod
     def from_dict(changed: Mapping[str, Any]) -> Knobs:
-        restored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in changed.items()}
-        return Knobs(**restored)
+        return Knobs(**changed)
 
     @staticmethod
     def parse(text: str) -> Knobs:
         """From the way that they print, such as "tile=j:32 narrow"."""
-        changed: dict[str, Any] = {}
-        for word in text.split():
-            name, _, value = word.partition("=")
-            if (name := name.lower().replace("-", "_")) not in _EXAMPLES:
-                raise KernelError(f'Unknown knob "{name}". {suggestion(name, _EXAMPLES)}')
-            example = _EXAMPLES[name]
-            parts = [
-                int(p) if p.isascii() and p.isdigit() and len(p) < 9 else p for p in re.split("[:,]", value)
-            ]
-            kinds = list(map(type, parts))
-            if name == "restore" and value:
-                changed[name] = value.lower()
-            elif example is True and not value:
-                changed[name] = True
-            elif type(example) is int and kinds == [int]:
-                changed[name] = parts[0]
-            elif (
-                isinstance(example, tuple)
-                and value
-                and kinds == [*map(type, example)] * (len(parts) if len(example) == 1 else 1)
-            ):
-                changed[name] = tuple(parts)
-            else:
-                raise KernelError(f'The knob "{word}" is written like {Knobs(**{name: example})}.')
-        return Knobs(**changed)
+        return Knobs(*map(_parsed, text.split()))
+
+    def replacing(self, **values: Any) -> Knobs:
+        return Knobs(*(knob for knob in self if knob.name not in values), **values)
+
+    def without(self, knobs: Iterable[Knob]) -> Knobs:
+        dropped = set(knobs)
+        return Knobs(*(knob for knob in self if knob not in dropped))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in KNOBS:
+            raise AttributeError(name)
+        return self.changed.get(name, KNOBS[name].unset)
+
+    def __iter__(self) -> Iterator[Knob]:
+        return iter(self._knobs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Knobs) and self._knobs == other._knobs
+
+    def __hash__(self) -> int:
+        return hash(self._knobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"threads": 1, **self.changed}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        self._knobs = Knobs(**values)._knobs
 
     def __str__(self) -> str:
-        def spelled(name: str, value: Any) -> str:
-            shown = ":".join(map(str, value)) if isinstance(value, tuple) else value
-            return name if value is True else f"{name}={shown}"
+        return " ".join(map(str, self))
 
-        return " ".join(spelled(name, value) for name, value in self.changed.items())
+    def __repr__(self) -> str:
+        return f"Knobs.parse({str(self)!r})"
+
+
+def _kind(name: str) -> type[Knob]:
+    if name not in KNOBS:
+        raise KernelError(f'Unknown knob "{name}". {suggestion(name, KNOBS)}')
+    return KNOBS[name]
+
+
+def _parsed(word: str) -> Knob:
+    name, _, value = word.partition("=")
+    kind = _kind(name.lower().replace("-", "_"))
+    if (knob := kind.parse(value)) is None:
+        raise KernelError(f'The knob "{word}" is written like {kind.of(kind.example)}.')
+    return knob
 
 
 @dataclass(frozen=True)
 class Schedule:
     candidate: Candidate
-    knobs: Knobs = Knobs()
+    knobs: Knobs = field(default_factory=Knobs)
+
+    def tree(self, problem: Problem, cpu: Cpu, before: Step | None = None) -> Tree:
+        """What the schedule runs, or that as it stands before some step. Raises `IllegalKnob`."""
+        tree = plain_tree(problem, self.candidate.order)
+        for step in Step:
+            if step == before:
+                break
+            tree = finished(tree) if step == Step.FUSION else tree
+            for knob in (knob for knob in self.knobs if knob.step == step):
+                tree = knob.apply(tree, cpu)
+        return tree
 
     def __str__(self) -> str:
         return f"{self.candidate} {self.knobs}".strip()

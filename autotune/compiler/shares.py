@@ -1,8 +1,16 @@
-"""Shares the outer loop out among threads, by entries."""
+"""Shares an outer loop out among threads, by entries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.compiler.plan import Plan
+from autotune.language import Format
+from autotune.nests import walking
+from autotune.nests.loop import Extent
+from autotune.nests.tree import Nest, Tree
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries
@@ -11,36 +19,56 @@ from autotune.storage.unpack import to_entries
 _ROW_WEIGHT = 2
 
 
-def shares(plan: Plan, operands: Operands) -> Array:
-    """Where each thread's range starts, and where the last one ends."""
-    outer = plan.main_loops[0]
-    extent = plan.extents[outer]
-    fractions = np.arange(plan.threads + 1) / plan.threads
-    bounds = _by_entries(plan, operands, outer.removesuffix(".o"), fractions)
-    if bounds is None:
-        bounds = fractions * extent
-    elif outer.endswith(".o"):
-        bounds = bounds // plan.blocks[outer.removesuffix(".o")]
-    multiple = plan.slice_height or 1
-    bounds = np.minimum(bounds // multiple * multiple, extent).astype(np.uint64)
-    bounds[0], bounds[-1] = 0, extent
-    return bounds
+@dataclass(frozen=True)
+class Sharing:
+    threads: int
+    extent: Extent
+    multiple: int
+    """Each share but the last is a multiple of this many iterations."""
+    guide: tuple[str, Format, int] | None
+    """A sparse operand, its format, and its dimension that the loop runs over."""
+    block: int
+    """How many of that dimension's coordinates one iteration covers."""
 
+    @staticmethod
+    def of(tree: Tree, nest: Nest) -> Sharing:
+        outer, kernel = walking.outer_loop(nest), tree.problem.kernel
+        assert outer
+        loop, reads = outer.loop, list(walking.reads(nest))
+        within = next((own for own in walking.loops(nest).values() if own.blocks == loop), None)
+        index = within.unsplit_index if within else loop.index
+        guides = (
+            (element.tensor, element.storage.format, element.subscripts.index(index))
+            for element in reads
+            if element.storage.format and index in element.subscripts
+            if element.tensor in kernel.inputs and element.tensor not in kernel.views
+        )
+        multiple = max((element.slice_height for element in reads), default=1) or 1
+        return Sharing(outer.threads, loop.extent, multiple, next(guides, None), loop.extent.block)
 
-def _by_entries(plan: Plan, operands: Operands, variable: str, fractions: Array) -> Array | None:
-    for input in plan.inputs:
-        tensor, bare = input.access.tensor, [subscript.bare for subscript in input.access.subscripts]
-        if input.format is None or variable not in bare or tensor in plan.kernel.views:
-            continue
-        dimension = bare.index(variable)
-        if input.format.kinds[:2] == ("dense", "compressed") and input.format.dimensions == (
-            dimension,
-            1 - dimension,
+    def bounds(self, operands: Operands, symbols: Mapping[str, int]) -> Array:
+        """Where each thread's range starts, and where the last one ends."""
+        extent = self.extent.value(symbols)
+        fractions = np.arange(self.threads + 1) / self.threads
+        by_entries = self._by_entries(operands, fractions)
+        bounds = fractions * extent if by_entries is None else by_entries // self.block
+        bounds = np.minimum(bounds, extent) // self.multiple * self.multiple
+        bounds[0], bounds[-1] = 0, extent
+        return bounds.astype(np.uint64)
+
+    def _by_entries(self, operands: Operands, fractions: Array) -> Array | None:
+        if self.guide is None:
+            return None
+        tensor, format, dimension = self.guide
+        if (
+            format.kinds == ("dense", "compressed")
+            and format.dimensions[0] == dimension
+            and not format.blocked
         ):
-            positions = operands.packed(tensor, input.format).arrays["pos1"]
+            positions = operands.packed(tensor, format).arrays["pos1"]
             work = positions + _ROW_WEIGHT * np.arange(len(positions))
             return np.searchsorted(work, fractions * work[-1])
         coordinates = to_entries(operands.sources[tensor]).coordinates[dimension]
-        if len(coordinates):
-            return np.quantile(coordinates, fractions, method="lower")
-    return None
+        return (
+            np.quantile(coordinates, fractions, method="lower").astype(np.int64) if len(coordinates) else None
+        )

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autotune.compiler.cpu import Cpu, host
-from autotune.compiler.plan import IllegalKnob, Plan
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
 from autotune.ordering import Choice
 from autotune.storage.sliced import WINDOW
 from autotune.storage.statistics import Statistics
+from autotune.tuning.plan import IllegalKnob, Plan
 
 Settings = Mapping[str, Any]
 """By dial. A dial sets knobs in terms that hold for any order, such as "a tile of four vectors"."""
@@ -64,7 +64,7 @@ class Knowledge:
         return self._matrix is not None and 12 * self._matrix.entries > 2 * self._cpu.caches[1]
 
     def completed(self, recipe: Schedule) -> Schedule:
-        threaded = replace(recipe, knobs=replace(recipe.knobs, threads=self.threads))
+        threaded = replace(recipe, knobs=recipe.knobs.replacing(threads=self.threads))
         return self.applied(recipe, self.rules(recipe)) or threaded
 
     def worth_trying(self, dial: str, value: Any) -> bool:
@@ -126,10 +126,10 @@ class Knowledge:
             direct["panel"] = 0
         elif direct["panel"] and "sliced" in direct["restore"]:
             direct["panel"] = WINDOW
-        knobs = replace(recipe.knobs, **direct, threads=self.threads)
+        knobs = recipe.knobs.replacing(**direct, threads=self.threads)
         try:
             plan = Plan(self.problem, replace(recipe, knobs=knobs))
-            schedule = replace(recipe, knobs=replace(knobs, **self._strips(plan, settings)))
+            schedule = replace(recipe, knobs=knobs.replacing(**self._strips(plan, settings)))
             Plan(self.problem, schedule)
         except IllegalKnob:
             return None

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from autotune.compiler.cpu import host
-from autotune.compiler.plan import temporary_variables
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
 from autotune.language.expression import Access, Expression, Product, Sum
@@ -22,6 +21,7 @@ from autotune.learn.features import Features
 from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, candidate_for
 from autotune.ordering.candidates import pool
+from autotune.tuning.plan import temporary_variables
 
 _MOST_ORDERS = 200
 _MOST_FACTORS = 5

@@ -5,80 +5,87 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune.compiler.lowering.arrays import Arrays
+from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.scope import Scope
-from autotune.language.index import Index
 from autotune.loops import arithmetic as a
-from autotune.loops.builder import Builder
-from autotune.loops.ir import Buffer, Expr, Load, Shuffle
+from autotune.loops.ir import Expr, Load, Shuffle
+from autotune.nests.tree import Copy
+from autotune.nests.values import Element
 
 # Larger blocks need more registers than there are.
 _LARGEST_BLOCK = 8
 
 
 @dataclass(frozen=True)
-class Layout:
-    buffer: Buffer
-    element: Index
-    contiguous: str
-    """The loop along which elements are neighbours."""
+class _Side:
+    tensor: Tensor
+    element: Element
+
+    @property
+    def contiguous(self) -> str:
+        """The loop along which elements are neighbours."""
+        return self.element.subscripts[-1].loops[0]
+
+    def at(self, scope: Scope) -> Expr:
+        return self.tensor.position_of(map(scope.evaluate, self.element.subscripts))
 
 
-@dataclass(frozen=True)
-class Copy:
-    source: Layout
-    target: Layout
-    loops: tuple[str, ...]
+class Copying:
+    def __init__(self, arrays: Arrays, copy: Copy, vector_bits: int) -> None:
+        self._builder, self._extents = arrays.builder, {loop.name: loop.extent.sample for loop in copy.loops}
+        self._source, self._target = (_Side(arrays.tensor(e.storage), e) for e in (copy.source, copy.target))
+        type = copy.source.storage.type
+        in_registers = type.computes and type.kind in ("float", "signed")
+        self._widest = min(_LARGEST_BLOCK, vector_bits // 8 // type.size) if in_registers else 1
 
-    def emit(self, builder: Builder, scope: Scope, lanes: int) -> None:
-        inner = list(dict.fromkeys([self.source.contiguous, self.target.contiguous]))
+    def emit(self, scope: Scope) -> None:
+        inner = list(dict.fromkeys([self._source.contiguous, self._target.contiguous]))
         # The longer side goes outside, so that the streams of the shorter one are read or written together.
-        inner.sort(key=lambda loop: -scope.extents[loop])
-        self._loops(builder, [loop for loop in self.loops if loop not in inner], inner, scope, lanes)
+        inner.sort(key=lambda loop: -self._extents[loop])
+        self._loops([loop for loop in self._extents if loop not in inner], inner, scope)
 
-    def _loops(
-        self, builder: Builder, outer: Sequence[str], inner: Sequence[str], scope: Scope, lanes: int
-    ) -> None:
+    def _loops(self, outer: Sequence[str], inner: Sequence[str], scope: Scope) -> None:
         if outer:
-            with builder.loop(outer[0], *scope.range(outer[0]), loop=f"copy {outer[0]}") as value:
-                self._loops(builder, outer[1:], inner, scope.binding(outer[0], value), lanes)
+            with self._builder.loop(outer[0], *scope.range(outer[0]), loop=outer[0]) as value:
+                self._loops(outer[1:], inner, scope.binding(outer[0], value))
         elif len(inner) == 2:
-            self._blocks(builder, inner, scope, lanes)
+            self._blocks(inner, scope)
         elif inner:
-            self._loops(builder, inner, (), scope, lanes)
+            self._loops(inner, (), scope)
         else:
-            element = Load(self.source.buffer, scope.evaluate(self.source.element))
-            builder.store(self.target.buffer, scope.evaluate(self.target.element), element)
+            element = Load(self._source.tensor.values, self._source.at(scope))
+            self._builder.store(self._target.tensor.values, self._target.at(scope), element)
 
-    def _blocks(self, builder: Builder, loops: Sequence[str], scope: Scope, lanes: int) -> None:
-        long, short = loops
-        side = min(lanes, _LARGEST_BLOCK, 1 << max(0, scope.extents[short].bit_length() - 1))
+    def _blocks(self, loops: Sequence[str], scope: Scope) -> None:
+        builder, (long, short) = self._builder, loops
+        side = min(self._widest, 1 << max(0, self._extents[short].bit_length() - 1))
         ends = {}
         for loop in loops:
             start, stop = scope.range(loop)
             ends[loop] = builder.let(
                 "blocked", a.subtract(stop, a.binary("%", a.subtract(stop, start), side))
             )
+        names = self._source.tensor.name, self._target.tensor.name
         with (
             builder.loop(long, scope.range(long)[0], ends[long], step=side) as x,
             builder.loop(short, scope.range(short)[0], ends[short], step=side) as y,
-            builder.routine(
-                f"transpose {side} x {side} of {self.source.buffer.name} into {self.target.buffer.name}"
-            ),
+            builder.routine(f"transpose {side} x {side} of {names[0]} into {names[1]}"),
         ):
-            self._transpose(builder, scope.binding(long, x).binding(short, y), side)
+            self._transpose(scope.binding(long, x).binding(short, y), side)
         for loop in loops:
             start, stop = scope.range(loop)
             if ends[loop] != stop:
-                self._loops(builder, loops, (), scope.limiting(loop, ends[loop], stop), lanes)
+                self._loops(loops, (), scope.limiting(loop, ends[loop], stop))
             scope = scope.limiting(loop, start, ends[loop])
 
-    def _transpose(self, builder: Builder, scope: Scope, side: int) -> None:
-        def row(layout: Layout, across: str, number: int) -> Expr:
-            return scope.evaluate(layout.element + number * (layout.element.stride(across) or 0))
+    def _transpose(self, scope: Scope, side: int) -> None:
+        def row(layout: _Side, across: str, number: int) -> Expr:
+            return layout.at(scope.binding(across, a.add(scope.values[across], number)))
 
-        source, target = self.source, self.target
+        builder, source, target = self._builder, self._source, self._target
         rows = [
-            builder.let("row", Load(source.buffer, row(source, target.contiguous, n), side))
+            builder.let("row", Load(source.tensor.values, row(source, target.contiguous, n), side))
             for n in range(side)
         ]
         # Each round swaps the off-diagonal quarters of every square of twice the width.
@@ -91,4 +98,4 @@ class Copy:
                     builder.let("row", Shuffle(*pair, picks)) for picks in (low, high)
                 )
         for n, column in enumerate(rows):
-            builder.store(target.buffer, row(target, source.contiguous, n), column)
+            builder.store(target.tensor.values, row(target, source.contiguous, n), column)

@@ -1,70 +1,154 @@
-"""A dense output. Each element is stored once where the order allows, or else cleared just before use."""
+"""A dense tensor. Each element is stored once where the order allows, or else cleared just before use."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
-from autotune.compiler.lowering.nest import Nest, within_extent
+from autotune.compiler.lowering.arrays import Arrays, whole_lines
+from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.levels import Tensor
+from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
-from autotune.compiler.lowering.sinks import Sink
-from autotune.compiler.lowering.terms import Value
-from autotune.language.index import Index
-from autotune.loops.arithmetic import add, number
+from autotune.compiler.lowering.sharing import EvenStages, fill
+from autotune.compiler.lowering.sinks import Destination, Sink
+from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import Buffer, Const, Expr
+from autotune.loops.ir import FALSE, PART, TRUE, Expr, Load
+from autotune.nests import walking
+from autotune.nests.coverage import branch_conditions, covering
+from autotune.nests.tree import Nest
+from autotune.nests.values import Element
 
 
-def row_major(indices: Sequence[Index], shape: Sequence[int]) -> Index:
-    flat = Index()
-    for index, extent in zip(indices, shape):
-        flat = flat * extent + index
-    return flat
-
-
-def clearing_loops(nest: Nest, indices: Sequence[Index]) -> tuple[str, ...]:
-    """The loops inside which the output is first written. With none, all of it must be cleared first."""
-    covering = nest.covering
-    if len(covering) == len(nest.parallel):
-        return covering
-    # Clearing a strided slice would cost more than clearing the whole.
-    contiguous = indices[-1].loops[-1]
-    return covering[: covering.index(contiguous)] if contiguous in covering else covering
+def _clears_later(nest: Nest, target: Element, unbound: Sequence[str]) -> bool:
+    """Whether the nest's next loop covers the target, and what it leaves to clear is not strided."""
+    loops = covering(nest, target)
+    return bool(loops) and (set(loops) == set(unbound) or loops[0] != unbound[-1])
 
 
 @dataclass(frozen=True)
 class DenseSink(Sink):
     builder: Builder
-    values: Buffer
-    element: Index
-    loops: tuple[str, ...]
-    """The parallel loops, in the order of the array's layout."""
-    cleared_inside: tuple[str, ...]
+    tensor: Tensor
+    target: Element
+    reducer: str
+    is_clear: bool
+    """Whether the elements within reach are ready to be combined into. If not, each must be stored."""
     written_once: bool
-    offset: Expr = Const(0)
 
-    def within(self, scope: Scope) -> AbstractContextManager[Sink]:
-        unbound = [loop for loop in self.loops if loop not in scope.values]
-        if not (unbound and self.cleared_inside and self.cleared_inside[-1] in scope.values):
-            return nullcontext(self)
-        self._clear(unbound, scope)
-        return nullcontext(replace(self, cleared_inside=()))
+    @property
+    def needs_presence(self) -> bool:
+        return self.tensor.flags is not None
+
+    def within(self, nest: Nest, scope: Scope) -> AbstractContextManager[Sink]:
+        unbound = self._unbound(scope)
+        waits = self.is_clear or not unbound or _clears_later(nest, self.target, unbound)
+        return nullcontext(self if waits else self.cleared(scope))
+
+    def cleared(self, scope: Scope) -> Sink:
+        if not self.is_clear:
+            self._clear(self._unbound(scope), scope)
+        return replace(self, is_clear=True)
 
     def write(self, value: Value, scope: Scope) -> None:
-        index = add(self.offset, scope.evaluate(self.element))
-        if self.cleared_inside:
-            self.builder.store(self.values, index, value.or_zero)
-        else:
-            with self.builder.when(value.present):
-                self.builder.store(self.values, index, value.masked, None if self.written_once else "sum")
+        builder, tensor, at = self.builder, self.tensor, self._position(scope)
+        if not self.is_clear:
+            builder.store(tensor.values, at, value.or_identity(self.reducer))
+            if tensor.flags:
+                builder.store(tensor.flags, at, value.exists)
+            return
+        with builder.when(value.present):
+            builder.store(
+                tensor.values, at, value.masked(self.reducer), None if self.written_once else self.reducer
+            )
+            if tensor.flags:
+                builder.store(tensor.flags, at, value.valid, None if value.valid == TRUE else "any")
+
+    def reset(self, scope: Scope) -> None:
+        at, values = self._position(scope), self.tensor.values
+        self.builder.store(values, at, a.identity(self.reducer, values.type))
+        if self.tensor.flags:
+            self.builder.store(self.tensor.flags, at, FALSE)
+
+    def _unbound(self, scope: Scope) -> list[str]:
+        return [loop for loop in self.target.loops if loop in scope.loops and loop not in scope.values]
+
+    def _position(self, scope: Scope) -> Expr:
+        return self.tensor.position_of(map(scope.evaluate, self.target.subscripts))
 
     def _clear(self, loops: Sequence[str], scope: Scope) -> None:
         if not loops:
-            return self.write(Value(number(0, self.values.type)), scope)
+            return self.reset(scope)
 
         def emit(limited: Scope) -> None:
             with self.builder.loop(loops[0], *limited.range(loops[0]), loop=loops[0]) as value:
                 self._clear(loops[1:], limited.binding(loops[0], value))
 
-        return within_extent(self.builder, loops[0], scope, emit)
+        return within_extent(self.builder, scope.loops[loops[0]], scope, emit)
+
+
+class DenseOutput(Destination):
+    """`first` is false where an earlier nest has written to the tensor, or the caller has."""
+
+    def __init__(self, arrays: Arrays, stages: EvenStages, nest: Nest, target: Element, first: bool) -> None:
+        self._builder, self._stages, self._storage = arrays.builder, stages, target.storage
+        self._size, self._reducer = (
+            arrays.size(target.storage),
+            walking.updates_of(target.tensor, nest)[0].reducer,
+        )
+        by_panel = not set(target.loops) <= walking.loops(nest).keys()
+        # A branch outside all loops would leave the clearing to threads that share the rows another way.
+        in_the_nest = _clears_later(nest, target, target.loops) and all(branch_conditions(nest))
+        self._clears_first = first and not in_the_nest and not by_panel
+        once = first and walking.written_once(nest, target) and bool(target.loops)
+        tensor = arrays.tensor(target.storage)
+        self._sink = DenseSink(
+            self._builder, tensor, target, self._reducer, self._clears_first or not first, once
+        )
+
+    def before(self) -> None:
+        if self._clears_first:
+            with self._stages.over(f"clear {self._storage.name}", self._size, self._storage) as (start, stop):
+                fill(self._builder, self._sink.tensor.values, start, stop, self._reducer)
+                if self._sink.tensor.flags:
+                    fill(self._builder, self._sink.tensor.flags, start, stop, "any")
+
+    def sink(self) -> AbstractContextManager[Sink]:
+        return nullcontext(self._sink)
+
+
+class PrivateOutput(Destination):
+    """Under an outer reduction each thread combines into its own copy; these are merged in a fixed order."""
+
+    def __init__(self, arrays: Arrays, stages: EvenStages, nest: Nest, target: Element, first: bool) -> None:
+        self._builder, self._stages, self._target, self._first = arrays.builder, stages, target, first
+        self._tensor, self._threads = arrays.tensor(target.storage), walking.threads(nest)
+        update = walking.updates_of(target.tensor, nest)[0]
+        self._reducer, self._size = update.reducer, arrays.size(target.storage)
+        self._stride = whole_lines(self._size)
+        name, size = (
+            self._builder.fresh(f"{target.storage.name}.private"),
+            a.multiply(self._stride, self._threads),
+        )
+        self._copies = self._builder.buffer(name, self._tensor.values.dtype, "scratch", size)
+
+    @contextmanager
+    def sink(self) -> Iterator[Sink]:
+        offset = self._builder.let("offset", a.multiply(PART, self._stride))
+        fill(self._builder, self._copies, offset, a.add(offset, self._size), self._reducer)
+        own = replace(self._tensor, buffers={"values": self._copies}, offset=offset)
+        yield DenseSink(self._builder, own, self._target, self._reducer, is_clear=True, written_once=False)
+
+    def after(self) -> None:
+        storage = self._target.storage
+        with (
+            self._stages.over(f"merge the threads' copies of {storage.name}", self._size, storage) as share,
+            self._builder.loop("element", *share, loop="element") as element,
+        ):
+            starts = (a.multiply(self._stride, part) for part in range(self._threads))
+            total = a.combined(
+                self._reducer, *(Load(self._copies, a.add(element, start)) for start in starts)
+            )
+            self._builder.store(self._tensor.values, element, total, None if self._first else self._reducer)

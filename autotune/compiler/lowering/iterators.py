@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.levels import Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import end_of_run, seek
-from autotune.compiler.lowering.terms import Cursor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Expr
@@ -45,14 +45,14 @@ def children_span(builder: Builder, cursor: Cursor, level: Listed) -> Range:
 class LevelIterator(Iterator):
     """Walks a level whose coordinate is `stride * loop + base`, over the stretch that the loop covers."""
 
-    def __init__(self, builder: Builder, cursor: Cursor, loop: str, scope: Scope, scan: bool) -> None:
+    def __init__(self, builder: Builder, cursor: Cursor, loop: str, scope: Scope) -> None:
         level, index = cursor.ahead[0]
         assert isinstance(level, Listed)
         self._builder, self._cursor, self.level = builder, cursor, level
         self._stride = index.stride(loop) or 1
         self._base = builder.let("base", scope.evaluate(index.without([loop])))
         first, self._limit = (a.add(a.multiply(end, self._stride), self._base) for end in scope.range(loop))
-        self._limited = a.at_most(level.size, self._limit) != TRUE
+        self._limited = level.size != self._limit and a.at_most(level.size, self._limit) != TRUE
         begin, self.end = children_span(builder, cursor, level)
         if cursor.window:
             begin = builder.guarded(
@@ -61,7 +61,7 @@ class LevelIterator(Iterator):
         elif cursor.sought:
             begin = cursor.sought
         elif a.at_most(first, 0) != TRUE:
-            begin = seek(builder, level, cursor.position, (begin, self.end), first, scan)
+            begin = seek(builder, level, cursor.position, (begin, self.end), first, scope.filter_loops)
         self.begin = begin
         self._run_end: Expr | None = None
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from autotune.language import Format, formats
-from autotune.loops.arithmetic import add, less, multiply
-from autotune.loops.builder import Builder
+from autotune.language import Format
+from autotune.loops.arithmetic import add, divide, less, multiply
 from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load
-from autotune.storage.packed import coordinate_array, index_types
+from autotune.storage.packed import coordinate_array
+
+
+def rounded_up(count: Expr, size: int) -> Expr:
+    """How many groups of this size it takes to hold `count` things."""
+    return divide(add(count, size - 1), size)
 
 
 @dataclass(frozen=True)
@@ -21,39 +25,34 @@ class Position:
     """Where the run of equal coordinates ends, in a level that repeats them."""
     lane: Expr = Const(0)
     """The row within a slice."""
-    real: Expr = TRUE
-    """False for a slice's padding."""
+    is_entry: Expr = TRUE
+    """False for the padding that fills up a slice."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """The buffers of a tensor in one format. A plain array is one dense level."""
+    """The buffers of a tensor in one format. A plain array has a dense level for each dimension."""
 
     name: str
     format: Format
-    shape: tuple[int, ...]
+    shape: tuple[Expr, ...]
     buffers: Mapping[str, Buffer]
     zeros_are_absent: bool = False
     """True for blocks that the compiler chose, whose filling must not turn an infinity into NaN."""
+    offset: Expr = Const(0)
+    """Where its values start in their buffer, which may hold a copy for each thread."""
 
-    @staticmethod
-    def declare(
-        builder: Builder,
-        name: str,
-        format: Format,
-        shape: tuple[int, ...],
-        dtype: str,
-        role: str,
-        zeros_are_absent: bool = False,
-    ) -> Tensor:
-        types = {array: type.name for array, type in index_types(format, shape).items()}
-        types["values"] = dtype
-        buffers = {array: builder.buffer(f"{name}.{array}", type, role) for array, type in types.items()}
-        return Tensor(name, format, shape, buffers, zeros_are_absent)
+    @property
+    def flags(self) -> Buffer | None:
+        """For a dense temporary, which of its elements are present."""
+        return self.buffers.get("flags")
 
-    @staticmethod
-    def plain(buffer: Buffer, size: int) -> Tensor:
-        return Tensor(buffer.name, formats.of_kinds("dense"), (size,), {"values": buffer})
+    def position_of(self, coordinates: Iterable[Expr]) -> Expr:
+        """In the last of the dense levels that have these coordinates."""
+        at: Expr = Const(0)
+        for level, coordinate in zip(self.levels, coordinates):
+            at = add(multiply(at, level.size), coordinate)
+        return add(self.offset, at)
 
     @property
     def values(self) -> Buffer:
@@ -67,7 +66,9 @@ class Tensor:
 class Level(ABC):
     def __init__(self, tensor: Tensor, depth: int) -> None:
         self.tensor, self.depth = tensor, depth
-        self.size = tensor.format.levels[depth].size(tensor.shape)
+        stored = tensor.format.levels[depth]
+        whole = tensor.shape[stored.dimension]
+        self.size = Const(stored.block or 0) if stored.within_block else rounded_up(whole, stored.block or 1)
         self.group = tensor.format.levels[depth].group
         self.repeats = tensor.format.repeats(depth)
 
@@ -150,7 +151,7 @@ class Grouped(Level):
 
     @property
     def positions(self) -> Expr:
-        return Const(-(-self.size // self.group))
+        return rounded_up(self.size, self.group)
 
     def row(self, position: Position) -> Expr:
         return Load(self.tensor.buffers["crd0"], add(multiply(position.at, self.group), position.lane))
@@ -164,8 +165,8 @@ class Sliced(Compressed):
 
     def child(self, at: Expr, parent: Position) -> Position:
         slot = add(multiply(parent.at, self.group), parent.lane)
-        real = TRUE if self.group == 1 else less(at, Load(self.tensor.buffers["end1"], slot))
-        return Position(add(multiply(at, self.group), parent.lane), real=real)
+        is_entry = TRUE if self.group == 1 else less(at, Load(self.tensor.buffers["end1"], slot))
+        return Position(add(multiply(at, self.group), parent.lane), is_entry=is_entry)
 
 
 _KINDS: dict[str, type[Level]] = {

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator
 from autotune.compiler.lowering.lattice import Point, lattice
-from autotune.compiler.lowering.levels import Grouped, Position
+from autotune.compiler.lowering.levels import Grouped, Level, Position
 from autotune.compiler.lowering.scope import Scope
-from autotune.compiler.lowering.terms import Cursor, Node, cursors, presence, replaced
 from autotune.compiler.lowering.windows import WindowIterator, iterator_kind
+from autotune.compiler.lowering.work import Work
 from autotune.loops import arithmetic as a
+from autotune.loops.arithmetic import Operand
 from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, TRUE, Const, Expr
+from autotune.loops.ir import FALSE, TRUE, Expr, Var
+from autotune.nests import walking
+from autotune.nests.tree import For
 
 _NEVER = 2**62
 
@@ -21,19 +26,22 @@ _NEVER = 2**62
 @dataclass(frozen=True)
 class Merge:
     builder: Builder
-    node: Node
-    loop: str
+    work: Work
+    nest: For
     scope: Scope
-    body: Callable[[Node, Scope], None]
+    body: Callable[[Work, Scope], None]
 
-    def emit(self, innermost: bool, scan: bool) -> None:
-        for cursor in cursors(self.node):
-            level, index = cursor.ahead[0] if cursor.ahead else (None, None)
-            if isinstance(level, Grouped) and index and index.bare == self.loop:
-                return self._by_slices(cursor, level)
-        iterators = self._iterators(scan)
-        everywhere = presence(self.node, dict.fromkeys(iterators, FALSE)) if iterators else TRUE
-        points = lattice(self.node, iterators) if everywhere == FALSE else None
+    @property
+    def loop(self) -> str:
+        return self.nest.loop.name
+
+    def emit(self) -> None:
+        for cursor in self.work.cursors:
+            if self._has_its_rows_in_slices(cursor):
+                return self._by_slices(cursor.ahead[0][0])
+        iterators = self._iterators()
+        everywhere = self.work.presence(dict.fromkeys(iterators, FALSE)) if iterators else TRUE
+        points = lattice(self.work, iterators) if everywhere == FALSE else None
         if points and len(points) == 1 and self._counted(points[0], iterators):
             return None
         for iterator in iterators.values():
@@ -41,7 +49,7 @@ class Merge:
                 iterator.start()
         if everywhere == TRUE:
             self._dense(iterators)
-        elif points and (len(points) == 1 or innermost):
+        elif points and (len(points) == 1 or not walking.loops(self.nest.body)):
             for point in points:
                 if len(points) == 1 or not self._counted(point, iterators):
                     self._until_one_ends(point, [p for p in points if p <= point], iterators)
@@ -49,21 +57,24 @@ class Merge:
             self._flagged(iterators, everywhere)
         return None
 
-    def _iterators(self, scan: bool) -> dict[int, Iterator]:
+    def _iterators(self) -> dict[int, Iterator]:
         iterators: dict[int, Iterator] = {}
-        for cursor in cursors(self.node):
-            kind = iterator_kind(cursor, self.loop, self.scope, scan)
+        for cursor in self.work.cursors:
+            kind = iterator_kind(cursor, self.loop, self.scope)
             if kind is LevelIterator:
-                iterators[cursor.number] = LevelIterator(self.builder, cursor, self.loop, self.scope, scan)
+                iterators[cursor.number] = LevelIterator(self.builder, cursor, self.loop, self.scope)
             elif kind and issubclass(kind, WindowIterator):
                 iterators[cursor.number] = kind(self.builder, cursor, self.loop, self.scope)
         return iterators
 
     def _visit(self, value: Expr, entered: Mapping[int, Cursor | None]) -> None:
-        self.body(replaced(self.node, entered), self.scope.binding(self.loop, value))
+        self.body(self.work.moving(entered), self.scope.binding(self.loop, value))
+
+    def _marked_loop(self, name: str, start: Operand, stop: Operand) -> AbstractContextManager[Var]:
+        return self.builder.loop(name, start, stop, loop=self.loop, tile=self.nest.tile, jam=self.nest.jam)
 
     def _dense(self, iterators: Mapping[int, Iterator]) -> None:
-        with self.builder.loop(self.loop, *self.scope.range(self.loop), loop=self.loop) as value:
+        with self._marked_loop(self.loop, *self.scope.range(self.loop)) as value:
             hits = {
                 number: self.builder.let("hit", a.all_of(iterator.alive, a.equal(iterator.value, value)))
                 for number, iterator in iterators.items()
@@ -121,7 +132,7 @@ class Merge:
         start, stop = self.scope.range(self.loop)
         everywhere = builder.let("everywhere", everywhere)
         counter = builder.declare("counter", start) if everywhere != FALSE else None
-        some_left = presence(self.node, {number: iterator.alive for number, iterator in iterators.items()})
+        some_left = self.work.presence({number: iterator.alive for number, iterator in iterators.items()})
         counting = a.all_of(everywhere, a.less(counter, stop)) if counter else FALSE
         with builder.repeat_while(a.any_of(counting, a.all_of(a.negation(everywhere), some_left))):
             values = {
@@ -140,19 +151,25 @@ class Merge:
         for number, hit in hits.items():
             iterators[number].advance(value, hit)
 
-    def _by_slices(self, cursor: Cursor, level: Grouped) -> None:
-        builder, height = self.builder, level.group
+    def _has_its_rows_in_slices(self, cursor: Cursor) -> bool:
+        return any(
+            isinstance(level, Grouped) and index.bare == self.loop for level, index in cursor.ahead[:1]
+        )
 
-        def rows(slice_number: Expr, count: int) -> None:
-            with builder.loop("lane", 0, count, loop=self.loop) as lane:
+    def _by_slices(self, level: Level) -> None:
+        assert isinstance(level, Grouped)
+        builder, height = self.builder, level.group
+        sliced = list(filter(self._has_its_rows_in_slices, self.work.cursors))
+
+        def rows(slice_number: Expr, count: Operand) -> None:
+            with self._marked_loop("lane", 0, count) as lane:
                 position = Position(slice_number, lane=lane)
-                self._visit(
-                    builder.let(self.loop, level.row(position)), {cursor.number: cursor.descended(position)}
-                )
+                row = builder.let(self.loop, level.row(position))
+                self._visit(row, {cursor.number: cursor.descended(position) for cursor in sliced})
 
         start, stop = self.scope.range(self.loop)
         with builder.loop("slice", a.divide(start, height), a.divide(stop, height)) as slice_number:
             rows(slice_number, height)
-        if level.size % height:
+        if a.constant(rest := a.binary("%", level.size, height)) != 0:
             with builder.when(a.all_of(a.equal(stop, level.size), a.less(start, stop))):
-                rows(Const(level.size // height), level.size % height)
+                rows(a.divide(level.size, height), rest)

@@ -1,147 +1,191 @@
-"""Lowers one loop nest, from the outside in."""
+"""Lowers a nest of the tree, from the outside in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
-from autotune.compiler.lowering.descent import added, multiplied, settle
-from autotune.compiler.lowering.levels import Dense, Grouped, Sliced
+from autotune.compiler.lowering.arrays import Arrays
+from autotune.compiler.lowering.cursors import Cursor, Found, Value
+from autotune.compiler.lowering.dense_output import DenseSink
+from autotune.compiler.lowering.descent import step
+from autotune.compiler.lowering.folding import Folding
 from autotune.compiler.lowering.merging import Merge
+from autotune.compiler.lowering.ranges import bounded, within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
-from autotune.compiler.lowering.terms import Node, Term, Value, cursors, factors, presence, product, terms
-from autotune.compiler.lowering.windows import iterator_kind
-from autotune.loops.arithmetic import less, number
-from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, TRUE, Const
+from autotune.compiler.lowering.work import Work
+from autotune.language.expression import Expression, Stored
+from autotune.loops import arithmetic as a
+from autotune.loops.ir import TRUE, Binary, Expr
+from autotune.nests import walking
+from autotune.nests.tree import For, Nest, Sequence, Update
+from autotune.nests.values import Element, Storage
 
-
-@dataclass(frozen=True)
-class Nest:
-    node: Node
-    loops: tuple[str, ...]
-    parallel: frozenset[str]
-    extents: Mapping[str, int]
-    """By loop, and by the variables that are split into two."""
-    dtype: str
-    factor: bool = False
-    scan: bool = False
-
-    @property
-    def writes_once(self) -> bool:
-        """Whether no element of the output is reached twice."""
-        opening = self.loops[: len(self.parallel)]
-        # The padding of a slice points at a real element.
-        if any(isinstance(level, Sliced) for cursor in cursors(self.node) for level, _ in cursor.ahead):
-            return False
-        # A scalar is reached once for each panel.
-        return len(terms(self.node)) == 1 and bool(opening) and self.parallel.issuperset(opening)
-
-    @property
-    def covering(self) -> tuple[str, ...]:
-        """The parallel loops that open the nest and visit every coordinate, whatever the data."""
-        tested = [
-            set(index.loops)
-            for cursor in cursors(self.node)
-            for index in [
-                *(index for level, index in cursor.ahead if not isinstance(level, Dense | Grouped)),
-                *(index for index, _ in cursor.guards),
-            ]
-        ]
-        for count, loop in enumerate(self.loops):
-            if loop not in self.parallel or any(loop in loops or not loops for loops in tested):
-                return self.loops[:count]
-        return self.loops
-
-
-def within_extent(builder: Builder, loop: str, scope: Scope, emit: Callable[[Scope], None]) -> None:
-    """The last block may stick out of the tensor. It gets its own code, so that all bounds stay constant."""
-    variable = loop.removesuffix(".i")
-    whole, rest = divmod(scope.extents[variable], scope.extents[loop]) if variable != loop else (0, 0)
-    if not rest:
-        return emit(scope)
-    with builder.when(less(scope.values[f"{variable}.o"], whole)):
-        emit(scope)
-    with builder.otherwise():
-        return emit(scope.limiting(loop, Const(0), Const(rest)))
-
-
-def _first_value(term: Term) -> Value | None:
-    return next((factor for factor in factors(term.body) if isinstance(factor, Value)), None)
+Sinks = Mapping[str, Sink]
+"""By the name of the tensor that each one writes."""
 
 
 class NestLowering:
-    def __init__(self, builder: Builder, nest: Nest) -> None:
-        self._builder, self._nest = builder, nest
+    def __init__(self, arrays: Arrays, arithmetic: str) -> None:
+        self._arrays, self._builder, self._arithmetic = arrays, arrays.builder, arithmetic
 
-    def lower(self, node: Node, loops: Sequence[str], sink: Sink, scope: Scope) -> None:
-        with ExitStack() as branches:
-            node, scope = settle(self._builder, branches, node, scope, self._nest.scan)
-            sink = branches.enter_context(sink.within(scope))
-            parts = terms(node)
-            loops = [loop for loop in loops if any(self._runs(term, loop) for term in parts)]
-            if isinstance(sink, Accumulator) and loops and not (self._nest.factor and _first_value(parts[0])):
-                self._loop(node, loops, sink, scope)
-            elif not self._nest.parallel.intersection(loops):
-                sink.write(added([self._total(term, loops, sink, scope) for term in parts]), scope)
-            elif self._share_next_loop(node, loops, sink, scope):
-                self._loop(node, loops, sink, scope)
+    def emit(self, nest: Nest, sinks: Sinks, scope: Scope) -> None:
+        pending = {storage.name for storage in walking.declared(nest)}
+
+        def started(node: Expression) -> Expression:
+            if isinstance(node, Element):
+                return node if node.tensor in pending else self._arrays.cursor(node, scope)
+            children = [started(child) for child in node.children]
+            return (Found(node.access) if isinstance(node, Stored) else node).with_children(children)
+
+        self._lower(Work(nest, {id(u): started(u.value) for u in walking.updates(nest)}), sinks, scope)
+
+    def _lower(self, work: Work, outer_sinks: Sinks, scope: Scope) -> None:
+        targets = walking.results(work.nest)
+        sinks = {name: outer_sinks[name] for name in targets}
+        computed = {update.target.tensor for update in work.updates}
+        sinks |= {name: sink.cleared(scope) for name, sink in sinks.items() if name not in computed}
+        if not work.values:
+            return
+        with ExitStack() as blocks:
+            work, scope = self._descended(work, sinks, scope, blocks)
+            for name in (name for name in targets if name in computed):
+                sinks[name] = blocks.enter_context(
+                    self._sink_for(work.nest, targets[name], sinks[name], scope)
+                )
+            match work.nest:
+                case For() as loop:
+                    self._loop(loop, work, sinks, scope)
+                case Sequence() as sequence:
+                    self._sequence(sequence, work, sinks, scope)
+                case Update() as update:
+                    self._update(update, work.values[id(update)], sinks[update.target.tensor], scope)
+
+    def _descended(
+        self, work: Work, sinks: dict[str, Sink], scope: Scope, blocks: ExitStack
+    ) -> tuple[Work, Scope]:
+        """Moves every cursor on as far as it goes, and computes what can be computed.
+
+        It opens, on `blocks`, a branch that skips the rest wherever there is nothing to do.
+        """
+        branches = bool(walking.loops(work.nest)) and not scope.in_lanes
+        tested: Expr = TRUE
+        folded = False
+        while True:
+            if (condition := work.presence()) not in (TRUE, tested):
+                sinks |= {name: sink.cleared(scope) for name, sink in sinks.items()}
+                blocks.enter_context(self._builder.when(condition))
+                work = _assuming(work, condition)
+                tested = work.presence()
+            for cursor in work.cursors:
+                if moved := step(self._builder, cursor, scope, self._arithmetic):
+                    work = work.moving({cursor.number: moved})
+                    if isinstance(moved, Value):
+                        scope = replace(
+                            scope, positions={**scope.positions, cursor.number: cursor.position.at}
+                        )
+                    break
             else:
-                with sink.gathering(scope) as gathered:
-                    if len(parts) == 1:
-                        self._loop(node, loops, gathered, scope)
-                    for term in parts if len(parts) > 1 else ():
-                        self.lower(term, loops, gathered, scope)
+                if folded:
+                    return work, scope
+                work, folded = self._folded(work, scope, branches), True
 
-    def _runs(self, term: Term, loop: str) -> bool:
-        return loop in self._nest.parallel or loop in term.summed
+    def _folded(self, work: Work, scope: Scope, branches: bool) -> Work:
+        return work.mapped(lambda value, u: Folding(self._arrays, scope, u.type.name, branches).of(value))
 
-    def _share_next_loop(self, node: Node, loops: Sequence[str], sink: Sink, scope: Scope) -> bool:
-        """A sparse output needs its terms merged. For a dense one, a nest for each is quicker."""
-        if loops[0] not in self._nest.parallel:
-            return False
-        merging = any(iterator_kind(cursor, loops[0], scope, self._nest.scan) for cursor in cursors(node))
-        return sink.needs_order or not merging or len(terms(node)) == 1
+    @contextmanager
+    def _sink_for(self, nest: Nest, target: Element, outer: Sink, scope: Scope) -> Iterator[Sink]:
+        """Once the element is known, all that the nest combines into it is kept in a register."""
+        with outer.within(nest, scope) as sink:
+            known = all(loop in scope.values for loop in target.loops)
+            if not known or isinstance(sink, Accumulator) or _updates_just_once(nest, target.tensor):
+                yield sink
+                return
+            update = walking.updates_of(target.tensor, nest)[0]
+            total = self._accumulator(update.reducer, update, sink.needs_presence)
+            yield total
+            sink.write(total.value, scope)
 
-    def _loop(self, node: Node, loops: Sequence[str], sink: Sink, scope: Scope) -> None:
-        loop, *inner = loops
+    def _accumulator(self, name: str, update: Update, flagged: bool) -> Accumulator:
+        stored = update.target.storage.type
+        type = stored if update.target.storage.role == "temporary" and stored.computes else update.type
+        return Accumulator.declare(self._builder, name, update.reducer, type.name, flagged)
 
-        def body(entered: Node, bound: Scope) -> None:
-            self.lower(entered, inner, sink, bound)
+    def _loop(self, nest: For, work: Work, sinks: Sinks, scope: Scope) -> None:
+        def body(entered: Work, bound: Scope) -> None:
+            inner = replace(bound, in_lanes=bound.in_lanes or nest.tile > 0)
+            self._lower(entered.within(nest.body), sinks, inner)
 
         def emit(limited: Scope) -> None:
-            Merge(self._builder, node, loop, limited, body).emit(not inner, self._nest.scan)
-
-        within_extent(self._builder, loop, scope, emit)
-
-    def _never_empty(self, term: Term, loops: Sequence[str]) -> bool:
-        dense = presence(term) == TRUE and all(cursor.dense for cursor in cursors(term))
-        return dense and all(self._nest.extents[loop] for loop in loops)
-
-    def _total(self, term: Term, loops: Sequence[str], sink: Sink, scope: Scope) -> Value:
-        """The term, summed in a register over the reduction loops that are left."""
-        loops = [loop for loop in loops if loop in term.summed]
-        if not loops:
-            assert isinstance(term.body, Value)
-            return term.body
-        # A factor always leaves an innermost dense sum, and leaves the others by the knob.
-        hoists = self._nest.factor or (len(loops) == 1 and self._never_empty(term, loops))
-        scale = _first_value(term) if hoists and len(factors(term.body)) > 1 else None
-        if scale:
-            term = Term(
-                product([factor for factor in factors(term.body) if factor is not scale]), term.summed
+            # The rows of a slice are not in order, and share their steps.
+            sliced = any(e.slice_height and nest.loop.name in e.free_loops for e in walking.reads(nest))
+            left, limited = (
+                (work, limited) if sliced else bounded(self._builder, nest.loop.name, work, limited)
             )
-        # An empty sum is absent, not zero: it makes no sparse entry, and no NaN of an infinite factor.
-        tracked = (scale or sink.needs_presence) and not self._never_empty(term, loops)
-        accumulator = Accumulator(
-            self._builder,
-            self._builder.declare("sum", number(0, self._nest.dtype)),
-            self._builder.declare("touched", FALSE) if tracked else None,
-        )
-        with ExitStack() as branches:
-            settled, inner = settle(self._builder, branches, term, scope, self._nest.scan)
-            self._loop(settled, loops, accumulator, inner)
-        total = Value(accumulator.total, accumulator.touched or TRUE)
-        return multiplied([scale, total]) if scale else total
+            Merge(self._builder, left, nest, limited, body).emit()
+
+        within_extent(self._builder, nest.loop, scope, emit)
+
+    def _sequence(self, nest: Sequence, work: Work, outer_sinks: Sinks, scope: Scope) -> None:
+        sinks = dict(outer_sinks)
+        for storage in nest.temporaries:
+            sinks[storage.name] = self._temporary(nest, storage, scope)
+        for place, part in enumerate(nest.parts):
+            self._lower(work.within(part), sinks, scope)
+            later = walking.results(Sequence(nest.parts[place + 1 :]))
+            done = {
+                s.name for s in nest.temporaries if s.name in walking.results(part) and s.name not in later
+            }
+            reads = {leaf for leaf in work.leaves if isinstance(leaf, Element) and leaf.tensor in done}
+            work = work.replacing(
+                {read: self._read(read, sinks[read.tensor], scope) for read in sorted(reads, key=str)}
+            )
+
+    def _temporary(self, nest: Sequence, storage: Storage, scope: Scope) -> Sink:
+        update = walking.updates_of(storage.name, nest)[0]
+        if not storage.shape:
+            return self._accumulator(storage.name, update, storage.flagged)
+        once = walking.written_once(nest, update.target, scope.values)
+        tensor = self._arrays.tensor(storage)
+        sink = DenseSink(self._builder, tensor, update.target, update.reducer, storage.initialised, once)
+        return sink if walking.opening(nest, update.target) else sink.cleared(scope)
+
+    def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | Value:
+        if not isinstance(sink, Accumulator):
+            return self._arrays.cursor(element, scope)
+        return sink.value.cast(element.storage.type.name).cast(sink.total.type)
+
+    def _update(self, update: Update, value: Expression, sink: Sink, scope: Scope) -> None:
+        assert isinstance(value, Value)
+        if update.resets:
+            assert isinstance(sink, DenseSink)
+            sink.reset(scope)
+        else:
+            sink.write(value.cast(update.type.name), scope)
+
+
+def _updates_just_once(nest: Nest, tensor: str) -> bool:
+    if isinstance(nest, Sequence):
+        writing = [part for part in nest.parts if walking.updates_of(tensor, part)]
+        return len(writing) == 1 and _updates_just_once(writing[0], tensor)
+    return isinstance(nest, Update)
+
+
+def _conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Binary) and condition.op == "and":
+        return [*_conjuncts(condition.left), *_conjuncts(condition.right)]
+    return [condition]
+
+
+def _assuming(work: Work, condition: Expr) -> Work:
+    """Drops the tests that are known to pass where the condition holds."""
+    known = set(_conjuncts(condition))
+    return work.replacing(
+        {
+            leaf: replace(leaf, present=a.all_of(*(c for c in _conjuncts(leaf.present) if c not in known)))
+            for leaf in work.leaves
+            if isinstance(leaf, Cursor | Value) and leaf.present != TRUE
+        }
+    )

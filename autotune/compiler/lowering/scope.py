@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from autotune.language.index import Index
 from autotune.loops.arithmetic import add, binary, multiply
 from autotune.loops.ir import Const, Expr
+from autotune.nests.loop import Loop
 
 Range = tuple[Expr, Expr]
 
 
 @dataclass(frozen=True)
 class Scope:
-    extents: Mapping[str, int]
+    loops: Mapping[str, Loop]
+    extents: Mapping[str, Expr]
+    """Of each loop, and of each that some were split from."""
+    filter_loops: bool = False
     values: Mapping[str, Expr] = field(default_factory=dict)
     ranges: Mapping[str, Range] = field(default_factory=dict)
-    """For loops that run over only a part of their extent: a thread's share, or a panel."""
+    """For loops that run over only a part of their extent, such as a thread's share or a panel."""
     positions: Mapping[int, Expr] = field(default_factory=dict)
     """Of the values that have been reached, by cursor number."""
+    in_lanes: bool = False
+    """Whether an enclosing loop is tiled, so that a condition may differ from lane to lane."""
+
+    @property
+    def fixed_extents(self) -> dict[str, int]:
+        return {name: loop.extent.sample for name, loop in self.loops.items() if loop.extent.symbol is None}
 
     def binding(self, loop: str, value: Expr) -> Scope:
         return replace(self, values={**self.values, loop: value})
@@ -28,7 +39,7 @@ class Scope:
         return replace(self, ranges={**self.ranges, loop: (start, stop)})
 
     def range(self, loop: str) -> Range:
-        return self.ranges.get(loop) or (Const(0), Const(self.extents[loop]))
+        return self.ranges.get(loop) or (Const(0), self.extents[loop])
 
     def unbound(self, index: Index) -> list[str]:
         return [loop for loop in index.loops if loop not in self.values]
@@ -47,5 +58,8 @@ class Scope:
         """The least and the greatest value that the index can still take."""
         free = self.unbound(index)
         base = self.evaluate(index.without(free))
-        least, greatest = index.only(free).span(self.extents)
+        least, greatest = index.only(free).span(self.fixed_extents)
+        if math.isinf(greatest):
+            # Only a bare loop can have an extent that is read at run time.
+            return Const(0), add(self.extents[free[0]], -1)
         return add(base, int(least)), add(base, int(greatest))

@@ -1,4 +1,4 @@
-"""Where a nest's values go: a register, a dense array, or the pattern of an input."""
+"""Where values go. A *sink* takes them at one place in a nest; a *destination* is a whole tensor."""
 
 from __future__ import annotations
 
@@ -6,62 +6,73 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.scope import Scope
-from autotune.compiler.lowering.terms import Value
+from autotune.loops.arithmetic import identity
 from autotune.loops.builder import Builder
-from autotune.loops.ir import TRUE, Assign, Buffer, Var
+from autotune.loops.ir import FALSE, TRUE, Var
+from autotune.nests import walking
+from autotune.nests.tree import Nest
+from autotune.nests.values import Element
 
 
 class Sink(ABC):
     @property
-    def needs_order(self) -> bool:
-        """Whether each coordinate must come once, in rising order."""
-        return False
-
-    @property
     def needs_presence(self) -> bool:
-        """Whether an empty sum must be told from a zero."""
+        """Whether an absent value must be told from a zero."""
         return False
 
-    def within(self, scope: Scope) -> AbstractContextManager[Sink]:
-        """The sink inside the loops that the scope binds."""
+    def within(self, nest: Nest, scope: Scope) -> AbstractContextManager[Sink]:
+        """The sink for this nest, inside the loops that the scope binds."""
         return nullcontext(self)
 
-    def gathering(self, scope: Scope) -> AbstractContextManager[Sink]:
-        """A sink that takes the remaining coordinates in any order, and adds up repeats."""
-        return nullcontext(self)
+    def cleared(self, scope: Scope) -> Sink:
+        """The sink, made safe for code that may leave some of its elements out."""
+        return self
 
     @abstractmethod
     def write(self, value: Value, scope: Scope) -> None: ...
 
 
+class Destination(ABC):
+    """The tensor that an outermost nest updates. It may need stages of its own around the nest's."""
+
+    def before(self) -> None:  # noqa: B027 (most need none)
+        pass
+
+    @abstractmethod
+    def sink(self) -> AbstractContextManager[Sink]:
+        """Opened within the nest's stage."""
+
+    def after(self) -> None:  # noqa: B027
+        pass
+
+
 @dataclass(frozen=True)
 class Accumulator(Sink):
+    """One element, in a register."""
+
     builder: Builder
+    reducer: str
     total: Var
     touched: Var | None
 
+    @staticmethod
+    def declare(builder: Builder, name: str, reducer: str, type: str, flagged: bool) -> Accumulator:
+        total = builder.declare(name, identity(reducer, type))
+        return Accumulator(builder, reducer, total, builder.declare("touched", FALSE) if flagged else None)
+
     @property
-    def needs_presence(self) -> bool:
-        return self.touched is not None
+    def value(self) -> Value:
+        return Value(self.total, valid=self.touched or TRUE)
 
     def write(self, value: Value, scope: Scope) -> None:
         with self.builder.when(value.present):
-            self.builder.emit(Assign(self.total, value.masked, "sum"))
+            self.builder.assign(self.total, value.cast(self.total.type).masked(self.reducer), self.reducer)
             if self.touched:
-                self.builder.assign(self.touched, TRUE)
+                self.builder.assign(self.touched, value.valid, None if value.valid == TRUE else "any")
 
 
-@dataclass(frozen=True)
-class PatternSink(Sink):
-    """An output with an input's pattern: each value goes to the position of that input's entry."""
-
-    builder: Builder
-    values: Buffer
-    cursor: int
-    adds: bool
-
-    def write(self, value: Value, scope: Scope) -> None:
-        self.builder.store(
-            self.values, scope.positions[self.cursor], value.or_zero, "sum" if self.adds else None
-        )
+def comes_in_order(nest: Nest, target: Element, scope: Scope) -> bool:
+    """Whether the nest goes on to the target's coordinates one by one, so that none needs gathering yet."""
+    return all(loop in scope.values for loop in target.loops) or bool(walking.opening(nest, target))

@@ -7,21 +7,23 @@ their positions, the `counts` buffer holds the fields below.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 
+from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.scope import Scope
-from autotune.compiler.lowering.sinks import Sink
-from autotune.compiler.lowering.terms import Value
+from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Workspace
 from autotune.language import Format
-from autotune.language.index import Index
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, PART, TRUE, Clear, Const, Expr, Load, Var
+from autotune.nests.coverage import surely_visited
+from autotune.nests.tree import Nest
+from autotune.nests.values import Element
 from autotune.storage.packed import coordinate_array
 
 START, LIMIT, SPARE, END = range(FIELDS := 4)
@@ -32,18 +34,23 @@ def regions(format: Format) -> list[range]:
     return list(dict.fromkeys(format.region(d) for d, level in enumerate(format.levels) if not level.dense))
 
 
-class SparseOutput:
-    """`in_order` is false for a list of entries, which is sorted and merged afterwards."""
+class SparseOutput(Destination):
+    """Parents that the nest does not visit get their positions filled in afterwards."""
 
-    def __init__(
-        self, builder: Builder, tensor: Tensor, indices: Sequence[Index], threads: int, in_order: bool
-    ) -> None:
-        self.builder, self.tensor, self.indices = builder, tensor, indices
-        self.format, self.threads, self.in_order = tensor.format, threads, in_order
+    def __init__(self, builder: Builder, tensor: Tensor, target: Element, nest: Nest, threads: int) -> None:
+        self.builder, self.tensor, self.target, self.indices = builder, tensor, target, target.levels
+        self.format, self.threads, self.in_order = tensor.format, threads, target.storage.in_order
         self._regions = regions(self.format)
         self._counts = builder.buffer(f"{tensor.name}.counts", "uint64", "output")
         self.next: dict[int, Var] = {}
         self._room: dict[int, tuple[Expr, Expr]] = {}
+        visited = set(surely_visited(nest, target))
+        self._skippable = [
+            region.start
+            for region in self._regions
+            if not {loop for index in self.indices[: region.start] for loop in index.loops} <= visited
+            or (region.start and region != self._regions[0])
+        ]
 
     def _field(self, part: Expr | int, region: range, field: int) -> Load:
         row = a.add(a.multiply(part, len(self._regions)), self._regions.index(region))
@@ -63,39 +70,35 @@ class SparseOutput:
                 count = a.minimum(*last)
         return count
 
-    @contextmanager
-    def building(self, title: str, covering: Sequence[str]) -> Iterator[Sink]:
-        """The stages before, for and after the nest. Unvisited parents get their positions filled in."""
+    def before(self) -> None:
         builder = self.builder
-        skippable = [
-            region.start
-            for region in self._regions
-            if not {loop for index in self.indices[: region.start] for loop in index.loops} <= set(covering)
-            or (region.start and region != self._regions[0])
-        ]
         with builder.stage(f"clear {self.tensor.name}"):
-            for depth in skippable:
+            for depth in self._skippable:
                 loose = self.format.kinds[depth] == "loose_compressed"
                 parents = self._parents(depth, LIMIT)
                 count = a.multiply(parents, 2) if loose else a.add(parents, 1)
                 builder.emit(Clear(self.tensor.buffers[f"pos{depth}"], Const(0), count))
             if not self._regions:
-                builder.emit(Clear(self.tensor.values, Const(0), Const(math.prod(self.tensor.shape))))
-        with builder.stage(title, self.threads):
-            part = PART if self.threads > 1 else Const(0)
+                builder.emit(Clear(self.tensor.values, Const(0), self.tensor.levels[-1].positions))
+
+    @contextmanager
+    def sink(self) -> Iterator[Sink]:
+        builder, part = self.builder, PART if self.threads > 1 else Const(0)
+        for region in self._regions:
+            self.next[region.start] = builder.declare(
+                f"{self.tensor.name}.next", self._field(part, region, START)
+            )
+            limit = builder.let("limit", self._field(part, region, LIMIT))
+            spare = builder.let("spare", self._field(part, region, SPARE)) if self.threads > 1 else limit
+            self._room[region.start] = limit, spare
+        yield AppendSink(self, 0, Const(0), None)
+        for region in self._regions:
+            builder.store(self._counts, self._field(part, region, END).index, self.next[region.start])
+
+    def after(self) -> None:
+        with self.builder.stage(f"finish the positions of {self.tensor.name}"):
             for region in self._regions:
-                self.next[region.start] = builder.declare(
-                    f"{self.tensor.name}.next", self._field(part, region, START)
-                )
-                limit = builder.let("limit", self._field(part, region, LIMIT))
-                spare = builder.let("spare", self._field(part, region, SPARE)) if self.threads > 1 else limit
-                self._room[region.start] = limit, spare
-            yield AppendSink(self, 0, Const(0), None)
-            for region in self._regions:
-                builder.store(self._counts, self._field(part, region, END).index, self.next[region.start])
-        with builder.stage(f"finish the positions of {self.tensor.name}"):
-            for region in self._regions:
-                self._finish(region, region.start in skippable)
+                self._finish(region, region.start in self._skippable)
 
     def _finish(self, region: range, skippable: bool) -> None:
         builder, positions = self.builder, self.tensor.buffers[f"pos{region.start}"]
@@ -131,10 +134,6 @@ class AppendSink(Sink):
     adds: bool = False
 
     @property
-    def needs_order(self) -> bool:
-        return self.output.in_order and not self.adds
-
-    @property
     def needs_presence(self) -> bool:
         return True
 
@@ -147,7 +146,16 @@ class AppendSink(Sink):
         return self.output.format.levels[self.depth].dense
 
     @contextmanager
-    def within(self, scope: Scope) -> Iterator[Sink]:
+    def within(self, nest: Nest, scope: Scope) -> Iterator[Sink]:
+        with self._descended(scope) as sink:
+            if comes_in_order(nest, self.output.target, scope):
+                yield sink
+            else:
+                with sink._gathering(scope) as gathered:
+                    yield gathered
+
+    @contextmanager
+    def _descended(self, scope: Scope) -> Iterator[AppendSink]:
         indices = self.output.indices
         if self._region.stop == len(indices) or any(scope.unbound(indices[depth]) for depth in self._region):
             yield self
@@ -162,23 +170,23 @@ class AppendSink(Sink):
             yield below
 
     @contextmanager
-    def gathering(self, scope: Scope) -> Iterator[Sink]:
+    def _gathering(self, scope: Scope) -> Iterator[Sink]:
+        """A sink that takes the remaining coordinates in any order, and adds up repeats."""
         output = self.output
         if self._dense or not output.in_order:
             yield replace(self, adds=self._dense)
             return
         *outer, last = (output.indices[depth] for depth in self._region)
-        workspace = Workspace(
-            output.builder, output.tensor.values.dtype, last, output.tensor.levels[-1].size, output.threads
-        )
+        usual_extent = output.target.storage.shape[output.format.dimensions[-1]].sample
+        workspace = Workspace(output.builder, output.tensor, last, output.threads, usual_extent)
         yield workspace
         workspace.drain(
             lambda coordinate, value: self._append([*map(scope.evaluate, outer), coordinate], value)
         )
 
     def write(self, value: Value, scope: Scope) -> None:
-        with self.output.builder.when(value.present):
-            self._append([scope.evaluate(self.output.indices[depth]) for depth in self._region], value.masked)
+        with self.output.builder.when(value.exists):
+            self._append([scope.evaluate(self.output.indices[depth]) for depth in self._region], value.expr)
 
     def _located(self, coordinate: Expr) -> Expr:
         return a.add(a.multiply(self.parent, self.output.tensor.levels[self.depth].size), coordinate)
@@ -197,8 +205,8 @@ class AppendSink(Sink):
         output, builder, region = self.output, self.output.builder, self._region
         slot, used = output.slot(region), builder.declare("used", FALSE)
         if all(level.dense for level in output.format.levels[region.stop :]):
-            size = math.prod(level.size for level in output.tensor.levels[region.stop :])
-            builder.emit(Clear(output.tensor.values, a.multiply(slot, size), Const(size)))
+            size = reduce(a.multiply, [level.size for level in output.tensor.levels[region.stop :]])
+            builder.emit(Clear(output.tensor.values, a.multiply(slot, size), size))
         yield AppendSink(output, region.stop, slot, used)
         with builder.when(used):
             output.commit(region, slot, coordinates)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from autotune.compiler.lowering.cursors import Cursor, WindowStarts
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator, children_span
 from autotune.compiler.lowering.levels import Dense, Level, Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import advance_to, seek, walk_to
-from autotune.compiler.lowering.terms import Cursor, WindowStarts
 from autotune.language.index import Index
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
@@ -61,7 +61,7 @@ class WindowIterator(Iterator):
         if isinstance(level, Dense):
             least, greatest = self._scope.reach(index)
             coordinate = builder.declare("row", a.maximum(least, 0))
-            within = a.at_most(coordinate, a.minimum(greatest, level.size - 1))
+            within = a.at_most(coordinate, a.minimum(greatest, a.add(level.size, -1)))
             with builder.repeat_while(a.all_of(within, a.less(earliest, self._next))):
                 self._search(below, level.locate(parent, coordinate), earliest)
                 builder.assign(coordinate, a.add(coordinate, 1))
@@ -106,7 +106,7 @@ class SlidingIterator(WindowIterator):
         self._least, self._greatest = scope.reach(self._rest)
         self._first_row, self._rows = self._row_span()
         name = cursor.tensor.name
-        most = _width(cursor.ahead[0][1], scope) if self._open else 1
+        most = int(_width(cursor.ahead[0][1], scope)) if self._open else 1
         self._places = builder.buffer(builder.fresh(f"{name}.places."), "uint64", "local", most)
         start, self._stop = scope.range(loop)
         self._next = builder.declare(f"{name}.window", start)
@@ -169,12 +169,13 @@ class SlidingIterator(WindowIterator):
             builder.assign(self._next, a.maximum(earliest, reaching))
 
 
-def _width(index: Index, scope: Scope) -> int:
-    least, greatest = index.only(scope.unbound(index)).span(scope.extents)
-    return int(greatest - least) + 1
+def _width(index: Index, scope: Scope) -> float:
+    """How many values the index can still take: infinitely many where an extent is read at run time."""
+    least, greatest = index.only(scope.unbound(index)).span(scope.fixed_extents)
+    return greatest - least + 1
 
 
-def iterator_kind(cursor: Cursor, loop: str, scope: Scope, scan: bool) -> type[Iterator] | None:
+def iterator_kind(cursor: Cursor, loop: str, scope: Scope) -> type[Iterator] | None:
     """None means that the loop cannot follow this operand: its level is dense, or is looked up later."""
     for number, (level, index) in enumerate(cursor.ahead):
         if loop in index.loops:
@@ -182,7 +183,7 @@ def iterator_kind(cursor: Cursor, loop: str, scope: Scope, scan: bool) -> type[I
                 return None
             if number == 0 and scope.unbound(index) == [loop]:
                 return LevelIterator
-            if scan:
+            if scope.filter_loops:
                 return None
             return (
                 SlidingIterator

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.levels import Tensor, rounded_up
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
-from autotune.compiler.lowering.terms import Value
 from autotune.language.index import Index
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
@@ -18,22 +19,24 @@ _TOP_GROUPS = 4
 class Row(Sink):
     """A dense row of values for each thread, which is all zero between uses."""
 
-    def __init__(self, builder: Builder, dtype: str, index: Index, extent: int, threads: int) -> None:
-        self._builder, self._index, self._threads = builder, index, threads
-        self._values = self._scratch("workspace.row", dtype, extent)
+    def __init__(self, builder: Builder, tensor: Tensor, index: Index, threads: int) -> None:
+        self._builder, self._name, self._index, self._threads = builder, tensor.name, index, threads
+        self._values = self._scratch("row", tensor.values.dtype, tensor.levels[-1].size)
 
-    def _scratch(self, name: str, dtype: str, size: int) -> Callable[[Expr], Load]:
+    def _scratch(self, name: str, dtype: str, size: Expr) -> Callable[[Expr], Load]:
         # Whole cache lines, so that threads share none.
-        size = -(-size // FLAGS) * FLAGS
-        buffer = self._builder.buffer(name, dtype, "scratch", size * self._threads)
+        size = a.multiply(rounded_up(size, FLAGS), FLAGS)
+        buffer = self._builder.buffer(
+            f"{self._name}.{name}", dtype, "scratch", a.multiply(size, self._threads)
+        )
         start = a.multiply(PART if self._threads > 1 else 0, size)
         return lambda index: Load(buffer, a.add(start, index))
 
     def write(self, value: Value, scope: Scope) -> None:
-        with self._builder.when(value.present):
+        with self._builder.when(value.exists):
             index = scope.evaluate(self._index)
             cell = self._values(index)
-            self._builder.store(cell.buffer, cell.index, value.masked, "sum")
+            self._builder.store(cell.buffer, cell.index, value.expr, "sum")
             self._mark(index)
 
     def _mark(self, index: Expr) -> None:
@@ -53,13 +56,15 @@ class Workspace(Row):
     cost that follows the entries. A flag is a byte, since setting a bit would wait for the bit before.
     """
 
-    def __init__(self, builder: Builder, dtype: str, index: Index, extent: int, threads: int) -> None:
-        super().__init__(builder, dtype, index, extent, threads)
-        sizes = [extent]
-        while sizes[-1] > _TOP_GROUPS * FLAGS:
-            sizes.append(-(-sizes[-1] // FLAGS))
-        self._top_groups = -(-sizes[-1] // FLAGS)
-        self._tiers = [self._scratch(f"workspace.flags{n}", "uint8", size) for n, size in enumerate(sizes)]
+    def __init__(
+        self, builder: Builder, tensor: Tensor, index: Index, threads: int, usual_extent: int
+    ) -> None:
+        super().__init__(builder, tensor, index, threads)
+        sizes = [tensor.levels[-1].size]
+        while usual_extent > _TOP_GROUPS * FLAGS ** len(sizes):
+            sizes.append(rounded_up(sizes[-1], FLAGS))
+        self._top_groups = rounded_up(sizes[-1], FLAGS)
+        self._tiers = [self._scratch(f"flags{n}", "uint8", size) for n, size in enumerate(sizes)]
 
     @property
     def needs_presence(self) -> bool:

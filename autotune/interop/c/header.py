@@ -35,7 +35,7 @@ def header_text(signature: Signature, schedule: Schedule, cpu: Cpu) -> str:
     return _template().render(
         signature=signature,
         name=signature.name,
-        kernel=signature.plan.kernel,
+        kernel=signature.problem.kernel,
         schedule=schedule,
         version=__version__,
         cpu=cpu,

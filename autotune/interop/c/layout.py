@@ -68,7 +68,7 @@ def lengths(format: Format, shape: tuple[int, ...]) -> dict[str, Length]:
 
 
 def describe_input(signature: Signature, operand: Operand) -> Description:
-    kernel = signature.plan.kernel
+    kernel = signature.problem.kernel
     notes = [f"Input {operand.tensor}: {_storage(operand)}."]
     if operand.format and operand.format != (declared := kernel.formats[operand.tensor]):
         notes.append(
@@ -84,10 +84,10 @@ def describe_input(signature: Signature, operand: Operand) -> Description:
 
 
 def describe_output(signature: Signature) -> Description:
-    operand, plan = signature.output, signature.plan
+    operand, built = signature.output, signature.built
     notes = [f"Output {operand.tensor}: {_storage(operand)}."]
-    declared = plan.kernel.formats.get(operand.tensor)
-    if declared and not plan.output.in_order:
+    declared = signature.problem.kernel.formats.get(operand.tensor)
+    if declared and not built.in_order:
         notes.append(
             f"NOT THE KERNEL'S OWN FORMAT, which is {_spelled(declared)}. This order yields an UNSORTED list "
             "of entries WITH REPEATS: to finish it, sort them and add the values of equal coordinates."
@@ -96,10 +96,10 @@ def describe_output(signature: Signature) -> Description:
         notes.append(
             f"NOT THE KERNEL'S OWN FORMAT, which is {_spelled(declared)}. The function does not convert it."
         )
-    if plan.output.pattern is None:
+    if built.pattern is None:
         notes.append("It is overwritten, and need not be cleared first.")
-        return _described(operand, notes, plan.output.in_order)
-    source = signature.inputs[plan.inputs[plan.output.pattern].name]
+        return _described(operand, notes, built.in_order)
+    source = signature.inputs[built.pattern.storage.name]
     values, source_values = operand.arrays["values"], source.arrays["values"]
     notes.append(
         f"It has exactly the entries of {source.tensor}, whose positions and coordinates serve for both. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from autotune.compiler.driver import Generated
+from autotune.compiler.interface import Interface
 from autotune.compiler.lowering.sparse_output import regions
 from autotune.interop.c.names import Names
 from autotune.language import Format
@@ -46,19 +47,21 @@ class Signature:
     """
 
     def __init__(self, generated: Generated, name: str) -> None:
-        self.name, self.plan = name, generated.plan
+        self.name, self.problem = name, generated.tree.problem
+        interface = Interface.of(generated.tree, generated.program)
         self.buffers = generated.program.parameters
         self.macro = name.upper()
         self.extents = {
-            f"{self.macro}_EXTENT_{loop}": self.plan.problem.extents[loop]
-            for loop in self.plan.kernel.variables
+            f"{self.macro}_EXTENT_{loop}": self.problem.extents[loop]
+            for loop in self.problem.kernel.variables
         }
         self._names = Names(name, *self.extents)
         self.result, self.workspace = self._names.fresh("result"), self._names.fresh("workspace")
 
-        stored = {input.name: input for input in self.plan.inputs}
-        self.inputs = {key: self._input(key, i.access.tensor, i.format) for key, i in stored.items()}
-        output = self.plan.output
+        self.inputs = {
+            p.storage.name: self._input(p.storage.name, p.tensor, p.format) for p in interface.operands
+        }
+        self.built = output = (*interface.dense_outputs, *interface.phases[-1].builds)[0].storage
         self.regions = regions(output.format) if output.format and output.pattern is None else []
         """Of an output whose entries are appended."""
         self.output = self._output()
@@ -84,7 +87,7 @@ class Signature:
         return next(buffer for buffer in self.buffers if buffer.name == name)
 
     def _input(self, key: str, tensor: str, format: Format | None) -> Operand:
-        shape = self.plan.problem.shapes[tensor]
+        shape = self.problem.shapes[tensor]
         # The suffix keeps a tensor called `int` or `I` from being a keyword or a macro.
         arrays = {
             part: Array(self._names.fresh(f"{key}.{part}"), self._buffer(f"{key}.{part}" if format else key))
@@ -93,8 +96,8 @@ class Signature:
         return Operand(tensor, format, shape, arrays)
 
     def _output(self) -> Operand:
-        tensor, format = self.plan.kernel.output.tensor, self.plan.output.format
-        shape = self.plan.problem.output_shape
+        tensor, format = self.problem.kernel.output.tensor, self.built.format
+        shape = self.problem.output_shape
         if format and self.regions:
             parts = [*index_types(format, shape), "values"]
             return Operand(tensor, format, shape, {p: Array(p, self._buffer(f"{tensor}.{p}")) for p in parts})

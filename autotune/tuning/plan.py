@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autotune import limits
+from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel, formats
@@ -23,10 +24,6 @@ from autotune.storage.sliced import WINDOW, sliced_format
 
 _RESTORE = re.compile(r"dcsr|bsr\(([1-8]),([1-8])\)|sliced\((1|2|4|8|16|32)\)")
 _WIDEST_STRIP = 1024
-
-
-class IllegalKnob(KernelError):
-    """A knob's condition does not hold."""
 
 
 def _illegal(knob: str, condition: str) -> IllegalKnob:

@@ -1,0 +1,42 @@
+"""The knobs, one class in one file each. docs/knobs.md describes them to users."""
+
+from autotune.compiler.knobs.accumulators import Accumulators
+from autotune.compiler.knobs.factor import Factor
+from autotune.compiler.knobs.filter_loops import FilterLoops
+from autotune.compiler.knobs.inspect import Inspect
+from autotune.compiler.knobs.jam import Jam
+from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.knobs.narrow import Narrow
+from autotune.compiler.knobs.panel import Panel
+from autotune.compiler.knobs.prefetch import Prefetch
+from autotune.compiler.knobs.repack import Repack
+from autotune.compiler.knobs.restore import Restore
+from autotune.compiler.knobs.store import Store
+from autotune.compiler.knobs.stream import Stream
+from autotune.compiler.knobs.temporary import Temporary
+from autotune.compiler.knobs.threads import Threads
+from autotune.compiler.knobs.tile import Tile
+from autotune.compiler.knobs.vector_bits import VectorBits
+
+KNOBS: dict[str, type[Knob]] = {
+    knob.name: knob
+    for knob in (
+        Tile,
+        Jam,
+        Accumulators,
+        VectorBits,
+        Prefetch,
+        Stream,
+        Repack,
+        Panel,
+        Restore,
+        Narrow,
+        Inspect,
+        Factor,
+        Temporary,
+        Store,
+        FilterLoops,
+        Threads,
+    )
+}
+"""They are printed in this order. Within one step they also run in it."""

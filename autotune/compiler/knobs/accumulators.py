@@ -1,0 +1,32 @@
+"""The knob `accumulators`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.passes.jam import split_accumulators
+from autotune.loops.ir import Body
+from autotune.nests.tree import Tree
+
+_MOST = 16
+
+
+@dataclass(frozen=True)
+class Accumulators(Knob):
+    """Unrolls the innermost sparse loops, so that successive entries add to different sums."""
+
+    count: int
+
+    name = "accumulators"
+    example = 2
+    unset = 1
+    step = Step.UNROLLING
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        self.require(1 <= self.count <= _MOST, f"it must be 1 to {_MOST}")
+        return replace(tree, long_rows=False)
+
+    def optimise(self, body: Body) -> Body:
+        return split_accumulators(body, self.count)

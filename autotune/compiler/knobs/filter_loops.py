@@ -1,0 +1,20 @@
+"""The knob `filter_loops`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob
+from autotune.nests.tree import Tree
+
+
+@dataclass(frozen=True)
+class FilterLoops(Knob):
+    """Meets a compound subscript by scanning its level and testing, instead of sliding a window."""
+
+    name = "filter_loops"
+    example = True
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        return replace(tree, filter_loops=True)

@@ -1,0 +1,98 @@
+"""What every knob has: a spelling, a condition and a rewrite."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import astuple, dataclass
+from enum import IntEnum, auto
+from typing import Any, ClassVar, Self
+
+from autotune.compiler.cpu import Cpu
+from autotune.errors import KernelError
+from autotune.loops.ir import Body
+from autotune.nests.tree import Tree
+
+
+class IllegalKnob(KernelError):
+    """A knob's condition does not hold."""
+
+
+class Step(IntEnum):
+    """When a knob does its rewriting. The nests are perfect until `FUSION`, which finishes them."""
+
+    SETTINGS = auto()
+    TEMPORARIES = auto()
+    FORMATS = auto()
+    WIDTHS = auto()
+    STRIPS = auto()
+    FUSION = auto()
+    COPIES = auto()
+    PANELS = auto()
+    THREADS = auto()
+    ROWS_AHEAD = auto()
+    UNROLLING = auto()
+    STREAMS = auto()
+
+
+@dataclass(frozen=True)
+class Knob:
+    """A departure from the plain order. Its fields are the parts of its value, as in `tile=j:32`."""
+
+    name: ClassVar[str]
+    example: ClassVar[Any]
+    """A value, whose types say how one is written."""
+    unset: ClassVar[Any] = False
+    """The value that means the knob is not used."""
+    step: ClassVar[Step] = Step.SETTINGS
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        """Raises `IllegalKnob` if the condition does not hold."""
+        return tree
+
+    def optimise(self, body: Body) -> Body:
+        """For a knob that rewrites the loop IR, after the passes that every schedule gets."""
+        return body
+
+    @property
+    def subject(self) -> object:
+        """A schedule may use a knob several times, for different subjects."""
+        return None
+
+    def require(self, holds: object, condition: str) -> None:
+        if not holds:
+            raise IllegalKnob(f"The knob {self.name} does not apply here: {condition}.")
+
+    @property
+    def value(self) -> Any:
+        parts = astuple(self)
+        return parts[0] if len(parts) == 1 else parts or True
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        if cls.example is True:
+            return cls()
+        several_fields = isinstance(cls.example, tuple) and len(cls.example) > 1
+        return cls(*value) if several_fields else cls(tuple(value) if isinstance(value, list) else value)  # type: ignore[call-arg]
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """From what follows the `=`. An example with one part stands for any number of such parts."""
+        if cls.example is True or not text:
+            return cls() if cls.example is True and not text else None
+        if isinstance(cls.example, str):
+            return cls.of(text.lower())
+        parts = [int(p) if p.isascii() and p.isdigit() and len(p) < 9 else p for p in re.split("[:,]", text)]
+        kinds = list(map(type, parts))
+        if isinstance(cls.example, int):
+            return cls.of(parts[0]) if kinds == [int] else None
+        wanted = [*map(type, cls.example)] * (len(parts) if len(cls.example) == 1 else 1)
+        return cls.of(tuple(parts)) if kinds == wanted else None
+
+    def __str__(self) -> str:
+        value = self.value
+        shown = ":".join(map(str, value)) if isinstance(value, tuple) else value
+        return self.name if value is True else f"{self.name}={shown}"
+
+
+def vector_bits(tree: Tree, cpu: Cpu) -> int:
+    return min(cpu.vector_bits, tree.vector_bits or cpu.vector_bits)

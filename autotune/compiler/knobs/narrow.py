@@ -1,0 +1,33 @@
+"""The knob `narrow`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob, Step
+from autotune.nests import walking
+from autotune.nests.tree import Tree
+from autotune.nests.values import Element
+
+
+@dataclass(frozen=True)
+class Narrow(Knob):
+    """Re-stores the sparse inputs with 16-bit coordinates, where their extents allow."""
+
+    name = "narrow"
+    example = True
+    step = Step.WIDTHS
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        return walking.with_nests(tree, lambda nest: walking.map_reads(nest, _narrowed))
+
+
+def _narrowed(element: Element) -> Element:
+    storage, format = element.storage, element.storage.format
+    if storage.role != "input" or format is None or format.coordinate_width in (8, 16):
+        return element
+    shape = [extent.sample for extent in storage.shape]
+    if max((level.size(shape) for level in format.levels if not level.dense), default=0) > 2**16:
+        return element
+    return replace(element, storage=replace(storage, format=replace(format, coordinate_width=16)))

@@ -1,0 +1,72 @@
+"""The knob `panel`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob, Step
+from autotune.language.index import Index
+from autotune.nests import walking
+from autotune.nests.loop import Extent
+from autotune.nests.tree import Copy, For, Panels, Tree
+from autotune.nests.values import Element
+from autotune.storage.sliced import WINDOW
+
+
+@dataclass(frozen=True)
+class Panel(Knob):
+    """Repacks for this many iterations of the outer loop at a time, so that the copy stays in the cache."""
+
+    size: int
+
+    name = "panel"
+    example = 64
+    unset = 0
+    step = Step.PANELS
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        sliced = any(element.slice_height for element in walking.reads(*tree.nests))
+        self.require(self.size == WINDOW if sliced else self.size > 0, f"sliced rows need {WINDOW}")
+        for nest in [nest for nest in tree.nests if isinstance(nest, For) and not nest.loop.whole]:
+            copies = [
+                copy for copy in tree.nests if isinstance(copy, Copy) and _serves_only(copy, nest, tree)
+            ]
+            if copies:
+                panels = self._panels(nest, copies)
+                others = (other for other in tree.nests if not any(other is copy for copy in copies))
+                tree = replace(tree, nests=tuple(panels if other is nest else other for other in others))
+        return tree
+
+    def _panels(self, nest: For, copies: list[Copy]) -> Panels:
+        start, index = f"{nest.loop.name}.panel", nest.loop.index
+        scratch = {_scratch(copy).tensor: _scratch(copy).subscripts.index(index) for copy in copies}
+
+        def shortened(element: Element) -> Element:
+            if (dimension := scratch.get(element.tensor)) is None:
+                return element
+            shape, subscripts = list(element.storage.shape), list(element.subscripts)
+            shape[dimension], subscripts[dimension] = Extent(self.size), index + Index.of(start) * -1
+            return Element.of(replace(element.storage, shape=tuple(shape)), tuple(subscripts))
+
+        moved = [Copy(shortened(copy.source), shortened(copy.target), copy.loops) for copy in copies]
+        body = walking.map_elements(nest, shortened)
+        assert isinstance(body, For)
+        before = tuple(copy for copy in moved if copy.source.storage.role == "input")
+        return Panels(start, self.size, before, body, tuple(copy for copy in moved if copy not in before))
+
+
+def _scratch(copy: Copy) -> Element:
+    return copy.target if copy.source.storage.role == "input" else copy.source
+
+
+def _serves_only(copy: Copy, nest: For, tree: Tree) -> bool:
+    """Whether only this nest uses the copy, and each iteration of its outer loop has a part to itself."""
+    scratch, index = _scratch(copy), nest.loop.index
+    elsewhere = walking.elements(*(other for other in tree.nests if other is not nest and other is not copy))
+    uses = [element for element in walking.elements(nest) if element.tensor == scratch.tensor]
+    return (
+        index in scratch.subscripts
+        and all(element.tensor != scratch.tensor for element in elsewhere)
+        and all(use.subscripts[scratch.subscripts.index(index)] == index for use in uses)
+    )

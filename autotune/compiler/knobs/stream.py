@@ -1,0 +1,32 @@
+"""The knob `stream`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.passes.prefetch import prefetch_streams
+from autotune.loops.ir import Body
+from autotune.nests.tree import Tree
+
+_FARTHEST = 8192
+
+
+@dataclass(frozen=True)
+class Stream(Knob):
+    """Fetches a sparse level's own coordinates and values, this many elements ahead."""
+
+    distance: int
+
+    name = "stream"
+    example = 512
+    unset = 0
+    step = Step.STREAMS
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        self.require(0 <= self.distance <= _FARTHEST, f"it must be 0 to {_FARTHEST}")
+        return tree
+
+    def optimise(self, body: Body) -> Body:
+        return prefetch_streams(body, self.distance)

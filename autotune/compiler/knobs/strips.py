@@ -1,0 +1,49 @@
+"""What `tile` and `jam` share: both run a strip of the iterations of a dense loop side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob, Step
+from autotune.nests import walking
+from autotune.nests.tree import For, Nest, Tree
+
+_WIDEST_STRIP = 1024
+
+
+@dataclass(frozen=True)
+class Strip(Knob):
+    loop: str
+    width: int
+
+    unset = None
+    step = Step.STRIPS
+
+    @property
+    def subject(self) -> object:
+        return self.loop
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        loops = walking.loops(*tree.nests)
+        self.require(self.loop in loops, f"there is no loop {self.loop}, only {', '.join(loops) or 'none'}")
+        self.require(
+            self.loop not in walking.listed_loops(*tree.nests) and 1 < self.width <= _WIDEST_STRIP,
+            f"it takes a loop that no sparse level lists, and a width of 2 to {_WIDEST_STRIP}",
+        )
+        return walking.with_nests(tree, self._marked)
+
+    def _marked(self, nest: Nest) -> Nest:
+        around, update = walking.perfect(nest)
+        around = [self.mark(outer) if outer.loop.name == self.loop else outer for outer in around]
+        # A parallel loop goes outside the reductions that enclose it, so that its strip stays in registers.
+        for outer in [o for o in around if (o.tile or o.jam) and o.loop.name in update.target.loops]:
+            place = around.index(outer)
+            while place and around[place - 1].loop.name not in update.target.loops:
+                place -= 1
+            around.remove(outer)
+            around.insert(place, outer)
+        return walking.nested(around, update)
+
+    def mark(self, loop: For) -> For:
+        raise NotImplementedError

@@ -1,0 +1,24 @@
+"""The knob `vector_bits`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob
+from autotune.nests.tree import Tree
+
+
+@dataclass(frozen=True)
+class VectorBits(Knob):
+    """Uses narrower vectors than the CPU's."""
+
+    bits: int
+
+    name = "vector_bits"
+    example = 256
+    unset = 0
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        self.require(self.bits in (128, 256, 512), "it must be 128, 256 or 512")
+        return replace(tree, vector_bits=self.bits)

@@ -1,0 +1,116 @@
+"""Declares the buffers of the tree's tensors, and makes the cursors that read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+
+from autotune.compiler.lowering.cursors import Cursor
+from autotune.compiler.lowering.levels import Tensor, rounded_up
+from autotune.compiler.lowering.scope import Scope
+from autotune.language import formats
+from autotune.language.index import Index
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import PART, Const, Expr
+from autotune.nests import walking
+from autotune.nests.loop import Extent, Loop
+from autotune.nests.tree import Panels, Tree
+from autotune.nests.values import Element, Storage
+from autotune.storage.packed import index_types
+
+# Enough for a cache line of any type but the narrowest.
+LINE_ELEMENTS = 16
+
+
+def extent_variable(symbol: str) -> str:
+    return f"|{symbol}|"
+
+
+def sample_shape(storage: Storage) -> tuple[int, ...]:
+    return tuple(extent.sample for extent in storage.shape)
+
+
+def whole_lines(size: Expr) -> Expr:
+    return a.multiply(rounded_up(size, LINE_ELEMENTS), LINE_ELEMENTS)
+
+
+class Arrays:
+    def __init__(self, builder: Builder, tree: Tree) -> None:
+        self.builder, self._tree = builder, tree
+        self._numbers: dict[Element, int] = {}
+        self._copies = {
+            storage.name: walking.threads(nest)
+            for nest in tree.nests
+            for storage in (*walking.declared(nest), *_held_by_panel(nest))
+        }
+
+    def extent(self, extent: Extent) -> Expr:
+        if extent.symbol is None:
+            return Const(extent.sample)
+        return rounded_up(self.builder.extent(extent_variable(extent.symbol)), extent.block)
+
+    def size(self, storage: Storage) -> Expr:
+        return reduce(a.multiply, map(self.extent, storage.shape), a.expr(1))
+
+    def scope(self, loops: Iterable[Loop]) -> Scope:
+        by_name = {own.name: own for loop in loops for own in (loop.whole, loop) if own}
+        extents = {name: self.extent(loop.extent) for name, loop in by_name.items()}
+        return Scope(by_name, extents, self._tree.filter_loops)
+
+    def tensor(self, storage: Storage) -> Tensor:
+        name, type, shape = storage.name, storage.type.name, tuple(map(self.extent, storage.shape))
+        if format := storage.format:
+            types = {array: own.name for array, own in index_types(format, sample_shape(storage)).items()}
+            role = "input" if storage.role == "input" else "output"
+            buffers = {
+                array: self.builder.buffer(f"{name}.{array}", own, role)
+                for array, own in {**types, "values": type}.items()
+            }
+            return Tensor(name, format, shape, buffers, storage.padded)
+        plain = formats.of_kinds(*["dense"] * len(shape))
+        if storage.role != "temporary":
+            return Tensor(name, plain, shape, {"values": self.builder.buffer(name, type, storage.role)})
+        size, copies = whole_lines(self.size(storage)), self._copies.get(name, 1)
+        buffers = {"values": self.builder.buffer(name, type, "scratch", a.multiply(size, copies))}
+        if storage.flagged:
+            buffers["flags"] = self.builder.buffer(
+                f"{name}.flags", "bool", "scratch", a.multiply(size, copies)
+            )
+        return Tensor(name, plain, shape, buffers, offset=a.multiply(PART if copies > 1 else 0, size))
+
+    def number(self, element: Element) -> int:
+        return self._numbers.setdefault(element, len(self._numbers))
+
+    def cursor(self, element: Element, scope: Scope) -> Cursor:
+        tensor = self.tensor(element.storage)
+        if element.storage.format and element.tensor not in self._tree.problem.kernel.views:
+            # Naming each size as its loop does shows that the loop runs over the whole of it.
+            shape = [_spanned(index, scope) or size for index, size in zip(element.subscripts, tensor.shape)]
+            tensor = replace(tensor, shape=tuple(shape))
+        bounds = [(index, self.extent(extent)) for index, extent in element.bounds]
+        # Under a reshape, a level may be reached before the loops that decide the padding are all known.
+        levels = zip(element.levels, tensor.levels, tensor.format.levels) if bounds else ()
+        bounds += [(index, level.size) for index, level, stored in levels if stored.dense and element.sparse]
+        needed = (bound for bound in dict.fromkeys(bounds) if not _always_within(*bound, scope))
+        return Cursor(self.number(element), tensor, element.levels, tuple(needed))
+
+
+def _held_by_panel(nest: object) -> list[Storage]:
+    if not isinstance(nest, Panels):
+        return []
+    return [*(copy.target.storage for copy in nest.before), *(copy.source.storage for copy in nest.after)]
+
+
+def _spanned(index: Index, scope: Scope) -> Expr | None:
+    """The extent of the loop that the index is, whole or split."""
+    loop = scope.loops[index.loops[-1]] if index.loops else None
+    if loop and loop.whole and loop.blocks and index == loop.unsplit_index:
+        return scope.extents[loop.whole.name]
+    return scope.extents[loop.name] if loop and index.bare else None
+
+
+def _always_within(index: Index, bound: Expr, scope: Scope) -> bool:
+    least, greatest = index.span(scope.fixed_extents)
+    return least >= 0 and greatest < (a.constant(bound) or 0)

@@ -1,0 +1,118 @@
+"""Computes each part of a value as soon as its loops are known, which hoists it out of the loops inside."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from autotune.compiler.lowering.arrays import Arrays
+from autotune.compiler.lowering.cursors import Found, Value
+from autotune.compiler.lowering.scope import Scope
+from autotune.language.absence import absence_causes
+from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum
+from autotune.language.operators import OPERATORS
+from autotune.loops import arithmetic as a
+from autotune.loops.ir import TRUE, Const, Expr, type_of
+from autotune.nests.values import Coordinate, IndexTest, Size, divisor, is_divisor
+
+
+@dataclass(frozen=True)
+class Folding:
+    arrays: Arrays
+    scope: Scope
+    type: str
+    branches: bool
+    """Whether a guard that is decided here may skip code. Otherwise it masks its value."""
+
+    def of(self, node: Expression) -> Expression:
+        match node:
+            case Number(value):
+                return Value(a.number(value, self.type))
+            case Size(extent):
+                return Value(self.arrays.extent(extent))
+            case Coordinate(index) if not self.scope.unbound(index):
+                at = self.scope.evaluate(index)
+                return Value(a.binary(node.comparison, at, 0) if isinstance(node, IndexTest) else at)
+            case Product(factors):
+                return self._product(factors)
+            case Sum(terms):
+                return self._sum([self.of(term) for term in terms])
+            case Call() | Guard() | Found():
+                # A number stays one, since it has a say in where the call is absent.
+                known = node.with_children(
+                    [c if isinstance(c, Number) else self.of(c) for c in node.children]
+                )
+                return (
+                    self._applied(known)
+                    if all(isinstance(c, Number | Value) for c in known.children)
+                    else known
+                )
+        return node
+
+    def _product(self, factors: Sequence[Expression]) -> Expression:
+        parts = [divisor(self.of(f.children[1])) if is_divisor(f) else self.of(f) for f in factors]
+        values = [part for part in parts if isinstance(part, Value)]
+        known = [p for p in parts if is_divisor(p) and isinstance(p.children[1], Value)]
+        others = [part for part in parts if not isinstance(part, Value) and part not in known]
+        if others and all(isinstance(value.expr, Const) for value in values):
+            # Dividing a constant now would turn an exact quotient into a product with a reciprocal.
+            others, known = [*others, *known], []
+        if len(values) + len(known) < 2 and others:
+            return Product((*values, *others))
+        total = reduce(a.multiply, [a.number(1, self.type), *(a.cast(v.expr, self.type) for v in values)])
+        for denominator in (part.children[1] for part in known):
+            assert isinstance(denominator, Value)
+            total = a.apply("/", total, denominator.cast(self.type).or_identity())
+        value = Value(total, a.all_of(*(v.present for v in values)), a.all_of(*(v.valid for v in values)))
+        return Product((self._kept(value), *others)) if others else value
+
+    def _sum(self, parts: Sequence[Expression]) -> Expression:
+        values = [part for part in parts if isinstance(part, Value)]
+        others = [part for part in parts if not isinstance(part, Value)]
+        if len(values) < 2:
+            return Sum((*values, *others))
+        terms = [value.cast(self.type).or_identity() for value in values]
+        total = reduce(a.add, [term for term in terms if term != a.number(0, self.type)] or terms[:1])
+        value = Value(total, *_either(values))
+        return Sum((self._kept(value), *others)) if others else value
+
+    def _applied(self, node: Expression) -> Value:
+        values = {id(c): c if isinstance(c, Value) else Value(self._number(c)) for c in node.children}
+        groups = [[values[id(child)] for child in group] for group in absence_causes(node)]
+        conditions = [_either(group) for group in groups]
+        present, valid = (a.all_of(*(pair[side] for pair in conditions)) for side in range(2))
+        if isinstance(node, Found):
+            return Value(TRUE, present, valid)
+        if isinstance(node, Guard):
+            holds = self._truth(values[id(node.condition)].expr)
+            if holds == TRUE or not self.branches:
+                return Value(TRUE, present, a.all_of(valid, holds))
+            return Value(TRUE, a.all_of(present, self.arrays.builder.let("guard", holds)), valid)
+        assert isinstance(node, Call)
+        needed = [group[0] for group in groups if len(group) == 1]
+        typed = self._truth if OPERATORS[node.operator].takes_truth else lambda e: a.cast(e, self.type)
+        arguments = [
+            typed(value.expr if any(value is other for other in needed) else value.or_identity())
+            for value in (values[id(child)] for child in node.children)
+        ]
+        return self._kept(Value(a.apply(node.operator, *arguments), present, valid), node.operator)
+
+    def _number(self, node: Expression) -> Expr:
+        assert isinstance(node, Number)
+        return a.number(node.value, self.type)
+
+    def _truth(self, value: Expr) -> Expr:
+        exact = type_of(value) in ("bool", "index", "i64")
+        return a.cast(value if exact else a.cast(value, self.type), "bool")
+
+    def _kept(self, value: Value, name: str = "partial") -> Value:
+        return replace(value, expr=self.arrays.builder.let(name if name.isalpha() else "partial", value.expr))
+
+
+def _either(values: Sequence[Value]) -> tuple[Expr, Expr]:
+    """Whether any of the values is present, and whether any is then valid."""
+    if len(values) == 1:
+        return values[0].present, values[0].valid
+    masked = any(value.valid != TRUE for value in values)
+    return a.any_of(*(v.present for v in values)), a.any_of(*(v.exists for v in values)) if masked else TRUE

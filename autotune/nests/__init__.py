@@ -1,0 +1,1 @@
+"""The nest tree, which says what runs in what order, and the rewrites that every schedule goes through."""

@@ -1,0 +1,34 @@
+"""The rewrites that turn perfect nests into the tree that is lowered."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autotune.nests import walking
+from autotune.nests.hoisting import hoist_factors
+from autotune.nests.presence import with_presence
+from autotune.nests.temporaries import fuse_temporaries
+from autotune.nests.tree import Tree
+from autotune.nests.values import Element, Storage
+
+
+def finished(tree: Tree) -> Tree:
+    return with_presence(hoist_factors(fuse_temporaries(_numbered(tree)), tree.factor))
+
+
+def _numbered(tree: Tree) -> Tree:
+    """Gives each format that a sparse tensor is read in a name of its own: A, A.2, A.3."""
+    ways: dict[str, list[Storage]] = {}
+    for element in walking.reads(*tree.nests):
+        if element.storage.format and element.storage not in ways.setdefault(element.tensor, []):
+            ways[element.tensor].append(element.storage)
+
+    def numbered(element: Element) -> Element:
+        if not element.storage.format:
+            return element
+        # The storage that a computed tensor is built in keeps the bare name.
+        number = ways[element.tensor].index(element.storage) + (element.storage.role != "input")
+        name = f"{element.tensor}.{number + 1}" if number else element.tensor
+        return replace(element, storage=replace(element.storage, name=name))
+
+    return walking.with_nests(tree, lambda nest: walking.map_reads(nest, numbered))

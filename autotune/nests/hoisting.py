@@ -1,0 +1,37 @@
+"""Takes factors out of the sums that do not change them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autotune.language.expression import Expression, multiply
+from autotune.nests import walking
+from autotune.nests.tree import For, Nest, Sequence, Tree, Update
+from autotune.nests.values import ONE, Element, Storage, always_present, factors, is_divisor
+
+
+def hoist_factors(tree: Tree, everywhere: bool = False) -> Tree:
+    """Without `everywhere`, only from innermost dense sums, and from sums that have a divisor."""
+    names = walking.tensor_names(tree)
+
+    def hoisted(nest: Nest) -> Nest:
+        around, update = walking.chain(nest)
+        loops = {outer.loop.name for outer in around}
+        if isinstance(update, Update) and loops and update.reducer == "sum" and not update.resets:
+            outside = [factor for factor in factors(update.value) if loops.isdisjoint(factor.free_loops)]
+            inside = multiply([f for f in factors(update.value) if loops & f.free_loops] or [ONE])
+            wanted = everywhere or _always_pays(around, outside, inside)
+            if outside and wanted and inside != ONE and loops.isdisjoint(update.target.loops):
+                names.add(name := walking.unused_name("sum", names))
+                total = Element.of(Storage(name, (), update.type, "temporary"), ())
+                producer = walking.nested(around, Update(total, "sum", inside, update.type))
+                consumer = replace(update, value=multiply([*outside, total]))
+                return Sequence((walking.map_parts(producer, hoisted), consumer), (total.storage,))
+        return walking.map_parts(nest, hoisted)
+
+    # An outermost loop stays outermost, so that threads and panels can divide it.
+    return walking.with_nests(tree, lambda nest: walking.map_parts(nest, hoisted))
+
+
+def _always_pays(around: list[For], outside: list[Expression], inside: Expression) -> bool:
+    return any(map(is_divisor, outside)) or (len(around) == 1 and always_present(inside, (), ()))

@@ -1,0 +1,157 @@
+"""Decides how each sparse result is built, and which dense temporaries must record where they are absent."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from autotune.language import formats
+from autotune.language.absence import absence_causes
+from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored
+from autotune.language.operators import REDUCERS
+from autotune.nests import walking
+from autotune.nests.tree import For, Nest, Sequence, Tree, Update
+from autotune.nests.values import Element, always_present, factors, needed_elements
+
+
+def with_presence(tree: Tree) -> Tree:
+    partial = _partial_temporaries(tree)
+    for target in {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.format}.values():
+        tree = _with_sparse_result(tree, target, partial)
+    flagged: set[str] = set()
+    for update in reversed(walking.updates(*tree.nests)):
+        written = update.target.storage
+        wanted = written.name in flagged or (written.format is not None and written.pattern is None)
+        flagged |= {e.tensor for e in _observed(update.value, update, wanted, wanted) if e.tensor in partial}
+    for storage in {t.storage for t in walking.writes(*tree.nests) if t.tensor in flagged}:
+        new = replace(storage, flagged=True)
+        tree = replace(tree, nests=tuple(walking.with_storage(nest, storage, new) for nest in tree.nests))
+    return tree
+
+
+def _partial_temporaries(tree: Tree) -> set[str]:
+    """The dense temporaries in which a reader could meet an absent element."""
+    empty = any(loop.extent.sample == 0 for loop in walking.loops(*tree.nests).values())
+    partial: set[str] = set()
+    for update in walking.updates(*tree.nests):
+        target = update.target
+        if target.storage.role != "temporary" or target.storage.format or update.resets:
+            continue
+        if REDUCERS[update.reducer].skips_absent:
+            given = _followed_by_every_reader(tree, target)
+            producers = [u for u in walking.updates_of(target.tensor, *tree.nests) if not u.resets]
+            partial.discard(target.tensor)
+            if empty or not any(always_present(u.value, given, partial) for u in producers):
+                partial.add(target.tensor)
+    return partial
+
+
+def _followed_by_every_reader(tree: Tree, target: Element) -> set[Element]:
+    """The masks of a fused temporary: the sparse elements that each of its reads is multiplied by."""
+    if target.storage not in walking.declared(*tree.nests):
+        return set()
+    masks: list[set[Element]] = []
+
+    def visit(node: Expression, known: set[Element]) -> None:
+        if isinstance(node, Element) and node.tensor == target.tensor:
+            masks.append(known if node.subscripts == target.subscripts else set())
+        for child in node.children:
+            visit(child, known.union(needed_elements(node)) if isinstance(node, Product) else known)
+
+    for update in walking.updates(*tree.nests):
+        visit(update.value, set())
+    outside = _loops_around(target.storage.name, *tree.nests).union(target.loops)
+    return {mask for mask in set.intersection(*masks) if mask.free_loops <= outside} if masks else set()
+
+
+def _loops_around(temporary: str, *nests: Nest) -> set[str]:
+    return {
+        nest.loop.name
+        for nest in walking.walk(*nests)
+        if isinstance(nest, For) and any(storage.name == temporary for storage in walking.declared(nest))
+    }
+
+
+def _observed(node: Expression, update: Update, matters: bool, structural: bool) -> Iterator[Element]:
+    """The elements whose absence has another effect than a zero. `matters` says if the node's own has.
+
+    It has where it decides an entry of a sparse result (`structural`), or keeps a NaN out of a product.
+    """
+    if isinstance(node, Element):
+        if structural or (matters and not node.storage.regrouped):
+            yield node
+    # A false condition and an absent one have the same effect.
+    elif not isinstance(node, Guard | Stored):
+        causes = {id(child) for group in absence_causes(node) for child in group}
+        for child in node.children:
+            passed_on = id(child) in causes and not _is_filled(node)
+            risky = passed_on and not update.type.exact and _could_be_nan(node, child)
+            yield from _observed(child, update, risky or (matters and passed_on), structural and passed_on)
+    elif isinstance(node, Guard):
+        yield from _observed(node.condition, update, False, False)
+
+
+def _is_filled(node: Expression) -> bool:
+    """Whether it is a sum with a number, which is never absent."""
+    return not isinstance(node, Product | Call) and any(isinstance(child, Number) for child in node.children)
+
+
+def _could_be_nan(node: Expression, absent: Expression) -> bool:
+    """Whether the node could be NaN, were a zero to stand in for this child."""
+    others = [factor for factor in factors(node) if factor is not absent] if isinstance(node, Product) else []
+    return any(
+        not (isinstance(f, Guard) or (isinstance(f, Number) and f.value - f.value == 0)) for f in others
+    )
+
+
+def _with_sparse_result(tree: Tree, target: Element, partial: Collection[str]) -> Tree:
+    """Puts the nests that build the target in one, and turns its readers' storage into inputs."""
+    old, format = target.storage, target.storage.format
+    assert format
+    building = [nest for nest in tree.nests if walking.updates_of(target.tensor, nest)]
+    nest = Sequence(tuple(building)) if building[1:] else building[0]
+    if pattern := _pattern(nest, target, partial, tree.problem.kernel.views):
+        new = replace(old, pattern=pattern, format=pattern.storage.format)
+    elif _opens_with_its_levels(nest, target):
+        new = old
+    else:
+        new = replace(old, format=formats.coo(format.rank, soa=True), in_order=False)
+    built = walking.map_updates(
+        nest, lambda u: replace(u, target=u.target.stored_in(new)) if u.target.tensor == target.tensor else u
+    )
+
+    def as_input(element: Element) -> Element:
+        if element.tensor != target.tensor:
+            return element
+        wanted = element.storage.format
+        same = wanted and new.format and wanted.levels == new.format.levels
+        storage = replace(element.storage, role="input", format=new.format if same else wanted)
+        return replace(element, storage=storage)
+
+    last = max(place for place, other in enumerate(tree.nests) if other is building[-1])
+    before = [other for other in tree.nests[:last] if not walking.updates_of(target.tensor, other)]
+    after = [walking.map_reads(other, as_input) for other in tree.nests[last + 1 :]]
+    return replace(tree, nests=(*before, built, *after))
+
+
+def _pattern(nest: Nest, target: Element, partial: Collection[str], views: Collection[str]) -> Element | None:
+    first, *others = walking.updates_of(target.tensor, nest)
+    format = target.storage.format
+    assert format
+    for element in needed_elements(first.value) if not others and format.levels[-1].unique else ():
+        own = element.storage
+        if (
+            own.format
+            and own.format.levels == format.levels
+            and element.subscripts == target.subscripts
+            and element.tensor not in views
+            and always_present(first.value, [element], partial)
+        ):
+            return element
+    return None
+
+
+def _opens_with_its_levels(nest: Nest, target: Element) -> bool:
+    """Whether entries come in storage order, but for the last level, which a workspace can gather."""
+    wanted = list(dict.fromkeys(loop for index in target.levels[:-1] for loop in index.loops))
+    return [outer.loop.name for outer in walking.opening(nest, target)][: len(wanted)] == wanted

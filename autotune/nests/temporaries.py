@@ -1,0 +1,133 @@
+"""Decides how much of each temporary is stored, once the nests are fused.
+
+A temporary loses the dimensions of the loops that enclose it. If it has entries only where a sparse operand
+does, that operand is its *mask*: readers follow the mask, so that a row costs its entries and not its extent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from autotune.language.expression import Expression, Stored, multiply
+from autotune.language.operators import REDUCERS
+from autotune.nests import walking
+from autotune.nests.fusion import fused
+from autotune.nests.tree import For, Nest, Sequence, Tree
+from autotune.nests.values import Element, always_present, needed_elements, when
+
+
+def fuse_temporaries(tree: Tree) -> Tree:
+    """A sparse temporary stays whole where a dense part of it would cost more than its entries."""
+    kept = dict(tree.kept)
+    while True:
+        shrinking = _Shrinking(tree.kept)
+        nests = tuple(shrinking.within(nest, frozenset()) for nest in fused(tree.nests, kept))
+        if shrinking.wasteful is None:
+            return replace(tree, nests=nests)
+        kept[shrinking.wasteful] = "whole"
+
+
+class _Shrinking:
+    def __init__(self, asked: Collection[str]) -> None:
+        self._asked = asked
+        self.wasteful: str | None = None
+        """The first sparse temporary that should not have been fused."""
+
+    def within(self, nest: Nest, bound: frozenset[str]) -> Nest:
+        if isinstance(nest, For):
+            return replace(nest, body=self.within(nest.body, bound | {nest.loop.name}))
+        if not isinstance(nest, Sequence):
+            return nest
+        nest = replace(nest, parts=tuple(self.within(part, bound) for part in nest.parts))
+        # Producers come first, so a temporary inherits the masks of those that it reads.
+        for name in [storage.name for storage in nest.temporaries]:
+            nest = self._shrunk(nest, name, bound)
+        return nest
+
+    def _shrunk(self, nest: Sequence, name: str, bound: frozenset[str]) -> Sequence:
+        target = walking.updates_of(name, nest)[0].target
+        left = [d for d, index in enumerate(target.subscripts) if not bound.issuperset(index.loops)]
+        masks = _masks(nest, target)
+        covered = all(any(set(target.subscripts[d].loops) & m.free_loops for m in masks) for d in left)
+        if target.storage.format and name not in self._asked and (len(left) > 1 or not covered):
+            self.wasteful = self.wasteful or name
+        follows_mask = any(not bound.issuperset(mask.free_loops) for mask in masks)
+        shape = tuple(target.storage.shape[d] for d in left)
+        storage = replace(target.storage, shape=shape, format=None, initialised=follows_mask)
+
+        def shrunk(element: Element) -> Element:
+            subscripts = tuple(element.subscripts[d] for d in left)
+            return replace(element, storage=storage, subscripts=subscripts, levels=subscripts)
+
+        def read(element: Element) -> Expression:
+            if element.tensor != name:
+                return element
+            return multiply([shrunk(element), *(when(Stored(m)) for m in _moved(masks, target, element))])
+
+        changed = walking.map_updates(
+            walking.map_reads(nest, read),
+            lambda u: replace(u, target=shrunk(u.target)) if u.target.tensor == name else u,
+        )
+        assert isinstance(changed, Sequence)
+        parts = changed.parts
+        if follows_mask and not _fills_the_mask(changed, shrunk(target), masks, bound):
+            parts = (_reset(changed, name, masks, bound), *parts)
+        return Sequence(parts, tuple(storage if t.name == name else t for t in nest.temporaries))
+
+
+def _masks(nest: Nest, target: Element) -> list[Element]:
+    producers = walking.updates_of(target.tensor, nest)
+    readers = [
+        (update, element)
+        for update in walking.updates(nest)
+        for element in walking.reads(update)
+        if element.tensor == target.tensor
+    ]
+    movable = all(index.bare for index in target.subscripts)
+    if any(
+        (element.subscripts != target.subscripts and not movable)
+        or any(other.slice_height for other in walking.reads(update))
+        for update, element in readers
+    ):
+        return []
+    masks = [
+        mask
+        for mask in needed_elements(producers[0].value)
+        if mask.storage.role == "input"
+        and not (mask.slice_height or mask.storage.padded)
+        and mask.free_loops.issubset(target.loops)
+        and all(mask in needed_elements(producer.value) for producer in producers)
+    ]
+    if REDUCERS[producers[0].reducer].skips_absent:
+        return masks
+    # Off the mask this temporary holds the identity, which only a reader that follows the mask never sees.
+    return [
+        mask
+        for mask in masks
+        if all(next(_moved([mask], target, read)) in needed_elements(u.value) for u, read in readers)
+    ]
+
+
+def _moved(masks: list[Element], target: Element, read: Element) -> Iterator[Element]:
+    """The masks with the subscripts of a reader, in place of those of the producer."""
+    values = {own.bare: theirs for own, theirs in zip(target.subscripts, read.subscripts) if own.bare}
+    return (replace(mask.substituted(values, {}), places=frozenset()) for mask in masks)
+
+
+def _fills_the_mask(nest: Sequence, target: Element, masks: list[Element], bound: frozenset[str]) -> bool:
+    """Whether every element on the mask is stored exactly once. Any temporary read could be absent."""
+    temporaries = {e.tensor for e in walking.reads(nest) if e.storage.role == "temporary"}
+    return walking.written_once(nest, target, bound) and any(
+        always_present(update.value, masks, temporaries) for update in walking.updates_of(target.tensor, nest)
+    )
+
+
+def _reset(nest: Sequence, name: str, masks: list[Element], bound: frozenset[str]) -> Nest:
+    first = walking.updates_of(name, nest)[0]
+    producer = next(part for part in nest.parts if walking.updates_of(name, part))
+    loops = [
+        loop for loop in walking.loops(producer).values() if loop.name in set(first.target.loops) - bound
+    ]
+    where = multiply(when(Stored(mask)) for mask in masks)
+    return walking.nested(loops, replace(first, value=where, resets=True))

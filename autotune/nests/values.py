@@ -1,0 +1,221 @@
+"""The values that the nest tree computes: the language's expressions, with leaves that know their storage.
+
+Products are kept flat: `v if c` is `v * when(c)`, and `a / b` is `a * divisor(b)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+from autotune.language import Format
+from autotune.language.absence import absence_causes, needed_accesses
+from autotune.language.expression import (
+    Access,
+    Call,
+    Expression,
+    Guard,
+    Number,
+    Precedence,
+    Product,
+    Stored,
+    rewritten,
+    walk,
+)
+from autotune.language.index import Index
+from autotune.language.types import ElementType
+from autotune.nests.loop import Extent
+from autotune.ordering.uses import level_indices
+
+ZERO, ONE = Number(0), Number(1)
+# This kind of level has every row, though not in order.
+_ROWS_IN_SLICES = "grouped"
+
+
+@dataclass(frozen=True)
+class Storage:
+    """One tensor's arrays in one format. A tensor that is read in two formats has two."""
+
+    name: str
+    shape: tuple[Extent, ...]
+    type: ElementType
+    role: Literal["input", "output", "temporary"]
+    format: Format | None = None
+    padded: bool = False
+    """A knob filled it up with zeros, which are no entries."""
+    regrouped: bool = False
+    """It holds some factors of a product. Regrouping may move NaNs, so its absence need not stop one."""
+    flagged: bool = False
+    """A dense temporary with a flag for each element, which is false where the element is absent."""
+    initialised: bool = False
+    """It needs no clearing: it is added to in place, or the tree resets the elements that it uses."""
+    pattern: Element | None = None
+    """For a sparse result, the operand whose entries it has."""
+    in_order: bool = True
+    """False for a sparse result that is built as a list of entries, to be sorted and merged afterwards."""
+    inspected: bool = False
+    """A sparse result whose structure is found once, when the operands are bound."""
+
+
+@dataclass(frozen=True)
+class Element(Access):
+    """An access to storage. Its subscripts are in terms of the tree's loops, with any views applied."""
+
+    storage: Storage
+    levels: tuple[Index, ...]
+    """The coordinate in each level of the format."""
+    bounds: tuple[tuple[Index, Extent], ...] = ()
+    """Indices that must lie from 0 up to an extent. Elsewhere the access falls in a view's padding."""
+    places: frozenset[int] = field(default=frozenset(), compare=False)
+    """The kernel's accesses that it stands for, counted from 0 and from left to right."""
+    written: Access | None = field(default=None, compare=False)
+    """The access as the kernel has it."""
+
+    @staticmethod
+    def of(storage: Storage, subscripts: tuple[Index, ...], blocks: Mapping[str, int] = {}) -> Element:
+        """`blocks` has the extents of the loops within blocks."""
+        return Element(storage.name, subscripts, storage, level_indices(storage.format, subscripts, blocks))
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return frozenset(self.loops).union(*(index.loops for index, _ in self.bounds))
+
+    @property
+    def sparse(self) -> bool:
+        return self.storage.format is not None and not all(lv.dense for lv in self.storage.format.levels)
+
+    @cached_property
+    def listed_loops(self) -> frozenset[str]:
+        """The loops of the levels that list only some of their coordinates."""
+        levels = zip(self.storage.format.levels, self.levels) if self.storage.format else ()
+        return frozenset(
+            loop
+            for level, index in levels
+            if not level.dense and level.kind != _ROWS_IN_SLICES
+            for loop in index.loops
+        )
+
+    @property
+    def slice_height(self) -> int:
+        """How many rows step together, if the storage has its rows in slices; otherwise 0."""
+        format = self.storage.format
+        return format.levels[0].group if format and format.kinds[0] == _ROWS_IN_SLICES else 0
+
+    def stored_in(self, storage: Storage, blocks: Mapping[str, int] = {}) -> Element:
+        levels = level_indices(storage.format, self.subscripts, blocks)
+        return replace(self, storage=storage, levels=levels)
+
+    def substituted(self, values: Mapping[str, Index], blocks: Mapping[str, int]) -> Self:
+        return replace(
+            self,
+            subscripts=tuple(index.substituted(values, blocks) for index in self.subscripts),
+            levels=tuple(index.substituted(values, blocks) for index in self.levels),
+            bounds=tuple((index.substituted(values, blocks), extent) for index, extent in self.bounds),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.storage.name}[{','.join(map(str, self.subscripts))}]"
+
+
+@dataclass(frozen=True)
+class Coordinate(Expression):
+    """A function of the loops, as a number."""
+
+    index: Index
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return frozenset(self.index.loops)
+
+    def substituted(self, values: Mapping[str, Index], blocks: Mapping[str, int]) -> Self:
+        return replace(self, index=self.index.substituted(values, blocks))
+
+    def __str__(self) -> str:
+        return self.index.bare or f"({self.index})"
+
+
+@dataclass(frozen=True)
+class IndexTest(Coordinate):
+    """Compares a function of the loops with 0, exactly whatever the kernel's type."""
+
+    comparison: str
+
+    @property
+    def precedence(self) -> Precedence:
+        return Precedence.COMPARISON
+
+    def __str__(self) -> str:
+        return f"{self.index} {self.comparison} 0"
+
+
+@dataclass(frozen=True)
+class Size(Expression):
+    """An extent, as a number."""
+
+    extent: Extent
+
+    def __str__(self) -> str:
+        return str(self.extent)
+
+
+def when(condition: Expression) -> Expression:
+    """A factor that is 1 where the condition holds, and absent elsewhere."""
+    return Guard(ONE, condition)
+
+
+def divisor(value: Expression) -> Expression:
+    return Call("/", (ONE, value))
+
+
+def is_divisor(factor: Expression) -> bool:
+    return isinstance(factor, Call) and factor.operator == "/" and factor.arguments[0] == ONE
+
+
+def factors(value: Expression) -> tuple[Expression, ...]:
+    return value.factors if isinstance(value, Product) else (value,)
+
+
+def elements_in(value: Expression) -> Iterator[Element]:
+    return (node for node in walk(value) if isinstance(node, Element))
+
+
+def needed_elements(value: Expression) -> list[Element]:
+    """The sparse elements whose absence alone makes the value absent."""
+    return [access for access in needed_accesses(value) if isinstance(access, Element) and access.sparse]
+
+
+def substituted(value: Expression, values: Mapping[str, Index], blocks: Mapping[str, int]) -> Expression:
+    return rewritten(
+        value, lambda e: e.substituted(values, blocks) if isinstance(e, Element | Coordinate) else e
+    )
+
+
+def always_present(value: Expression, given: Collection[Element], partial: Collection[str]) -> bool:
+    """Whether the value is never absent where the `given` elements are stored.
+
+    `partial` names the dense temporaries that may have absent elements.
+    """
+    match value:
+        case Element():
+            return value in given or not (value.sparse or value.bounds or value.tensor in partial)
+        case Guard(_, condition) if not isinstance(condition, Stored):
+            return False
+    groups = absence_causes(value)
+    return all(any(always_present(child, given, partial) for child in group) for group in groups)
+
+
+def pruned(value: Expression, leaves: Mapping[Expression, Expression | None]) -> Expression | None:
+    """Replaces some leaves. None stands for an absent value, which may take its parents with it."""
+    if not value.children:
+        return leaves.get(value, value)
+    children = {id(child): pruned(child, leaves) for child in value.children}
+    if any(child is None for child in children.values()) and any(
+        all(children[id(child)] is None for child in group) for group in absence_causes(value)
+    ):
+        return None
+    kept = [children[id(child)] for child in value.children]
+    if isinstance(value, Call):
+        return value.with_children([child or ZERO for child in kept])
+    return value.with_children(list(filter(None, kept)))

@@ -1,0 +1,198 @@
+"""Walks and rewrites the nest tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+
+from autotune.language.expression import Expression, rewritten
+from autotune.language.index import Index
+from autotune.nests.loop import Loop
+from autotune.nests.tree import Copy, For, Nest, Panels, Sequence, Tree, Update
+from autotune.nests.values import Element, Storage, elements_in, substituted
+
+
+def parts(nest: Nest) -> tuple[Nest, ...]:
+    match nest:
+        case For():
+            return (nest.body,)
+        case Sequence():
+            return nest.parts
+        case Panels():
+            return (*nest.before, nest.body, *nest.after)
+    return ()
+
+
+def walk(*nests: Nest) -> Iterator[Nest]:
+    for nest in nests:
+        yield nest
+        yield from walk(*parts(nest))
+
+
+def updates(*nests: Nest) -> list[Update]:
+    return [nest for nest in walk(*nests) if isinstance(nest, Update)]
+
+
+def updates_of(tensor: str, *nests: Nest) -> list[Update]:
+    return [update for update in updates(*nests) if update.target.tensor == tensor]
+
+
+def loops(*nests: Nest) -> dict[str, Loop]:
+    """Every loop by name, outer ones first."""
+    return {nest.loop.name: nest.loop for nest in walk(*nests) if isinstance(nest, For)}
+
+
+def block_extents(*nests: Nest) -> dict[str, int]:
+    return {name: loop.extent.sample for name, loop in loops(*nests).items() if loop.blocks}
+
+
+def reads(*nests: Nest) -> Iterator[Element]:
+    for nest in walk(*nests):
+        if isinstance(nest, Update):
+            yield from elements_in(nest.value)
+        elif isinstance(nest, Copy):
+            yield nest.source
+
+
+def writes(*nests: Nest) -> Iterator[Element]:
+    return (nest.target for nest in walk(*nests) if isinstance(nest, Update | Copy))
+
+
+def elements(*nests: Nest) -> list[Element]:
+    return [*reads(*nests), *writes(*nests)]
+
+
+def declared(*nests: Nest) -> list[Storage]:
+    """The temporaries that live only within a part of these nests."""
+    return [storage for nest in walk(*nests) if isinstance(nest, Sequence) for storage in nest.temporaries]
+
+
+def results(nest: Nest) -> dict[str, Element]:
+    """What the nest updates for the sake of the code after it, by tensor."""
+    local = {storage.name for storage in declared(nest)}
+    return {u.target.tensor: u.target for u in updates(nest) if u.target.tensor not in local}
+
+
+def listed_loops(*nests: Nest) -> frozenset[str]:
+    """The loops that some sparse level lists."""
+    return frozenset[str]().union(*(element.listed_loops for element in reads(*nests)))
+
+
+def outer_loop(nest: Nest) -> For | None:
+    return nest.body if isinstance(nest, Panels) else nest if isinstance(nest, For) else None
+
+
+def threads(nest: Nest) -> int:
+    return outer.threads if (outer := outer_loop(nest)) else 1
+
+
+def chain(nest: Nest) -> tuple[list[For], Nest]:
+    """The loops that directly enclose one another from here on, and what the last one holds."""
+    found = []
+    while isinstance(nest, For):
+        found.append(nest)
+        nest = nest.body
+    return found, nest
+
+
+def perfect(nest: Nest) -> tuple[list[For], Update]:
+    """Until they are fused, nests are *perfect*: a chain of loops around one update."""
+    around, update = chain(nest)
+    assert isinstance(update, Update)
+    return around, update
+
+
+def nested(around: Iterable[For | Loop], body: Nest) -> Nest:
+    """The inverse of `chain`."""
+    for outer in reversed(list(around)):
+        body = For(outer, body) if isinstance(outer, Loop) else replace(outer, body=body)
+    return body
+
+
+def opening(nest: Nest, target: Element) -> list[For]:
+    """The loops of the target that enclose all its updates in the nest, down to the first other loop."""
+    if isinstance(nest, For):
+        return [nest, *opening(nest.body, target)] if nest.loop.name in target.loops else []
+    writing = [part for part in parts(nest) if updates_of(target.tensor, part)]
+    return opening(writing[0], target) if len(writing) == 1 else []
+
+
+def written_once(nest: Nest, target: Element, bound: Collection[str] = ()) -> bool:
+    """Whether the nest finishes each element of the target at one visit. `bound` are the loops outside."""
+    around = [outer.loop.name for outer in opening(nest, target)]
+    # The padding of a slice points at an element that has other visits.
+    padded = any(
+        element.slice_height and element.listed_loops.intersection(around) for element in reads(nest)
+    )
+    return not padded and {*bound, *around}.issuperset(target.loops)
+
+
+def map_parts(nest: Nest, change: Callable[[Nest], Nest]) -> Nest:
+    match nest:
+        case For():
+            return replace(nest, body=change(nest.body))
+        case Sequence():
+            return replace(nest, parts=tuple(map(change, nest.parts)))
+        case Panels():
+            body = change(nest.body)
+            assert isinstance(body, For)
+            return replace(nest, body=body)
+    return nest
+
+
+def map_updates(nest: Nest, change: Callable[[Update], Update]) -> Nest:
+    return change(nest) if isinstance(nest, Update) else map_parts(nest, lambda p: map_updates(p, change))
+
+
+def map_reads(nest: Nest, change: Callable[[Element], Expression]) -> Nest:
+    def rule(node: Expression) -> Expression:
+        return change(node) if isinstance(node, Element) else node
+
+    return map_updates(nest, lambda update: replace(update, value=rewritten(update.value, rule)))
+
+
+def map_elements(nest: Nest, change: Callable[[Element], Element]) -> Nest:
+    return map_updates(map_reads(nest, change), lambda update: replace(update, target=change(update.target)))
+
+
+def with_storage(nest: Nest, old: Storage, new: Storage) -> Nest:
+    """Changes the properties of some storage, but not its levels."""
+
+    def redeclared(part: Nest) -> Nest:
+        if isinstance(part, Sequence):
+            part = replace(part, temporaries=tuple(new if t == old else t for t in part.temporaries))
+        return map_parts(part, redeclared)
+
+    return redeclared(map_elements(nest, lambda e: replace(e, storage=new) if e.storage == old else e))
+
+
+def with_indices(nest: Nest, values: Mapping[str, Index], blocks: Mapping[str, int] = {}) -> Nest:
+    """Substitutes for loops in every subscript."""
+
+    def change(update: Update) -> Update:
+        target = update.target.substituted(values, blocks)
+        return replace(update, target=target, value=substituted(update.value, values, blocks))
+
+    return map_updates(nest, change)
+
+
+def with_split(nest: Nest, name: str, size: int) -> Nest:
+    """Splits a loop of a perfect nest into one over blocks and, directly inside it, one within a block."""
+    around, update = perfect(nest)
+    blocks, within = loops(nest)[name].split(size)
+    order = [part for outer in around for part in ((blocks, within) if outer.loop.name == name else (outer,))]
+    split = nested(order, update)
+    return with_indices(split, {name: within.unsplit_index}, block_extents(split))
+
+
+def with_nests(tree: Tree, change: Callable[[Nest], Nest]) -> Tree:
+    return replace(tree, nests=tuple(map(change, tree.nests)))
+
+
+def unused_name(stem: str, taken: Collection[str]) -> str:
+    return next(name for number in count(1) if (name := f"{stem}{number}") not in taken)
+
+
+def tensor_names(tree: Tree) -> set[str]:
+    return {*tree.problem.shapes, *(element.tensor for element in elements(*tree.nests))}
