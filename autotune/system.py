@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,11 @@ _CGROUP_MEMORY = {
     "cgroup2": ("memory.max", "memory.current", ""),
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
+
+
+def runtime_libraries() -> tuple[str, ...]:
+    """Those that LLVM's code may call, as for `sin` or a 128-bit division. Elsewhere, libc has it all."""
+    return ("libm.so.6", "libgcc_s.so.1") if sys.platform == "linux" else ()
 
 
 def cpu_model() -> str:

@@ -29,6 +29,11 @@ class Cpu:
     def vector_registers(self) -> int:
         return 32 if self.vector_bits == 512 or "+neon" in self.features else 16
 
+    @property
+    def converts_halves(self) -> bool:
+        """Whether it has instructions between f16 and f32."""
+        return "+f16c" in self.features or "+neon" in self.features
+
     def __str__(self) -> str:
         return f"{self.model} ({self.name}, {self.vector_bits}-bit vectors)"
 

@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from autotune import forks, system
 from autotune.compiler.cpu import Cpu
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+TOOLCHAIN = f"LLVM {LLVM_VERSION} for {llvm.get_process_triple()}"
+"""Beside the text and the processor, this decides the object code."""
+
+# llvmlite's loader reserves no memory for the addresses of the library functions that ELF code calls, and
+# aborts when it needs some. It does reserve memory for this section, which it then never loads.
+_ROOM_FOR_ADDRESSES = """
+@room = private global [1024 x i8] zeroinitializer, section ".bss.room"
+@llvm.compiler.used = appending global [1 x ptr] [ptr @room], section "llvm.metadata"
+"""
+
+# llvmlite holds this lock during each call, and a child forked meanwhile would wait for it for ever.
+forks.wait_for(llvm.ffi.lib._lock._lock)
 
 
 @cache
 def _target() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # LLVM's code may call it, as for a 128-bit division, and a missing symbol would resolve to address 0.
-    llvm.load_library_permanently("libgcc_s.so.1")
+    for library in system.runtime_libraries():
+        with suppress(RuntimeError):
+            llvm.load_library_permanently(library)
     return llvm.Target.from_triple(llvm.get_process_triple())
 
 
@@ -50,6 +66,9 @@ def optimise(text: str, cpu: Cpu, vectorise: bool = False) -> Any:
 
 def object_code(module: Any, cpu: Cpu) -> bytes:
     """Position-independent, so it serves both the JIT and a C linker."""
+    if "apple" not in module.triple:
+        module = module.clone()
+        module.link_in(llvm.parse_assembly(_ROOM_FOR_ADDRESSES, module._context))
     return _machine(cpu).emit_object(module)
 
 
@@ -57,12 +76,21 @@ def assembly(module: Any, cpu: Cpu) -> str:
     return _machine(cpu).emit_assembly(module)
 
 
+def define_symbols(addresses: Mapping[str, int]) -> None:
+    """For code that is loaded from now on."""
+    for name, address in addresses.items():
+        llvm.add_symbol(name, address)
+
+
 class Library:
     """Loaded object code, which is freed with this object."""
 
     def __init__(self, code: bytes) -> None:
         # The engine takes ownership of its target machine, so each library needs its own.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target().create_target_machine())
+        machine = _target().create_target_machine()
+        # llvmlite's memory manager keeps code and constants together. LLVM's can map them over 2 GiB apart,
+        # and then aborts the process.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 

@@ -1,41 +1,78 @@
-"""The little native code that is not a kernel: a timing loop, and the two ends of the thread pool."""
+"""Calls generated code: once or in a timed loop, on the pool's threads, and so that Ctrl-C can stop it."""
 
 from __future__ import annotations
 
 import array
 import ctypes
+import os
+import re
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from ctypes import c_int32, c_int64, c_ulong, c_void_p
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
+from string import Template
 
 from autotune.compiler import jit, words
+from autotune.compiler.cache import code_cache, key
 from autotune.compiler.cpu import host
-from autotune.compiler.pool import Pool
+from autotune.compiler.pool import PADDINGS, Pool
+
+# A timed loop returns to Python, where signals are handled, after batches of calls that grow to about this.
+_BATCH_SECONDS = 0.02
+_BATCH_GROWTH = 8
+_ALL_IS_WELL = c_int64(0)
 
 
-@cache
+class _Runtime:
+    """runtime.ll, loaded."""
+
+    def __init__(self) -> None:
+        template = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
+        text, cpu = Template(template).substitute(PADDINGS, INTERRUPTED=words.INTERRUPTED), host()
+        code = code_cache().get_or_make(
+            key(text, jit.TOOLCHAIN, cpu.name, cpu.features),
+            lambda: jit.object_code(jit.optimise(text, cpu), cpu),
+        )
+        # The loader would not find Python's functions in a program that has loaded libpython privately.
+        wanted = re.findall(r"^declare .* @(Py\w+)", text, re.MULTILINE)
+        jit.define_symbols(
+            {name: ctypes.cast(ctypes.pythonapi[name], c_void_p).value or 0 for name in wanted}
+        )
+        self.library = library = jit.Library(code)
+        # Never freed: the helpers may still be running it while Python shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+        self.poll, self.share, self.run_alone = map(library.address, ("poll.signals", "share", "run.alone"))
+        self.repeat = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p, c_int64, c_void_p)(
+            library.address("repeat")
+        )
+        self.raise_kept = ctypes.PYFUNCTYPE(None)(library.address("raise.kept"))
+        self.pool = Pool(library)
+        configure = ctypes.CFUNCTYPE(None, c_int32, c_ulong)(library.address("configure"))
+        configure(time.CLOCK_MONOTONIC, threading.main_thread().ident)
+        os.register_at_fork(after_in_child=lambda: configure(time.CLOCK_MONOTONIC, threading.get_ident()))
+
+
+_runtime = cache(_Runtime)
+
+
 def library() -> jit.Library:
-    text = files("autotune.compiler").joinpath("runtime.ll").read_text()
-    return jit.Library(jit.object_code(jit.optimise(text, host()), host()))
+    return _runtime().library
 
 
-@cache
-def _repeat() -> Callable[[int, int, int, int], int]:
-    word = ctypes.c_int64
-    return ctypes.CFUNCTYPE(word, ctypes.c_void_p, ctypes.c_void_p, word, ctypes.c_int32)(
-        library().address("repeat")
-    )
+def time_calls(function: int, argument: int, count: int, status: c_int64 = _ALL_IS_WELL) -> float:
+    """The seconds that `count` calls of a `void function(ptr)` take, with no Python between them.
 
-
-def time_calls(function: int, argument: int, count: int) -> float:
-    """The seconds that `count` calls of a `void function(ptr)` take, with no Python between them."""
-    return _repeat()(function, argument, count, time.CLOCK_MONOTONIC) * 1e-9
-
-
-@cache
-def _pool() -> Pool:
-    return Pool(library())
+    It ends early if a call sets `status`.
+    """
+    repeat, seconds, batch = _runtime().repeat, 0.0, _BATCH_GROWTH
+    while True:
+        taken = repeat(function, argument, min(batch, count), ctypes.byref(status)) * 1e-9
+        seconds, count = seconds + taken, count - batch
+        if count <= 0 or status.value:
+            return seconds
+        batch *= _BATCH_GROWTH if taken < _BATCH_SECONDS else 1
 
 
 class Entry:
@@ -43,13 +80,14 @@ class Entry:
 
     def __init__(self, code: jit.Library, symbol: str) -> None:
         self._code, self.address = code, code.address(symbol)
-        self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
+        self.function = ctypes.CFUNCTYPE(None, c_void_p)(self.address)
 
 
 class Arguments:
     """The words that a program's entry points take. One thread at a time may use them.
 
-    A call that raises, as after Ctrl-C, has stopped half way: its scratch arrays may no longer be zero.
+    Python's signal handlers run during a long call. If one raises, as on Ctrl-C, the call stops and raises
+    that. After any exception, the outputs are half written and the scratch arrays may no longer be zero.
     """
 
     def __init__(
@@ -60,36 +98,50 @@ class Arguments:
         sizes: Sequence[int] | None = None,
     ) -> None:
         """`threads` is the most that any stage has. `sizes` is for bounds-checked code."""
-        layout = words.layout(len(addresses), len(extents), sizes is not None)
+        self._runtime, self._threads = _runtime(), threads
+        self._layout = layout = words.layout(len(addresses), len(extents), sizes is not None)
         self.words = array.array("Q", [*addresses, *extents])
         """The addresses and the extents come first, and may be overwritten between calls."""
         self.words.extend([0] * (layout.sizes.start - len(self.words)))
         self.words.extend(sizes or ())
-        if threads > 1:
-            self.words[layout.share], self.words[layout.mailboxes] = _pool().share, _pool().mailboxes
-        self._threads, self._status = threads, layout.status
+        self.words[layout.poll] = self._runtime.poll
         self._address = self.words.buffer_info()[0]
+        self._status = c_int64.from_address(self._address + layout.status * self.words.itemsize)
 
     def run(self, entry: Entry) -> None:
         if self._threads > 1:
             self.repeat(entry, 1)
             return
         entry.function(self._address)
-        if self.words[self._status]:
+        if self._status:
             self._raise()
 
     def repeat(self, entry: Entry, count: int) -> float:
         """The seconds that `count` calls take."""
-        if self._threads == 1:
-            seconds = time_calls(entry.address, self._address, count)
+        if self._threads > 1:
+            seconds = self._on_pool(entry, count)
         else:
-            with _pool().lock:
-                _pool().grow(self._threads)
-                seconds = time_calls(entry.address, self._address, count)
-        if self.words[self._status]:
+            seconds = time_calls(entry.address, self._address, count, self._status)
+        if self._status:
             self._raise()
         return seconds
 
+    def _on_pool(self, entry: Entry, count: int) -> float:
+        runtime, layout, pool = self._runtime, self._layout, self._runtime.pool
+        with pool.lock:
+            nested = pool.busy
+            self.words[layout.share] = runtime.run_alone if nested else runtime.share
+            self.words[layout.mailboxes] = pool.address
+            try:
+                pool.busy = True
+                pool.grow(1 if nested else self._threads)
+                return time_calls(entry.address, self._address, count, self._status)
+            finally:
+                pool.busy = nested
+
     def _raise(self) -> None:
-        self.words[self._status] = 0
+        if self._status.value == words.INTERRUPTED:
+            self._runtime.raise_kept()
+            # A second handler may have run, and taken the exception for a call of its own.
+            raise KeyboardInterrupt
         raise AssertionError("The generated code reached outside a buffer.")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from autotune.loops import ir
-from autotune.loops.arithmetic import Operand, expr
+from autotune.loops.arithmetic import Operand, cast, expr
 from autotune.loops.ir import Body, Buffer, Expr, Statement, Var
 
 
@@ -57,10 +57,13 @@ class Builder:
 
     def assign(self, var: Var, value: Operand, combine: str | None = None) -> None:
         if combine or value != var:
-            self.emit(ir.Assign(var, expr(value, var.type), combine))
+            self.emit(ir.Assign(var, cast(expr(value, var.type), var.type), combine))
 
     def store(self, buffer: Buffer, index: Operand, value: Operand, combine: str | None = None) -> None:
-        value = expr(value, buffer.type)
+        """An update is done in the value's type, unless that is only a truth value or an index."""
+        value, element = expr(value, buffer.type), ir.element(buffer.type)
+        if combine and ir.type_of(value) in ("bool", "index"):
+            value = cast(value, buffer.type if element.computes else "i32" if element.exact else "f32")
         self.emit(ir.Store(buffer, expr(index), value, combine, ir.lanes_of(value)))
 
     def guarded(self, name: str, condition: Expr, value: Expr, otherwise: Operand) -> Expr:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from autotune.loops import ir
-from autotune.loops.arithmetic import binary, cast, constant
+from autotune.loops.arithmetic import add, binary, cast, constant
 from autotune.loops.ir import Body, Expr, Statement, Var
 
 
@@ -106,6 +106,10 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
         yield from walk(children(statement))
 
 
+def defined_in(body: Body) -> dict[str, Var]:
+    return {s.var.name: s.var for s in walk(body) if isinstance(s, ir.Let | ir.For)}
+
+
 def renamed(body: Body, values: Mapping[str, Expr]) -> Body:
     """Substitutes in every expression, and in the variables that statements define or assign."""
 
@@ -150,6 +154,27 @@ def vector_lanes(body: Body, vector_bits: int) -> int:
             held.add(expr.buffer.type)
     types = computed - {"index", "bool"} or held - {"index", "bool"} or (computed | held) & {"bool"}
     return max(1, vector_bits // (8 * max(ir.element(type).size for type in types or {"index"})))
+
+
+def stride(index: Expr, var: Var) -> int | None:
+    """How far the index moves when the variable grows by one, if that is a known constant."""
+    if index == var or not mentions(index, {var.name}):
+        return int(index == var)
+    if not isinstance(index, ir.Binary):
+        return None
+    left, right = stride(index.left, var), stride(index.right, var)
+    if left is None or right is None:
+        return None
+    if index.op in ("+", "-"):
+        return left + right if index.op == "+" else left - right
+    factor = constant(index.right if left else index.left)
+    return (left or right) * factor if index.op == "*" and factor is not None else None
+
+
+def is_ramp(vector: ir.Lanes) -> bool:
+    """Whether its lanes are consecutive indices."""
+    first = vector.items[0]
+    return ir.type_of(first) == "index" and all(item == add(first, n) for n, item in enumerate(vector.items))
 
 
 def trip_count(loop: ir.For) -> int | None:

@@ -2,50 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
-
-from autotune.loops.ir import Buffer
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One machine value. A wide vector is several; the last may have more lanes than are `used`."""
-
-    name: str
-    element: str
-    lanes: int = 1
-    used: int = 1
-
-    @property
-    def type(self) -> str:
-        return vector_type(self.element, self.lanes)
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-
-def vector_type(element: str, lanes: int) -> str:
-    return element if lanes == 1 else f"<{lanes} x {element}>"
-
-
-def constant_vector(element: str, items: Sequence[object]) -> str:
-    return f"<{len(items)} x {element}> <{', '.join(f'{element} {item}' for item in items)}>"
-
-
-def element_type(buffer: Buffer) -> str:
-    return {"f32": "float", "f64": "double"}.get(buffer.dtype) or f"i{8 * buffer.element_bytes}"
-
-
-def suffix(piece: Piece) -> str:
-    """The part of an intrinsic's name that gives its type."""
-    element = {"float": "f32", "double": "f64"}.get(piece.element, piece.element)
-    return element if piece.lanes == 1 else f"v{piece.lanes}{element}"
 
 
 class Function:
-    def __init__(self) -> None:
+    def __init__(self, converts_halves: bool = False) -> None:
+        self.converts_halves = converts_halves
+        """Whether the processor has instructions between f16 and f32."""
         self.allocations: list[str] = []
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
@@ -87,5 +50,5 @@ class Function:
     def jump(self, label: str, metadata: str = "") -> None:
         self.do(f"br label %{label}{metadata}")
 
-    def branch(self, condition: str, then: str, otherwise: str) -> None:
-        self.do(f"br i1 {condition}, label %{then}, label %{otherwise}")
+    def branch(self, condition: str, then: str, otherwise: str, metadata: str = "") -> None:
+        self.do(f"br i1 {condition}, label %{then}, label %{otherwise}{metadata}")

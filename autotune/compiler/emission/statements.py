@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from autotune.compiler.emission import complexes, forms, polling
+from autotune.compiler.emission.casts import cast
 from autotune.compiler.emission.expressions import Expressions
-from autotune.compiler.emission.function import Piece, element_type
+from autotune.compiler.emission.memory import element_type
+from autotune.compiler.emission.values import PART_TYPES, Value
+from autotune.compiler.passes import growth
+from autotune.loops import arithmetic as a
 from autotune.loops import ir
-from autotune.loops.ir import Body, Statement
+from autotune.loops.ir import Body, Expr, Statement
 from autotune.loops.traversal import trip_count
 
 # Rows are mostly short, so the branches that LLVM adds to unroll a loop of unknown length mispredict.
 METADATA = """!0 = distinct !{!0, !1}
 !1 = !{!"llvm.loop.unroll.disable"}
 !2 = distinct !{!2, !3}
-!3 = !{!"llvm.loop.unroll.full"}"""
-_NOT_UNROLLED, _UNROLLED = ", !llvm.loop !0", ", !llvm.loop !2"
+!3 = !{!"llvm.loop.unroll.full"}
+!4 = !{!"branch_weights", i32 1, i32 100000}"""
+_NOT_UNROLLED, _UNROLLED, _RARELY = ", !llvm.loop !0", ", !llvm.loop !2", ", !prof !4"
 _LONGEST_UNROLLED = 32
+# With this many totals side by side, each can afford to wait for two operations.
+_INDEPENDENT_TOTALS = 4
+SHOULD_STOP = "call preserve_mostcc i1 @should.stop(ptr %.arguments)"
 
 
 class Statements:
-    def __init__(self, expressions: Expressions) -> None:
+    def __init__(self, expressions: Expressions, polls: bool) -> None:
         self._expressions, self._function = expressions, expressions.function
+        self._polls = polls
+        """Whether the work of the next loop is still to be counted."""
+        self._outermost = True
+        self._budget = self._function.allocate("i64")
+        self._function.do(f"store i64 {polling.BUDGET}, ptr {self._budget}")
 
     def emit(self, body: Body) -> None:
         for statement in body:
@@ -33,104 +45,176 @@ class Statements:
             case ir.Let(var, value, False):
                 expressions.values[var.name] = expressions.spread(value, var.lanes)
             case ir.Let(var, value):
-                pieces = expressions.spread(value, var.lanes)
-                expressions.cells[var.name] = [replace(p, name=function.allocate(p.type)) for p in pieces]
+                pieces = expressions.spread(a.cast(value, var.type), var.lanes)
+                expressions.cells[var.name] = [piece.named(function.allocate(piece.llvm)) for piece in pieces]
                 self._assign(var, pieces)
-            case ir.Assign(var, value, add):
+            case ir.Assign(var, value, None):
+                self._assign(var, expressions.spread(value, var.lanes))
+            case ir.Assign(var, value, str(reducer)):
                 self._assign(
-                    var,
-                    self._added(expressions.pieces(var), value, var.lanes)
-                    if add
-                    else expressions.spread(value, var.lanes),
+                    var, self._updated(reducer, expressions.pieces(var), a.cast(value, var.type), var.lanes)
                 )
-            case ir.Store(buffer, ir.Lanes(indices), value, add):
-                for index, piece in zip(
-                    indices, expressions.each_lane(expressions.spread(value, len(indices)))
-                ):
-                    address = expressions.addresses(buffer, index, 1)
-                    total = (
-                        expressions.binary("+", expressions.load(buffer, address)[0], piece) if add else piece
+            case ir.Store(buffer, ir.Lanes(indices), value, reducer):
+                for index, lane in zip(indices, expressions.each_lane(value, len(indices))):
+                    (place,) = expressions.places(buffer, index, 1)
+                    place.store(
+                        forms.combine(reducer, _widened(place.load(), value), lane) if reducer else lane
                     )
-                    expressions.store(buffer, address, [total])
-            case ir.Store(buffer, index, value, add, lanes):
-                addresses = expressions.addresses(buffer, index, lanes)
-                pieces = (
-                    self._added(expressions.load(buffer, addresses), value, lanes)
-                    if add
-                    else expressions.spread(value, lanes)
-                )
-                expressions.store(buffer, addresses, pieces)
+            case ir.Store(buffer, index, value, reducer, lanes):
+                places = expressions.places(buffer, index, lanes)
+                if reducer:
+                    pieces = self._updated(reducer, [place.load() for place in places], value, lanes)
+                else:
+                    pieces = expressions.spread(value, lanes)
+                for place, piece in zip(places, pieces):
+                    place.store(piece)
             case ir.Clear(buffer, index, count):
                 first, elements = expressions.scalar(index), expressions.scalar(count)
                 expressions.check_bounds(buffer, first, elements)
-                size = expressions.binary("*", elements, Piece(str(buffer.element_bytes), "i64"))
-                function.call(
-                    "void", "llvm.memset.p0.i64", self._pointer(buffer, first), "i8 0", size, "i1 false"
-                )
+                size = elements * buffer.element_bytes
+                function.call("void", "llvm.memset.p0.i64", _pointer(buffer, first), "i8 0", size, "i1 false")
             case ir.Prefetch(buffer, index):
-                pointer = self._pointer(buffer, expressions.scalar(index))
+                pointer = _pointer(buffer, expressions.scalar(index))
                 function.call("void", "llvm.prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
-            case ir.For():
-                self._counted_loop(statement)
-            case ir.While(condition, body):
-                test, inside, done = function.labels("while", "do", "done")
-                function.jump(test)
-                function.start(test)
-                function.branch(expressions.scalar(condition).name, inside, done)
-                self._block(inside, body, test, _NOT_UNROLLED)
-                function.start(done)
+            case ir.For() | ir.While():
+                self._loop(statement)
             case ir.If(condition, body, otherwise):
                 then, other, done = function.labels("then", "else", "done")
                 function.branch(expressions.scalar(condition).name, then, other)
-                self._block(then, body, done)
-                self._block(other, otherwise, done)
+                for label, branch in ((then, body), (other, otherwise)):
+                    function.start(label)
+                    self.emit(branch)
+                    function.jump(done)
                 function.start(done)
             case ir.Routine(_, body):
+                polls, self._polls = self._polls, False
                 self.emit(body)
+                self._polls = polls
 
-    def _pointer(self, buffer: ir.Buffer, index: Piece) -> str:
-        return "ptr " + self._function.value(
-            f'getelementptr {element_type(buffer)}, ptr %"{buffer.name}", {index}'
-        )
+    def _updated(self, reducer: str, total: list[Value], value: Expr, lanes: int) -> list[Value]:
+        expressions, type = self._expressions, ir.type_of(value)
+        total = [_widened(piece, value) for piece in total]
+        match value:
+            # A masked update is one instruction where the CPU has masks.
+            case ir.Select(condition, then, otherwise) if otherwise == a.identity(reducer, type):
+                return expressions.select(condition, self._updated(reducer, total, then, lanes), total)
+            case ir.Binary("*", left, right) if (
+                reducer == "sum" and type in PART_TYPES and len(total) >= _INDEPENDENT_TOTALS
+            ):
+                factors = expressions.spread(left, lanes), expressions.spread(right, lanes)
+                return list(map(complexes.multiply_add, *factors, total))
+        # A partial sum starts at 0.0 and so is never -0.0, and adding it to a zero can be left out.
+        partial = isinstance(value, ir.Reduce) and isinstance(value.operand, ir.Var)
+        pairs = zip(total, expressions.spread(value, lanes))
+        return [forms.combine(reducer, x, y, "nsz" if partial else "contract") for x, y in pairs]
 
-    def _added(self, total: list[Piece], value: ir.Expr, lanes: int) -> list[Piece]:
-        """A masked term becomes a masked addition, which is one instruction where the CPU has masks."""
-        expressions = self._expressions
-        if (
-            isinstance(value, ir.Select)
-            and isinstance(value.otherwise, ir.Const)
-            and value.otherwise.value == 0
-        ):
-            return expressions.select(
-                expressions.pieces(value.condition), self._added(total, value.then, lanes), total
-            )
-        return [expressions.binary("+", x, y) for x, y in zip(total, expressions.spread(value, lanes))]
-
-    def _assign(self, var: ir.Var, pieces: list[Piece]) -> None:
+    def _assign(self, var: ir.Var, pieces: list[Value]) -> None:
         for cell, piece in zip(self._expressions.cells[var.name], pieces):
-            self._function.do(f"store {piece}, ptr {cell.name}")
+            self._function.do(f"store {cast(piece, var.type)}, ptr {cell.name}")
 
-    def _block(self, label: str, body: Body, then: str, metadata: str = "") -> None:
-        self._function.start(label)
-        self.emit(body)
-        self._function.jump(then, metadata)
+    def _loop(self, loop: ir.For | ir.While) -> None:
+        """Counts the loop's work at the coarsest grain that is still brief."""
+        polls, outermost = self._polls, self._outermost
+        whole = polling.loop_work(loop) if polls else None
+        each = polling.iteration_work(loop) if polls else None
+        self._polls, self._outermost = polls and not each, False
+        if whole and (not outermost or (a.constant(whole.amount) or polling.BUDGET) < polling.BUDGET):
+            self._spend(whole.amount)
+            self._plain_loop(loop)
+        elif each and isinstance(loop, ir.For) and (outermost or not each.dense + each.sparse):
+            self._in_stretches(loop, each.amount)
+            if not outermost:
+                self._spend(a.multiply(each.amount, a.maximum(a.subtract(loop.stop, loop.start), 0)))
+        else:
+            self._plain_loop(loop, each.amount if each else ir.Const(len(loop.body)) if polls else None)
+        self._polls, self._outermost = polls, outermost
 
-    def _counted_loop(self, loop: ir.For) -> None:
+    def _in_stretches(self, loop: ir.For, work: Expr) -> None:
         expressions, function = self._expressions, self._function
         start, stop = expressions.scalar(loop.start), expressions.scalar(loop.stop)
+        # A shift, since a division would show in the time of a short call.
+        each = expressions.scalar(work)
+        zeros = each.named(function.call("i64", "llvm.ctlz.i64", each, "i1 false"))
+        length = ((each.like(polling.BUDGET) >> (each.like(63) - zeros)) + 1) * loop.step
+        cell = function.allocate("i64")
+        function.do(f"store {start}, ptr {cell}")
+        stretch, more, done = function.labels("stretch", "more", "done")
+        function.jump(stretch)
+        function.start(stretch)
+        first = start.derived(f"load i64, ptr {cell}")
+        end = forms.apply("min", first + length, stop)
+        self._counted_loop(loop, first, end, _NOT_UNROLLED)
+        function.do(f"store {end}, ptr {cell}")
+        function.branch(end.test("<", stop).name, more, done, _RARELY)
+        function.start(more)
+        function.branch(function.value(SHOULD_STOP), ".stop", stretch, _RARELY)
+        function.start(done)
+
+    def _spend(self, work: Expr) -> None:
+        function, amount = self._function, self._expressions.scalar(work)
+        left = amount.derived(f"load i64, ptr {self._budget}") - amount
+        function.do(f"store {left}, ptr {self._budget}")
+        spent, onward = function.labels("spent", "onward")
+        function.branch(left.test("<", 0).name, spent, onward, _RARELY)
+        function.start(spent)
+        function.do(f"store i64 {polling.BUDGET}, ptr {self._budget}")
+        function.branch(function.value(SHOULD_STOP), ".stop", onward, _RARELY)
+        function.start(onward)
+
+    def _plain_loop(self, loop: ir.For | ir.While, work: Expr | None = None) -> None:
+        """`work` is spent in each iteration."""
+        expressions, function = self._expressions, self._function
+        if isinstance(loop, ir.For):
+            start, stop = expressions.scalar(loop.start), expressions.scalar(loop.stop)
+            self._counted_loop(loop, start, stop, _unrolling(loop), work)
+            return
+        test, inside, done = function.labels("while", "do", "done")
+        function.jump(test)
+        function.start(test)
+        function.branch(expressions.scalar(loop.condition).name, inside, done)
+        function.start(inside)
+        self._iteration(loop.body, work)
+        function.jump(test, _NOT_UNROLLED)
+        function.start(done)
+
+    def _iteration(self, body: Body, work: Expr | None) -> None:
+        if work:
+            self._spend(work)
+        self.emit(body)
+
+    def _counted_loop(
+        self, loop: ir.For, start: Value, stop: Value, metadata: str, work: Expr | None = None
+    ) -> None:
+        function = self._function
         cell = function.allocate("i64")
         function.do(f"store {start}, ptr {cell}")
         test, inside, done = function.labels("for", "do", "done")
         function.jump(test)
         function.start(test)
-        current = Piece(function.value(f"load i64, ptr {cell}"), "i64")
-        function.branch(expressions.binary("<", current, stop).name, inside, done)
+        current = start.derived(f"load i64, ptr {cell}")
+        function.branch(current.test("<", stop).name, inside, done)
         function.start(inside)
-        expressions.values[loop.var.name] = [current]
-        self.emit(loop.body)
-        function.do(f"store {expressions.binary('+', current, Piece(str(loop.step), 'i64'))}, ptr {cell}")
-        short = (trip_count(loop) or _LONGEST_UNROLLED + 1) <= _LONGEST_UNROLLED
-        # Unrolled, a strided row of the output can stay in registers across the enclosing loop.
-        scalar = all(isinstance(s, ir.Let) or (isinstance(s, ir.Store) and s.lanes == 1) for s in loop.body)
-        function.jump(test, _NOT_UNROLLED if not short else _UNROLLED if scalar and loop.loop else "")
+        self._expressions.values[loop.var.name] = [current]
+        self._iteration(loop.body, work)
+        function.do(f"store {current + loop.step}, ptr {cell}")
+        function.jump(test, metadata)
         function.start(done)
+
+
+def _unrolling(loop: ir.For) -> str:
+    trips = trip_count(loop)
+    if not trips or trips > _LONGEST_UNROLLED:
+        return _NOT_UNROLLED
+    # Unrolled, a strided row of the output can stay in registers across the enclosing loop.
+    scalar = all(isinstance(s, ir.Let) or (isinstance(s, ir.Store) and s.lanes == 1) for s in loop.body)
+    return _UNROLLED if scalar and loop.loop and growth.most_copies(loop.body) >= trips else ""
+
+
+def _widened(total: Value, value: Expr) -> Value:
+    """A total in memory is updated in the type of the arithmetic, which is that of the value."""
+    return cast(total, ir.type_of(value))
+
+
+def _pointer(buffer: ir.Buffer, index: Value) -> Value:
+    """It may point outside the buffer."""
+    return index.derived(f'getelementptr {element_type(buffer)}, ptr %"{buffer.name}", {index}', "ptr")

@@ -29,14 +29,14 @@ def shorten_chains(body: Body, vector_bits: int) -> Body:
 
 def _sum_for_each_row(loop: ir.For) -> Body | None:
     """A row then need not wait for the rows before it."""
-    if len(sums := strips.outer_totals(loop)) != 1 or sums[0].lanes > 1:
+    if len(sums := strips.outer_totals(loop)) != 1 or sums[0].lanes > 1 or ir.element(sums[0].type).exact:
         return None
     return strips.collecting(sums[0], strips.sharing((loop,), sums, "short"))
 
 
 def _several_sums(loop: ir.For, lanes: int) -> Body | None:
     """An element that every iteration adds to is kept in a register meanwhile."""
-    changing = {loop.var.name, *strips.defined_in(loop.body)}
+    changing = {loop.var.name, *traversal.defined_in(loop.body)}
     before: list[Statement] = []
     inside: list[Statement] = []
     after: list[Statement] = []

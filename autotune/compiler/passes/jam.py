@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from autotune.compiler.passes import strips
+from autotune.compiler.passes import growth, strips
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Expr, Statement
@@ -12,7 +12,7 @@ from autotune.loops.traversal import mentions, renamed, rewrite_loops
 def jam_loops(body: Body) -> Body:
     def jam(loop: ir.For) -> Body | None:
         count = min(loop.jam, traversal.trip_count(loop) or loop.jam)
-        return jammed(replace(loop, jam=0), count) if count > 1 else None
+        return jammed(replace(loop, jam=0), count) if loop.jam else None
 
     return strips.with_partial_totals(rewrite_loops(body, jam))
 
@@ -22,15 +22,16 @@ def split_accumulators(body: Body, count: int) -> Body:
 
     def unroll(loop: ir.For) -> Body | None:
         walks_level = loop.level_size is not None and traversal.is_innermost(loop)
-        return jammed(loop, count) if walks_level and count > 1 else None
+        return jammed(loop, count) if walks_level else None
 
     return strips.with_partial_totals(rewrite_loops(body, unroll))
 
 
 def jammed(loop: ir.For, count: int) -> Body | None:
-    if not strips.independent(loop):
+    count = min(count, growth.most_copies(loop.body))
+    if count < 2 or not strips.independent(loop):
         return None
-    varying, inside = strips.varying_names(loop), strips.defined_in(loop.body)
+    varying, inside = strips.varying_names(loop), traversal.defined_in(loop.body)
     totals = strips.outer_totals(loop)
     copies: list[dict[str, Expr]] = [{}]
     for copy in range(1, count):

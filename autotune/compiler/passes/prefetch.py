@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autotune.compiler.passes import strips
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Expr
@@ -42,7 +41,7 @@ def prefetch_streams(body: Body, distance: int) -> Body:
     def prefetch(loop: ir.For) -> Body | None:
         if loop.level_size is None or not traversal.is_innermost(loop):
             return None
-        inside = set(strips.defined_in(loop.body))
+        inside = set(traversal.defined_in(loop.body))
         streams: dict[ir.Buffer, ir.Load] = {}
         for load in (load for statement in loop.body for load in _loads(statement)):
             direct = not any(isinstance(part, ir.Load) for part in subexpressions(load.index))

@@ -9,17 +9,15 @@ from autotune.loops import ir
 from autotune.loops.ir import Body, Expr, Statement, Var
 from autotune.loops.traversal import (
     all_expressions,
+    defined_in,
     expressions,
     map_bodies,
     mentions,
     renamed,
-    subexpressions,
+    stride,
+    substitute,
     walk,
 )
-
-
-def defined_in(body: Body) -> dict[str, Var]:
-    return {s.var.name: s.var for s in walk(body) if isinstance(s, ir.Let | ir.For)}
 
 
 def unused(name: str, taken: Collection[str]) -> str:
@@ -30,19 +28,36 @@ def unused(name: str, taken: Collection[str]) -> str:
 
 
 def independent(loop: ir.For) -> bool:
-    """Whether iterations affect each other only by adding to sums, so that they may be interleaved."""
+    """Whether iterations affect each other only by updating totals, so that they may be interleaved."""
     inside = defined_in(loop.body)
+    read = {part.name for part in all_expressions(loop.body) if isinstance(part, Var)}
+    reducers: dict[str, str | None] = {}
+    for s in walk(loop.body):
+        if isinstance(s, ir.Assign) and s.var.name not in inside:
+            # Setting a flag is an update too.
+            updates = s.combine or s.value == ir.TRUE
+            if not updates or s.var.name in read or reducers.setdefault(s.var.name, s.combine) != s.combine:
+                return False
     stored = {s.buffer for s in walk(loop.body) if isinstance(s, ir.Store | ir.Clear) and not s.buffer.hint}
-    for statement in walk(loop.body):
-        carried = (
-            isinstance(statement, ir.Assign) and statement.var.name not in inside and not statement.combine
-        )
-        if carried and expressions(statement) != [ir.TRUE]:
-            return False
-        loads = (part for expr in expressions(statement) for part in subexpressions(expr))
-        if any(isinstance(load, ir.Load) and load.buffer in stored for load in loads):
-            return False
-    return True
+    loaded = {part.buffer for part in all_expressions(loop.body) if isinstance(part, ir.Load)}
+    return all(_has_own_element(loop, buffer) for buffer in stored & loaded)
+
+
+def _has_own_element(loop: ir.For, buffer: ir.Buffer) -> bool:
+    """Whether each iteration touches just one element of the buffer, which no other touches."""
+    if buffer.type == "index" or any(isinstance(s, ir.Clear) and s.buffer == buffer for s in walk(loop.body)):
+        return False
+    lets: dict[str, Expr] = {}
+    for s in walk(loop.body):
+        if isinstance(s, ir.Let) and s.var.type == "index" and not s.mutable:
+            lets[s.var.name] = substitute(s.value, lets)
+    uses = [
+        use for use in (*walk(loop.body), *all_expressions(loop.body)) if isinstance(use, ir.Store | ir.Load)
+    ]
+    places = {(substitute(use.index, lets), use.lanes) for use in uses if use.buffer == buffer}
+    index, lanes = places.pop()
+    apart = abs(stride(index, loop.var) or 0) * loop.step >= lanes
+    return apart and not places and not mentions(index, defined_in(loop.body))
 
 
 def diverges(statement: Statement, varying: set[str]) -> bool:
@@ -66,12 +81,22 @@ def varying_names(loop: ir.For) -> set[str]:
             return varying
 
 
-def whole_strips(loop: ir.For, width: int, strip_body: Callable[[], Body]) -> tuple[Body, ir.For]:
+def left_over(loop: ir.For, width: int, ordered: bool = False) -> Expr:
+    """How far the loop reaches past its last whole strip.
+
+    Unless its ends are known to be `ordered`, a bound such as `k < i` may have put its start past its stop.
+    """
+    length = a.subtract(loop.stop, loop.start)
+    return a.binary("%", length if ordered else a.maximum(length, 0), width * loop.step)
+
+
+def whole_strips(
+    loop: ir.For, width: int, strip_body: Callable[[], Body], ordered: bool = False
+) -> tuple[Body, ir.For]:
     """A loop over as many strips of `width` iterations as fit, and the loop over what is left."""
     step = width * loop.step
-    length = a.subtract(loop.stop, loop.start)
-    static = a.constant(length)
-    stop = a.subtract(loop.stop, a.binary("%", length, step))
+    static = a.constant(a.subtract(loop.stop, loop.start))
+    stop = a.subtract(loop.stop, left_over(loop, width, ordered))
     rest = replace(loop, start=stop)
     if static is not None and static < step:
         return (), loop

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 
-from autotune.compiler.passes import strips
+from autotune.compiler.emission.forms import cost
+from autotune.compiler.passes import growth, strips
+from autotune.compiler.passes.widening import Widening, can_widen
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
-from autotune.loops.ir import Body, Expr, Statement, Var
-from autotune.loops.traversal import mentions, rewrite_loops, substitute, trip_count, walk
+from autotune.loops.ir import Body, Var
+from autotune.loops.traversal import all_expressions, rewrite_loops, trip_count, vector_lanes, walk
 
 # Enough independent vectors to hide the latency of a fused multiply-add.
 _INTERLEAVED = 4
@@ -21,13 +22,15 @@ _ROW_LANES = 8
 
 def tile_loops(body: Body, vector_bits: int) -> Body:
     def tile(loop: ir.For) -> Body | None:
-        if loop.tile < 2 or not _vectorisable(loop):
+        if loop.tile < 2 or not can_widen(loop):
             return None
-        whole, rest = _strips(replace(loop, tile=0), loop.tile)
+        width = _affordable(loop, loop.tile, vector_lanes(loop.body, vector_bits))
+        loop = replace(loop, tile=0)
+        whole, rest = _strips(loop, width)
+        if (left := trip_count(rest)) is None:
+            return whole + _halving_strips(loop, width)
         # The last strip is narrower, so that the loops inside are run only once more.
-        if (left := trip_count(rest) or 0) > 1:
-            return whole + _strips(rest, left)[0]
-        return whole + strips.remaining(rest)
+        return whole + (_strips(rest, left)[0] if left > 1 else strips.remaining(rest))
 
     return strips.with_partial_totals(rewrite_loops(body, tile))
 
@@ -36,135 +39,77 @@ def vectorise_innermost(body: Body, vector_bits: int, long_rows: bool) -> Body:
     innermost = {loop.var for loop in walk(body) if isinstance(loop, ir.For) and traversal.is_innermost(loop)}
 
     def vectorise(loop: ir.For) -> Body | None:
-        if loop.var not in innermost or loop.jam or not _vectorisable(loop):
+        if loop.var not in innermost or loop.jam or not can_widen(loop):
             return None
+        lanes = vector_lanes(loop.body, vector_bits)
+        costs = {cost(expr) for expr in all_expressions(loop.body)}
+        if "heavy" in costs and "scalar" not in costs:
+            return _padded(loop, lanes)
         if loop.level_size is None:
-            return _dense(loop, traversal.vector_lanes(loop.body, vector_bits))
-        return _long_rows(loop) if long_rows else None
+            return _dense(loop, lanes)
+        return _long_rows(loop) if long_rows and "scalar" not in costs else None
 
     return strips.with_partial_totals(rewrite_loops(body, vectorise))
 
 
+def _affordable(loop: ir.For, width: int, lanes: int) -> int:
+    """The width, or fewer whole vectors if its code would be too long."""
+    return min(width, lanes * growth.most_copies(Widening(loop, lanes).body()))
+
+
 def _dense(loop: ir.For, lanes: int) -> Body | None:
-    trial = list(walk(_Widening(loop, 2).body()))
-    if any(isinstance(s, ir.Store) and isinstance(s.index, ir.Lanes) for s in trial):
+    trial = Widening(loop, 2).body()
+    if any(isinstance(s, ir.Store) and isinstance(s.index, ir.Lanes) for s in walk(trial)):
         return None
-    parts = [
-        part for s in trial for expr in traversal.expressions(s) for part in traversal.subexpressions(expr)
-    ]
-    gathers = any(isinstance(part, ir.Lanes) for part in parts)
+    gathers = any(isinstance(p, ir.Lanes) and not traversal.is_ramp(p) for p in all_expressions(trial))
     # Gathers make long code. But written out in full, those that do not change can leave the enclosing loop.
     short = (trip_count(loop) or math.inf) <= _INTERLEAVED * lanes
-    width = lanes if gathers and not short else _INTERLEAVED * lanes
+    width = lanes if gathers and not short else _affordable(loop, _INTERLEAVED * lanes, lanes)
     vectorised, rest = _strips(loop, width)
     if (count := trip_count(rest)) is None:
-        narrower = [lanes] if width > lanes else []
-    else:
-        narrower = [count - count % lanes, *(lanes >> shift for shift in range(1, lanes.bit_length() - 1))]
-    for width in filter(None, narrower):
-        whole, rest = _strips(rest, width)
+        return vectorised + _halving_strips(loop, width)
+    for width in (count - count % lanes, *(lanes >> shift for shift in range(1, lanes.bit_length() - 1))):
+        whole, rest = _strips(rest, width) if width else ((), rest)
         vectorised += whole
     return vectorised + strips.remaining(rest)
 
 
+def _halving_strips(loop: ir.For, width: int) -> Body:
+    """What whole strips leave of a loop of unknown length: one strip for each set bit of that count."""
+    left = strips.left_over(loop, width)
+    chosen = []
+    for lanes in (1 << power for power in reversed(range((width - 1).bit_length()))):
+        first = ir.Let(loop.var, a.subtract(loop.stop, a.binary("&", left, 2 * lanes - 1)))
+        strip = Widening(loop, lanes).body() if lanes > 1 else loop.body
+        chosen.append(ir.If(a.binary("!=", a.binary("&", left, lanes), 0), (first, *strip)))
+    return (ir.If(a.binary("!=", left, 0), tuple(chosen)),) if chosen else ()
+
+
+def _padded(loop: ir.For, lanes: int) -> Body:
+    """A heavy function costs as much in one lane as in all, so one padded strip takes whatever is left."""
+    whole, rest = _strips(loop, lanes)
+    if (left := trip_count(rest)) is not None:
+        return whole + (_strips(rest, left)[0] if left > 1 else strips.remaining(rest))
+    strip = ir.Let(loop.var, rest.start), *Widening(loop, lanes, padded=True).body()
+    return (*whole, ir.If(a.less(rest.start, loop.stop), strip))
+
+
 def _long_rows(loop: ir.For) -> Body | None:
-    """A sum over a sparse level waits on each addition, unless a long row is taken a vector at a time."""
-    sums = [update.var for update in strips.outer_updates(loop)]
-    if len(sums) != 1 or any(isinstance(s, ir.Store) for s in walk(loop.body)):
+    """A total of floats waits on each update, unless a long row is taken a vector at a time."""
+    totals = strips.outer_totals(loop)
+    if all(ir.element(total.type).exact for total in totals):
         return None
-    whole, rest = _strips(loop, _ROW_LANES, tag="row")
+    if any(isinstance(s, ir.Store) for s in walk(loop.body)):
+        return None
+    width = _ROW_LANES // (2 if ir.element(totals[0].type).kind == "complex" else 1)
+    whole, rest = strips.whole_strips(loop, width, Widening(loop, width, "row").body, ordered=True)
+    for total in totals:
+        whole = strips.collecting(total, whole)
     resume = Var(f"{loop.var.name}.rest")
     long = a.at_most(_LONG_ROW, a.subtract(loop.stop, loop.start))
-    vectorised = (*strips.collecting(sums[0], whole), ir.Assign(resume, rest.start))
+    vectorised = (*whole, ir.Assign(resume, rest.start))
     return ir.Let(resume, loop.start, mutable=True), ir.If(long, vectorised), replace(loop, start=resume)
 
 
-def _strips(loop: ir.For, width: int, tag: str = "v") -> tuple[Body, ir.For]:
-    return strips.whole_strips(loop, width, _Widening(loop, width, tag).body)
-
-
-def _vectorisable(loop: ir.For) -> bool:
-    if loop.step > 1 or not strips.independent(loop):
-        return False
-    varying = strips.varying_names(loop)
-    for statement in walk(loop.body):
-        exprs = traversal.expressions(statement)
-        # A vector from a tiled loop around this one already has its lanes taken.
-        if any(isinstance(p, Var) and p.lanes > 1 for expr in exprs for p in traversal.subexpressions(expr)):
-            return False
-        varies = any(mentions(expr, varying) for expr in exprs)
-        match statement:
-            case ir.Let(var) | ir.Assign(var) if var.lanes > 1:
-                return False
-            case ir.Let(var, _, True) if var.type == "index" and var.name in varying:
-                return False
-            case ir.Store(buffer) if statement.lanes > 1 or (varies and buffer.type == "index"):
-                return False
-            case ir.For() | ir.While() | ir.If() | ir.Clear() if varies:
-                return False
-    return True
-
-
-def _stride(index: Expr, var: Var) -> int | None:
-    if index == var or not mentions(index, {var.name}):
-        return int(index == var)
-    if not isinstance(index, ir.Binary):
-        return None
-    left, right = _stride(index.left, var), _stride(index.right, var)
-    if left is None or right is None:
-        return None
-    if index.op in ("+", "-"):
-        return left + right if index.op == "+" else left - right
-    factor = a.constant(index.right)
-    return left * factor if index.op == "*" and factor is not None else None
-
-
-class _Widening:
-    """Reals and flags that vary become vectors. Integers stay scalar, and are worked out for each lane."""
-
-    def __init__(self, loop: ir.For, lanes: int, tag: str = "v") -> None:
-        self._loop, self._lanes = loop, lanes
-        self._tag = f"{tag}{lanes}"
-        self._varying = strips.varying_names(loop)
-        self._inside = strips.defined_in(loop.body)
-        self._integers: dict[str, Expr] = {}
-
-    def body(self) -> Body:
-        return self._widened(self._loop.body)
-
-    def _widened(self, body: Body) -> Body:
-        return tuple(filter(None, map(self._statement, body)))
-
-    def _statement(self, statement: Statement) -> Statement | None:
-        statement = traversal.map_expressions(statement, partial(substitute, values=self._integers))
-        match statement:
-            case ir.Let(var, value) if var.name in self._varying and var.type == "index":
-                self._integers[var.name] = value
-                return None
-            case ir.Let(var, value) | ir.Assign(var, value) if var.name in self._varying:
-                return replace(statement, var=replace(var, lanes=self._lanes), value=self._vector(value))
-            case ir.Assign(var, value, str(combine)) if var.name not in self._inside:
-                return ir.Assign(replace(var, lanes=self._lanes), self._vector(value), combine, (self._tag,))
-            case ir.Store(buffer, index, value, combine) if buffer.type != "index":
-                stride, value = _stride(index, self._loop.var), self._vector(value)
-                if stride == 0 and combine:
-                    spread = value if ir.lanes_of(value) > 1 else ir.Lanes((value,) * self._lanes)
-                    return ir.Store(buffer, index, ir.Reduce(combine, spread), combine)
-                return ir.Store(
-                    buffer, index if stride == 1 else self._each_lane(index), value, combine, self._lanes
-                )
-        return traversal.map_bodies(statement, self._widened)
-
-    def _vector(self, expr: Expr) -> Expr:
-        if not mentions(expr, self._varying):
-            return expr
-        if isinstance(expr, ir.Load):
-            contiguous = _stride(expr.index, self._loop.var) == 1
-            return replace(expr, lanes=self._lanes) if contiguous else self._each_lane(expr)
-        if isinstance(expr, Var):
-            return self._each_lane(expr) if expr.type == "index" else replace(expr, lanes=self._lanes)
-        return traversal.map_operands(expr, self._vector)
-
-    def _each_lane(self, expr: Expr) -> ir.Lanes:
-        var = self._loop.var
-        return ir.Lanes(tuple(substitute(expr, {var.name: a.add(var, lane)}) for lane in range(self._lanes)))
+def _strips(loop: ir.For, width: int) -> tuple[Body, ir.For]:
+    return strips.whole_strips(loop, width, Widening(loop, width).body)

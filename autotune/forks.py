@@ -1,0 +1,50 @@
+"""Keeps a forked child from inheriting a lock that another thread held, which it would wait on for ever."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+# The thread that holds the lock might be waiting for the one that forks.
+_PATIENCE_SECONDS = 60
+
+_awaited: list[Any] = []
+
+
+def wait_for(lock: Any) -> None:
+    """Makes each fork wait until it holds this reentrant lock. They are taken in the order of these calls."""
+    _awaited.append(lock)
+
+
+def _acquire() -> None:
+    for lock in _awaited:
+        lock.acquire(timeout=_PATIENCE_SECONDS)
+
+
+def _release() -> None:
+    for lock in _awaited:
+        with suppress(RuntimeError):
+            lock.release()
+
+
+def _renew_property_locks() -> None:
+    """Before Python 3.12 each `cached_property` has one lock for all instances, held while it computes."""
+    modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == __package__]
+    for owner in (
+        member for module in modules for member in vars(module).values() if isinstance(member, type)
+    ):
+        for attribute in vars(owner).values():
+            if isinstance(attribute, cached_property) and hasattr(attribute, "lock"):
+                attribute.lock = threading.RLock()
+
+
+importing = threading.RLock()
+"""Hold it around an import that is put off until first use, since Python locks a module while it loads."""
+wait_for(importing)
+os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
+if sys.version_info < (3, 12):
+    os.register_at_fork(after_in_child=_renew_property_locks)
