@@ -7,8 +7,11 @@ from test_mlir_support import needs_mlir
 
 import autotune
 from autotune import Kernel, KernelError, ToolError
+from autotune.interop.mlir.writer import write_mlir
+from autotune.language.extents import infer_problem
 from autotune.language.mlir import read_mlir
 from autotune.language.mlir.tools import find_mlir_opt
+from autotune.ordering import candidate_for
 
 CSR = "(i, j) -> (i : dense, j : compressed)"
 SPMV = f"""// y += A x, with a stray }} and "quote in this comment
@@ -84,6 +87,10 @@ READABLE = {
         changed("(b)>", "(2 * (b + a) - a + 1)>", "<12xf64>", "<31xf64>"),
         spmv("A[i,k] * x[2*k+i+1]"),
     ),
+    "comma": (changed(CSR, f"{CSR},"), spmv()),
+    "filled": (filled("1.5").replace("%z", "%out"), spmv().replace(expr="out[i] = 1.5 + A[i,k] * x[k]")),
+    "product": (changed("addf", "mulf"), spmv().replace(expr="out[i] = y[i] * prod[k](A[i,k] * x[k])")),
+    "term without k": (changed("mulf %a, %b", "addf %a, %two"), spmv("sum[k](A[i,k] + 2)")),
     "blocks": (changed(CSR, BLOCKED), spmv(format="bsr(2,4)")),
     "widths": (
         changed(CSR, f"{CSR}, posWidth = 16, crdWidth = 8"),
@@ -137,17 +144,14 @@ def test_an_output_filled_with_zero_starts_from_zero():
 @pytest.mark.parametrize(
     ("text", "line", "cause"),
     [
-        (changed("mulf", "divf"), 13, "arith.divf has no equivalent"),
+        (changed("mulf", "remf"), 13, "arith.remf has no equivalent"),
         (changed("yield %s", "yield %t"), 15, "exactly once"),
-        (changed(PRODUCT, "%t = arith.addf %a, %old : f64"), 15, "counts it 2 times"),
-        (changed("addf %old, %t", "subf %t, %old"), 15, "counts it -1 times"),
-        (changed("addf", "mulf"), 14, "multiplies the output"),
-        (changed("mulf %a, %b", "addf %a, %two"), 15, "adds 2 once for each k"),
-        (changed("mulf", "addf", "(b)>", "(a)>", "<12xf64>", "<8xf64>"), 15, "adds x[i] once for each k"),
+        (changed(PRODUCT, "%t = arith.addf %a, %old : f64"), 15, "exactly once"),
+        (changed("addf %old, %t", "subf %t, %old"), 15, "exactly once"),
         (changed("%a, %b : f64", "%a, %nowhere : f64"), 13, "%nowhere is not defined"),
-        (changed("2.0", "0x7FF0000000000000", "%a, %b : f64", "%a, %two : f64"), 10, "finite"),
-        (changed("f64", "i32"), 11, "f32 or f64"),
-        (changed("<12xf64>", "<12xf32>"), 11, "mix f32 and f64"),
+        (changed("2.0", "0x7FF8000000000000", "%a, %b : f64", "%a, %two : f64"), 10, "not NaN"),
+        (changed("f64", "f128"), 11, "Use ranked tensors of f64, f32"),
+        (changed("<12xf64>", "<12xf32>"), 13, "must have the type of %b, f32"),
         (changed("tensor<12", "memref<12"), 11, "memref"),
         (changed(CSR, f"{CSR}, explicitVal = 1.0 : f64"), 11, "explicitVal"),
         (changed(CSR, f"{CSR}, implicitVal = 0.0 : f64"), 11, "implicitVal"),
@@ -156,7 +160,6 @@ def test_an_output_filled_with_zero_starts_from_zero():
         (changed("(b)>", "(b floordiv 2)>"), 11, "floordiv"),
         (changed("<12xf64>", "<13xf64>"), 11, "clash"),
         (changed("#trait ins", "#missing ins"), 11, "indexing_maps"),
-        (filled("1.0"), 11, "starts from zero"),
         (changed("%old: f64)", "%old: f64]"), 12, "Syntax error"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -164,6 +167,22 @@ def test_an_output_filled_with_zero_starts_from_zero():
 def test_what_has_no_equivalent_is_refused_with_its_line(text, line, cause):
     with pytest.raises(KernelError, match=f"^line {line}: .*{re.escape(cause)}"):
         read_mlir(text, "spmv")
+
+
+def test_question_marks_are_dynamic_and_say_how_to_give_them():
+    kernel = read_mlir(changed("8x", "?x"), "spmv")
+    assert (kernel.dynamic, kernel.replace(dtype="f32").dynamic, spmv().dynamic) == ({"i"}, {"i"}, set())
+    with pytest.raises(KernelError, match=r"The types have \? there. Give it with --size i=32"):
+        infer_problem(kernel, {})
+
+
+def test_a_sorted_generic_keeps_its_order():
+    kernel = autotune.load_kernel("spmm")
+    text = write_mlir(infer_problem(kernel, {}, 4), candidate_for(kernel, "j,i,k"))
+    pinned, free = read_mlir(text, "spmm"), read_mlir(text.replace("sorted = true, ", ""), "spmm")
+    assert pinned == free
+    for strategy in ("default", "adaptive"):
+        assert autotune.pick(pinned, strategy).order == ("j", "i", "k") != autotune.pick(free, strategy).order
 
 
 def test_several_operations_are_listed_and_one_is_chosen(tmp_path):
@@ -207,8 +226,13 @@ def test_named_operations_are_generalised(text, expr, sizes, generic_form):
 
 @needs_mlir
 def test_a_named_operation_is_refused_with_its_own_line():
-    with pytest.raises(KernelError, match=r"^line 3: arith\.divf"):
-        read_mlir(named("div", "4x5", "4x5", "4x5"), "named")
+    with pytest.raises(KernelError, match=r"^line 3: math\.erf"):
+        read_mlir(
+            named("erf", "4x5", "4x5", "4x5")
+            .replace(", %B :", " :")
+            .replace(", tensor<4x5xf32>) outs", ") outs"),
+            "named",
+        )
 
 
 def test_a_named_operation_without_mlir_says_how_to_install_it(monkeypatch):

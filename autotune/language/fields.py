@@ -82,7 +82,7 @@ def with_dotted_keys(value: object) -> object:
     """TOML reads `S.j = 32` as a table S that holds j."""
     if not isinstance(value, Mapping):
         return value
-    flat = {}
+    flat: dict[str, object] = {}
     for key, inner in value.items():
         flat |= {f"{key}.{k}": v for k, v in inner.items()} if isinstance(inner, Mapping) else {key: inner}
     return flat

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from autotune.errors import KernelError, suggestion
@@ -38,6 +39,7 @@ _WIDTH_FIELDS = {"posWidth": "position_width", "crdWidth": "coordinate_width"}
 _PROPERTIES = ("nonunique", "nonordered", "soa")
 
 
+@lru_cache(maxsize=256)
 def parse_format(text: str, rank: int) -> Format:
     """`rank` says how many levels `coo` and `csf` have."""
     if attribute := _ATTRIBUTE.fullmatch(text):

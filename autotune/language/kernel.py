@@ -31,11 +31,14 @@ def block_loops(variable: str) -> tuple[str, str]:
 
 
 class Kernel:
-    """An immutable kernel. The arguments up to `description` are the keys of a kernel file.
+    """An immutable kernel. The arguments are the keys of a kernel file, but for `name` and the last three.
 
     A *variable* is a loop as the expression names it; a blocked operand splits one into two *loops*. In a
     program both are qualified by their statement's tensor, as in `S.i`.
     """
+
+    expr: str
+    _assignments: tuple[Assignment, ...]
 
     def __init__(
         self,
@@ -203,7 +206,6 @@ class Kernel:
         optional = {
             "types": dict(self.types),
             "outputs": self.outputs != dataflow.outputs_of(self._assignments) and list(self.outputs),
-            "pinned": list(self.pinned or ()),
         }
         return {
             "expr": self.expr,
@@ -221,7 +223,7 @@ class Kernel:
         kept = {"name": self.name, "description": self.description, "origin": self.origin}
         arguments = {**self.to_dict(), **kept, **changes}
         if "expr" not in changes:
-            arguments.setdefault("dynamic", self.dynamic)
+            arguments = {"dynamic": self.dynamic, "pinned": self.pinned, **arguments}
             if isinstance(formats := arguments["formats"] or {}, Mapping):
                 arguments["formats"] = {
                     **dict.fromkeys(self.stated_dense - formats.keys(), "dense"),
@@ -231,7 +233,7 @@ class Kernel:
 
     @cached_property
     def key(self) -> str:
-        """Everything that decides what is computed and in which orders, in one spelling."""
+        """`to_dict` in one spelling. It leaves out the name, `pinned`, `dynamic` and `stated_dense`."""
         return json.dumps(self.to_dict(), sort_keys=True)
 
     def __eq__(self, other: object) -> bool:
@@ -257,7 +259,7 @@ class Kernel:
 
     def _read_statements(self, expr: object) -> None:
         if isinstance(expr, Assignment):
-            self._assignments: tuple[Assignment, ...] = (expr,)
+            self._assignments = (expr,)
         else:
             self._assignments = parse_statements(fields.text(expr, "expr"), self.arithmetic.exact)
         self._assignments = tuple(map(self._checked, self._assignments))
@@ -290,7 +292,7 @@ class Kernel:
         # A blocked variable may be listed as its two loops. It then takes the outer one's place.
         outer = {block_loops(variable)[0]: variable for variable in used}
         inner = {block_loops(variable)[1] for variable in used}
-        listed = [outer.get(loop, loop) for loop in loops if loop not in inner]
+        listed = [outer.get(loop, str(loop)) for loop in loops if loop not in inner]
         if sorted(listed) != sorted(used):
             raise KernelError(
                 f"loops lists {', '.join(loops) or 'nothing'}, but must list each of {', '.join(used)} once."
@@ -392,7 +394,7 @@ class Kernel:
     def _part(self, statement: Assignment, formats: Mapping[str, Format]) -> Kernel:
         tensors = dict.fromkeys(access.tensor for access in (*statement.accesses, statement.output))
         local = {self.qualified(statement, name): name for name in statement.variables}
-        stated = {**dict.fromkeys(self.stated_dense, "dense"), **formats}
+        stated: dict[str, str | Format] = {**dict.fromkeys(self.stated_dense, "dense"), **formats}
         return Kernel(
             # In the part these tensors are inputs, whose accesses as conditions would test for entries.
             statement.testing_values_of(formats.keys() - self.inputs),

@@ -49,9 +49,17 @@ def require_kernel(kernel: object) -> None:
         raise KernelError(f"Expected a Kernel, not {kernel!r}. Make one with autotune.Kernel or load_kernel.")
 
 
-@lru_cache(maxsize=1024)
 def pool(kernel: Kernel, convert: bool = False) -> Pool:
     """Raises if the kernel has no order at all."""
+    if not kernel.pinned:
+        return _unpinned_pool(kernel, convert)
+    # Kernels that differ only in their pins are equal, so a cache must never see a pinned one.
+    unpinned = _unpinned_pool(kernel.replace(pinned=None), convert)
+    return Pool(tuple(_with_picks(kernel, unpinned.candidates)), unpinned.complete)
+
+
+@lru_cache(maxsize=1024)
+def _unpinned_pool(kernel: Kernel, convert: bool) -> Pool:
     if not kernel.is_program:
         return _statement_pool(kernel, convert, _LISTED_FOR_SAMPLING)
     share = _LISTED_FOR_SAMPLING // len(kernel.statements)
@@ -92,8 +100,14 @@ def sample(candidates: Sequence[Candidate], picks: Iterable[Candidate | None], m
     return kept + Random(0).sample(others, max(0, min(len(others), most - len(kept))))
 
 
-@lru_cache(maxsize=1024)
 def confined_picks(kernel: Kernel) -> dict[str, Candidate | None]:
+    if kernel.pinned:
+        return dict.fromkeys(CONFINED, candidate_if_possible(kernel, kernel.pinned))
+    return _sorted_picks(kernel)
+
+
+@lru_cache(maxsize=1024)
+def _sorted_picks(kernel: Kernel) -> dict[str, Candidate | None]:
     if kernel.is_program:
         picks = [confined_picks(statement) for statement in kernel.statements]
         return {name: joined(kernel, (own[name] for own in picks)) for name in CONFINED}

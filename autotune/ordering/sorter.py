@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from autotune.errors import KernelError
 from autotune.language import Kernel
@@ -79,13 +80,22 @@ def sort(kernel: Kernel, rule: Rule) -> Candidate | None:
     if kernel.is_program:
         return joined(kernel, (sort(statement, rule) for statement in kernel.statements))
     uses = uses_of(kernel)
-    if Graph.of(kernel.loops, uses, kernel.parallel, Mask.SPARSE_ONLY).cyclic:
+    if converts := _stored_graph(kernel, Mask.SPARSE_ONLY).cyclic:
         uses = _with_cycle_broken(kernel, uses, rule)
     for mask in Mask:
-        order = _sort_graph(kernel, uses, Graph.of(kernel.loops, uses, kernel.parallel, mask), rule)
+        graph = (
+            Graph.of(kernel.loops, uses, kernel.parallel, mask) if converts else _stored_graph(kernel, mask)
+        )
+        order = _sort_graph(kernel, uses, graph, rule)
         if order is not None and can_build(kernel, uses[-1], order):
             return candidate_if_possible(kernel, order)
     return None
+
+
+@lru_cache(maxsize=4096)
+def _stored_graph(kernel: Kernel, mask: Mask) -> Graph:
+    """With no tensor converted. Every rule sorts the same one."""
+    return Graph.of(kernel.loops, uses_of(kernel), kernel.parallel, mask)
 
 
 def _with_cycle_broken(kernel: Kernel, uses: tuple[Use, ...], rule: Rule) -> tuple[Use, ...]:

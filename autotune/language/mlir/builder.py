@@ -2,91 +2,178 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autotune.errors import KernelError, located
-from autotune.language.expression import Access, Expression, Number, accesses, add, by_reductions
+from autotune.language.expression import Access, Expression, LoopIndex, Number, accesses, add, choose, walk
+from autotune.language.extents import resizable
 from autotune.language.formats import Format
+from autotune.language.index import Index
 from autotune.language.kernel import Kernel
-from autotune.language.mlir.body import Value, evaluate
+from autotune.language.mlir.affine import dimension
+from autotune.language.mlir.body import Body
 from autotune.language.mlir.constants import constant_of, filled_with
 from autotune.language.mlir.generic import LOOPS_ATTRIBUTE, MATRIX_ATTRIBUTE, Generic, strings
 from autotune.language.mlir.loops import Loops, identifier, loops_of
 from autotune.language.mlir.operands import Operand, trace_input, trace_output
+from autotune.language.mlir.operations import Operation
+from autotune.language.mlir.scalars import Scalars, arithmetic_for
 from autotune.language.mlir.types import parse_type
+from autotune.language.mlir.updates import in_operand_order, only_adds, require_reduction, with_old_value
+from autotune.language.mlir.values import OLD, ZERO, Value
+from autotune.language.types import ElementType
 from autotune.language.views import View
 
-_Stored = tuple[str, Format | None, tuple[View, ...]]
+_ALLOCATIONS = ("tensor.empty", "bufferization.alloc_tensor")
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    value: str
+    type: str
+    format: Format | None = None
+    views: tuple[View, ...] = ()
 
 
 def build_kernel(chain: Sequence[Generic], name: str) -> Kernel:
-    builder = _Builder()
+    with located(f"line {chain[0].operation.line}"):
+        types = [parse_type(spelling).dtype for generic in chain for _, spelling in generic.operands[::-1]]
+    steps = [step for generic in chain for outer in generic.body for step in (outer, *outer.walk())]
+    builder = _Builder(arithmetic_for(steps, list(map(_in_memory, types))))
     for generic in chain:
         builder.include(generic)
     with located(f"line {chain[-1].operation.line}"):
         return builder.kernel(chain, name)
 
 
+def _in_memory(type: str) -> str:
+    return "i64" if type == "index" else type
+
+
 @dataclass
 class _Builder:
-    tensors: dict[_Stored, str] = field(default_factory=dict)
+    dtype: ElementType
+    tensors: dict[_Tensor, str] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
     loops: list[str] = field(default_factory=list)
     terms: list[Expression] = field(default_factory=list)
-    output: tuple[Format | None, tuple[str, ...]] = (None, ())
-    dtype: str = ""
+    output: tuple[Format | None, str, tuple[str, ...]] = (None, "", ())
+    """Its format, type and loops."""
+    pinned_orders: list[list[str]] = field(default_factory=list)
+    unsigned_bytes: dict[str, bool] = field(default_factory=dict)
 
     def include(self, generic: Generic) -> None:
         operation = generic.operation
         with located(f"line {operation.line}"):
-            operands = self._operands(generic)
+            *inputs, output = operands = self._operands(generic)
             loops = loops_of(generic, [split for operand in operands for split in operand.splits])
-            inputs = [self._input(generic, operand, loops) for operand in operands[:-1]]
-            output = operands[-1].format, self._output_loops(operands[-1], loops)
+            arguments = [Value(self._input(generic, operand, loops), operand.type) for operand in inputs]
+            written = output.format, output.type, self._output_loops(output, loops)
             for operand in operands:
                 self._note_sizes(operand, loops)
-        value = evaluate(generic, inputs, self.dtype, lambda name: Access(self._named((name, None, ())), ()))
-        if self.terms and (output != self.output or value.outputs != 1):
+        body = self._body(generic, loops, output)
+        result = body.result([*arguments, Value(OLD, output.type)])
+        if self.terms and not (written == self.output and only_adds(result.guarded)):
             raise operation.refusal(
                 "It does not add to the output of the generic before it, as indexed there."
             )
-        self.terms.append(_summand(generic, value, loops))
+        with located(f"line {generic.body[-1].line}"):
+            right = self._right_side(body, result, loops, output)
+        self.terms.append(in_operand_order(right, [argument.expression for argument in arguments]))
         self.loops += [loop for loop in loops.names.values() if loop not in self.loops]
-        self.output = output
+        self.output = written
+        if generic.pinned:
+            self.pinned_orders.append(loops.order(len(generic.iterators)))
 
     def kernel(self, chain: Sequence[Generic], name: str) -> Kernel:
         right = add(self.terms)
-        used = {access.tensor for access in accesses(right)}
-        stored = {tensor: key for key, tensor in self.tensors.items() if tensor in used}
+        if not (used := {access.tensor for access in accesses(right)}):
+            raise KernelError("The body uses no input.")
+        if "inf" in self.loops and any(isinstance(n, Number) and cmath.isinf(n.value) for n in walk(right)):
+            raise KernelError("A loop is named inf, which hides the constant. Rename it.")
         word = chain[0].operands[-1][0][1:]
         output = identifier("out" if word[0].isdigit() or word in used else word, used, "t")
-        formats = {tensor: format for tensor, (_, format, _) in stored.items()} | {output: self.output[0]}
+        output_format, output_type, output_loops = self.output
+        tensors = {name: tensor for tensor, name in self.tensors.items() if name in used}
+        tensors[output] = _Tensor(word, output_type, output_format)
+        types = {t: "u8" if self.unsigned_bytes.get(t) else _in_memory(v.type) for t, v in tensors.items()}
         operation = chain[-1].operation
         numbered = strings(operation, LOOPS_ATTRIBUTE)
-        return Kernel(
-            f"{output}[{','.join(self.output[1])}] = {right}",
-            formats={tensor: str(format) for tensor, format in formats.items() if format},
+        kernel = Kernel(
+            f"{output}[{','.join(output_loops)}] = {right}",
+            formats={t: str(tensor.format) for t, tensor in tensors.items() if tensor.format},
             sizes=self.sizes,
             loops=numbered if sorted(numbered) == sorted(self.loops) else self.loops,
             dtype=self.dtype,
-            views={tensor: [view.to_dict() for view in views] for tensor, (_, _, views) in stored.items()},
-            matrix=next(
-                (tensor for tensor in strings(operation, MATRIX_ATTRIBUTE) if tensor in ("", *used)), None
-            ),
+            types={t: type for t, type in types.items() if type != self.dtype.name},
+            views={
+                t: [view.to_dict() for view in tensor.views] for t, tensor in tensors.items() if t in used
+            },
+            matrix=next((t for t in strings(operation, MATRIX_ATTRIBUTE) if t in ("", *used)), None),
             name=name,
+            origin="mlir",
         )
+        return kernel.replace(
+            dynamic=resizable(kernel) - self.sizes.keys(),
+            pinned=next(
+                (order for order in self.pinned_orders if sorted(order) == sorted(kernel.loops)), None
+            ),
+        )
+
+    def _body(self, generic: Generic, loops: Loops, output: Operand) -> Body:
+        def is_sparse(expression: Expression) -> bool:
+            formats = {name: tensor.format for tensor, name in self.tensors.items()}
+            format = formats[expression.tensor] if isinstance(expression, Access) else None
+            if expression == OLD and _known_start(generic.operation, output) is None:
+                format = output.format
+            return format is not None and not all(level.dense for level in format.levels)
+
+        def loop_index(number: int) -> Expression:
+            with located(f"line {generic.operation.line}"):
+                return LoopIndex(str(loops.subscript(Index.of(dimension(number))).bare))
+
+        def outside(name: str, type: str) -> Expression:
+            return Access(self._named(_Tensor(name, type)), ())
+
+        return Body(generic, Scalars(self.dtype, is_sparse, self.unsigned_bytes), outside, loop_index)
+
+    def _right_side(self, body: Body, result: Value, loops: Loops, output: Operand) -> Expression:
+        """A sum starts from zero, unless the file states a start. Any other update reads the output."""
+        generic, expression = body.generic, result.guarded
+        reductions = [loop for loop in loops.names.values() if loop in loops.reductions]
+        known = _known_start(generic.operation, output)
+
+        def old() -> Expression:
+            return self._input(generic, output, loops) if known is None else known
+
+        if not reductions and not only_adds(result.guarded):
+            if result.present is not None and not output.format and known not in (None, ZERO):
+                expression = choose(result.present, result.expression, OLD)
+            return with_old_value(expression, old)
+        update = require_reduction(expression, sparse=output.format is not None)
+        if result.pending and not (result.pending == "wrapping" and update.reducer in ("sum", "prod")):
+            raise KernelError(
+                f"The body reduces values after {result.pending}, which only a store can do here."
+            )
+        if update.condition is not None:
+            update = replace(update, condition=with_old_value(update.condition, old))
+        if body.identity is not None:
+            start = body.identity
+        elif update.reducer == "sum" and not _has_stated_start(generic):
+            start = ZERO
+        else:
+            start = old()
+        return update.over(reductions, start, self.dtype, sparse=output.format is not None)
 
     def _operands(self, generic: Generic) -> list[Operand]:
         operands = []
         for number, ((value, spelling), map) in enumerate(zip(generic.operands, generic.maps), 1):
             type = parse_type(spelling)
-            self.dtype = self.dtype or type.dtype
-            if type.dtype != self.dtype:
-                raise KernelError("The operands mix f32 and f64, but a kernel has one element type.")
             if len(type.shape) != len(map.results):
                 raise KernelError(f"{value} has rank {len(type.shape)}, but {len(map.results)} subscripts.")
-            operand = Operand(value, type.format, map.results, type.shape)
+            operand = Operand(value, type.dtype, type.format, map.results, type.shape)
             if number < len(generic.operands):
                 operands.append(trace_input(generic.operation, operand, type, generic.pinned))
             elif type.slices:
@@ -95,16 +182,16 @@ class _Builder:
                 operands.append(trace_output(generic.operation, operand, generic.pinned))
         return operands
 
-    def _named(self, stored: _Stored) -> str:
-        if stored not in self.tensors:
-            self.tensors[stored] = identifier(stored[0][1:], self.tensors.values(), "t")
-        return self.tensors[stored]
+    def _named(self, tensor: _Tensor) -> str:
+        if tensor not in self.tensors:
+            self.tensors[tensor] = identifier(tensor.value[1:], self.tensors.values(), "t")
+        return self.tensors[tensor]
 
     def _input(self, generic: Generic, operand: Operand, loops: Loops) -> Expression:
         number = None if operand.shape else constant_of(generic.operation.producer(operand.value))
-        if number is not None and abs(number) < float("inf"):
+        if number is not None and cmath.isfinite(number):
             return Number(number)
-        tensor = self._named((operand.value, operand.format, operand.views))
+        tensor = self._named(_Tensor(operand.value, operand.type, operand.format, operand.views))
         return Access(tensor, tuple(map(loops.subscript, operand.subscripts)))
 
     def _output_loops(self, output: Operand, loops: Loops) -> tuple[str, ...]:
@@ -126,30 +213,18 @@ class _Builder:
                 )
 
 
-def _summand(generic: Generic, value: Value, loops: Loops) -> Expression:
-    """What the generic adds to its output, if the kernel language would sum it over the same loops."""
-    last = generic.body[-1]
-    if value.rest is None:
-        raise last.refusal("The body uses no input.")
-    if value.outputs not in ((1,) if loops.reductions else (0, 1)):
-        raise last.refusal(
-            f"The body must add to the output's old value exactly once, but counts it {value.outputs} times."
-        )
-    for used, part in by_reductions(value.rest, loops.reductions).items():
-        if missing := loops.reductions - used:
-            raise last.refusal(
-                f"MLIR adds {part} once for each {min(missing)}, but here a term is summed only over "
-                "the loops that it uses. Move it to a generic of its own."
-            )
-    if value.outputs:
-        _require_zero_start(generic)
-    return value.rest
+def _known_start(generic: Operation, output: Operand) -> Expression | None:
+    """The number that the output is filled with, or zero for a new tensor. None if it holds data."""
+    producer = generic.producer(output.value)
+    while producer and producer.name == "sparse_tensor.reinterpret_map" and producer.operands:
+        producer = producer.producer(producer.operands[0])
+    if producer and producer.name in _ALLOCATIONS and "copy" not in producer.items:
+        return ZERO
+    number = filled_with(producer)
+    return None if number is None or cmath.isnan(number) else Number(number)
 
 
-def _require_zero_start(generic: Generic) -> None:
+def _has_stated_start(generic: Generic) -> bool:
+    """Whether the output starts as a constant, a fill or one of the inputs."""
     *inputs, start = (value for value, _ in generic.operands)
-    if start in inputs or filled_with(generic.operation.producer(start)) not in (None, 0):
-        raise generic.operation.refusal(
-            f"The body adds to {start}, which is an input too or is filled with something other than zero, "
-            "but an output here starts from zero. Add that value in a generic of its own."
-        )
+    return start in inputs or filled_with(generic.operation.producer(start)) is not None

@@ -2,28 +2,55 @@
 
 import math
 import re
-import struct
+from collections.abc import Sequence
+
+import numpy as np
 
 from autotune.language.mlir.generic import inputs_and_outputs
 from autotune.language.mlir.operations import Operation
-from autotune.language.mlir.syntax import split, words
+from autotune.language.mlir.syntax import Item, inside, split, words
+from autotune.language.mlir.types import element_of, kind_of
+from autotune.language.types import TYPES
+
+CONSTANTS = ("arith.constant", "complex.constant")
+Constant = int | float | complex
 
 
-def constant_of(producer: Operation | None) -> float | None:
-    """The value of an `arith.constant` that is one number, or one number repeated."""
-    if producer is None or producer.name != "arith.constant":
+def constant_of(producer: Operation | None) -> Constant | None:
+    """The value of a constant that is one number, or one number repeated."""
+    if producer is None or producer.name not in CONSTANTS:
         return None
-    literal = producer.attributes.get("value", producer.items)
-    text = "".join(words(split(literal, ":")[0])).removeprefix("dense") if literal else ""
+    literal = next(iter(split(producer.attributes.get("value", producer.items), ":")), [])
+    type = element_of(split(producer.signature, "->")[-1]) if producer.signature else "bool"
+    if len(literal) == 2 and literal[0] == "dense":
+        literal = list(inside(literal[1], "<") or ())
+    if type is None or not literal:
+        return None
+    if kind_of(type) != "complex":
+        return _number(literal, type)
+    halves = split(inside(literal[0], "[") or inside(literal[0], "(") or ())
+    match [_number(split(half, ":")[0], "f32" if type == "c64" else "f64") for half in halves if half]:
+        case [float(real), float(imaginary)]:
+            return complex(real, imaginary) if imaginary else real
+    return None
+
+
+def _number(literal: Sequence[Item], type: str) -> int | float | None:
+    text = "".join(words(literal))
+    text = {"true": "1", "false": "0"}.get(text, text)
+    element = TYPES["i64" if type == "index" else type]
+    if element.exact:
+        if not re.fullmatch(r"-?(0x[0-9A-Fa-f]{1,16}|[0-9]{1,20})", text):
+            return None
+        whole, half = int(text, 16 if "x" in text else 10), 2 ** (8 * element.size - 1)
+        # MLIR's integers have no sign, so 255 : i8 is -1.
+        return whole & 1 if type == "bool" else (whole + half) % (2 * half) - half
     if re.fullmatch(r"0x[0-9A-Fa-f]{1,16}", text):
-        bits = int(text, 16)
-        if "".join(words(literal)).endswith("f32"):
-            return float(struct.unpack("<f", bits.to_bytes(8, "little")[:4])[0])
-        return float(struct.unpack("<d", bits.to_bytes(8, "little"))[0])
+        return float(np.frombuffer(int(text, 16).to_bytes(8, "little"), element.numpy)[0])
     return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]*([eE][-+]?[0-9]+)?)?", text) else None
 
 
-def filled_with(producer: Operation | None) -> float | None:
+def filled_with(producer: Operation | None) -> Constant | None:
     """What a constant or a fill puts in a tensor, or NaN if that is not one known number."""
     if producer is None or not (is_fill(producer) or producer.name in ("arith.constant", "tensor.splat")):
         return None
@@ -38,7 +65,7 @@ def filled_with(producer: Operation | None) -> float | None:
     return math.nan if value is None else value
 
 
-def yielded_constant(operation: Operation) -> float | None:
+def yielded_constant(operation: Operation) -> Constant | None:
     last = operation.body[-1] if operation.body else None
     return constant_of(last.producer(last.operands[0])) if last and last.operands else None
 
@@ -48,8 +75,12 @@ def is_fill(operation: Operation) -> bool:
     if operation.name != "linalg.generic":
         return operation.name == "linalg.fill"
     inputs, _ = inputs_and_outputs(operation)
-    steps = [inner for inner in operation.body if inner.name != "arith.constant"]
-    if len(steps) != 2 or len(inputs) > 1 or any(len(type) > 1 for _, type in inputs):
+    steps = [inner for inner in operation.body if inner.name not in CONSTANTS]
+    if (
+        len(steps) != 2
+        or len(inputs) > 1
+        or any(len(type) > 1 and type[0] != "complex" for _, type in inputs)
+    ):
         return False
     first_argument = [word for word in words(steps[0].items) if word[0] == "%"][:1]
     return steps[1].operands == first_argument if inputs else yielded_constant(operation) is not None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from autotune.errors import KernelError
 from autotune.language.index import Index
+from autotune.language.kernel import block_loops
 from autotune.language.mlir.affine import dimension
 from autotune.language.mlir.generic import NAMES_ATTRIBUTE, Generic, strings
 from autotune.language.mlir.operands import Split
@@ -27,6 +28,13 @@ class Loops:
     """By dimension. A joined pair is listed once, under its outer loop."""
     reductions: frozenset[str]
     splits: tuple[Split, ...]
+
+    def order(self, count: int) -> list[str]:
+        """The kernel's names for the generic's `count` loops, by dimension."""
+        names = dict(self.names)
+        for outer, inner, _ in self.splits:
+            names[outer], names[inner] = block_loops(self.names[outer])
+        return [names[dimension(number)] for number in range(count)]
 
     def subscript(self, index: Index) -> Index:
         for outer, inner, block in self.splits:

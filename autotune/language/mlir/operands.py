@@ -25,6 +25,7 @@ Split = tuple[str, str, int]
 @dataclass(frozen=True)
 class Operand:
     value: str
+    type: str
     format: Format | None
     subscripts: tuple[Index, ...]
     shape: Extents
@@ -45,7 +46,7 @@ def trace_input(user: Operation, operand: Operand, type: TensorType, pinned: boo
             operand = _by_dimension(operand, source)
         elif producer.name == _CONVERT:
             # Under a pinned order a change of level order belongs to the order, not to the kernel.
-            if not (pinned and _is_permuted(operand.format, source.format)):
+            if not (pinned and _only_permutes(operand, source)):
                 break
         elif source.format == operand.format and (view := _VIEWS[producer.name](producer, source, type)):
             operand = replace(operand, views=(view, *operand.views))
@@ -67,7 +68,7 @@ def trace_output(generic: Operation, operand: Operand, pinned: bool) -> Operand:
         target = _tensor_types(users[0])[-1]
         if users[0].name == _REINTERPRET and _is_levels_of(operand.format, target.format):
             operand = _by_dimension(operand, target)
-        elif users[0].name == _CONVERT and pinned and _is_permuted(operand.format, target.format):
+        elif users[0].name == _CONVERT and pinned and _only_permutes(operand, target):
             operand = replace(operand, format=target.format)
         elif users[0].name != "sparse_tensor.load":
             break
@@ -84,8 +85,10 @@ def _tensor_types(operation: Operation) -> list[TensorType]:
     return [parse_type(types[0]), parse_type(types[-1])]
 
 
-def _is_permuted(format: Format | None, other: Format | None) -> bool:
-    return bool(format and other and other.permutable and other.permuted(format.dimensions) == format)
+def _only_permutes(operand: Operand, converted: TensorType) -> bool:
+    format, other = operand.format, converted.format
+    permutes = format and other and other.permutable and other.permuted(format.dimensions) == format
+    return bool(permutes) and operand.type == converted.dtype
 
 
 def _is_levels_of(format: Format | None, other: Format | None) -> bool:
@@ -135,7 +138,7 @@ def _number_lists(operation: Operation, *attributes: str) -> tuple[tuple[int, ..
 
 def _literal(operation: Operation, word: str) -> str:
     value = constant_of(operation.producer(word))
-    return word if value is None else f"{value:.0f}"
+    return str(value) if isinstance(value, int) else word
 
 
 def _slice(operation: Operation, source: TensorType, result: TensorType) -> View | None:

@@ -35,6 +35,8 @@ class Operation:
     parent: Operation | None
     generic_form: bool = False
     body: list[Operation] = field(default_factory=list)
+    """The operations of all its regions."""
+    regions: list[list[Operation]] = field(default_factory=list)
 
     def refusal(self, message: str) -> KernelError:
         return refusal(self.line, message)
@@ -169,8 +171,9 @@ def _operation(statement: Sequence[Item], parent: Operation) -> Operation:
     operation = Operation(name.strip('"'), line_of(statement[0]), results, items, parent, generic_form)
     for item in items:
         for part in inside(item, "(") or [item]:
-            if (region := inside(part, "{")) and _is_region(region):
-                operation.body += [_operation(inner, operation) for inner in _statements(region)]
+            if (region := inside(part, "{")) is not None and (not region or _is_region(region)):
+                operation.regions.append([_operation(inner, operation) for inner in _statements(region)])
+                operation.body += operation.regions[-1]
     return operation
 
 

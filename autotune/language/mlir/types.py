@@ -9,10 +9,19 @@ from dataclasses import dataclass, replace
 from autotune.errors import KernelError
 from autotune.language.format_parser import parse_format
 from autotune.language.formats import Format
+from autotune.language.mlir.operations import Operation
 from autotune.language.mlir.syntax import Group, Item, inside, spelled, split, words
 from autotune.language.syntax import whole_number
+from autotune.language.types import TYPES
 
-DTYPES = ("f32", "f64")
+_ELEMENTS = {
+    **{name: name for name in ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "index")},
+    "i1": "bool",
+    "complexf32": "c64",
+    "complexf64": "c128",
+}
+"""Our names for MLIR's scalar types, which are spelled here without their brackets."""
+_TENSOR = re.compile(rf"((?:(?:[0-9]+|\?)x)*)({'|'.join(_ELEMENTS)})")
 Extents = tuple[int | None, ...]
 
 
@@ -22,26 +31,53 @@ class TensorType:
 
     shape: Extents
     dtype: str
+    """A name in `TYPES`, or "index"."""
     format: Format | None = None
     slices: tuple[Extents, ...] = ()
     """Offset, size and stride for each dimension, if the encoding is of a slice."""
 
 
+def kind_of(type: str) -> str:
+    return "signed" if type == "index" else TYPES[type].kind
+
+
+def types_in(operation: Operation) -> list[str]:
+    """The scalar types that an operation's signature lists, from left to right."""
+    flat = [part for item in operation.signature for part in inside(item, "(") or [item]]
+    spellings = (
+        "".join(words(flat[place : place + (2 if item == "complex" else 1)]))
+        for place, item in enumerate(flat)
+        if isinstance(item, str)
+    )
+    return [_ELEMENTS[spelling] for spelling in spellings if spelling in _ELEMENTS]
+
+
+def element_of(items: Sequence[Item]) -> str | None:
+    """The element type of a scalar or a tensor type, or None if it has no equivalent."""
+    match = _shape_and_element(items)
+    return _ELEMENTS[match[2]] if match else None
+
+
+def _shape_and_element(items: Sequence[Item]) -> re.Match[str] | None:
+    if len(items) == 2 and items[0] == "tensor":
+        items = next(iter(split(inside(items[1], "<") or ())), [])
+    return _TENSOR.fullmatch("".join(words(items)))
+
+
 def parse_type(items: Sequence[Item]) -> TensorType:
-    text = spelled(items)
-    if text in DTYPES:
-        return TensorType((), text)
     parts = split(inside(items[1], "<") or ()) if len(items) == 2 and items[0] == "tensor" else []
-    match = re.fullmatch(r"((?:(?:[0-9]+|\?)x)*)(f32|f64)", "".join(words(parts[0]))) if parts else None
-    if not match or len(parts) > 2:
-        raise KernelError(f"The type {text[:60]} has no equivalent here. Use ranked tensors of f32 or f64.")
-    shape = extents(match[1].split("x")[:-1])
-    if len(parts) == 1:
-        return TensorType(shape, match[2])
+    if not (match := _shape_and_element(items)) or len(parts) > 2:
+        raise KernelError(
+            f"The type {spelled(items)[:60]} has no equivalent here. Use ranked tensors of f64, f32, "
+            "f16, bf16, i64, i32, i16, i8, i1, complex<f32> or complex<f64>."
+        )
+    shape, dtype = extents(match[1].split("x")[:-1]), _ELEMENTS[match[2]]
+    if len(parts) < 2:
+        return TensorType(shape, dtype)
     format, slices = _encoding(parts[1], len(shape))
     if format.rank != len(shape):
         raise KernelError(f"A tensor of rank {len(shape)} has an encoding of rank {format.rank}.")
-    return TensorType(shape, match[2], format, slices)
+    return TensorType(shape, dtype, format, slices)
 
 
 def extents(numbers: Sequence[str]) -> Extents:
@@ -51,7 +87,7 @@ def extents(numbers: Sequence[str]) -> Extents:
 def _encoding(items: Sequence[Item], rank: int) -> tuple[Format, tuple[Extents, ...]]:
     match items:
         case ["#sparse_tensor.encoding", Group("<", (Group("{", entries),))]:
-            settings = {spelled(entry[:1]): entry[2:] for entry in split(entries)}
+            settings = {spelled(entry[:1]): entry[2:] for entry in split(entries) if entry}
         case _:
             raise KernelError(f"{spelled(items)[:60]} is not defined as a #sparse_tensor.encoding.")
     if unknown := settings.keys() - {"map", "posWidth", "crdWidth"}:
