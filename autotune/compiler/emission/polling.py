@@ -60,6 +60,12 @@ def loop_work(loop: ir.For | ir.While) -> Work | None:
     return work if work.is_brief else None
 
 
+def is_short(loop: ir.For | ir.While, work: Work) -> bool:
+    """Whether its trips are known, and one budget covers them all."""
+    known = isinstance(loop, ir.For) and trip_count(loop) is not None
+    return known and isinstance(work.amount, Const) and work.amount.value.real < BUDGET
+
+
 def iteration_work(loop: ir.For | ir.While) -> Work | None:
     """None unless all loops inside are brief, and the estimate is the same for every iteration."""
     work = _body_work(loop.body)

@@ -118,7 +118,7 @@ class Statements:
         whole = polling.loop_work(loop) if polls else None
         each = polling.iteration_work(loop) if polls else None
         self._polls, self._outermost = polls and not each, False
-        if whole and (not outermost or (a.constant(whole.amount) or polling.BUDGET) < polling.BUDGET):
+        if whole and (not outermost or polling.is_short(loop, whole)):
             self._spend(whole.amount)
             self._plain_loop(loop)
         elif each and isinstance(loop, ir.For) and (outermost or not each.dense + each.sparse):
