@@ -5,8 +5,9 @@ import pytest
 from test_storage import MATRIX_FORMATS, entries_with_duplicates
 
 from autotune.language.format_parser import parse_format
-from autotune.levels.layout import KINDS, layout_of
+from autotune.levels.layout import layout_of
 from autotune.levels.sliced import sliced_format
+from autotune.levels.tensor import KINDS
 from autotune.storage.checking import checked
 from autotune.storage.pack import pack
 from autotune.storage.unpack import to_entries

@@ -3,28 +3,57 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from autotune.levels.packing import Array, DType, Packing
+from autotune.loops.arithmetic import constant, rounded_up
+from autotune.loops.builder import Builder
+from autotune.loops.ir import TRUE, Const, Expr, Var
 
 if TYPE_CHECKING:
-    from autotune.levels.layout import Layout
+    from autotune.levels.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Position:
+    at: Expr = Const(0)
+    end: Expr | None = None
+    """Where the run of equal coordinates ends, in a level that repeats them."""
+    lane: Expr = Const(0)
+    """The row within a slice."""
+    is_entry: Expr = TRUE
+    """False for the padding that fills up a slice."""
 
 
 class Level(ABC):
-    """One level of a tensor. Each position of the level above has children here, with coordinates."""
+    """One level of a tensor. Each position of the level above has children here, with coordinates.
+
+    Methods on arrays and counts run at once, in NumPy. Methods on expressions write loop IR.
+    """
 
     keeps_zeros: ClassVar[bool] = True
     """Whether an explicit zero is packed like any other entry."""
 
-    def __init__(self, layout: Layout, depth: int) -> None:
-        self.layout, self.depth = layout, depth
-        self.spec = layout.format.levels[depth]
-        self.size = self.spec.size(layout.shape)
+    def __init__(self, tensor: Tensor, depth: int) -> None:
+        self.tensor, self.format, self.depth = tensor, tensor.format, depth
+        self.spec = spec = self.format.levels[depth]
+        self.group, self.repeats = spec.group, self.format.repeats(depth)
+        whole = tensor.shape[spec.dimension]
+        self.size = Const(spec.block or 0) if spec.within_block else rounded_up(whole, spec.block or 1)
         """How many different coordinates it can have."""
+
+    @cached_property
+    def extent(self) -> int:
+        """`size` as a number, which it is wherever arrays are at hand."""
+        known = constant(self.size)
+        assert known is not None
+        return known
 
     @abstractmethod
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
@@ -44,6 +73,20 @@ class Level(ABC):
     @abstractmethod
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         """How many children each parent has, then the positions and the coordinates of all of them."""
+
+    @property
+    def parents(self) -> Expr:
+        return self.tensor.levels[self.depth - 1].positions if self.depth else Const(1)
+
+    @property
+    @abstractmethod
+    def positions(self) -> Expr:
+        """How many the whole level has."""
+
+    @contextmanager
+    def appending(self, builder: Builder, parent: Expr, next: Var | None) -> Iterator[None]:
+        """Surrounds the code that appends one parent's children. `next` is the level's next free position."""
+        yield
 
 
 def ranges(begin: Array, lengths: Array, step: int = 1) -> Array:

@@ -2,35 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
-from autotune.levels.base import ranges
+from autotune.levels.base import Position, ranges
 from autotune.levels.listed import Listed
 from autotune.levels.packing import Array, DType, Packing
+from autotune.loops.arithmetic import add, maximum
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Clear, Const, Expr, Load, Var
 
 
 class Compressed(Listed):
     @property
-    def pos(self) -> str:
+    def pos_name(self) -> str:
         return f"pos{self.depth}"
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
-        return {self.pos: position, **super().array_types(position, coordinate)}
+        return {self.pos_name: position, **super().array_types(position, coordinate)}
 
     def position_count(self, parents: int, stored: int) -> int:
         return stored
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
-        return {self.pos: parents + 1, **super().array_sizes(parents, positions)}
+        return {self.pos_name: parents + 1, **super().array_sizes(parents, positions)}
 
     def pack(self, packing: Packing) -> None:
         parents = packing.count
         children = np.bincount(self._pack_region(packing), minlength=parents)
-        packing.arrays[self.pos] = np.concatenate([[0], np.cumsum(children)])
+        packing.arrays[self.pos_name] = np.concatenate([[0], np.cumsum(children)])
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
-        begin, end = (arrays[self.pos][parents + side].astype(np.int64) for side in (0, 1))
+        begin, end = (arrays[self.pos_name][parents + side].astype(np.int64) for side in (0, 1))
         positions = ranges(begin, end - begin)
         return end - begin, positions, self._stored_coordinates(arrays, positions)
+
+    @property
+    def positions(self) -> Expr:
+        return Load(self.pos_buffer, self.parents)
+
+    def children(self, parent: Position) -> tuple[Expr, Expr]:
+        return Load(self.pos_buffer, parent.at), Load(self.pos_buffer, add(parent.at, 1))
+
+    def clear(self, builder: Builder, parents: Expr) -> None:
+        """Runs before appending, where some parents may never be visited."""
+        builder.emit(Clear(self.pos_buffer, Const(0), add(parents, 1)))
+
+    @contextmanager
+    def appending(self, builder: Builder, parent: Expr, next: Var | None) -> Iterator[None]:
+        assert next
+        yield
+        builder.store(self.pos_buffer, add(parent, 1), next)
+
+    def finish(self, builder: Builder, parents: Expr, skipped: bool) -> None:
+        """Runs after appending, below the first level. `skipped` says that `clear` was called for."""
+        builder.store(self.pos_buffer, 0, 0)
+        if skipped:
+            reached = builder.declare("reached", 0)
+            with builder.loop("parent", 1, add(parents, 1)) as parent:
+                builder.assign(reached, maximum(reached, Load(self.pos_buffer, parent)))
+                builder.store(self.pos_buffer, parent, reached)
+
+    def finish_root(self, builder: Builder, end: Expr) -> None:
+        """Runs after appending to a first level, whose one parent all threads share."""
+        builder.store(self.pos_buffer, 1, end)
+        builder.store(self.pos_buffer, 0, 0)
+
+    @property
+    def pos_buffer(self) -> Buffer:
+        return self.tensor.buffers[self.pos_name]

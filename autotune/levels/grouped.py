@@ -9,8 +9,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from autotune.levels.base import Level
+from autotune.levels.base import Level, Position
 from autotune.levels.packing import Array, DType, Packing
+from autotune.loops.arithmetic import add, multiply, rounded_up
+from autotune.loops.ir import Expr, Load
 from autotune.memory import require_memory
 
 # Long enough for slices of nearly equal rows, short enough that their outputs stay in the first-level cache.
@@ -18,19 +20,21 @@ WINDOW = 1024
 
 
 class Grouped(Level):
+    """It can only be walked, never searched."""
+
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"crd0": np.dtype(np.uint32)}
 
     def position_count(self, parents: int, stored: int) -> int:
-        return self.size + -self.size % self.spec.group
+        return self.extent + -self.extent % self.group
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
-        return {"crd0": self.size}
+        return {"crd0": self.extent}
 
     def pack(self, packing: Packing) -> None:
-        require_memory(48 * self.size, f"Grouping {self.size:,} rows")
-        lengths = np.bincount(packing.columns[0], minlength=self.size)
-        slots = np.arange(self.size)
+        require_memory(48 * self.extent, f"Grouping {self.extent:,} rows")
+        lengths = np.bincount(packing.columns[0], minlength=self.extent)
+        slots = np.arange(self.extent)
         row_in_slot = np.lexsort((-lengths, slots // WINDOW))
         slot_of_row = np.empty_like(slots)
         slot_of_row[row_in_slot] = slots
@@ -39,4 +43,12 @@ class Grouped(Level):
         packing.rising = False
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
-        return self.size, np.arange(self.size), arrays["crd0"].astype(np.int64)
+        return self.extent, np.arange(self.extent), arrays["crd0"].astype(np.int64)
+
+    @property
+    def positions(self) -> Expr:
+        """In code, a position is a slice and a lane, and this counts the slices."""
+        return rounded_up(self.size, self.group)
+
+    def row(self, position: Position) -> Expr:
+        return Load(self.tensor.buffers["crd0"], add(multiply(position.at, self.group), position.lane))

@@ -10,25 +10,9 @@ import numpy as np
 
 from autotune.language import Format
 from autotune.levels.base import Level
-from autotune.levels.compressed import Compressed
-from autotune.levels.dense import Dense
-from autotune.levels.grouped import Grouped
-from autotune.levels.loose_compressed import LooseCompressed
 from autotune.levels.packing import DType
-from autotune.levels.singleton import Singleton
-from autotune.levels.sliced import Sliced
-from autotune.levels.structured import Structured
-
-KINDS: dict[str, type[Level]] = {
-    "dense": Dense,
-    "batch": Dense,
-    "compressed": Compressed,
-    "loose_compressed": LooseCompressed,
-    "singleton": Singleton,
-    "structured": Structured,
-    "grouped": Grouped,
-    "sliced": Sliced,
-}
+from autotune.levels.tensor import Tensor
+from autotune.loops.ir import Const
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +22,12 @@ class Layout:
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:
-        return tuple(KINDS[kind](self, depth) for depth, kind in enumerate(self.format.kinds))
+        return Tensor("", self.format, tuple(map(Const, self.shape)), {}).levels
 
     @cached_property
     def index_types(self) -> Mapping[str, DType]:
         """The position and coordinate arrays, outermost first. All are unsigned."""
-        largest = max((level.size for level in self.levels if not level.spec.dense), default=0)
+        largest = max((level.extent for level in self.levels if not level.spec.dense), default=0)
         position = np.dtype(f"uint{self.format.position_width or 32}")
         coordinate = np.dtype(f"uint{self.format.coordinate_width or (32 if largest < 2**31 else 64)}")
         return {

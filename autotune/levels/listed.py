@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping
 
 import numpy as np
 
 from autotune.language import Format
-from autotune.levels.base import Level
+from autotune.levels.base import Level, Position
 from autotune.levels.packing import Array, DType, Packing, starts_of_runs
+from autotune.loops.arithmetic import add, multiply
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Load
 
 
 def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
@@ -21,19 +25,36 @@ class Listed(Level):
     """A level that stores a coordinate for each position, rising under each parent."""
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
-        return {coordinate_array(self.layout.format, self.depth)[0]: coordinate}
+        return {coordinate_array(self.format, self.depth)[0]: coordinate}
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
-        name, stride, _ = coordinate_array(self.layout.format, self.depth)
+        name, stride, _ = coordinate_array(self.format, self.depth)
         return {name: positions * stride}
 
+    @abstractmethod
+    def children(self, parent: Position) -> tuple[Expr, Expr]:
+        """The first position under this parent, and the one after the last."""
+
+    def child(self, at: Expr, parent: Position) -> Position:
+        return Position(at)
+
+    def coordinate(self, at: Expr, parent: Position) -> Expr:
+        return Load(*self._coordinate_place(at))
+
+    def store_coordinate(self, builder: Builder, at: Expr, coordinate: Expr) -> None:
+        builder.store(*self._coordinate_place(at), coordinate)
+
+    def _coordinate_place(self, at: Expr) -> tuple[Buffer, Expr]:
+        name, stride, offset = coordinate_array(self.format, self.depth)
+        return self.tensor.buffers[name], add(multiply(at, stride), offset)
+
     def _stored_coordinates(self, arrays: Mapping[str, Array], positions: Array) -> Array:
-        name, stride, offset = coordinate_array(self.layout.format, self.depth)
+        name, stride, offset = coordinate_array(self.format, self.depth)
         return arrays[name][offset::stride][positions].astype(np.int64)
 
     def _pack_region(self, packing: Packing) -> Array:
         """Lists the coordinates of all levels that share this one's positions. Gives each one's parent."""
-        format = self.layout.format
+        format = self.format
         region = format.region(self.depth)
         columns = packing.columns[region.start : region.stop]
         starts = starts_of_runs([packing.position, *columns], len(packing.position))

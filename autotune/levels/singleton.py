@@ -8,8 +8,11 @@ from copy import copy
 import numpy as np
 
 from autotune.errors import MisfitError
+from autotune.levels.base import Position
 from autotune.levels.listed import Listed
 from autotune.levels.packing import Array, Packing
+from autotune.loops.arithmetic import add
+from autotune.loops.ir import Expr
 
 
 class Singleton(Listed):
@@ -17,7 +20,7 @@ class Singleton(Listed):
         return parents
 
     def pack(self, packing: Packing) -> None:
-        if self.layout.format.region(self.depth).start < self.depth:
+        if self.format.region(self.depth).start < self.depth:
             return  # The first level of a COO region has packed all of it.
         above = copy(packing)
         if (crowded := np.bincount(self._pack_region(packing)) > 1).any():
@@ -26,3 +29,10 @@ class Singleton(Listed):
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         return 1, parents, self._stored_coordinates(arrays, parents)
+
+    @property
+    def positions(self) -> Expr:
+        return self.parents
+
+    def children(self, parent: Position) -> tuple[Expr, Expr]:
+        return parent.at, parent.end or add(parent.at, 1)

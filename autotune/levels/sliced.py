@@ -12,9 +12,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from autotune.language import Format, formats
-from autotune.levels.base import ranges
+from autotune.levels.base import Position, ranges
 from autotune.levels.compressed import Compressed
 from autotune.levels.packing import Array, DType, Packing, starts_of_runs
+from autotune.loops.arithmetic import add, less, multiply
+from autotune.loops.ir import TRUE, Expr, Load
 from autotune.memory import require_memory
 
 
@@ -26,14 +28,16 @@ def sliced_format(dimensions: Sequence[int], height: int) -> Format:
 
 
 class Sliced(Compressed):
+    """The rows of a slice step together, so that all have the same loop bounds and can share a vector."""
+
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"pos1": position, "end1": np.dtype(np.uint32), "crd1": coordinate}
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
-        return {"pos1": parents // self.spec.group + 1, "end1": parents, "crd1": positions}
+        return {"pos1": parents // self.group + 1, "end1": parents, "crd1": positions}
 
     def pack(self, packing: Packing) -> None:
-        height, entries = self.spec.group, len(packing.position)
+        height, entries = self.group, len(packing.position)
         firsts = np.flatnonzero(starts_of_runs([packing.position], entries))
         slots, lengths = packing.position[firsts], np.diff(firsts, append=entries)
         slot_lengths = np.zeros(packing.count, np.int64)
@@ -49,8 +53,16 @@ class Sliced(Compressed):
         packing.arrays |= {"pos1": steps, "end1": ends, "crd1": coordinates}
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
-        height = self.spec.group
+        height = self.group
         first_step = arrays["pos1"][parents // height].astype(np.int64)
         lengths = arrays["end1"][parents] - first_step
         positions = ranges(first_step * height + parents % height, lengths, height)
         return lengths, positions, self._stored_coordinates(arrays, positions)
+
+    def coordinate(self, at: Expr, parent: Position) -> Expr:
+        return super().coordinate(self.child(at, parent).at, parent)
+
+    def child(self, at: Expr, parent: Position) -> Position:
+        slot = add(multiply(parent.at, self.group), parent.lane)
+        is_entry = TRUE if self.group == 1 else less(at, Load(self.tensor.buffers["end1"], slot))
+        return Position(add(multiply(at, self.group), parent.lane), is_entry=is_entry)

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from autotune.errors import MisfitError
-from autotune.levels.base import equal_ranges
+from autotune.levels.base import Position, equal_ranges
 from autotune.levels.listed import Listed
 from autotune.levels.packing import Array, Packing
+from autotune.loops.arithmetic import add, multiply
+from autotune.loops.ir import Expr
 from autotune.memory import require_memory
 
 
@@ -17,11 +19,11 @@ class Structured(Listed):
     keeps_zeros = False
 
     def position_count(self, parents: int, stored: int) -> int:
-        return parents * self.spec.group
+        return parents * self.group
 
     def pack(self, packing: Packing) -> None:
         """A group with fewer than n entries is padded with its lowest unused coordinates."""
-        n, m, parent, coordinate = self.spec.group, self.size, packing.position, packing.columns[self.depth]
+        n, m, parent, coordinate = self.group, self.extent, packing.position, packing.columns[self.depth]
         children = np.bincount(parent, minlength=packing.count)
         if (children > n).any():
             crowded = int(np.argmax(children > n))
@@ -38,5 +40,13 @@ class Structured(Listed):
         packing.count *= n
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
-        positions = equal_ranges(parents, self.spec.group)
-        return self.spec.group, positions, self._stored_coordinates(arrays, positions)
+        positions = equal_ranges(parents, self.group)
+        return self.group, positions, self._stored_coordinates(arrays, positions)
+
+    @property
+    def positions(self) -> Expr:
+        return multiply(self.parents, self.group)
+
+    def children(self, parent: Position) -> tuple[Expr, Expr]:
+        first = multiply(parent.at, self.group)
+        return first, add(first, self.group)

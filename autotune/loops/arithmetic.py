@@ -152,6 +152,11 @@ def divide(left: Operand, right: Operand) -> Expr:
     return binary("//", left, right)
 
 
+def rounded_up(count: Expr, size: int) -> Expr:
+    """How many groups of this size it takes to hold `count` things."""
+    return divide(add(count, size - 1), size)
+
+
 def minimum(*values: Operand) -> Expr:
     return expr(reduce(lambda left, right: binary("min", left, right), values))
 

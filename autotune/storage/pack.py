@@ -56,7 +56,7 @@ def _from_compressed_matrix(source: Packed, layout: Layout, dtype: Any) -> dict[
     """CSR and CSC are sorted and have no repeats already, and SciPy turns one into the other by counting."""
     format, arrays = layout.format, source.arrays
     if source.format.dimensions != format.dimensions:
-        parents = layout.levels[0].size
+        parents = layout.levels[0].extent
         if parents > _MOST_PARENTS_PER_ENTRY * len(arrays["values"]) and not _is_compressed_matrix(format):
             return _from_entries(to_entries(source), layout, dtype)
         require_memory(16 * parents, f"A dense level of extent {parents:,}")

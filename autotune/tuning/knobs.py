@@ -11,8 +11,8 @@ from typing import Any
 from autotune.compiler.cpu import Cpu, host
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
+from autotune.levels.grouped import WINDOW
 from autotune.ordering import Choice
-from autotune.storage.sliced import WINDOW
 from autotune.storage.statistics import Statistics
 from autotune.tuning.plan import IllegalKnob, Plan
 

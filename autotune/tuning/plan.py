@@ -18,9 +18,10 @@ from autotune.language import Format, Kernel, formats
 from autotune.language.expression import Access, Product
 from autotune.language.extents import Problem
 from autotune.language.index import Division, Index
+from autotune.levels.grouped import WINDOW
+from autotune.levels.sliced import sliced_format
 from autotune.ordering.admissible import can_build, converted_uses
 from autotune.ordering.uses import Use, block_substitution, level_indices
-from autotune.storage.sliced import WINDOW, sliced_format
 
 _RESTORE = re.compile(r"dcsr|bsr\(([1-8]),([1-8])\)|sliced\((1|2|4|8|16|32)\)")
 _WIDEST_STRIP = 1024

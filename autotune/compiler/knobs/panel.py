@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Step
 from autotune.language.index import Index
+from autotune.levels.grouped import WINDOW
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.tree import Copy, For, Panels, Tree
 from autotune.nests.values import Element
-from autotune.storage.sliced import WINDOW
 
 
 @dataclass(frozen=True)

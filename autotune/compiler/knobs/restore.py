@@ -9,10 +9,10 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Step
 from autotune.language import Format, formats
 from autotune.language.expression import Stored, walk
+from autotune.levels.sliced import sliced_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
-from autotune.storage.sliced import sliced_format
 
 _SPELLING = re.compile(r"dcsr|bsr\(([1-8]),([1-8])\)|sliced\((1|2|4|8|16|32)\)")
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import reduce
 
 from autotune.compiler.lowering.cursors import Cursor
-from autotune.compiler.lowering.levels import Tensor, rounded_up
 from autotune.compiler.lowering.scope import Scope
 from autotune.language import formats
 from autotune.language.index import Index
+from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
+from autotune.loops.arithmetic import rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import PART, Const, Expr
 from autotune.nests import walking

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.scope import Scope
+from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import Expr, Load, Shuffle
 from autotune.nests.tree import Copy

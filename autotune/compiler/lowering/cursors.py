@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from autotune.compiler.lowering.levels import Level, Position, Tensor
 from autotune.language.expression import Expression, Stored
 from autotune.language.index import Index
+from autotune.levels.base import Level, Position
+from autotune.levels.tensor import Tensor
 from autotune.loops.arithmetic import all_of, cast, identity, select, subtract
 from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load, type_of
 

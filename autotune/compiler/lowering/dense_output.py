@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from autotune.compiler.lowering.arrays import Arrays, whole_lines
 from autotune.compiler.lowering.cursors import Value
-from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import EvenStages, fill
 from autotune.compiler.lowering.sinks import Destination, Sink
+from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, PART, TRUE, Expr, Load

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from autotune.compiler.lowering.cursors import Cursor, Value
 from autotune.compiler.lowering.iterators import children_span
-from autotune.compiler.lowering.levels import Dense, Listed, Position
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.search import end_of_run, seek
 from autotune.language.types import TYPES
+from autotune.levels.base import Position
+from autotune.levels.dense import Dense
+from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Load

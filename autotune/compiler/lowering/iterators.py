@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from autotune.compiler.lowering.cursors import Cursor
-from autotune.compiler.lowering.levels import Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import end_of_run, seek
+from autotune.levels.base import Position
+from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Expr

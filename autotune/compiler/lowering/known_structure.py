@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Value
-from autotune.compiler.lowering.levels import Listed, Position
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Row
+from autotune.levels.base import Position
+from autotune.levels.listed import Listed
 from autotune.loops.ir import Clear, Const
 from autotune.nests import walking
 from autotune.nests.tree import Nest

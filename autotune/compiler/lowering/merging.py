@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator
 from autotune.compiler.lowering.lattice import Point, lattice
-from autotune.compiler.lowering.levels import Grouped, Level, Position
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.windows import WindowIterator, iterator_kind
 from autotune.compiler.lowering.work import Work
+from autotune.levels.base import Level, Position
+from autotune.levels.grouped import Grouped
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import Operand
 from autotune.loops.builder import Builder

@@ -1,6 +1,7 @@
 """Finds a coordinate in a level."""
 
-from autotune.compiler.lowering.levels import Listed, Position
+from autotune.levels.base import Position
+from autotune.levels.listed import Listed
 from autotune.loops.arithmetic import add, all_of, any_of, at_most, binary, equal, less, minimum, select
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Expr, Load, Var

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from autotune.compiler.lowering.arrays import LINE_ELEMENTS, sample_shape
-from autotune.compiler.lowering.levels import rounded_up
 from autotune.compiler.lowering.scope import Range
 from autotune.loops import arithmetic as a
+from autotune.loops.arithmetic import rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import PART, Buffer, Clear, Const, Expr
 from autotune.nests.values import Storage

@@ -13,18 +13,19 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from autotune.compiler.lowering.cursors import Value
-from autotune.compiler.lowering.levels import Tensor
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Workspace
 from autotune.language import Format
+from autotune.levels.compressed import Compressed
+from autotune.levels.listed import Listed
+from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, PART, TRUE, Clear, Const, Expr, Load, Var
 from autotune.nests.coverage import surely_visited
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element
-from autotune.storage.packed import coordinate_array
 
 START, LIMIT, SPARE, END = range(FIELDS := 4)
 
@@ -74,10 +75,7 @@ class SparseOutput(Destination):
         builder = self.builder
         with builder.stage(f"clear {self.tensor.name}"):
             for depth in self._skippable:
-                loose = self.format.kinds[depth] == "loose_compressed"
-                parents = self._parents(depth, LIMIT)
-                count = a.multiply(parents, 2) if loose else a.add(parents, 1)
-                builder.emit(Clear(self.tensor.buffers[f"pos{depth}"], Const(0), count))
+                self._first_level(depth).clear(builder, self._parents(depth, LIMIT))
             if not self._regions:
                 builder.emit(Clear(self.tensor.values, Const(0), self.tensor.levels[-1].positions))
 
@@ -98,19 +96,19 @@ class SparseOutput(Destination):
     def after(self) -> None:
         with self.builder.stage(f"finish the positions of {self.tensor.name}"):
             for region in self._regions:
-                self._finish(region, region.start in self._skippable)
+                level = self._first_level(region.start)
+                if region.start == 0:
+                    level.finish_root(self.builder, self._field(self.threads - 1, region, END))
+                else:
+                    level.finish(
+                        self.builder, self._parents(region.start, END), region.start in self._skippable
+                    )
 
-    def _finish(self, region: range, skippable: bool) -> None:
-        builder, positions = self.builder, self.tensor.buffers[f"pos{region.start}"]
-        if region.start == 0:
-            builder.store(positions, 1, self._field(self.threads - 1, region, END))
-        if region.start == 0 or self.format.kinds[region.start] == "compressed":
-            builder.store(positions, 0, 0)
-        if skippable and self.format.kinds[region.start] == "compressed":
-            reached = builder.declare("reached", 0)
-            with builder.loop("parent", 1, a.add(self._parents(region.start, END), 1)) as parent:
-                builder.assign(reached, a.maximum(reached, Load(positions, parent)))
-                builder.store(positions, parent, reached)
+    def _first_level(self, depth: int) -> Compressed:
+        """Of a region. It holds the positions of them all."""
+        level = self.tensor.levels[depth]
+        assert isinstance(level, Compressed)
+        return level
 
     def slot(self, region: range) -> Expr:
         count, (limit, spare) = self.next[region.start], self._room[region.start]
@@ -118,8 +116,9 @@ class SparseOutput(Destination):
 
     def commit(self, region: range, slot: Expr, coordinates: Sequence[Expr]) -> None:
         for depth, coordinate in zip(region, coordinates):
-            name, stride, offset = coordinate_array(self.format, depth)
-            self.builder.store(self.tensor.buffers[name], a.add(a.multiply(slot, stride), offset), coordinate)
+            level = self.tensor.levels[depth]
+            assert isinstance(level, Listed)
+            level.store_coordinate(self.builder, slot, coordinate)
         self.builder.assign(self.next[region.start], a.add(self.next[region.start], 1))
 
 
@@ -166,7 +165,8 @@ class AppendSink(Sink):
                 below = replace(self, depth=self.depth + 1, parent=self._located(coordinates[0]))
             else:
                 below = stack.enter_context(self._kept_if_used(coordinates))
-            stack.enter_context(below._recording_positions())
+            level, next = self.output.tensor.levels[below.depth], self.output.next.get(below.depth)
+            stack.enter_context(level.appending(self.output.builder, below.parent, next))
             yield below
 
     @contextmanager
@@ -212,14 +212,3 @@ class AppendSink(Sink):
             output.commit(region, slot, coordinates)
             if self.used:
                 builder.assign(self.used, TRUE)
-
-    @contextmanager
-    def _recording_positions(self) -> Iterator[None]:
-        output, kind = self.output, self.output.format.kinds[self.depth]
-        positions = output.tensor.buffers.get(f"pos{self.depth}")
-        first = a.multiply(self.parent, 2) if kind == "loose_compressed" else self.parent
-        if positions and kind == "loose_compressed":
-            output.builder.store(positions, first, output.next[self.depth])
-        yield
-        if positions:
-            output.builder.store(positions, a.add(first, 1), output.next[self.depth])

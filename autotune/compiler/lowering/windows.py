@@ -10,10 +10,12 @@ from dataclasses import replace
 
 from autotune.compiler.lowering.cursors import Cursor, WindowStarts
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator, children_span
-from autotune.compiler.lowering.levels import Dense, Level, Listed, Position
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import advance_to, seek, walk_to
 from autotune.language.index import Index
+from autotune.levels.base import Level, Position
+from autotune.levels.dense import Dense
+from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Const, Expr, Load, Var

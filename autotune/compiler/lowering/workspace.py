@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from autotune.compiler.lowering.cursors import Value
-from autotune.compiler.lowering.levels import Tensor, rounded_up
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.language.index import Index
+from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
+from autotune.loops.arithmetic import rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FLAGS, PART, Clear, Const, Expr, Load, Unary
 

@@ -17,7 +17,7 @@ from autotune.interop.c import layout as c_layout
 from autotune.interop.c.names import comment
 from autotune.interop.c.signature import Signature
 from autotune.interop.targets import architecture, needed_features
-from autotune.storage.sliced import WINDOW
+from autotune.levels.grouped import WINDOW
 
 
 @cache

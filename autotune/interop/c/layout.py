@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from autotune.interop.c.signature import Operand, Signature
 from autotune.language import Format, formats
+from autotune.levels.grouped import WINDOW
 from autotune.storage.packed import coordinate_array
-from autotune.storage.sliced import WINDOW
 
 _NAMED = {
     formats.CSR.levels: "CSR",

@@ -1,0 +1,64 @@
+"""A tensor as generated code sees it, and the table of the kinds that its levels can have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from autotune.language import Format
+from autotune.levels.base import Level
+from autotune.levels.compressed import Compressed
+from autotune.levels.dense import Dense
+from autotune.levels.grouped import Grouped
+from autotune.levels.loose_compressed import LooseCompressed
+from autotune.levels.singleton import Singleton
+from autotune.levels.sliced import Sliced
+from autotune.levels.structured import Structured
+from autotune.loops.arithmetic import add, multiply
+from autotune.loops.ir import Buffer, Const, Expr
+
+KINDS: dict[str, type[Level]] = {
+    "dense": Dense,
+    "batch": Dense,
+    "compressed": Compressed,
+    "loose_compressed": LooseCompressed,
+    "singleton": Singleton,
+    "structured": Structured,
+    "grouped": Grouped,
+    "sliced": Sliced,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """The buffers of a tensor in one format. A plain array has a dense level for each dimension."""
+
+    name: str
+    format: Format
+    shape: tuple[Expr, ...]
+    buffers: Mapping[str, Buffer]
+    zeros_are_absent: bool = False
+    """True for blocks that the compiler chose, whose filling must not turn an infinity into NaN."""
+    offset: Expr = Const(0)
+    """Where its values start in their buffer, which may hold a copy for each thread."""
+
+    @property
+    def flags(self) -> Buffer | None:
+        """For a dense temporary, which of its elements are present."""
+        return self.buffers.get("flags")
+
+    def position_of(self, coordinates: Iterable[Expr]) -> Expr:
+        """In the last of the dense levels that have these coordinates."""
+        at: Expr = Const(0)
+        for level, coordinate in zip(self.levels, coordinates):
+            at = add(multiply(at, level.size), coordinate)
+        return add(self.offset, at)
+
+    @property
+    def values(self) -> Buffer:
+        return self.buffers["values"]
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        return tuple(KINDS[kind](self, depth) for depth, kind in enumerate(self.format.kinds))
