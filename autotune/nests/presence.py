@@ -10,7 +10,7 @@ from autotune.language.absence import absence_causes
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored
 from autotune.language.operators import REDUCERS
 from autotune.nests import walking
-from autotune.nests.tree import For, Nest, Sequence, Tree, Update
+from autotune.nests.tree import Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, always_present, factors, needed_elements
 
 
@@ -38,38 +38,11 @@ def _partial_temporaries(tree: Tree) -> set[str]:
         if target.storage.role != "temporary" or target.storage.format or update.resets:
             continue
         if REDUCERS[update.reducer].skips_absent:
-            given = _followed_by_every_reader(tree, target)
             producers = [u for u in walking.updates_of(target.tensor, *tree.nests) if not u.resets]
             partial.discard(target.tensor)
-            if empty or not any(always_present(u.value, given, partial) for u in producers):
+            if empty or not any(always_present(u.value, target.storage.masks, partial) for u in producers):
                 partial.add(target.tensor)
     return partial
-
-
-def _followed_by_every_reader(tree: Tree, target: Element) -> set[Element]:
-    """The masks of a fused temporary: the sparse elements that each of its reads is multiplied by."""
-    if target.storage not in walking.declared(*tree.nests):
-        return set()
-    masks: list[set[Element]] = []
-
-    def visit(node: Expression, known: set[Element]) -> None:
-        if isinstance(node, Element) and node.tensor == target.tensor:
-            masks.append(known if node.subscripts == target.subscripts else set())
-        for child in node.children:
-            visit(child, known.union(needed_elements(node)) if isinstance(node, Product) else known)
-
-    for update in walking.updates(*tree.nests):
-        visit(update.value, set())
-    outside = _loops_around(target.storage.name, *tree.nests).union(target.loops)
-    return {mask for mask in set.intersection(*masks) if mask.free_loops <= outside} if masks else set()
-
-
-def _loops_around(temporary: str, *nests: Nest) -> set[str]:
-    return {
-        nest.loop.name
-        for nest in walking.walk(*nests)
-        if isinstance(nest, For) and any(storage.name == temporary for storage in walking.declared(nest))
-    }
 
 
 def _observed(node: Expression, update: Update, matters: bool, structural: bool) -> Iterator[Element]:

@@ -54,7 +54,9 @@ class _Shrinking:
             self.wasteful = self.wasteful or name
         follows_mask = any(not bound.issuperset(mask.free_loops) for mask in masks)
         shape = tuple(target.storage.shape[d] for d in left)
-        storage = replace(target.storage, shape=shape, format=None, initialised=follows_mask)
+        storage = replace(
+            target.storage, shape=shape, format=None, initialised=follows_mask, masks=tuple(masks)
+        )
 
         def shrunk(element: Element) -> Element:
             subscripts = tuple(element.subscripts[d] for d in left)

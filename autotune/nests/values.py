@@ -51,6 +51,8 @@ class Storage:
     """A dense temporary with a flag for each element, which is false where the element is absent."""
     initialised: bool = False
     """It needs no clearing: it is added to in place, or the tree resets the elements that it uses."""
+    masks: tuple[Element, ...] = field(default=(), compare=False)
+    """For a fused temporary, the sparse elements without which it is neither written nor read."""
     pattern: Element | None = None
     """For a sparse result, the operand whose entries it has."""
     in_order: bool = True

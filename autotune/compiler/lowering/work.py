@@ -52,7 +52,8 @@ class Work:
 
     def moving(self, cursors: Mapping[int, Expression | None]) -> Work:
         """Replaces cursors, by number. None says that the operand is absent."""
-        return self.replacing({c: cursors[c.number] for c in self.cursors if c.number in cursors})
+        moved = (leaf for leaf in self.leaves if isinstance(leaf, Cursor) and leaf.number in cursors)
+        return self.replacing({cursor: cursors[cursor.number] for cursor in moved})
 
     def replacing(self, leaves: Mapping[Expression, Expression | None]) -> Work:
         values = {key: kept for key, value in self.values.items() if (kept := pruned(value, leaves))}
