@@ -12,17 +12,18 @@ from autotune.loops import ir
 from autotune.loops.builder import Builder
 
 
-def optimised(program, vector_bits=None, **knobs):
-    for optimise in passes(vector_bits or host().vector_bits, **knobs).values():
+def optimised(program, vector_bits=None, then=()):
+    """`then` has passes that follow the usual ones."""
+    for optimise in (*passes(vector_bits or host().vector_bits), *then):
         program = replace(program, stages=tuple(replace(s, body=optimise(s.body)) for s in program.stages))
     return program
 
 
-def compiled(program, cpu=None, vector_bits=None, checked=True, **knobs):
+def compiled(program, cpu=None, vector_bits=None, checked=True, then=()):
     """A function of the extents, and of the arrays by name."""
     cpu = cpu or host()
     bits = vector_bits or cpu.vector_bits
-    text = emit(optimised(program, bits, **knobs), cpu, bits, checked)
+    text = emit(optimised(program, bits, then), cpu, bits, checked)
     library = jit.Library(jit.object_code(jit.optimise(text, cpu), cpu))
 
     def run(*extents, repeats=None, **arrays):

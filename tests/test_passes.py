@@ -1,11 +1,15 @@
 """The passes keep the meaning of loops, for every reducer and type, and with extents read at run time."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from handbuilt import compiled, optimised
 from scipy import sparse
 
-from autotune.compiler.passes import growth, passes
+from autotune.compiler.passes import growth
+from autotune.compiler.passes.jam import split_accumulators
+from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.types import TYPES
 from autotune.loops import arithmetic as a
@@ -95,13 +99,13 @@ def check_product(run, type, reducer, widths):
 
 @pytest.mark.parametrize(("type", "reducer"), CASES)
 def test_a_sparse_product_in_every_semiring(type, reducer):
-    for order, marks, knobs in [
-        ("ikj", {}, {}),
-        ("ijk", {"tile": 12}, {"prefetch": 2}),
-        ("ijk", {"jam": 2}, {"accumulators": 3, "stream": 8}),
+    for order, marks, then in [
+        ("ikj", {}, []),
+        ("ijk", {"tile": 12}, [partial(prefetch_rows, distance=2)]),
+        ("ijk", {"jam": 2}, [partial(split_accumulators, count=3), partial(prefetch_streams, distance=8)]),
     ]:
         check_product(
-            compiled(product(type, reducer, order, **marks), **knobs), type, reducer, [0, 1, 23, 191]
+            compiled(product(type, reducer, order, **marks), then=then), type, reducer, [0, 1, 23, 191]
         )
 
 
@@ -202,12 +206,6 @@ def test_a_test_of_an_index_still_guards_a_load_in_vector_code():
             builder.store(y, i, a.all_of(a.less(i, 21), a.less(0, ir.Load(x, i))))
 
     assert one_loop(fill, x=np.ones(21), y=np.zeros(50)).tolist() == [1] * 21 + [0] * 29
-
-
-def test_a_pass_with_nothing_to_do_returns_an_equal_body():
-    body = product("f64", "sum", "ijk").stages[0].body
-    idle = passes(256)
-    assert all(idle[name](body) == body for name in ("tile", "jam", "prefetch", "accumulators", "stream"))
 
 
 def test_code_stays_bounded_however_wide_the_strips():
