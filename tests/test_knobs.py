@@ -1,0 +1,92 @@
+"""Each knob changes the code as last reviewed, and keeps the result. `--refresh-golden` rewrites the nests."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from running import run_checked
+from scipy import sparse
+
+from autotune import Kernel, load_kernel
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.driver import generate
+from autotune.compiler.knobs import KNOBS
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.language.extents import infer_problem
+from autotune.loops.printer import program_text
+from autotune.nests.printing import tree_text
+from autotune.ordering import candidate_for
+
+CPU = Cpu("haswell", "+avx2,+fma", "golden", 256)
+CHAIN = Kernel("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", {"A": "csr"})
+SOFTMAX = Kernel("E[i,k] = exp(A[i,k]) if A[i,k]; z[i] = E[i,k]; y[i] = E[i,k] * x[k] / z[i]", {"A": "csr"})
+
+# The kernel, the order, the knobs that it needs beside it, and the knob.
+CASES = {
+    "tile": ("spmm", "i,k,j", "", "tile=j:16"),
+    "jam": ("spmm", "i,j,k", "", "jam=j:2"),
+    "accumulators": ("spmv", "i,k", "", "accumulators=2"),
+    "vector_bits": ("spmm", "i,k,j", "", "vector_bits=128"),
+    "prefetch": ("spmm", "i,k,j", "tile=j:32", "prefetch=8"),
+    "stream": ("spmv", "i,k", "", "stream=512"),
+    "repack": ("spmm-bt", "i,k,j", "", "repack=B"),
+    "panel": ("spmm-ct", "i,k,j", "repack=C", "panel=64"),
+    "restore": ("spmv", "i,k", "", "restore=sliced(4)"),
+    "narrow": ("spmv", "i,k", "", "narrow"),
+    "inspect": ("spgemm", "i,k,j", "", "inspect"),
+    "factor": ("ata-x", "i,j,k", "", "factor"),
+    "temporary": (CHAIN, "i,j,k,l", "temporary=2:3", "temporary=1:2:3"),
+    "store": (SOFTMAX, "i,k;i,k;i,k", "", "store=E:whole"),
+    "filter_loops": ("conv1d", "i,p", "", "filter_loops"),
+    "threads": ("spmv-t", "i,k", "", "threads=2"),
+}
+
+
+def generated(kernel, order, knobs):
+    kernel = load_kernel(kernel) if isinstance(kernel, str) else kernel
+    schedule = Schedule(candidate_for(kernel, order), Knobs.parse(knobs))
+    return generate(infer_problem(kernel, {}, fallback=100), schedule, CPU)
+
+
+def test_every_knob_has_a_golden_nest():
+    assert {knob.partition("=")[0] for *_, knob in CASES.values()} == KNOBS.keys()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_knob_changes_the_code_as_reviewed(name, request):
+    kernel, order, others, knob = CASES[name]
+    code = generated(kernel, order, f"{others} {knob}")
+    assert code.fingerprint != generated(kernel, order, others).fingerprint
+    title = f"# {code.tree.problem.kernel.expr}, as {code.asked}"
+    text = f"{title}\n\n{tree_text(code.tree)}\n\n{program_text(code.program)}\n"
+    path = Path(__file__).parent / "golden" / "knobs" / f"{name}.txt"
+    if request.config.getoption("refresh_golden"):
+        path.write_text(text)
+    assert text == path.read_text()
+
+
+def test_knobs_that_change_nothing_are_named_and_left_out():
+    code = generated("spmm", "i,k,j", "prefetch=8 stream=512 accumulators=4 panel=64 narrow")
+    assert {knob.name for knob in code.idle} == {"prefetch", "stream", "accumulators", "panel"}
+    assert str(code.schedule) == "i,k,j narrow"
+
+
+@pytest.mark.parametrize(
+    "text", ["", "tile=j:8 tile=t1.j:4 narrow", "temporary=2:3 temporary=1:2:3 store=t1:fused", "repack=B:C"]
+)
+def test_knobs_survive_printing_and_json(text):
+    knobs = Knobs.parse(text)
+    assert str(knobs) == text
+    assert Knobs.from_dict(json.loads(json.dumps(knobs.changed))) == knobs
+
+
+@pytest.mark.parametrize("amount", ["fused", "row", "whole", "dense"])
+def test_an_intermediate_gives_the_same_however_much_is_stored(amount):
+    random = np.random.default_rng(0)
+    a, x = random.random((7, 9)) * (random.random((7, 9)) < 0.4), random.random(9)
+    a[2] = 0
+    weights = np.where(a != 0, np.exp(a), 0)
+    wanted = weights @ x / np.maximum(weights.sum(axis=1), 1e-300)
+    order, knobs = candidate_for(SOFTMAX, "i,k;i,k;i,k"), Knobs.parse(f"store=E:{amount}")
+    np.testing.assert_allclose(run_checked(SOFTMAX, {"A": sparse.csr_array(a), "x": x}, order, knobs), wanted)
