@@ -1,4 +1,4 @@
-"""Each knob changes the code as last reviewed, and keeps the result. `--refresh-golden` rewrites the nests."""
+"""Each knob changes the code as last reviewed. `--refresh-golden` rewrites the nests."""
 
 import json
 from pathlib import Path
