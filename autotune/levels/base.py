@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from autotune.levels.packing import Array, DType, Packing
+from autotune.levels.packing import Packing, Rows
 from autotune.loops.arithmetic import constant, rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import TRUE, Const, Expr, Var
+from autotune.native.arrays import Array, DType
 
 if TYPE_CHECKING:
     from autotune.levels.tensor import Tensor
@@ -69,6 +70,10 @@ class Level(ABC):
     @abstractmethod
     def pack(self, packing: Packing) -> None:
         """Fills its arrays, and moves each entry from its parent's position to its own."""
+
+    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
+        """As a matrix's second level, it may offer a quicker way to all the arrays than `pack`."""
+        return None
 
     @abstractmethod
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from autotune.language import formats
+from autotune.levels import blocks
 from autotune.levels.base import Position, ranges
 from autotune.levels.listed import Listed
-from autotune.levels.packing import Array, DType, Packing
+from autotune.levels.packing import Packing, Rows
 from autotune.loops.arithmetic import add, maximum
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Clear, Const, Expr, Load, Var
+from autotune.native.arrays import Array, DType
 
 
 class Compressed(Listed):
@@ -33,6 +36,21 @@ class Compressed(Listed):
         parents = packing.count
         children = np.bincount(self._pack_region(packing), minlength=parents)
         packing.arrays[self.pos_name] = np.concatenate([[0], np.cumsum(children)])
+
+    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
+        levels = self.format.levels
+        if self.format.kinds == formats.DCSR.kinds and not self.format.blocked and levels[0].unique:
+            filled = np.flatnonzero(rows.pos[1:] != rows.pos[:-1])
+            outer = {"pos0": np.array([0, len(filled)]), "crd0": filled}
+            return {
+                **outer,
+                "pos1": np.append(rows.pos[filled], rows.pos[-1:]),
+                "crd1": rows.crd,
+                "values": rows.values,
+            }
+        if levels == formats.bsr(levels[0].block or 1, levels[1].block or 1).levels:
+            return blocks.pack_rows(rows, levels[0].block or 1, levels[1].block or 1)
+        return None
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         begin, end = (arrays[self.pos_name][parents + side].astype(np.int64) for side in (0, 1))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from autotune.levels.base import Level, Position, equal_ranges
-from autotune.levels.packing import Array, DType, Packing
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.ir import Expr
 from autotune.memory import require_memory
+from autotune.native.arrays import Array, DType
 
 
 class Dense(Level):

@@ -10,13 +10,25 @@ from collections.abc import Mapping
 import numpy as np
 
 from autotune.levels.base import Level, Position
-from autotune.levels.packing import Array, DType, Packing
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import add, multiply, rounded_up
 from autotune.loops.ir import Expr, Load
 from autotune.memory import require_memory
+from autotune.native.arrays import Array, DType
 
 # Long enough for slices of nearly equal rows, short enough that their outputs stay in the first-level cache.
 WINDOW = 1024
+
+
+def rows_by_length(lengths: Array) -> Array:
+    """The row in each slot: within each window, the longest first, and rows of one length in their order."""
+    longest = int(lengths.max(initial=0))
+    # NumPy sorts keys of up to 16 bits by radix. The padding sorts last.
+    keys = np.full(len(lengths) + -len(lengths) % WINDOW, longest, np.min_scalar_type(longest))
+    keys[: len(lengths)] = longest - lengths
+    order = np.argsort(keys.reshape(-1, WINDOW), axis=1, kind="stable")
+    order += np.arange(0, len(keys), WINDOW)[:, None]
+    return order.ravel()[: len(lengths)]
 
 
 class Grouped(Level):
@@ -34,8 +46,7 @@ class Grouped(Level):
     def pack(self, packing: Packing) -> None:
         require_memory(48 * self.extent, f"Grouping {self.extent:,} rows")
         lengths = np.bincount(packing.columns[0], minlength=self.extent)
-        slots = np.arange(self.extent)
-        row_in_slot = np.lexsort((-lengths, slots // WINDOW))
+        slots, row_in_slot = np.arange(self.extent), rows_by_length(lengths)
         slot_of_row = np.empty_like(slots)
         slot_of_row[row_in_slot] = slots
         packing.arrays["crd0"] = row_in_slot

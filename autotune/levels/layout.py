@@ -10,9 +10,9 @@ import numpy as np
 
 from autotune.language import Format
 from autotune.levels.base import Level
-from autotune.levels.packing import DType
 from autotune.levels.tensor import Tensor
 from autotune.loops.ir import Const
+from autotune.native.arrays import DType
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,11 @@ import numpy as np
 
 from autotune.language import Format
 from autotune.levels.base import Level, Position
-from autotune.levels.packing import Array, DType, Packing, starts_of_runs
+from autotune.levels.packing import Packing, starts_of_runs
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Expr, Load
+from autotune.native.arrays import Array, DType
 
 
 def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from autotune.levels.base import Position
 from autotune.levels.compressed import Compressed
-from autotune.levels.packing import Array, Packing
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Clear, Const, Expr, Load, Var
+from autotune.native.arrays import Array
 
 
 class LooseCompressed(Compressed):

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from autotune.language import Format
+from autotune.native.arrays import Array, DType
 
-Array: TypeAlias = np.ndarray[Any, Any]
-DType: TypeAlias = np.dtype[Any]
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix in CSR, sorted and with no repeats, whose rows are the wanted format's first level."""
+
+    pos: Array
+    crd: Array
+    """Like `pos`, it is unsigned and contiguous, as a routine wants it."""
+    values: Array
+    types: Mapping[str, DType]
+    """Of the wanted index arrays. That of the coordinates holds them all."""
 
 
 @dataclass

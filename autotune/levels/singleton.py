@@ -10,9 +10,10 @@ import numpy as np
 from autotune.errors import MisfitError
 from autotune.levels.base import Position
 from autotune.levels.listed import Listed
-from autotune.levels.packing import Array, Packing
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import add
 from autotune.loops.ir import Expr
+from autotune.native.arrays import Array
 
 
 class Singleton(Listed):

@@ -14,10 +14,14 @@ import numpy as np
 from autotune.language import Format, formats
 from autotune.levels.base import Position, ranges
 from autotune.levels.compressed import Compressed
-from autotune.levels.packing import Array, DType, Packing, starts_of_runs
-from autotune.loops.arithmetic import add, less, multiply
-from autotune.loops.ir import TRUE, Expr, Load
+from autotune.levels.grouped import rows_by_length
+from autotune.levels.packing import Packing, Rows, starts_of_runs
+from autotune.loops.arithmetic import add, divide, less, multiply, rounded_up, subtract
+from autotune.loops.builder import Builder
+from autotune.loops.ir import TRUE, Buffer, Expr, Load, Var
 from autotune.memory import require_memory
+from autotune.native.arrays import Array, DType, as_indices, zeros
+from autotune.native.routine import Routine
 
 
 def sliced_format(dimensions: Sequence[int], height: int) -> Format:
@@ -42,8 +46,7 @@ class Sliced(Compressed):
         slots, lengths = packing.position[firsts], np.diff(firsts, append=entries)
         slot_lengths = np.zeros(packing.count, np.int64)
         slot_lengths[slots] = lengths
-        # The first row of a slice is its longest.
-        steps = np.concatenate([[0], np.cumsum(slot_lengths[::height])])
+        steps = self._steps(slot_lengths[::height])
         packing.position = ranges(steps[slots // height] * height + slots % height, lengths, height)
         packing.count = int(steps[-1]) * height
         require_memory(24 * packing.count, "The sliced matrix")
@@ -51,6 +54,34 @@ class Sliced(Compressed):
         coordinates[packing.position] = packing.columns[1]
         ends = np.repeat(steps[:-1], height) + slot_lengths
         packing.arrays |= {"pos1": steps, "end1": ends, "crd1": coordinates}
+
+    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
+        height, lengths = self.group, np.diff(rows.pos)
+        row_in_slot = as_indices(rows_by_length(lengths))
+        steps = as_indices(self._steps(lengths[row_in_slot[::height]]))
+        ends = zeros((len(steps) - 1) * height, rows.types["end1"])
+        crd, values = (
+            zeros(int(steps[-1]) * height, type, "The sliced matrix")
+            for type in (rows.types["crd1"], rows.values.dtype)
+        )
+        _spread(
+            rows.pos,
+            rows.crd,
+            rows.values,
+            row_in_slot,
+            steps,
+            ends,
+            crd,
+            values,
+            len(lengths),
+            height=height,
+        )
+        return {"crd0": row_in_slot, "pos1": steps, "end1": ends, "crd1": crd, "values": values}
+
+    @staticmethod
+    def _steps(first_rows: Array) -> Array:
+        """`pos1`, from the length of each slice's first row, which is its longest."""
+        return np.concatenate([[0], np.cumsum(first_rows, dtype=np.int64)])
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         height = self.group
@@ -66,3 +97,31 @@ class Sliced(Compressed):
         slot = add(multiply(parent.at, self.group), parent.lane)
         is_entry = TRUE if self.group == 1 else less(at, Load(self.tensor.buffers["end1"], slot))
         return Position(add(multiply(at, self.group), parent.lane), is_entry=is_entry)
+
+
+@Routine
+def _spread(
+    code: Builder,
+    pos: Buffer,
+    crd: Buffer,
+    values: Buffer,
+    row_in_slot: Buffer,
+    steps: Buffer,
+    ends: Buffer,
+    sliced_crd: Buffer,
+    sliced_values: Buffer,
+    rows: Var,
+    *,
+    height: int,
+) -> None:
+    """Copies each row into its lane of its slice."""
+    with code.loop("slot", 0, multiply(rounded_up(rows, height), height)) as slot:
+        slice = code.let("slice", divide(slot, height))
+        step = code.declare("step", Load(steps, slice))
+        with code.when(less(slot, rows)):
+            row, lane = code.let("row", Load(row_in_slot, slot)), subtract(slot, multiply(slice, height))
+            with code.loop("p", Load(pos, row), Load(pos, add(row, 1))) as p:
+                code.store(sliced_crd, add(multiply(step, height), lane), Load(crd, p))
+                code.store(sliced_values, add(multiply(step, height), lane), Load(values, p))
+                code.assign(step, add(step, 1))
+        code.store(ends, slot, step)

@@ -9,10 +9,11 @@ import numpy as np
 from autotune.errors import MisfitError
 from autotune.levels.base import Position, equal_ranges
 from autotune.levels.listed import Listed
-from autotune.levels.packing import Array, Packing
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.ir import Expr
 from autotune.memory import require_memory
+from autotune.native.arrays import Array
 
 
 class Structured(Listed):

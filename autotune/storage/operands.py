@@ -16,7 +16,7 @@ from autotune.language.extents import Problem, infer_problem
 from autotune.storage.checking import Checked, checked, numeric_array, shape_of
 from autotune.storage.entries import Entries
 from autotune.storage.foreign import adopted
-from autotune.storage.pack import pack
+from autotune.storage.pack import arrays_of, pack
 from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy, index_types
 from autotune.storage.unpack import to_entries
 from autotune.storage.values import DType, fitting
@@ -110,7 +110,7 @@ class Operands:
             if other in self.targets:
                 if other != name and np.shares_memory(target, self.targets[other]):
                     raise DataError(f"{name} and {other} are both added to, so they must not share memory.")
-            elif any(np.may_share_memory(self.dense(name), array) for array in _arrays_of(source)):
+            elif any(np.may_share_memory(self.dense(name), array) for array in arrays_of(source)):
                 self.sources[name] = aligned_copy(target)
 
     @cached_property
@@ -122,7 +122,7 @@ class Operands:
         digest = hashlib.sha256()
         for name in tensors:
             source = self.sources[name]
-            arrays, kind = _arrays_of(source), "dense" if isinstance(source, np.ndarray) else "entries"
+            arrays, kind = arrays_of(source), "dense" if isinstance(source, np.ndarray) else "entries"
             if isinstance(source, Packed):
                 kind = str(source.format)
             digest.update(repr((name, source.shape, kind, [(a.dtype.str, a.size) for a in arrays])).encode())
@@ -162,12 +162,6 @@ def _target(operand: Any, dtype: DType) -> Array:
     if not array.flags.writeable:
         raise DataError("+= adds to it in place, but it is read-only.")
     return numeric_array(array)
-
-
-def _arrays_of(source: Checked) -> list[Array]:
-    if isinstance(source, Packed):
-        return list(source.arrays.values())
-    return [*source.coordinates, source.values] if isinstance(source, Entries) else [source]
 
 
 def _fitted(source: Checked, dtype: DType) -> Checked:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune.language import Format, Level
 from autotune.levels.layout import Layout, layout_of
-from autotune.levels.packing import DType, Packing, starts_of_runs
+from autotune.levels.packing import Packing, Rows, starts_of_runs
 from autotune.memory import require_memory
+from autotune.native.arrays import DType, as_indices, contiguous, was_allocated_here
 from autotune.storage.checking import Checked
 from autotune.storage.entries import Entries, expand_positions, sort_order
 from autotune.storage.packed import (
@@ -23,68 +25,118 @@ from autotune.storage.packed import (
 from autotune.storage.unpack import compressed_matrix, to_entries
 
 _TWO_LEVELS = ("dense", "compressed")
-_MOST_PARENTS_PER_ENTRY = 16
+_MOST_ROWS_PER_ENTRY = 16
+# Below this, NumPy has packed a matrix before a routine has loaded.
+_ENTRIES_WORTH_A_SHORTCUT = 2**14
+Types = Mapping[str, DType]
 
 
 def pack(
-    source: Checked, format: Format, dtype: Any, copy: bool = True, types: Mapping[str, DType] | None = None
+    source: Checked, format: Format, dtype: Any, copy: bool = True, types: Types | None = None
 ) -> Packed:
     """Without `copy`, arrays that already have the right type are shared with the source.
 
     `types` are those of the index arrays, where code that was made for another shape has settled them.
     """
     layout = layout_of(format, tuple(source.shape))
-    if isinstance(source, Packed) and _is_compressed_matrix(source.format) and not format.blocked:
-        arrays = _from_compressed_matrix(source, layout, dtype)
+    types = types or layout.index_types
+    if not (isinstance(source, Packed) and _is_compressed_matrix(source.format)):
+        arrays = _from_entries(to_entries(source), layout, dtype, types)
+    elif _is_compressed_matrix(format) and source.format.dimensions == format.dimensions:
+        arrays = source.arrays
     else:
-        arrays = _from_entries(to_entries(source), layout, dtype)
-    narrowed = {
-        name: _narrowed(name, arrays[name], type, copy)
-        for name, type in (types or layout.index_types).items()
-    }
-    values, flags = arrays["values"], arrays["values"].flags
-    if copy or values.dtype != dtype or not (flags.c_contiguous and flags.aligned):
+        arrays = _from_compressed_matrix(source, layout, dtype, types)
+    borrowed = arrays_of(source) if copy else None
+    narrowed = {name: _narrowed(name, arrays[name], type, borrowed) for name, type in types.items()}
+    values = arrays["values"]
+    if values.dtype != dtype or not _usable(values, borrowed):
         values = aligned_copy(values, dtype)
     return Packed(format, layout.shape, {**narrowed, "values": values})
+
+
+def arrays_of(source: Checked) -> list[Array]:
+    if isinstance(source, Packed):
+        return list(source.arrays.values())
+    return [*source.coordinates, source.values] if isinstance(source, Entries) else [source]
+
+
+def _usable(array: Array, borrowed: list[Array] | None) -> bool:
+    """Whether it needs no copy. With `borrowed`, it must be aligned, and share no memory with those."""
+    if borrowed is None:
+        return array.flags.c_contiguous and array.flags.aligned
+    return was_allocated_here(array) and not any(np.may_share_memory(array, other) for other in borrowed)
 
 
 def _is_compressed_matrix(format: Format) -> bool:
     return format.kinds == _TWO_LEVELS and not format.blocked and format.levels[1].unique
 
 
-def _from_compressed_matrix(source: Packed, layout: Layout, dtype: Any) -> dict[str, Array]:
-    """CSR and CSC are sorted and have no repeats already, and SciPy turns one into the other by counting."""
-    format, arrays = layout.format, source.arrays
-    if source.format.dimensions != format.dimensions:
-        parents = layout.levels[0].extent
-        if parents > _MOST_PARENTS_PER_ENTRY * len(arrays["values"]) and not _is_compressed_matrix(format):
-            return _from_entries(to_entries(source), layout, dtype)
-        require_memory(16 * parents, f"A dense level of extent {parents:,}")
-        matrix = compressed_matrix(source)
-        other = matrix.tocsr() if format.dimensions[0] == 0 else matrix.tocsc()
-        arrays = {"pos1": other.indptr, "crd1": other.indices, "values": other.data}
+def _fits_compressed_rows(layout: Layout, entries: int) -> bool:
+    """Whether CSR, or CSC, is no detour on the way to this layout."""
+    rows = layout.shape[layout.format.dimensions[0]]
+    return _is_compressed_matrix(layout.format) or rows <= _MOST_ROWS_PER_ENTRY * entries
+
+
+def _from_compressed_matrix(source: Packed, layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
+    if source.format.dimensions[0] == layout.format.dimensions[0]:
+        return _from_rows(source.arrays, layout, dtype, types)
+    if _fits_compressed_rows(layout, len(source.arrays["values"])):
+        return _from_rows(_counted_into_rows(compressed_matrix(source), layout), layout, dtype, types)
+    return _by_sorting(to_entries(source), layout, dtype)
+
+
+def _from_entries(entries: Entries, layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
+    count, levels = len(entries.values), layout.format.levels
+    # Entries that are COO already may need no copy, and some formats keep repeats.
+    merges = len(entries.shape) == 2 and all(level.unique for level in levels)
+    if merges and count >= _ENTRIES_WORTH_A_SHORTCUT and _fits_compressed_rows(layout, count):
+        typed = replace(entries, values=entries.values.astype(dtype, copy=False))
+        return _from_rows(_counted_into_rows(typed.to_scipy(), layout), layout, dtype, types)
+    return _by_sorting(entries, layout, dtype)
+
+
+def _counted_into_rows(matrix: Any, layout: Layout) -> dict[str, Array]:
+    """SciPy's counting sort, along the layout's first dimension. It sums repeats, and keeps zeros."""
+    dimension = layout.format.dimensions[0]
+    require_memory(
+        16 * layout.shape[dimension] + 32 * matrix.nnz, f"Sorting into {layout.shape[dimension]:,} rows"
+    )
+    rows = matrix.tocsc() if dimension else matrix.tocsr()
+    return {"pos1": rows.indptr, "crd1": rows.indices, "values": rows.data}
+
+
+def _from_rows(arrays: dict[str, Array], layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
+    """From a compressed matrix whose first dimension is the layout's, and which so needs no sorting."""
+    format, count = layout.format, int(arrays["pos1"][-1])
     if _is_compressed_matrix(format):
         return arrays
-    rows = expand_positions(arrays["pos1"])
-    columns = [rows, _signed(arrays["crd1"][: len(rows)])]
-    return _level_arrays(columns, arrays["values"][: len(rows)].astype(dtype, copy=False), layout)
+    pos, crd = as_indices(arrays["pos1"]), as_indices(arrays["crd1"][:count])
+    values = contiguous(arrays["values"][:count].astype(dtype, copy=False))
+    second = layout.levels[1]
+    coordinates_fit = "crd1" in types and second.extent <= 2 ** (8 * types["crd1"].itemsize)
+    if (
+        count >= _ENTRIES_WORTH_A_SHORTCUT
+        and coordinates_fit
+        and (quick := second.pack_rows(Rows(pos, crd, values, types)))
+    ):
+        return quick
+    columns = [expand_positions(pos), crd.astype(np.int64)]
+    if not format.blocked:
+        return _level_arrays(columns, values, layout)
+    first = format.dimensions[0]
+    return _by_sorting(Entries(layout.shape, (columns[first], columns[1 - first]), values), layout, dtype)
 
 
-def _signed(indices: Array) -> Array:
-    """NumPy adds unsigned 64-bit integers to signed ones as floats."""
-    return indices.view(np.int64) if indices.dtype == np.uint64 else indices
-
-
-def _from_entries(entries: Entries, layout: Layout, dtype: Any) -> dict[str, Array]:
+def _by_sorting(entries: Entries, layout: Layout, dtype: Any) -> dict[str, Array]:
     if not layout.levels[-1].keeps_zeros:
         entries = entries.where(entries.values != 0)
     return _level_arrays(*_sorted(entries, layout.format, dtype), layout)
 
 
-def _narrowed(name: str, array: Array, type: np.dtype[Any], copy: bool) -> Array:
+def _narrowed(name: str, array: Array, type: DType, borrowed: list[Array] | None) -> Array:
     if array.itemsize > type.itemsize:
         require_width(int(array.max(initial=0)), type, "coordinate" if name.startswith("crd") else "position")
-    if array.itemsize == type.itemsize and not copy and array.flags.c_contiguous and array.flags.aligned:
+    if array.itemsize == type.itemsize and _usable(array, borrowed):
         return array.view(type)
     return aligned_copy(array, type)
 

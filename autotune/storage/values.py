@@ -6,8 +6,8 @@ import numpy as np
 
 from autotune.errors import MisfitError
 from autotune.language.types import TYPES
-from autotune.levels.packing import Array as Array
-from autotune.levels.packing import DType as DType
+from autotune.native.arrays import Array as Array
+from autotune.native.arrays import DType as DType
 
 _NAMES = {type.numpy_name: type.name for type in TYPES.values()}
 

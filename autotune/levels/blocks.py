@@ -1,0 +1,83 @@
+"""CSR to block CSR, in native code."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from autotune.levels.packing import Rows
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Load, Var
+from autotune.native.arrays import Array, zeros
+from autotune.native.routine import Routine
+
+_NO_BLOCK = 2**62
+
+
+def pack_rows(rows: Rows, height: int, width: int) -> dict[str, Array]:
+    count = len(rows.pos) - 1
+    pos, cursors = np.zeros(-(-count // height) + 1, np.uint64), np.empty(height, np.uint64)
+
+    def merge(room: int) -> tuple[int, dict[str, Array]]:
+        crd = zeros(room, rows.types["crd1"], "The blocks")
+        values = zeros(room * height * width, rows.values.dtype, "The blocks")
+        arrays = (rows.pos, rows.crd, rows.values, pos, crd, values, cursors)
+        return _merge_rows(*arrays, count, room, height=height, width=width), {
+            "pos1": pos,
+            "crd1": crd,
+            "values": values,
+        }
+
+    return merge(merge(room=0)[0])[1]
+
+
+@Routine
+def _merge_rows(
+    code: Builder,
+    pos: Buffer,
+    crd: Buffer,
+    values: Buffer,
+    block_pos: Buffer,
+    block_crd: Buffer,
+    block_values: Buffer,
+    cursors: Buffer,
+    rows: Var,
+    room: Var,
+    *,
+    height: int,
+    width: int,
+) -> Expr:
+    """Counts the blocks, and fills as many as there is room for."""
+    blocks = code.declare("blocks", 0)
+    with code.loop("band", 0, a.rounded_up(rows, height)) as band:
+        top = code.let("top", a.multiply(band, height))
+        lanes = code.let("lanes", a.minimum(height, a.subtract(rows, top)))
+        following = code.declare("following", _NO_BLOCK)
+
+        def stop_at(lane: Expr, at: Expr) -> None:
+            code.store(cursors, lane, at)
+            with code.when(a.less(at, Load(pos, a.add(top, lane, 1)))):
+                code.assign(following, Load(crd, at), "min")
+
+        with code.loop("lane", 0, lanes) as lane:
+            stop_at(lane, Load(pos, a.add(top, lane)))
+        with code.repeat_while(a.less(following, _NO_BLOCK)):
+            column = code.let("column", a.divide(following, width))
+            left, fits = code.let("left", a.multiply(column, width)), code.let("fits", a.less(blocks, room))
+            code.assign(following, _NO_BLOCK)
+            with code.loop("lane", 0, lanes) as lane:
+                at, end = (
+                    code.declare("at", Load(cursors, lane)),
+                    code.let("end", Load(pos, a.add(top, lane, 1))),
+                )
+                first = a.subtract(a.multiply(a.add(a.multiply(blocks, height), lane), width), left)
+                with code.repeat_while(a.all_of(a.less(at, end), a.less(Load(crd, at), a.add(left, width)))):
+                    with code.when(fits):
+                        code.store(block_values, a.add(first, Load(crd, at)), Load(values, at))
+                    code.assign(at, a.add(at, 1))
+                stop_at(lane, at)
+            with code.when(fits):
+                code.store(block_crd, blocks, column)
+            code.assign(blocks, a.add(blocks, 1))
+        code.store(block_pos, a.add(band, 1), blocks)
+    return blocks

@@ -1,0 +1,68 @@
+"""NumPy arrays as generated code wants them: aligned to a cache line, with room to read past the end."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from autotune.memory import require_memory
+from autotune.system import CACHE_LINE
+
+Array: TypeAlias = np.ndarray[Any, Any]
+DType: TypeAlias = np.dtype[Any]
+
+ALIGNMENT = CACHE_LINE
+_byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
+
+
+def zeros(shape: int | Sequence[int], dtype: Any, what: str = "An array", offset: int = 0) -> Array:
+    """Zeros that start `offset` bytes into a cache line, with a spare line after them that code may read."""
+    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    require_memory(size, what)
+    return _aligned_view(np.zeros(size + 2 * ALIGNMENT, np.uint8), shape, dtype, offset)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    require_memory(size, what)
+    return _aligned_view(np.empty(size + 2 * ALIGNMENT, np.uint8), shape, dtype, 0)
+
+
+def aligned_copy(array: Array, dtype: Any = None, offset: int = 0) -> Array:
+    copy = zeros(array.shape, dtype or array.dtype, offset=offset)
+    copy[...] = array
+    return copy
+
+
+def address(array: Array) -> int:
+    try:
+        # Several times quicker than NumPy's own way, which serves for read-only, empty and strided arrays.
+        return ctypes.addressof(_byte_at(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
+def _aligned_view(raw: Array, shape: tuple[int, ...], dtype: Any, offset: int) -> Array:
+    return np.ndarray(shape, dtype, raw, (offset - address(raw)) % ALIGNMENT)
+
+
+def was_allocated_here(array: Array) -> bool:
+    """Whether it is the whole of an array that `zeros` or `empty` gave, on a cache line."""
+    raw = array.base
+    whole = isinstance(raw, np.ndarray) and raw.dtype == np.uint8 and raw.size == array.nbytes + 2 * ALIGNMENT
+    return whole and address(array) % ALIGNMENT == 0
+
+
+def contiguous(array: Array) -> Array:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else aligned_copy(array)
+
+
+def as_indices(array: Array) -> Array:
+    """Integers that are known not to be negative, as the unsigned array that a routine indexes with."""
+    return contiguous(array).view(f"u{array.itemsize}")

@@ -1,0 +1,79 @@
+"""A function that writes loop IR, called as if it were the code that it writes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from autotune.language.types import TYPES
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Program, Var
+from autotune.native.arrays import DType, address
+
+_TYPE_NAMES = {type.numpy_name: type.name for type in TYPES.values() if type.kind != "unsigned"}
+# A call of NumPy's takes about as long to start as to pass over this many elements.
+_WORK_OF_A_CALL = 5000
+
+Kinds = tuple[DType | None, ...]
+"""For each argument: an array's type, or None for a number."""
+
+
+class Routine:
+    """Decorates `write(code: Builder, *arguments, **constants)`, which may return an index.
+
+    In a call, an array arrives in `write` as a `Buffer`, and an integer as a `Var`. Keywords arrive as they
+    are, and are compiled in. An unsigned array holds indices, and any other holds values of its own type.
+    Code is made once for each set of types and keywords, and is kept in the code cache.
+
+    Nothing checks bounds. Arrays must be contiguous, and one that is written must overlap no other.
+    """
+
+    def __init__(self, write: Callable[..., Expr | None]) -> None:
+        self.write, self.__doc__ = write, write.__doc__
+        self._loaded: dict[Hashable, Callable[..., int]] = {}
+        self._work_offered = 0
+
+    def __call__(self, *arguments: Any, **constants: Hashable) -> int:
+        kinds: list[DType | None] = []
+        addresses, numbers = [], []
+        for argument in arguments:
+            if isinstance(argument, np.ndarray):
+                flags = argument.flags
+                assert flags.c_contiguous and flags.aligned
+                kinds.append(argument.dtype)
+                addresses.append(address(argument))
+            else:
+                kinds.append(None)
+                numbers.append(int(argument))
+        if (function := self._loaded.get(variant := (*kinds, *constants.items()))) is None:
+            # LLVM is imported only once some routine needs it.
+            from autotune.native.loading import load
+
+            function = self._loaded[variant] = load(self, tuple(kinds), constants)
+        return function(addresses, numbers)
+
+    def pays(self, work: int, loading: int) -> bool:
+        """For a routine that NumPy can stand in for: whether the work so far outweighs `loading` it."""
+        self._work_offered += work + _WORK_OF_A_CALL
+        return self._work_offered >= loading
+
+    def program(self, kinds: Kinds, constants: dict[str, Hashable]) -> Program:
+        """Its first buffer takes the result."""
+        code = Builder()
+        result = code.buffer("result.value", "i64", "output")
+        names = list(inspect.signature(self.write).parameters)[1:]
+        arguments: list[Buffer | Var] = [
+            code.extent(name) if kind is None else code.buffer(name, _type_name(kind), "output")
+            for name, kind in zip(names, kinds)
+        ]
+        with code.stage(self.write.__name__):
+            code.store(result, 0, self.write(code, *arguments, **constants) or 0)
+        return code.program()
+
+
+def _type_name(dtype: DType) -> str:
+    assert dtype.isnative
+    return dtype.name if dtype.kind == "u" else _TYPE_NAMES[dtype.name]
