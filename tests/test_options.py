@@ -59,3 +59,16 @@ def test_a_printed_name_is_accepted_back(source):
     (first,) = lines("orders", source)
     assert lines("orders", first["kernel"]) == [first]
     assert autotune("show", first["kernel"]).stdout == autotune("show", source).stdout
+
+
+@pytest.mark.parametrize("verb", [["show"], ["export", "-o", "a.ll"]])
+def test_a_knob_that_changes_nothing_draws_a_warning_and_is_left_out(verb):
+    done = autotune(*verb, "spmm", "--order", "i,k,j", "--knob", "panel=64", "--knob", "tile=j:8")
+    assert done.stderr.count("no effect") == 1 and "The knob panel=64 has no effect" in done.stderr
+    assert "tile=j:8" in done.stdout and "panel" not in done.stdout
+
+
+def test_a_case_notes_a_knob_that_changes_no_order():
+    for kernel, idle in (("spmv", True), ("conv1d", False)):
+        (line,) = lines("run", kernel, "--filter-loops")
+        assert ("the knob filter_loops has no effect on any order" in line["notes"]) == idle

@@ -143,7 +143,7 @@ def test_the_cache_of_winners_goes_by_the_pattern(tuned):
         {"tile": ["i", 8.0]},
         {"tile": ["z", 8]},
         {"threads": 200},
-        {"narrow": 1},
+        {"no_such_knob": 1},
         [],
         None,
     ],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from autotune.campaigns.method import Method
+from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
 from autotune.language import Kernel
 from autotune.measure.harness import ROUNDS, Harness
-from autotune.measure.records import Case
+from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
 from autotune.progress import Progress, silent
 from autotune.storage.inputs import Inputs, inputs_for
@@ -88,7 +89,7 @@ class Job:
             harness.race(trials, advance=lambda: progress("timing", next(rounds), ROUNDS))
             timings = sorted(map(harness.timing, schedules), key=lambda timing: timing.rank_key)
         created = datetime.now(UTC).isoformat(timespec="microseconds")
-        notes = blank.notes + notes
+        notes = blank.notes + notes + self._idle_options(timings)
         if unchecked := harness.unchecked:
             notes += (f"the check could not judge {unchecked:,} of the elements",)
         return replace(
@@ -103,8 +104,27 @@ class Job:
 
     def _tuned(self, harness: Harness, progress: Progress) -> list[Schedule]:
         assert self.method.budget is not None
-        return finalists(
-            harness, self.operands, self.blank.choice(()), self.blank.setting, self.method.budget, progress
+        blank = self.blank
+        found = finalists(
+            harness, self.operands, blank.choice(()), blank.setting, self.method.budget, progress
+        )
+        return [self._without_idle_knobs(schedule, harness) for schedule in found]
+
+    def _without_idle_knobs(self, schedule: Schedule, harness: Harness) -> Schedule:
+        """The code is the same, so the trial is too."""
+        if (trial := harness.trials[schedule]).built:
+            schedule = generate(self.inputs.problem, schedule, self.blank.setting.cpu).schedule
+            harness.trials.setdefault(schedule, trial)
+        return schedule
+
+    def _idle_options(self, timings: Sequence[Timing]) -> tuple[str, ...]:
+        """Notes on the knobs that the setting gives every order, where they change the code of none."""
+        setting = self.blank.setting
+        built = [t.schedule for t in timings if t.code and t.schedule == setting.plain(t.candidate)]
+        return tuple(
+            f"the knob {knob} has no effect on any order"
+            for knob in (built[0].knobs if built else ())
+            if all(knob in generate(self.inputs.problem, each, setting.cpu).idle for each in built)
         )
 
     def without_arrays(self) -> Job:

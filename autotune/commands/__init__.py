@@ -14,7 +14,7 @@ from autotune.commands.streams import guarded_output, plain_warnings
 _SUMMARIES = {
     "run": "Compile, check, time and rank every loop order.",
     "orders": "List the candidates and each strategy's pick.",
-    "show": "Print one candidate as loops, LLVM IR or assembly.",
+    "show": "Print one candidate as its nest tree, loops, LLVM IR or assembly.",
     "learn": "Fit the learned strategies to stored results.",
     "report": "Score strategies on stored results; write plots and a page.",
     "compare": "Show how two results folders differ; gate CI on it.",

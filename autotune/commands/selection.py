@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,9 @@ from autotune.campaigns.job import Job
 from autotune.campaigns.method import Method
 from autotune.commands import arguments
 from autotune.compiler.cpu import Cpu
+from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.errors import KernelError, ToolError
+from autotune.errors import KernelError, ToolError, warn
 from autotune.language import Kernel
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
 from autotune.learn.features import ASSUMED_EXTENT
@@ -57,6 +58,19 @@ def chosen(
     kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool
 ) -> tuple[Problem, Schedule]:
     """`measure` says whether, with no option that decides, the orders are timed or `adaptive` picks."""
+    problem, schedule = _before_knobs(kernel, matrix, given, cpu, measure)
+    asked = Knobs.parse(" ".join(given["knobs"]))
+    if not (knobs := Knobs(*schedule.knobs, *asked)).changed:
+        return problem, schedule
+    generated = generate(problem, replace(schedule, knobs=knobs), cpu)
+    for knob in (knob for knob in asked if knob in generated.idle):
+        warn(f"The knob {knob} has no effect: the order {schedule.candidate} compiles alike without it.")
+    return problem, generated.schedule
+
+
+def _before_knobs(
+    kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool
+) -> tuple[Problem, Schedule]:
     tuned = given["tune"] or given["budget"] is not None
     deciding = {
         "--order": given["order"] is not None,
@@ -73,7 +87,7 @@ def chosen(
     if tuned or (measure and not named):
         budget = (given["budget"] or DEFAULT_BUDGET) if tuned else None
         job.method = Method(backend, arguments.mlir_folder(), calls=int(not tuned), budget=budget)
-        return job.inputs.problem, _with_knobs(_winner(job), given["knobs"])
+        return job.inputs.problem, _winner(job)
     problem, choice = _without_measuring(job, cpu, lenient=not measure)
     choice, strategy = replace(choice, backend=backend), load_strategy(given["strategy"] or "adaptive")
     if given["strategy"] and not strategy.path and strategy.name in CONFINED:
@@ -81,13 +95,11 @@ def chosen(
     if given["predict"]:
         if not isinstance(strategy.function, Model):
             raise KernelError(f"--predict needs a learned strategy, which {strategy.name} is not.")
-        return problem, _with_knobs(
-            predicted(problem, choice, strategy.function, 1, bound=True), given["knobs"]
-        )
+        return problem, predicted(problem, choice, strategy.function, 1, bound=True)
     candidate: Candidate | None = order or strategy.pick(replace(choice, candidates=pool(kernel).candidates))
     if candidate is None:
         raise KernelError(f"The strategy {strategy.name} gives up on this kernel. Give an --order.")
-    return problem, _with_knobs(Schedule(candidate), given["knobs"])
+    return problem, Schedule(candidate)
 
 
 def _without_measuring(job: Job, cpu: Cpu, lenient: bool) -> tuple[Problem, Choice]:
@@ -118,7 +130,3 @@ def _winner(job: Job) -> Schedule:
             f"No candidate ran to a right result. {first.schedule}: {first.status}: {first.detail}"
         )
     return case.best.schedule
-
-
-def _with_knobs(schedule: Schedule, spelled: Sequence[str]) -> Schedule:
-    return replace(schedule, knobs=Knobs.parse(" ".join([str(schedule.knobs), *spelled])))

@@ -1,4 +1,4 @@
-"""autotune show: one candidate as loops, LLVM IR or assembly."""
+"""autotune show: one candidate as its nest tree, loops, LLVM IR or assembly."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from autotune.compiler import jit
 from autotune.compiler.driver import generate
 from autotune.interop.targets import target_cpu
 from autotune.loops.printer import program_text
+from autotune.nests.printing import tree_text
 
-_COMMENTS = {"loops": "#", "llvm": ";", "asm": "#"}
+_COMMENTS = {"tree": "#", "loops": "#", "llvm": ";", "asm": "#"}
 
 
 @click.command()
@@ -32,7 +33,7 @@ _COMMENTS = {"loops": "#", "llvm": ";", "asm": "#"}
 def show(
     kernel: KernelArgument, matrix: str | None, emit: str, llvm: bool, asm: bool, **options: Any
 ) -> None:
-    """Print one candidate as loops, LLVM IR or assembly.
+    """Print one candidate as its nest tree, loops, LLVM IR or assembly.
 
     By default it is the order that `adaptive` picks. The extents are MATRIX's, or a sample's.
     """
@@ -42,7 +43,9 @@ def show(
     emit = _stage(emit, llvm, asm)
     extents = ", ".join(f"{loop} = {extent}" for loop, extent in problem.extents.items())
     print(f"{_COMMENTS[emit]} order {schedule.candidate}; knobs: {str(schedule.knobs) or 'none'}; {extents}")
-    if emit == "loops":
+    if emit == "tree":
+        print(tree_text(generated.tree))
+    elif emit == "loops":
         print(program_text(generated.program))
     else:
         module = jit.optimise(generated.llvm(), cpu)
