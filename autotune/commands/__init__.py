@@ -19,6 +19,8 @@ _SUMMARIES = {
     "report": "Score strategies on stored results; write plots and a page.",
     "compare": "Show how two results folders differ; gate CI on it.",
     "export": "Write the winner as MLIR, an object file or LLVM IR.",
+    "pin": "Pin a loop order on each sparse operation of an MLIR module.",
+    "plugin": "Write the static rule as a pass plug-in for mlir-opt.",
     "fetch": "Search the SuiteSparse index and download matrices.",
 }
 

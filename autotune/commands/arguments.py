@@ -203,7 +203,7 @@ def _require_known(given: dict[str, str], option: str, noun: str, known: Sequenc
 
 
 @contextmanager
-def _mlir_in(folder: Path) -> Iterator[None]:
+def mlir_in(folder: Path) -> Iterator[None]:
     """The reader of .mlir files looks in the environment, as it does for a caller in Python."""
     before = os.environ.get("AUTOTUNE_MLIR", "")
     os.environ["AUTOTUNE_MLIR"] = str(folder.resolve())
@@ -259,7 +259,7 @@ def kernel_argument(command: Command) -> Command:
         kernel: str, formats: Any, sizes: Any, dtype: Any, types: Any, operation: Any, mlir: Any, **rest: Any
     ) -> Any:
         if mlir:
-            click.get_current_context().with_resource(_mlir_in(mlir))
+            click.get_current_context().with_resource(mlir_in(mlir))
         tables = by_name(formats, "--format"), by_name(sizes, "--size")
         argument = KernelArgument(kernel, *tables, dtype, operation, by_name(types, "--type"))
         if (mlir or operation) and not argument.reads_mlir:

@@ -19,7 +19,7 @@ def default_of(kernel: Kernel) -> Candidate | None:
 def handicap(counts: RuleCounts, candidate: Candidate, backend: str) -> float | None:
     """The factor on a candidate's cost when it is ranked, or None for one that the rule never picks."""
     kernel, default = counts.kernel, default_of(counts.kernel)
-    if backend == "mlir" and not _stored_as_in_mlir(kernel, candidate, default):
+    if backend == "mlir" and not stored_as_in_mlir(kernel, candidate, default):
         return None
     if default is None or candidate == default:
         return 1.0
@@ -27,7 +27,7 @@ def handicap(counts: RuleCounts, candidate: Candidate, backend: str) -> float | 
     return None if risky else CLEAR_GAIN
 
 
-def _stored_as_in_mlir(kernel: Kernel, candidate: Candidate, default: Candidate | None) -> bool:
+def stored_as_in_mlir(kernel: Kernel, candidate: Candidate, default: Candidate | None) -> bool:
     """The plug-in takes the operands as MLIR's own sorter leaves them, and MLIR converts no output."""
     if default is None:
         return kernel.output.tensor not in candidate.convert

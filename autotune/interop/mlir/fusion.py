@@ -1,0 +1,5 @@
+"""The rewrites with which MLIR's sparsifier starts. An operation that they replace loses its pinned order."""
+
+FUSING_PASSES = (
+    "func.func(linalg-generalize-named-ops,linalg-fuse-elementwise-ops),pre-sparsification-rewrite"
+)

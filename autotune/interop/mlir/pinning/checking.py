@@ -1,0 +1,84 @@
+"""Asks mlir-opt which pins would be lost, or would keep the module from compiling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from autotune.interop.mlir.fusion import FUSING_PASSES
+from autotune.interop.mlir.pinning.rewriting import pinning_edits
+from autotune.interop.mlir.pinning.sites import Site
+from autotune.interop.mlir.pinning.stand_in import stored_type
+from autotune.language import Format
+from autotune.language.mlir.generic import inputs_and_outputs, strings
+from autotune.language.mlir.operations import parse_module
+from autotune.language.mlir.tools import MlirError, Tool
+from autotune.ordering import Candidate
+
+Pins = Mapping[Site, Candidate]
+_MARK = "autotune.site"
+_WITHOUT_CONSTANTS = "--mlir-elide-elementsattrs-if-larger=16"
+_SPARSIFIERS = ("--sparsifier", "--sparsifier=enable-runtime-library=false")
+
+
+def with_pins(text: str, pins: Pins, marked: bool = False) -> str:
+    edits = [
+        edit
+        for site, candidate in pins.items()
+        for edit in pinning_edits(site, candidate, "sorted = true" + f', {_MARK} = "{site.number}"' * marked)
+    ]
+    return next(iter(pins)).source.edited(edits) if pins else text
+
+
+def fused(mlir_opt: Tool, text: str, *options: str) -> str:
+    """The module after the rewrites with which the sparsifier starts."""
+    return mlir_opt.run(text, f"--pass-pipeline=builtin.module({FUSING_PASSES})", *options).stdout
+
+
+def lost_pins(mlir_opt: Tool, text: str, pins: Pins) -> list[Site]:
+    """Those on an operation that MLIR replaces, or whose result it gives another sparse format."""
+    marked = with_pins(text, pins, marked=True)
+    before, after = _result_formats(marked), _result_formats(fused(mlir_opt, marked, _WITHOUT_CONSTANTS))
+    return [
+        site
+        for site in pins
+        if site.number not in after or after[site.number] not in (None, before[site.number])
+    ]
+
+
+def failing_pins(mlir_opt: Tool, text: str, pins: Pins) -> dict[Site, str]:
+    """With what mlir-opt says of each. Raises MlirError if the module fails without them too."""
+    for sparsifier in _SPARSIFIERS:
+        if not _failure(mlir_opt, with_pins(text, pins), sparsifier):
+            return {}
+        if not (failure := _failure(mlir_opt, text, sparsifier)):
+            return _culprits(mlir_opt, text, pins, sparsifier)
+    raise MlirError(f"even without them, {failure}")
+
+
+def _culprits(mlir_opt: Tool, text: str, pins: Pins, sparsifier: str) -> dict[Site, str]:
+    sound: dict[Site, Candidate] = {}
+    failures = {}
+    for site, candidate in pins.items():
+        if failure := _failure(mlir_opt, with_pins(text, sound | {site: candidate}), sparsifier):
+            failures[site] = failure
+        else:
+            sound[site] = candidate
+    return failures
+
+
+def _failure(mlir_opt: Tool, text: str, sparsifier: str) -> str:
+    try:
+        lowered = mlir_opt.run(text, sparsifier, _WITHOUT_CONSTANTS).stdout
+    except MlirError as error:
+        return str(error)
+    return "mlir-opt leaves a linalg operation uncompiled" if "linalg.generic" in lowered else ""
+
+
+def _result_formats(text: str) -> dict[int, Format | None]:
+    """Of the marked operations, by their sites' numbers."""
+    formats = {}
+    for operation in parse_module(text).walk():
+        for number in strings(operation, _MARK):
+            _, [(_, type)] = inputs_and_outputs(operation)
+            formats[int(number)] = stored_type(type).format
+    return formats

@@ -1,0 +1,143 @@
+"""The pass plug-in is built with its CMakeLists.txt, and must pick what the rule picks in Python."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from commandline import autotune as command
+from mlir_modules import MODULES, assert_same_results, with_main
+
+import autotune
+from autotune import ToolError, folders
+from autotune.interop.mlir.nests import plan_nests
+from autotune.interop.mlir.own_pick import unpinned_module, unpinned_nests
+from autotune.interop.mlir.pinning.sites import sites_in
+from autotune.interop.mlir.scheduled import Scheduled
+from autotune.language.extents import infer_problem
+from autotune.language.mlir.tools import find_mlir_opt
+from autotune.learn.generator import generated_kernel
+from autotune.learn.model import bundled_model
+from autotune.learn.rule import terms
+from autotune.ordering import Choice, load_strategy
+
+SUITE = "conv1d conv2d conv2d-channels conv2d-strided mttkrp mttkrp-coo sddmm spgemm spmm-2to4 spmm-bsr ttm"
+
+
+@pytest.fixture(scope="module")
+def ordered(tmp_path_factory):
+    """Runs the built pass on a module."""
+    try:
+        mlir_opt = find_mlir_opt()
+    except ToolError as error:
+        pytest.skip(str(error))
+    package = mlir_opt.path.resolve().parents[1] / "lib" / "cmake" / "mlir"
+    if not package.is_dir() or not shutil.which("cmake"):
+        pytest.skip("Building the plug-in takes cmake and MLIR's headers (libmlir-22-dev, llvm-22-dev).")
+    folder = tmp_path_factory.mktemp("plugin")
+    command("plugin", "-o", folder)
+    for step in (
+        ["-S", folder, "-B", folder / "build", f"-DMLIR_DIR={package}"],
+        ["--build", folder / "build"],
+    ):
+        done = subprocess.run(["cmake", *step], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    library = folder / "build" / "autotune_plugin.so"
+    flags = f"--load-pass-plugin={library}", "--pass-pipeline=builtin.module(autotune-order-loops)"
+    return lambda text, *options: mlir_opt.run(text, *flags, *options).stdout
+
+
+def cases():
+    """Each kernel with its text. Every other generated one has dynamic extents for its matrix."""
+    suite = [autotune.load_kernel(name) for name in SUITE.split()]
+    for number, kernel in enumerate([*map(generated_kernel, range(1, 311)), *suite]):
+        dynamic = number % 2 and kernel not in suite and not kernel.blocks
+        problem = infer_problem(
+            kernel, {}, terms.UNKNOWN_EXTENT if dynamic else (1024, 1500)[number % 4 // 2]
+        )
+        if load_strategy("default").pick(Choice(kernel)):
+            text = unpinned_module(problem, unpinned_nests(problem))
+            if dynamic:
+                text = with_dynamic_extents(text)
+            yield problem, kernel if dynamic else kernel.replace(sizes=problem.extents), text
+
+
+def with_dynamic_extents(text):
+    text = re.sub(rf"(?<=[<x]){terms.UNKNOWN_EXTENT}x", "?x", text)
+    size = f"%size = arith.constant {terms.UNKNOWN_EXTENT} : index\n"
+    return re.sub(
+        r"(%\w+ = tensor.empty)\(\)( : .*)",
+        lambda m: f"{size}{m[1]}({', '.join(['%size'] * m[2].count('?'))}){m[2]}",
+        text,
+    )
+
+
+def test_it_picks_what_the_rule_picks(ordered):
+    listed = list(cases())
+    outputs = ordered("\n// -----\n".join(text for *_, text in listed), "--split-input-file").split(
+        "// -----"
+    )
+    assert len(outputs) == len(listed) >= 300
+    differing, left_default = [], 0
+    for (problem, kernel, _), output in zip(listed, outputs):
+        choice = Choice(kernel, autotune.orders(kernel), backend="mlir")
+        pick = load_strategy("adaptive-static").pick(choice)
+        left_default += pick != load_strategy("default").pick(choice)
+        aliases, module = output.split("module {", 1)
+        scheduled = Scheduled(f"// -----//\n{aliases}module {{{module}")
+        if not all(map(scheduled.has, plan_nests(problem, pick))):
+            differing.append(kernel.name)
+    assert not differing
+    assert left_default > 100
+
+
+@pytest.mark.parametrize("path", sorted(MODULES.glob("*.mlir")), ids=lambda path: path.stem)
+def test_its_output_compiles_and_computes_the_same(ordered, path):
+    module = with_main(path.read_text())
+    result = ordered(module)
+    assert all(site.pinned for site in sites_in(result))
+    assert "autotune" not in result
+    assert_same_results(module, result)
+
+
+def test_it_keeps_an_order_that_is_pinned(ordered, here):
+    command("export", "spmm", "--order", "j,i,k", "--size", "i=50", "--size", "k=60", "-o", "slow.mlir")
+    (site,) = sites_in(ordered(Path("slow.mlir").read_text()))
+    assert site.generic.iterators == ["parallel", "parallel", "reduction"]
+
+
+def test_the_source_is_short_and_holds_each_formula_with_its_weight(here):
+    fields = json.loads((folders.bundled("strategies") / "adaptive-static.json").read_text())
+    fields["fits"]["mlir"]["weights"]["row repeat"] = 123.25
+    Path("mine.json").write_text(json.dumps(fields))
+    command("plugin", "-o", "my plug-in", "--strategy", "mine.json")
+    source = Path("my plug-in/autotune_plugin.cpp").read_text()
+    assert len(source.splitlines()) < 300
+    weights = {**bundled_model("adaptive-static").fit("mlir").weights, "row repeat": 123.25}
+    for term in terms.PORTABLE_TERMS:
+        assert f"{weights[term.name]} * {term.formula}" in source
+
+
+@pytest.mark.parametrize(
+    ("strategy", "message"),
+    [
+        ("adaptive", "no static rule"),
+        ("dense-outer", "no static rule"),
+        (Path(__file__).parent / "stored" / "1" / "adaptive-static.json", "format 1"),
+        ("ours.json", "no weights for MLIR"),
+    ],
+)
+def test_another_strategy_is_refused(here, strategy, message):
+    Path("ours.json").write_text(
+        '{"format_version": 2, "strategy": "adaptive-static", "fits": {"llvm": {"weights": {}}}}'
+    )
+    assert message in command("plugin", "-o", "p", "--strategy", strategy, status=2).stderr
+    assert not Path("p").exists()
+
+
+def test_another_projects_build_file_is_not_overwritten(here):
+    Path("CMakeLists.txt").write_text("project(mine)")
+    assert "another project" in command("plugin", "-o", ".", status=2).stderr
+    assert Path("CMakeLists.txt").read_text() == "project(mine)"
