@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import os
 import platform
 import re
@@ -13,6 +15,7 @@ from pathlib import Path
 
 CACHE_LINE = 64
 """In bytes."""
+HUGE_PAGE = 2 * 2**20
 TYPICAL_CACHES = (32 * 2**10, 2**20, 32 * 2**20)
 TRACE_LOADING = {"LD_DEBUG": "libs"}
 """In this environment glibc names each file that it loads, through wrapper scripts and `dlopen` too."""
@@ -51,6 +54,12 @@ def cache_sizes() -> tuple[int, ...]:
     except (OSError, ValueError):
         return TYPICAL_CACHES
     return tuple(sizes)
+
+
+def ask_for_huge_pages(address: int, size: int) -> None:
+    """For memory that is yet to be touched. It is only advice, which most systems other than Linux lack."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def busy_seconds() -> float:

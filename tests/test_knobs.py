@@ -29,6 +29,7 @@ CASES = {
     "accumulators": ("spmv", "i,k", "", "accumulators=2"),
     "vector_bits": ("spmm", "i,k,j", "", "vector_bits=128"),
     "prefetch": ("spmm", "i,k,j", "tile=j:32", "prefetch=8"),
+    "nontemporal": ("spmm", "i,k,j", "tile=j:32", "nontemporal"),
     "stream": ("spmv", "i,k", "", "stream=512"),
     "repack": ("spmm-bt", "i,k,j", "", "repack=B"),
     "panel": ("spmm-ct", "i,k,j", "repack=C", "panel=64"),
@@ -67,8 +68,8 @@ def test_a_knob_changes_the_code_as_reviewed(name, request):
 
 
 def test_knobs_that_change_nothing_are_named_and_left_out():
-    code = generated("spmm", "i,k,j", "prefetch=8 stream=512 accumulators=4 panel=64 narrow")
-    assert {knob.name for knob in code.idle} == {"prefetch", "stream", "accumulators", "panel"}
+    code = generated("spmm", "i,k,j", "nontemporal stream=512 accumulators=4 panel=64 narrow")
+    assert {knob.name for knob in code.idle} == {"nontemporal", "stream", "accumulators", "panel"}
     assert str(code.schedule) == "i,k,j narrow"
 
 

@@ -7,15 +7,20 @@ import pytest
 from handbuilt import compiled, optimised
 from scipy import sparse
 
+from autotune.compiler import jit
+from autotune.compiler.cpu import host
+from autotune.compiler.emission.module import emit
 from autotune.compiler.passes import growth
 from autotune.compiler.passes.jam import split_accumulators
+from autotune.compiler.passes.nontemporal import bypass_caches
 from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.types import TYPES
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.builder import Builder
-from autotune.loops.traversal import all_expressions
+from autotune.loops.traversal import all_expressions, walk
+from autotune.storage.packed import zeros
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 LENGTHS = [0, 1, 2, 3, 5, 8, 9, 15, 16, 23, 40]
@@ -73,7 +78,7 @@ def product(type, reducer, order, **marks):
     b, c = builder.buffer("B", type, "input"), builder.buffer("C", type, "output")
 
     def term(p, j):
-        k = builder.let("k", ir.Load(matrix.crd, p))
+        k = ir.Load(matrix.crd, p)
         return a.multiply(ir.Load(matrix.values, p), ir.Load(b, a.add(a.multiply(k, n), j)))
 
     with builder.stage("product"), builder.loop("i", 0, len(PATTERN), loop="i") as i:
@@ -222,3 +227,57 @@ def test_code_stays_bounded_however_wide_the_strips():
     given, found = np.arange(3300.0).reshape(1100, 3), np.zeros((3, 1100))
     compiled(builder.program(), checked=False)(3, 1100, x=given, y=found)
     np.testing.assert_array_equal(found, given.T)
+
+
+@pytest.mark.parametrize("offset", [0, 8, 32])
+def test_stores_past_the_caches_at_any_alignment(offset):
+    program = product("f64", "sum", "ijk", tile=8)
+    run, dense = compiled(program, then=[bypass_caches]), values("f64", "sum", *PATTERN.shape)
+    for n in (16, 13):
+        b, c = values("f64", "sum", 40, n), zeros((len(PATTERN), n), "d", offset=offset)
+        run(n, **Csr.arrays(dense), B=b, C=c)
+        np.testing.assert_array_equal(c, (dense * PATTERN) @ b)
+    text = emit(optimised(program, 256, [bypass_caches]), host(), 256)
+    assert "!nontemporal" in str(jit.optimise(text, host()))
+    updating = optimised(product("f64", "sum", "ikj")).stages[0].body
+    assert bypass_caches(updating) == updating
+
+
+def test_prefetching_covers_a_row_that_an_inner_loop_reads():
+    program, ahead = product("f64", "sum", "ikj"), [partial(prefetch_rows, distance=5)]
+    fetched = {
+        s.buffer.name
+        for s in walk(optimised(program, then=ahead).stages[0].body)
+        if isinstance(s, ir.Prefetch)
+    }
+    assert fetched == {"B"}
+    check_product(compiled(program, then=ahead), "f64", "sum", [1, 37])
+
+
+@pytest.mark.parametrize("type", ["f64", "f32", "c64"])
+def test_zeros_as_a_mask_hide_infinities_and_set_no_flag(type):
+    builder = Builder()
+    x, w = builder.buffer("x", type, "input"), builder.buffer("w", type, "input")
+    y, flags = builder.buffer("y", type, "output"), builder.buffer("flags", "bool", "output")
+    with builder.stage("masked"), builder.loop("i", 0, len(PATTERN), loop="i", tile=8) as i:
+        total, touched = builder.declare("total", a.number(0, type)), builder.declare("touched", ir.FALSE)
+        with builder.loop("k", 0, 40) as k:
+            weight = builder.let("weight", ir.Load(w, a.add(a.multiply(k, len(PATTERN)), i)))
+            stored = a.apply("!=", weight, 0)
+            other = ir.Load(x, a.add(a.multiply(k, len(PATTERN)), i))
+            builder.assign(total, a.select(stored, a.multiply(weight, other)), "sum")
+            builder.assign(touched, stored, "any")
+        builder.store(y, i, total)
+        builder.store(flags, i, touched)
+    weights = (PATTERN.T * 3).astype(y.numpy, order="C")
+    others = np.where(weights, 2, np.inf).astype(y.numpy)
+    found, seen = np.ones(len(PATTERN), y.numpy), np.ones(len(PATTERN), bool)
+    compiled(builder.program())(x=others, w=weights, y=found, flags=seen)
+    assert found.tolist() == [6 * n for n in LENGTHS]
+    assert seen.tolist() == [n > 0 for n in LENGTHS]
+
+
+def test_large_arrays_are_aligned_zero_and_apart_within_a_page():
+    arrays = [zeros(2**18 + n, "d", offset=8) for n in range(4)]
+    assert all(x.ctypes.data % 64 == 8 and not x.any() for x in arrays)
+    assert len({x.ctypes.data % 4096 for x in arrays}) == len(arrays)

@@ -12,22 +12,22 @@ from autotune.compiler.jit import Library
 from autotune.errors import LimitError
 from autotune.system import CACHE_LINE
 
-PADDINGS = {"PADDING": CACHE_LINE - 2 * 8, "TASK_PADDING": CACHE_LINE - 3 * 8}
-"""The bytes that fill up a cache line after a semaphore, and after a task."""
+PADDINGS = {"AFTER_TASK": CACHE_LINE - 6 * 8, "AFTER_FINISHED": CACHE_LINE - 2 * 8}
+"""The bytes that fill up each of a mailbox's two cache lines."""
 
 
 class _Semaphore(ctypes.Structure):
-    _fields_ = (("count", c_int64), ("lock", c_void_p), ("padding", c_char * PADDINGS["PADDING"]))
+    _fields_ = (("count", c_int64), ("lock", c_void_p))
 
 
 class _Mailbox(ctypes.Structure):
     _fields_ = (
         ("assigned", _Semaphore),
-        ("finished", _Semaphore),
         ("stage", c_void_p),
-        ("arguments", c_void_p),
-        ("part", c_int64),
-        ("padding", c_char * PADDINGS["TASK_PADDING"]),
+        ("rest_of_task", c_int64 * 3),
+        ("after_task", c_char * PADDINGS["AFTER_TASK"]),
+        ("finished", _Semaphore),
+        ("after_finished", c_char * PADDINGS["AFTER_FINISHED"]),
     )
 
 

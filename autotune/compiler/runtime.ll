@@ -104,10 +104,13 @@ define void @raise.kept() {
   ret void
 }
 
-; pool.py has the same two layouts. A semaphore is a count, which is -1 while its thread sleeps on the lock.
-%Semaphore = type { i64, ptr, [$PADDING x i8] }
-; A helper thread's mailbox: that it has a task; that it has finished; the task's stage, arguments and part.
-%Mailbox = type { %Semaphore, %Semaphore, ptr, ptr, i64, [$TASK_PADDING x i8] }
+; A semaphore is a count, which is -1 while its thread sleeps, and the lock that it sleeps on.
+%Semaphore = type { i64, ptr }
+; A stage, its arguments, the part to run, and the number of parts.
+%Task = type { ptr, ptr, i64, i64 }
+; A helper's mailbox, as in pool.py: that it has a task, and the task, in the cache line that the helper
+; watches; then that it has finished, in the line that the sender watches.
+%Mailbox = type { %Semaphore, { %Task, [$AFTER_TASK x i8] }, %Semaphore, [$AFTER_FINISHED x i8] }
 
 define void @post(ptr %semaphore) {
 entry:
@@ -135,13 +138,14 @@ spin:
   %arrived = icmp sgt i64 %count, 0
   br i1 %arrived, label %take, label %again
 again:
+  $PAUSE
   %next = add i64 %tries, 1
-  %phase = and i64 %next, 4095
+  %phase = and i64 %next, 255
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %yield, label %spin
 yield:
   call i32 @sched_yield()
-  %patient = icmp slt i64 %next, 250000
+  %patient = icmp slt i64 %next, 16384
   br i1 %patient, label %spin, label %take
 take:
   %before = atomicrmw sub ptr %semaphore, i64 1 acq_rel
@@ -167,54 +171,72 @@ exit:
 ; A helper thread. A task with no stage ends it.
 define ptr @serve(ptr %mailbox) {
 entry:
-  %finished = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 1
-  %stage.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 2
-  %arguments.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 3
-  %part.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 4
+  %finished = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 2
+  %task.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 1
   br label %loop
 loop:
   call void @await(ptr %mailbox, ptr null)
-  %stage = load ptr, ptr %stage.field
+  %task = load %Task, ptr %task.field
+  %stage = extractvalue %Task %task, 0
   %dismissed = icmp eq ptr %stage, null
   br i1 %dismissed, label %exit, label %work
 work:
-  %arguments = load ptr, ptr %arguments.field
-  %part = load i64, ptr %part.field
-  call void %stage(ptr %arguments, i64 %part)
+  call void @run.subtree(ptr %mailbox, %Task %task, ptr null)
   call void @post(ptr %finished)
   br label %loop
 exit:
   ret ptr null
 }
 
-; Runs parts 1 and up on the helpers, and part 0 here. There are at least two parts.
-define void @share(ptr %mailboxes, ptr %stage, ptr %arguments, i64 %parts, ptr %status) {
+; The parts form a tree, in which part p starts parts 4p + 1 to 4p + 4, runs itself, and waits for them.
+; So the time to start and end a stage grows only with the logarithm of the number of threads.
+define internal void @run.subtree(ptr %own.mailbox, %Task %task, ptr %status) {
 entry:
-  br label %send
-send:
-  %part = phi i64 [1, %entry], [%next, %send]
-  %mailbox = getelementptr %Mailbox, ptr %mailboxes, i64 %part
-  %stage.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 2
-  %arguments.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 3
-  %part.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 4
-  store ptr %stage, ptr %stage.field
-  store ptr %arguments, ptr %arguments.field
-  store i64 %part, ptr %part.field
-  call void @post(ptr %mailbox)
-  %next = add i64 %part, 1
-  %unsent = icmp slt i64 %next, %parts
+  %stage = extractvalue %Task %task, 0
+  %arguments = extractvalue %Task %task, 1
+  %part = extractvalue %Task %task, 2
+  %parts = extractvalue %Task %task, 3
+  %back = sub i64 0, %part
+  %mailboxes = getelementptr %Mailbox, ptr %own.mailbox, i64 %back
+  %scaled = mul i64 %part, 4
+  %first = add i64 %scaled, 1
+  %limit = add i64 %first, 4
+  %end = call i64 @llvm.smin.i64(i64 %limit, i64 %parts)
+  br label %sending
+sending:
+  %child = phi i64 [%first, %entry], [%next, %send]
+  %unsent = icmp slt i64 %child, %end
   br i1 %unsent, label %send, label %work
+send:
+  %mailbox = getelementptr %Mailbox, ptr %mailboxes, i64 %child
+  %task.field = getelementptr %Mailbox, ptr %mailbox, i64 0, i32 1
+  %its.task = insertvalue %Task %task, i64 %child, 2
+  store %Task %its.task, ptr %task.field
+  call void @post(ptr %mailbox)
+  %next = add i64 %child, 1
+  br label %sending
 work:
-  call void %stage(ptr %arguments, i64 0)
-  br label %join
+  call void %stage(ptr %arguments, i64 %part)
+  br label %joining
+joining:
+  %helper = phi i64 [%first, %work], [%later, %join]
+  %unjoined = icmp slt i64 %helper, %end
+  br i1 %unjoined, label %join, label %exit
 join:
-  %helper = phi i64 [1, %work], [%later, %join]
-  %finished = getelementptr %Mailbox, ptr %mailboxes, i64 %helper, i32 1
+  %finished = getelementptr %Mailbox, ptr %mailboxes, i64 %helper, i32 2
   call void @await(ptr %finished, ptr %status)
   %later = add i64 %helper, 1
-  %unjoined = icmp slt i64 %later, %parts
-  br i1 %unjoined, label %join, label %exit
+  br label %joining
 exit:
+  ret void
+}
+
+; Runs parts 1 and up on the helpers, and part 0 here.
+define void @share(ptr %mailboxes, ptr %stage, ptr %arguments, i64 %parts, ptr %status) {
+  %staged = insertvalue %Task zeroinitializer, ptr %stage, 0
+  %argued = insertvalue %Task %staged, ptr %arguments, 1
+  %task = insertvalue %Task %argued, i64 %parts, 3
+  call void @run.subtree(ptr %mailboxes, %Task %task, ptr %status)
   ret void
 }
 

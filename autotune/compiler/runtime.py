@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import ctypes
 import os
+import platform
 import re
 import threading
 import time
@@ -23,6 +24,11 @@ from autotune.compiler.pool import PADDINGS, Pool
 _BATCH_SECONDS = 0.02
 _BATCH_GROWTH = 8
 _ALL_IS_WELL = c_int64(0)
+# A spinning thread leaves its core's resources to the core's other thread, for some tens of cycles.
+_PAUSES = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    **dict.fromkeys(("aarch64", "arm64"), "call void @llvm.aarch64.isb(i32 15)"),
+}
 
 
 class _Runtime:
@@ -30,7 +36,8 @@ class _Runtime:
 
     def __init__(self) -> None:
         template = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
-        text, cpu = Template(template).substitute(PADDINGS, INTERRUPTED=words.INTERRUPTED), host()
+        cpu, pause = host(), _PAUSES.get(platform.machine(), "")
+        text = Template(template).substitute(PADDINGS, INTERRUPTED=words.INTERRUPTED, PAUSE=pause)
         code = code_cache().get_or_make(
             key(text, jit.TOOLCHAIN, cpu.name, cpu.features),
             lambda: jit.object_code(jit.optimise(text, cpu), cpu),

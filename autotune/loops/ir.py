@@ -153,6 +153,8 @@ class Store:
     value: Expr
     combine: str | None = None
     lanes: int = 1
+    nontemporal: bool = False
+    """It bypasses the caches, if its address turns out to be aligned."""
 
 
 @dataclass(frozen=True)

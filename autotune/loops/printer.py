@@ -69,7 +69,8 @@ def _lines(body: Body) -> Iterator[str]:
             case ir.Assign(var, value, combine):
                 yield f"{var.name} {_update(combine)} {text(value)}"
             case ir.Store(buffer, index, value, combine, lanes):
-                yield f"{_element(buffer, index, lanes)} {_update(combine)} {text(value)}"
+                manner = ", past the caches" if statement.nontemporal else ""
+                yield f"{_element(buffer, index, lanes)} {_update(combine)} {text(value)}{manner}"
             case ir.Clear(buffer, index, count):
                 yield f"{buffer.name}[{text(index)} :{text(count, _TIGHTEST)}] = 0"
             case ir.Prefetch(buffer, index):

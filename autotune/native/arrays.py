@@ -5,17 +5,21 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from autotune.memory import require_memory
-from autotune.system import CACHE_LINE
+from autotune.system import CACHE_LINE, HUGE_PAGE, ask_for_huge_pages
 
 Array: TypeAlias = np.ndarray[Any, Any]
 DType: TypeAlias = np.dtype[Any]
 
 ALIGNMENT = CACHE_LINE
+# Large arrays start at different places in a 4 KiB page. Otherwise x[i] and y[i] would share a cache set, and
+# a load from one would be taken to depend on a store to the other.
+_STAGGERS = cycle(range(0, 7 * 73 * CACHE_LINE, 73 * CACHE_LINE))
 _byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
@@ -24,13 +28,13 @@ def zeros(shape: int | Sequence[int], dtype: Any, what: str = "An array", offset
     shape = (shape,) if isinstance(shape, int) else tuple(shape)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     require_memory(size, what)
-    return _aligned_view(np.zeros(size + 2 * ALIGNMENT, np.uint8), shape, dtype, offset)
+    return _allocated(np.zeros, size, shape, dtype, offset)
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], what: str) -> Array:
     size = math.prod(shape) * dtype.itemsize
     require_memory(size, what)
-    return _aligned_view(np.empty(size + 2 * ALIGNMENT, np.uint8), shape, dtype, 0)
+    return _allocated(np.empty, size, shape, dtype, 0)
 
 
 def aligned_copy(array: Array, dtype: Any = None, offset: int = 0) -> Array:
@@ -47,22 +51,16 @@ def address(array: Array) -> int:
         return array.ctypes.data
 
 
-def _aligned_view(raw: Array, shape: tuple[int, ...], dtype: Any, offset: int) -> Array:
-    return np.ndarray(shape, dtype, raw, (offset - address(raw)) % ALIGNMENT)
-
-
-def was_allocated_here(array: Array) -> bool:
-    """Whether it is the whole of an array that `zeros` or `empty` gave, on a cache line."""
-    raw = array.base
-    whole = isinstance(raw, np.ndarray) and raw.dtype == np.uint8 and raw.size == array.nbytes + 2 * ALIGNMENT
-    return whole and address(array) % ALIGNMENT == 0
-
-
-def contiguous(array: Array) -> Array:
-    flags = array.flags
-    return array if flags.c_contiguous and flags.aligned else aligned_copy(array)
-
-
-def as_indices(array: Array) -> Array:
-    """Integers that are known not to be negative, as the unsigned array that a routine indexes with."""
-    return contiguous(array).view(f"u{array.itemsize}")
+def _allocated(
+    allocate: Callable[..., Array], size: int, shape: tuple[int, ...], dtype: Any, offset: int
+) -> Array:
+    """A large array lies in huge pages, so that scattered reads seldom miss the TLB."""
+    if size < HUGE_PAGE:
+        raw = allocate(size + 2 * ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, raw, (offset - address(raw)) % ALIGNMENT)
+    start = next(_STAGGERS) + offset % ALIGNMENT
+    pages = -(-(start + size + ALIGNMENT) // HUGE_PAGE)
+    raw = allocate((pages + 1) * HUGE_PAGE, np.uint8)
+    gap = -address(raw) % HUGE_PAGE
+    ask_for_huge_pages(address(raw) + gap, pages * HUGE_PAGE)
+    return np.ndarray(shape, dtype, raw, gap + start)

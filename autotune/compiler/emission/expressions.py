@@ -14,7 +14,8 @@ from autotune.loops.traversal import is_ramp
 
 
 class Expressions:
-    def __init__(self, function: Function, lanes: int, checked: bool) -> None:
+    def __init__(self, function: Function, lanes: int, vector_bits: int, checked: bool) -> None:
+        self._mask_type = f"i{min(64, vector_bits // lanes)}"
         self.function, self._lanes, self._checked = function, lanes, checked
         self.values: dict[str, list[Value]] = {}
         self.cells: dict[str, list[Value]] = {}
@@ -23,6 +24,13 @@ class Expressions:
     def counts(self, lanes: int) -> list[int]:
         """How many of a vector's lanes each of its pieces holds."""
         return [min(self._lanes, lanes - first) for first in range(0, lanes, self._lanes)]
+
+    def held_type(self, var: ir.Var) -> str:
+        """A vector of flags is as wide as the comparisons that set it, or each update would pack them."""
+        return self._mask_type if var.type == "bool" and var.lanes > 1 else var.type
+
+    def held(self, var: ir.Var) -> list[Value]:
+        return [cell.derived(f"load {cell.llvm}, ptr {cell.name}") for cell in self.cells[var.name]]
 
     def scalar(self, expr: Expr) -> Value:
         (piece,) = self.pieces(expr)
@@ -43,8 +51,8 @@ class Expressions:
                 return [cast(constant(self.function, number, "f64"), type)]
             case ir.Const(number, type):
                 return [constant(self.function, number, type)]
-            case ir.Var(name) if name in self.cells:
-                return [cell.derived(f"load {cell.llvm}, ptr {cell.name}") for cell in self.cells[name]]
+            case ir.Var(name, type) if name in self.cells:
+                return [x if x.type == type else x.test("<", 0) for x in self.held(expr)]
             case ir.Var(name):
                 return self.values[name]
             case ir.Binary("and" | "or") if ir.lanes_of(expr) == 1:

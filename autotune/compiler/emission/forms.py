@@ -75,9 +75,9 @@ def _comparison(name: str) -> Form:
     return Form(lambda x, y: x.test(name, y), of_complex)
 
 
-def _extreme(comparison: str, total: Value, x: Value) -> Value:
-    """The inner choice is one instruction on x86, and keeps a NaN in `total`, which waits for little else."""
-    return x.where(x.is_nan(), x.where(x.test(comparison, total), total))
+def _extreme(intrinsic: str, x: Value, y: Value) -> Value:
+    """It gives NaN if either is. As in NumPy, 0.0 and -0.0 count as equal, which saves instructions."""
+    return x.named(x.function.call(x.llvm, f"llvm.{intrinsic}.{x.suffix}", y, x, flags="nsz "))
 
 
 def _complex_sigmoid(z: Value) -> Value:
@@ -179,8 +179,8 @@ FORMS = {
     "conj": Form(_same, complexes.conjugate),
     "real": Form(_same, lambda z: complexes.of_real(complexes.split(z)[0])),
     "imag": Form(lambda x: x.like(0), lambda z: complexes.of_real(complexes.split(z)[1])),
-    "min": Form(partial(_extreme, "<"), signed=_intrinsic("smin"), bool=operator.and_),
-    "max": Form(partial(_extreme, ">"), signed=_intrinsic("smax"), bool=operator.or_),
+    "min": Form(partial(_extreme, "minimum"), signed=_intrinsic("smin"), bool=operator.and_),
+    "max": Form(partial(_extreme, "maximum"), signed=_intrinsic("smax"), bool=operator.or_),
     **{name: _comparison(name) for name in COMPARISONS},
     "and": Form(operator.and_),
     "or": Form(operator.or_),

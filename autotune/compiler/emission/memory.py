@@ -46,11 +46,17 @@ class Place:
             return raw.converted("zext", type)
         return cast(raw, type)
 
-    def store(self, value: Value) -> None:
+    @property
+    def bytes(self) -> int:
+        return padded(self.count) * self.buffer.element_bytes
+
+    def store(self, value: Value, nontemporal: bool = False) -> None:
+        """A `nontemporal` store needs an address that is a multiple of its size."""
         function = self.pointer.function
         raw = cast(cast(value, self.buffer.type), stored_type(self.buffer))
         if raw.lanes == self.count:
-            function.do(f"store {raw}, {self.pointer}, align {self._alignment}")
+            manner = f"{self.bytes}, !nontemporal !{{i32 1}}" if nontemporal else self._alignment
+            function.do(f"store {raw}, {self.pointer}, align {manner}")
         else:
             function.call("void", f"llvm.masked.store.{raw.suffix}.p0", raw, self.pointer, self._mask(raw))
 

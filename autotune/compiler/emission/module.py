@@ -13,7 +13,7 @@ from autotune.compiler.emission.memory import element_type
 from autotune.compiler.emission.statements import METADATA, Statements
 from autotune.compiler.emission.values import Value
 from autotune.loops import ir
-from autotune.loops.traversal import vector_lanes
+from autotune.loops.traversal import vector_lanes, walk
 
 
 def entry_name(phase: int) -> str:
@@ -29,7 +29,7 @@ def emit(
     layout = words.layout(len(program.parameters), len(program.extents), checked)
     for number, stage in enumerate(program.stages):
         function = Function(cpu.converts_halves)
-        _stage(function, program, stage.body, vector_lanes(stage.body, vector_bits), checked, not c_name)
+        _stage(function, program, stage.body, vector_bits, checked, not c_name)
         declarations |= function.declarations
         signature = ", ".join([*_signature(program, checked), "ptr %.arguments", "i64 %.part"])
         header = f"define internal void @stage.{number}({signature}) alwaysinline #0"
@@ -63,9 +63,9 @@ def _signature(program: ir.Program, checked: bool) -> list[str]:
 
 
 def _stage(
-    function: Function, program: ir.Program, body: ir.Body, lanes: int, checked: bool, polls: bool
+    function: Function, program: ir.Program, body: ir.Body, vector_bits: int, checked: bool, polls: bool
 ) -> None:
-    expressions = Expressions(function, lanes, checked)
+    expressions = Expressions(function, vector_lanes(body, vector_bits), vector_bits, checked)
     for var, name in zip((ir.PART, *program.extents), ("%.part", *_extent_names(program))):
         expressions.values[var.name] = [Value(function, name, "index")]
     statements = Statements(expressions, polls)
@@ -82,6 +82,9 @@ def _stage(
         function.do(f"store i64 {words.OUT_OF_BOUNDS}, ptr %.status")
         function.jump(".stop")
     function.start(".stop")
+    if any(isinstance(statement, ir.Store) and statement.nontemporal for statement in walk(body)):
+        # Otherwise, other threads might not yet see such stores.
+        function.do("fence seq_cst")
 
 
 def _word(function: Function, place: int) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from autotune.compiler.emission import complexes, forms, polling
 from autotune.compiler.emission.casts import cast
 from autotune.compiler.emission.expressions import Expressions
-from autotune.compiler.emission.memory import element_type
-from autotune.compiler.emission.values import PART_TYPES, Value
+from autotune.compiler.emission.memory import Place, element_type
+from autotune.compiler.emission.values import PART_TYPES, Value, llvm_type
 from autotune.compiler.passes import growth
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
@@ -46,10 +46,15 @@ class Statements:
                 expressions.values[var.name] = expressions.spread(value, var.lanes)
             case ir.Let(var, value):
                 pieces = expressions.spread(a.cast(value, var.type), var.lanes)
-                expressions.cells[var.name] = [piece.named(function.allocate(piece.llvm)) for piece in pieces]
+                held = expressions.held_type(var)
+                cells = [p.named(function.allocate(llvm_type(held, p.lanes)), held) for p in pieces]
+                expressions.cells[var.name] = cells
                 self._assign(var, pieces)
             case ir.Assign(var, value, None):
-                self._assign(var, expressions.spread(value, var.lanes))
+                self._assign(var, expressions.spread(a.cast(value, var.type), var.lanes))
+            case ir.Assign(var, value, "any") if expressions.held_type(var) != var.type:
+                masks = zip(expressions.held(var), expressions.spread(a.cast(value, "bool"), var.lanes))
+                self._assign(var, [old | new.converted("sext", old.type) for old, new in masks])
             case ir.Assign(var, value, str(reducer)):
                 self._assign(
                     var, self._updated(reducer, expressions.pieces(var), a.cast(value, var.type), var.lanes)
@@ -66,8 +71,7 @@ class Statements:
                     pieces = self._updated(reducer, [place.load() for place in places], value, lanes)
                 else:
                     pieces = expressions.spread(value, lanes)
-                for place, piece in zip(places, pieces):
-                    place.store(piece)
+                self._store(places, pieces, statement.nontemporal)
             case ir.Clear(buffer, index, count):
                 first, elements = expressions.scalar(index), expressions.scalar(count)
                 expressions.check_bounds(buffer, first, elements)
@@ -91,10 +95,32 @@ class Statements:
                 self.emit(body)
                 self._polls = polls
 
+    def _store(self, places: list[Place], pieces: list[Value], nontemporal: bool) -> None:
+        function = self._function
+        if not nontemporal:
+            for place, piece in zip(places, pieces):
+                place.store(piece)
+            return
+        aligned, unaligned, done = function.labels("aligned", "unaligned", "stored")
+        offset = places[0].pointer.converted("ptrtoint", "i64") & (places[0].bytes - 1)
+        function.branch(offset.test("==", 0).name, aligned, unaligned)
+        for label in (aligned, unaligned):
+            function.start(label)
+            for place, piece in zip(places, pieces):
+                place.store(piece, nontemporal=label == aligned)
+            function.jump(done)
+        function.start(done)
+
     def _updated(self, reducer: str, total: list[Value], value: Expr, lanes: int) -> list[Value]:
         expressions, type = self._expressions, ir.type_of(value)
         total = [_widened(piece, value) for piece in total]
         match value:
+            # Where a factor is zero, clearing the other is enough, and the sum then waits for no blend.
+            case ir.Select(
+                ir.Binary("!=", tested, ir.Const(0)) as test, ir.Binary("*", x, y), ir.Const(0)
+            ) if reducer == "sum" and tested in (x, y):
+                cleared = a.select(test, y if tested == x else x)
+                return self._updated(reducer, total, a.multiply(tested, cleared), lanes)
             # A masked update is one instruction where the CPU has masks.
             case ir.Select(condition, then, otherwise) if otherwise == a.identity(reducer, type):
                 return expressions.select(condition, self._updated(reducer, total, then, lanes), total)
@@ -110,7 +136,8 @@ class Statements:
 
     def _assign(self, var: ir.Var, pieces: list[Value]) -> None:
         for cell, piece in zip(self._expressions.cells[var.name], pieces):
-            self._function.do(f"store {cast(piece, var.type)}, ptr {cell.name}")
+            held = piece if piece.type == cell.type else piece.converted("sext", cell.type)
+            self._function.do(f"store {held}, ptr {cell.name}")
 
     def _loop(self, loop: ir.For | ir.While) -> None:
         """Counts the loop's work at the coarsest grain that is still brief."""

@@ -7,6 +7,7 @@ from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.knobs.narrow import Narrow
+from autotune.compiler.knobs.nontemporal import Nontemporal
 from autotune.compiler.knobs.panel import Panel
 from autotune.compiler.knobs.prefetch import Prefetch
 from autotune.compiler.knobs.repack import Repack
@@ -27,6 +28,7 @@ KNOBS: dict[str, type[Knob]] = {
         VectorBits,
         Prefetch,
         Stream,
+        Nontemporal,
         Repack,
         Panel,
         Restore,

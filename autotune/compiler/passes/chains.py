@@ -19,7 +19,7 @@ def shorten_chains(body: Body, vector_bits: int) -> Body:
         if not traversal.is_innermost(loop) or not strips.independent(loop):
             return None
         if loop.level_size is not None:
-            return _sum_for_each_row(loop)
+            return _sum_for_each_row(loop, traversal.vector_lanes(loop.body, vector_bits))
         if (traversal.trip_count(loop) or 0) < _SHORTEST_SPLIT:
             return None
         return _several_sums(loop, traversal.vector_lanes(loop.body, vector_bits))
@@ -27,27 +27,43 @@ def shorten_chains(body: Body, vector_bits: int) -> Body:
     return strips.with_partial_totals(rewrite_loops(body, shorten))
 
 
-def _sum_for_each_row(loop: ir.For) -> Body | None:
+def _sum_for_each_row(loop: ir.For, lanes: int) -> Body | None:
     """A row then need not wait for the rows before it."""
+    before, kept, after = _kept_in_registers(loop)
+    if before and _vectors(kept, lanes) < _CHAINS:
+        return (ir.If(a.less(loop.start, loop.stop), (*before, kept, *after)),)
     if len(sums := strips.outer_totals(loop)) != 1 or sums[0].lanes > 1 or ir.element(sums[0].type).exact:
         return None
     return strips.collecting(sums[0], strips.sharing((loop,), sums, "short"))
 
 
 def _several_sums(loop: ir.For, lanes: int) -> Body | None:
-    """An element that every iteration adds to is kept in a register meanwhile."""
-    changing = {loop.var.name, *traversal.defined_in(loop.body)}
+    before, loop, after = _kept_in_registers(loop)
+    vectors = _vectors(loop, lanes)
+    unrolled = jammed(loop, _CHAINS // vectors) if 0 < vectors <= _CHAINS // 2 else None
+    return (*before, *unrolled, *after) if unrolled else None
+
+
+def _vectors(loop: ir.For, lanes: int) -> int:
+    """How many chains the loop has."""
+    return sum(-(-var.lanes // lanes) for var in strips.outer_totals(loop))
+
+
+def _kept_in_registers(loop: ir.For) -> tuple[Body, ir.For, Body]:
+    """Gives a total to each element that every iteration updates. Also returns what goes before and after."""
+    changing = traversal.defined_in((loop,))
+    overwritten = {s.buffer for s in traversal.walk(loop.body) if isinstance(s, ir.Store) and not s.combine}
     before: list[Statement] = []
     inside: list[Statement] = []
     after: list[Statement] = []
     for statement in loop.body:
-        if isinstance(statement, ir.Store) and statement.combine and not mentions(statement.index, changing):
-            kept = Var(f"{loop.var.name}.sum{len(before)}", ir.type_of(statement.value), statement.lanes)
-            before.append(ir.Let(kept, a.identity(statement.combine, kept.type), mutable=True))
-            after.append(replace(statement, value=kept))
-            statement = ir.Assign(kept, statement.value, statement.combine)
+        match statement:
+            case ir.Store(buffer, index, value, str(reducer), lanes) if not (
+                mentions(index, changing) or buffer in overwritten
+            ):
+                kept = Var(f"{loop.var.name}.sum{len(before)}", ir.type_of(value), lanes)
+                before.append(ir.Let(kept, a.identity(reducer, kept.type), mutable=True))
+                after.append(replace(statement, value=kept))
+                statement = ir.Assign(kept, value, reducer)
         inside.append(statement)
-    loop = replace(loop, body=tuple(inside))
-    vectors = sum(-(-var.lanes // lanes) for var in strips.outer_totals(loop))
-    unrolled = jammed(loop, _CHAINS // vectors) if 0 < vectors <= _CHAINS // 2 else None
-    return (*before, *unrolled, *after) if unrolled else None
+    return tuple(before), replace(loop, body=tuple(inside)), tuple(after)

@@ -11,28 +11,46 @@ from autotune.system import CACHE_LINE
 
 
 def prefetch_rows(body: Body, distance: int) -> Body:
+    """It looks past the end of the current row, as far as the level's last entry."""
+
     def prefetch(loop: ir.For) -> Body | None:
-        if loop.level_size is None or not traversal.is_innermost(loop):
+        inner = (s for s in traversal.walk(loop.body) if isinstance(s, ir.For | ir.While))
+        if loop.level_size is None or any(isinstance(s, ir.While) or s.level_size for s in inner):
             return None
         last = ir.Var(f"{loop.var.name}.last")
-        ahead: dict[str, Expr] = {loop.var.name: a.minimum(a.add(loop.var, distance), last)}
-        fetches: list[ir.Prefetch] = []
-        for statement in loop.body:
-            if isinstance(statement, ir.Let) and statement.var.type == "index" and not statement.mutable:
-                ahead[statement.var.name] = substitute(statement.value, ahead)
-            for row in _elements(statement):
-                index = substitute(row.index, ahead)
-                if any(
-                    isinstance(p, ir.Load) and mentions(p, {loop.var.name}) for p in subexpressions(index)
-                ):
-                    fetches += _lines(row, index)
+        fetches = list(_fetches(loop, {loop.var.name: a.minimum(a.add(loop.var, distance), last)}))
         if not fetches:
             return None
-        return ir.Let(last, a.add(loop.level_size, -loop.step)), replace(
-            loop, body=(*dict.fromkeys(fetches), *loop.body)
-        )
+        fetching = replace(loop, body=(*dict.fromkeys(fetches), *loop.body))
+        return ir.Let(last, a.add(loop.level_size, -loop.step)), fetching
 
     return rewrite_loops(body, prefetch) if distance else body
+
+
+def _fetches(walk: ir.For, ahead: dict[str, Expr]) -> Iterator[ir.Statement]:
+    """`ahead` has the values that variables will take at the later entry of the `walk`."""
+    unknown = traversal.defined_in(walk.body)
+
+    def picked(row: ir.Load, values: dict[str, Expr]) -> Expr | None:
+        index = substitute(row.index, values)
+        loads = (part for part in subexpressions(index) if isinstance(part, ir.Load))
+        follows = any(mentions(load, {walk.var.name}) for load in loads)
+        return index if follows and not mentions(index, unknown) else None
+
+    for statement in walk.body:
+        if isinstance(statement, ir.Let) and statement.var.type == "index" and not statement.mutable:
+            ahead[statement.var.name] = substitute(statement.value, ahead)
+        for row in _elements(statement):
+            yield from _lines(row, index) if (index := picked(row, ahead)) else ()
+        if not isinstance(statement, ir.For) or mentions(a.add(statement.start, statement.stop), unknown):
+            continue
+        # A dense loop inside reads a whole stretch of each row.
+        line = ir.Var(f"{statement.var.name}.line")
+        for row in (row for inner in statement.body for row in _elements(inner)):
+            index = picked(row, {**ahead, statement.var.name: line})
+            if index and traversal.stride(row.index, statement.var) == 1:
+                fetch, per_line = ir.Prefetch(row.buffer, index), CACHE_LINE // row.buffer.element_bytes
+                yield ir.For(line, statement.start, statement.stop, (fetch,), per_line)
 
 
 def prefetch_streams(body: Body, distance: int) -> Body:
