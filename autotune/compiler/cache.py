@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import secrets
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -90,7 +89,7 @@ class CodeCache:
         shard.mkdir(0o700, exist_ok=True)
         with _private_folder(shard) as folder:
             # A draft that a killed writer leaves behind is dropped in its turn, like any other entry.
-            draft = f"{name}.{secrets.token_hex(8)}"
+            draft = f"{name}.{os.urandom(8).hex()}"
             try:
                 with open(draft, "xb", opener=_opener(folder)) as file:
                     file.write(_checksum(key, content) + content)

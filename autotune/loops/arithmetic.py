@@ -108,7 +108,7 @@ def apply(name: str, *arguments: Operand) -> Expr:
     if OPERATORS[name].takes_truth:
         truths = [cast(expr(argument), "bool") for argument in arguments]
         return negation(*truths) if name == "not" else (all_of if name == "and" else any_of)(*truths)
-    return binary(name, *arguments) if len(arguments) == 2 else Unary(name, expr(*arguments))
+    return binary(name, *arguments) if len(arguments) == 2 else Unary(name, expr(arguments[0]))
 
 
 def combined(reducer: str, *values: Expr) -> Expr:

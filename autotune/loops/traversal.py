@@ -143,7 +143,8 @@ def all_expressions(body: Iterable[Statement]) -> Iterator[Expr]:
 
 def vector_lanes(body: Body, vector_bits: int) -> int:
     """How many values fill a vector register: of the widest type that the body computes in, or else holds."""
-    computed, held = set(), set()
+    computed: set[str] = set()
+    held: set[str] = set()
     for statement in walk(body):
         if isinstance(statement, ir.Store | ir.Assign):
             (computed if statement.combine else held).add(ir.type_of(statement.value))
