@@ -20,7 +20,7 @@ from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.builder import Builder
 from autotune.loops.traversal import all_expressions, walk
-from autotune.storage.packed import zeros
+from autotune.native.arrays import was_allocated_here, zeros
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 LENGTHS = [0, 1, 2, 3, 5, 8, 9, 15, 16, 23, 40]
@@ -280,4 +280,5 @@ def test_zeros_as_a_mask_hide_infinities_and_set_no_flag(type):
 def test_large_arrays_are_aligned_zero_and_apart_within_a_page():
     arrays = [zeros(2**18 + n, "d", offset=8) for n in range(4)]
     assert all(x.ctypes.data % 64 == 8 and not x.any() for x in arrays)
+    assert was_allocated_here(zeros(2**18, "d"))
     assert len({x.ctypes.data % 4096 for x in arrays}) == len(arrays)

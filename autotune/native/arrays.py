@@ -19,7 +19,8 @@ DType: TypeAlias = np.dtype[Any]
 ALIGNMENT = CACHE_LINE
 # Large arrays start at different places in a 4 KiB page. Otherwise x[i] and y[i] would share a cache set, and
 # a load from one would be taken to depend on a store to the other.
-_STAGGERS = cycle(range(0, 7 * 73 * CACHE_LINE, 73 * CACHE_LINE))
+_STARTS = range(0, 7 * 73 * CACHE_LINE, 73 * CACHE_LINE)
+_NEXT_START = cycle(_STARTS)
 _byte_at: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
@@ -55,12 +56,37 @@ def _allocated(
     allocate: Callable[..., Array], size: int, shape: tuple[int, ...], dtype: Any, offset: int
 ) -> Array:
     """A large array lies in huge pages, so that scattered reads seldom miss the TLB."""
+    raw = allocate(_reserved_bytes(size), np.uint8)
     if size < HUGE_PAGE:
-        raw = allocate(size + 2 * ALIGNMENT, np.uint8)
         return np.ndarray(shape, dtype, raw, (offset - address(raw)) % ALIGNMENT)
-    start = next(_STAGGERS) + offset % ALIGNMENT
-    pages = -(-(start + size + ALIGNMENT) // HUGE_PAGE)
-    raw = allocate((pages + 1) * HUGE_PAGE, np.uint8)
     gap = -address(raw) % HUGE_PAGE
-    ask_for_huge_pages(address(raw) + gap, pages * HUGE_PAGE)
-    return np.ndarray(shape, dtype, raw, gap + start)
+    ask_for_huge_pages(address(raw) + gap, raw.size - HUGE_PAGE)
+    return np.ndarray(shape, dtype, raw, gap + next(_NEXT_START) + offset % ALIGNMENT)
+
+
+def _reserved_bytes(size: int) -> int:
+    """With room to align the array, and for a spare line after it."""
+    if size < HUGE_PAGE:
+        return size + 2 * ALIGNMENT
+    return (-(-(size + _STARTS.stop) // HUGE_PAGE) + 1) * HUGE_PAGE
+
+
+def was_allocated_here(array: Array) -> bool:
+    """Whether it is the whole of an array that `zeros` or `empty` gave, on a cache line."""
+    raw = array.base
+    if not (
+        isinstance(raw, np.ndarray) and raw.dtype == np.uint8 and raw.size == _reserved_bytes(array.nbytes)
+    ):
+        return False
+    has_spare_line = address(array) + array.nbytes + ALIGNMENT <= address(raw) + raw.size
+    return has_spare_line and address(array) % ALIGNMENT == 0
+
+
+def contiguous(array: Array) -> Array:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else aligned_copy(array)
+
+
+def as_indices(array: Array) -> Array:
+    """Integers that are known not to be negative, as the unsigned array that a routine indexes with."""
+    return contiguous(array).view(f"u{array.itemsize}")
