@@ -10,18 +10,38 @@ from autotune.storage.operands import Operands, problem_for
 
 
 def run_checked(kernel, operands, candidate, knobs=None, problem=None):
-    """The result as a dense array, from a second call, since the first could leave its scratch dirty."""
+    """The one result of a kernel, as a dense array."""
     problem = problem or problem_for(kernel, operands)
-    executable = generate(problem, Schedule(candidate, knobs or Knobs()), host()).compile(checked=True)
-    call = executable.bind(Operands(problem, operands))
+    (result,) = results_of(compile_checked(problem, candidate, knobs), problem, operands)
+    return dense(result)
+
+
+def compile_checked(problem, candidate, knobs=None):
+    return generate(problem, Schedule(candidate, knobs or Knobs()), host()).compile(checked=True)
+
+
+def results_of(executable, problem, operands):
+    """The outputs of a second call, since the first could leave its scratch dirty. No operand is changed."""
+    kernel = problem.kernel
+    targets = {name: np.array(operands[name]) for name in kernel.outputs if name in operands}
+    call = executable.bind(Operands(problem, operands | targets))
     call()
     call.poison()
-    result = call()
-    if not sparse.issparse(result):
-        assert kernel.output.tensor not in kernel.formats
-        return result
-    assert_sorted_without_repeats(result, kernel.formats[kernel.output.tensor].dimensions)
-    return result.toarray()
+    for name, target in targets.items():
+        target[...] = operands[name]
+    results = call() if kernel.outputs[1:] else (call(),)
+    for name, result in zip(kernel.outputs, results, strict=True):
+        assert result is targets.get(name, result)
+        assert sparse.issparse(result) == (name in kernel.formats)
+        if name in kernel.formats:
+            assert_sorted_without_repeats(result, kernel.formats[name].dimensions)
+        else:
+            assert result.dtype == kernel.type_of(name).numpy
+    return results
+
+
+def dense(result):
+    return result.toarray() if sparse.issparse(result) else result
 
 
 def assert_sorted_without_repeats(result, dimensions):

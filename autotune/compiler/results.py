@@ -92,11 +92,11 @@ class SparseResult(Result):
         unique = replace(format, levels=(*format.levels[:-1], replace(format.levels[-1], unique=True)))
         with located(self._name):
             summed = pack(self.packed, unique, self._values.dtype, False, types)
-        return Packed(
-            format,
-            summed.shape,
-            {**summed.arrays, "values": summed.arrays["values"].astype(dtype, copy=False)},
-        )
+        values = summed.arrays["values"]
+        # As generated code does, a narrowing drops the imaginary part, and is silent about what does not fit.
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = (values if np.dtype(dtype).kind in "cb" else values.real).astype(dtype, copy=False)
+        return Packed(format, summed.shape, {**summed.arrays, "values": np.ascontiguousarray(values)})
 
     def _hold(self, shape: tuple[int, ...], arrays: dict[str, Array]) -> None:
         assert self._port.format

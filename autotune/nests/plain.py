@@ -253,6 +253,5 @@ def _conjuncts(condition: Expression) -> list[Expression]:
 
 def _seeing_zeros(body: Expression) -> Expression:
     """A body that is zero where it would be absent. Only a guard around the whole of it leaves points out."""
-    if isinstance(body, Guard):
-        return multiply([_seeing_zeros(body.value), *map(when, _conjuncts(body.condition))])
-    return Sum((_flattened(body), ZERO))
+    value, conditions = (body.value, _conjuncts(body.condition)) if isinstance(body, Guard) else (body, [])
+    return multiply([Sum((_flattened(value), ZERO)), *map(when, conditions)])

@@ -21,7 +21,7 @@ _STARTS, _STOPS = {">": 1, ">=": 0, "==": 0}, {"<": 0, "<=": 1, "==": 1}
 
 def within_extent(builder: Builder, loop: Loop, scope: Scope, emit: Callable[[Scope], None]) -> None:
     """The last block may stick out of the tensor. It gets its own code, so that all bounds stay constant."""
-    if not (loop.whole and loop.blocks):
+    if not (loop.whole and loop.blocks) or loop.extent.sample == 1:
         return emit(scope)
     extent, size = scope.extents[loop.whole.name], loop.extent.sample
     if a.constant(rest := a.binary("%", extent, size)) == 0:

@@ -35,6 +35,9 @@ class Check:
     def fault(self, built: Built, out: Array | None = None) -> str:
         """Calls the code once, and says what is wrong with its result, or nothing."""
         runner = built.bind(self._operands, out)
+        if self._added_to:
+            # A first call may run twice, to size a sparse result.
+            runner.repeat(1)
         runner.poison()
         for name in self._added_to:
             self._operands.dense(name)[...] = self.arrays[name]

@@ -1,0 +1,59 @@
+"""Faults that random programs found, each cut down to a small case and tried in every order."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from brute_force import BruteForce
+from running import compile_checked, dense, results_of
+from scipy import sparse
+
+from autotune import Kernel, orders
+from autotune.compiler.knobs.knob import IllegalKnob
+from autotune.compiler.schedule import Knobs
+from autotune.language.extents import infer_problem
+
+
+def case(about, expr, formats=None, knobs="", dynamic=False, **arguments):
+    return pytest.param(Kernel(expr, formats, **arguments), knobs, dynamic, id=about)
+
+
+CASES = [
+    case(
+        "only the outer guard leaves points out",
+        "y[i] = min[k]((abs(x[k]) if A[i,k]) if k < 4)",
+        {"A": "csr"},
+    ),
+    case(
+        "blocks of one, with their loop outside the blocks'",
+        "y[i] = A[i,k] * x[k]",
+        {"A": "(a, b) -> (a : dense, b floordiv 1 : compressed, b mod 1 : dense)"},
+        dynamic=True,
+    ),
+    case(
+        "a sparse result that is narrowed to real numbers",
+        "C[i,k] = A[i,k] * 2j + A[k,i]",
+        {"A": "csr", "C": "csr"},
+        dtype="c128",
+        types={"C": "f32"},
+    ),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("kernel", "knobs", "dynamic"), CASES)
+def test_it_matches_plain_loops(kernel, knobs, dynamic):
+    problem, random, operands = infer_problem(kernel, {}, fallback=5), np.random.default_rng(0), {}
+    for name in kernel.inputs:
+        values = np.asarray(random.integers(-3, 4, problem.shapes[name])).astype(kernel.type_of(name).numpy)
+        holed = values * (random.random(values.shape) < 0.5)
+        operands[name] = sparse.coo_array(holed) if name in kernel.formats else values
+    wanted, tried = BruteForce(problem, operands).outputs, 0
+    problem = problem.with_dynamic(dynamic)
+    for candidate in orders(kernel, convert=True):
+        with suppress(IllegalKnob):
+            executable = compile_checked(problem, candidate, Knobs.parse(knobs))
+            for result, output in zip(results_of(executable, problem, operands), wanted, strict=True):
+                np.testing.assert_array_equal(dense(result), output.values, str(candidate))
+            tried += 1
+    assert tried
