@@ -8,7 +8,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.path.name == "test_random_kernels.py":
+    if metafunc.definition.path.name == "test_random_kernels.py" and "seed" in metafunc.fixturenames:
         metafunc.parametrize("seed", range(metafunc.config.getoption("draws")))
 
 

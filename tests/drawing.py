@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 import autotune
-from autotune.compiler.schedule import Knobs
 
 LOOPS = "ijkl"
 
@@ -189,38 +188,3 @@ def draw(seed):
         views=views,
     )
     return Draw(kernel, operands, expected, {loop: extents[loop] for loop in kernel.variables})
-
-
-def draw_knobs(random, kernel):
-    """Knobs at random, legal or not."""
-
-    def sometimes(chance, value, otherwise):
-        return value if random.random() < chance else otherwise
-
-    def strip(widths):
-        loop = str(random.choice([*kernel.loops, *(f"{loop}.i" for loop in kernel.loops[:1]), "none"]))
-        return loop, int(random.choice(widths))
-
-    plain = [name for name in (*kernel.inputs, kernel.output.tensor) if name not in kernel.formats]
-    count = len(kernel.accesses)
-    return Knobs(
-        tile=sometimes(0.5, strip([2, 3, 7, 8, 16, 32]), None),
-        jam=sometimes(0.3, strip([2, 3, 4]), None),
-        accumulators=sometimes(0.3, int(random.choice([2, 4])), 1),
-        vector_bits=sometimes(0.4, int(random.choice([128, 256])), 0),
-        prefetch=sometimes(0.2, 4, 0),
-        stream=sometimes(0.2, 64, 0),
-        repack=tuple(name for name in plain if random.random() < 0.3),
-        panel=sometimes(0.25, int(random.choice([2, 8, 1024])), 0),
-        restore=sometimes(
-            0.35, str(random.choice(["dcsr", "bsr(2,3)", "sliced(1)", "sliced(4)", "sliced(8)"])), ""
-        ),
-        narrow=sometimes(0.2, True, False),
-        inspect="Z" in kernel.formats and random.random() < 0.6,
-        factor=sometimes(0.4, True, False),
-        temporary=sometimes(
-            0.3, tuple(sorted(map(int, random.choice(count, min(2, count), replace=False)))), ()
-        ),
-        filter_loops=sometimes(0.2, True, False),
-        threads=sometimes(0.3, int(random.choice([2, 3])), 1),
-    )

@@ -9,6 +9,8 @@ from drawing import draw_format, draw_subscript, draw_views
 from scipy import sparse
 
 import autotune
+from autotune.language.extents import resizable
+from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 
 DTYPES = {"f64": 4, "f32": 4, "c128": 1, "c64": 1, "i64": 1, "i32": 2, "bool": 1.5}
@@ -50,11 +52,12 @@ class Program:
 
 
 def draw_program(seed, large=None):
-    """Text that the language refuses, such as a padded format as a condition, is drawn again."""
+    """A kernel that the language refuses, or that has no order, is drawn again."""
     for attempt in itertools.count():
         random = np.random.default_rng([seed, attempt])
         try:
             if program := Drawing(random, seed % 16 == 15 if large is None else large).program():
+                pool(program.kernel, convert=True)
                 return program
         except autotune.KernelError:
             assert attempt < 100
@@ -126,7 +129,11 @@ class Drawing:
             return None
         if self.views or self.large or not self.chance(0.4):
             return Program(kernel, problem, operands, self.large, [], {})
-        moved = {n: self.pick([n, n + 1, n + 2, max(1, n - 2), 1]) for n in sorted(set(sizes.values()))}
+        free = resizable(kernel)
+        fixed = {
+            sizes[v] for s in kernel.statements for v in s.variables if kernel.qualified(s, v) not in free
+        }
+        moved = {n: self.pick([n, n + 1, n + 2, max(1, n - 2), 1]) for n in sorted({*sizes.values()} - fixed)}
         other = {loop: moved.get(extent, extent) for loop, extent in self.extents.items()}
         resized = {name: self.operand(kernel, name, other) for name in kernel.inputs}
         changed = [loop for loop in sizes if other[loop] != sizes[loop]]

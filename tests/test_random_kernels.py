@@ -1,34 +1,113 @@
-"""Random expressions, formats, views, orders, knobs and data, against NumPy. `--draws 10000` runs more."""
+"""Random kernels, formats, views, orders, knobs and data. `--draws 10000` runs more."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from drawing import draw, draw_knobs
-from running import run_checked
+from brute_force import BruteForce
+from drawing import draw
+from drawing_programs import draw_program
+from drawing_schedules import draw_knobs
+from running import compile_checked, dense, results_of, run_checked
+from scipy import sparse
 
 import autotune
-from autotune.compiler.knobs.knob import IllegalKnob
+from autotune.compiler.knobs import KNOBS
+from autotune.compiler.schedule import Knobs
+from autotune.measure.reference import expected_result
+from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 
 
-def test_a_random_kernel_matches_numpy(seed):
+def test_a_random_sum_of_products_matches_numpy(seed):
     random = np.random.default_rng(seed)
     while not (candidates := autotune.orders((case := draw(seed)).kernel, convert=True)):
         seed += 10**6
     # An operand's shape may leave a loop room for more than the drawn extent.
     problem = replace(problem_for(case.kernel, case.operands), extents=case.extents)
     problem.shapes["Z"] = case.expected.shape
-
-    def check(knobs):
-        candidate = candidates[random.integers(len(candidates))]
+    for candidate, knobs in schedules(random, problem, candidates):
         result = run_checked(case.kernel, case.operands, candidate, knobs, problem)
-        np.testing.assert_array_equal(
-            result, case.expected, f"{case.kernel} {case.kernel.views} {candidate} {knobs}"
-        )
+        np.testing.assert_array_equal(result, case.expected, f"{case.kernel} {candidate} {knobs}")
 
-    check(None)
-    for _ in range(30):
-        try:
-            return check(draw_knobs(random, case.kernel))
-        except IllegalKnob:
-            continue
+
+def test_a_random_program_matches_plain_loops(seed):
+    """One that is too large for them is compared with the reference alone."""
+    program, problem, chosen = draw_case(seed)
+    judges = [
+        Judge(problem, operands, program.large)
+        for operands in (program.operands, program.resized)
+        if operands
+    ]
+    for candidate, knobs in chosen:
+        executable = compile_checked(problem, candidate, knobs)
+        for judge in judges:
+            fault = judge.fault(results_of(executable, problem, judge.operands), bool(knobs.temporary))
+            assert not fault, (
+                f"{fault}: {program.kernel} {judge.problem.extents} {problem.dynamic} {candidate} {knobs}"
+            )
+
+
+def test_the_draws_reach_every_knob_and_feature():
+    seen = Counter()
+    for seed in range(200):
+        program, problem, (_, (_, knobs)) = draw_case(seed)
+        names = [knob.name for knob in knobs]
+        seen.update([*set(names), program.kernel.dtype])
+        seen["temporaries"] += names.count("temporary") > 1
+        seen["dynamic"] += bool(problem.dynamic)
+        seen["outputs"] += len(program.kernel.outputs) > 1
+        seen["adds"] += program.kernel.statements[-1].adds
+        seen["rows"] += 1024 < max(problem.extents.values(), default=0) < 65536
+        seen["columns"] += max(problem.extents.values(), default=0) > 65536
+    assert {*KNOBS, "f64", "f32", "c128", "c64", "i64", "i32", "bool"} <= seen.keys()
+    assert min(seen.values()) > 0, seen
+
+
+def draw_case(seed):
+    random, program = np.random.default_rng(seed), draw_program(seed)
+    problem = program.problem
+    if program.resized:
+        problem = problem.with_dynamic(program.changed if random.random() < 0.5 else True)
+    return program, problem, schedules(random, problem, pool(program.kernel, convert=True).candidates)
+
+
+def schedules(random, problem, candidates):
+    """A plain order, and one with knobs."""
+    first, second = (candidates[number] for number in random.integers(len(candidates), size=2))
+    return [(first, Knobs()), (second, draw_knobs(random, problem, second))]
+
+
+class Judge:
+    """The reference gives the tolerances. Plain loops also give the entries, the NaNs and the infinities."""
+
+    def __init__(self, problem, operands, large):
+        self.operands = operands
+        self.problem = problem.resized({name: operand.shape for name, operand in operands.items()})
+        self.expected = expected_result(self.problem, operands)
+        values = (operand.data if sparse.issparse(operand) else operand for operand in operands.values())
+        self.is_finite = all(np.isfinite(each).all() for each in values) and not self.expected.unchecked
+        self.loops = None if large else BruteForce(self.problem, operands)
+
+    def fault(self, results, regrouped):
+        """A product that is regrouped may give NaN where an absent factor would have stopped one."""
+        kernel = self.problem.kernel
+        if self.loops:
+            assert not self.expected.fault(tuple(output.values for output in self.loops.outputs))
+        if regrouped and not self.is_finite:
+            return replace(self.expected, allows_nan=True).fault(results)
+        if fault := self.expected.fault(results):
+            return fault
+        # Padding is stored zeros, which make entries of their own, and NaN of an infinity.
+        if not self.loops or self.loops.fragile or any(format.pads for format in kernel.formats.values()):
+            return ""
+        for name, result, wanted in zip(kernel.outputs, results, self.loops.outputs):
+            found, right = (np.asarray(values).astype(complex) for values in (dense(result), wanted.values))
+            if not np.array_equal(*(np.where(np.isfinite(x), 0, x) for x in (found, right)), equal_nan=True):
+                return f"{name} has its NaNs or infinities in the wrong places"
+            if name in kernel.formats:
+                stored = np.zeros(result.shape, bool)
+                stored[result.tocoo().coords] = True
+                if not np.array_equal(stored, wanted.present):
+                    return f"{name} has the wrong entries"
+        return ""

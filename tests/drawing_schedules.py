@@ -1,0 +1,64 @@
+"""Seeded random schedules that are legal."""
+
+from contextlib import suppress
+
+from autotune.compiler.cpu import host
+from autotune.compiler.knobs.knob import IllegalKnob
+from autotune.compiler.schedule import Knobs, Schedule
+
+
+def draw_words(random, kernel):
+    """Several spellings of every knob, legal or not. Those that later ones may depend on come first."""
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def places():
+        first = random.integers(len(kernel.accesses))
+        adjacent = range(first, first + pick(2, 2, 3, 4))
+        return ":".join(map(str, pick(adjacent, sorted(random.permutation(len(kernel.accesses))[:2]))))
+
+    def strip(*widths):
+        loops = [*kernel.loops, *kernel.loops, *(f"t1.{loop}" for loop in kernel.loops), "none"]
+        return f"{pick(*loops)}:{pick(*widths)}"
+
+    plain = [name for name in kernel.tensors if name not in kernel.formats] or ["none"]
+    storages = ["dcsr", "bsr(2,3)", "sliced(1)", "sliced(4)", "sliced(8)"]
+    choices = [
+        (0.6, [f"temporary={places()}" for _ in range(8)]),
+        (0.3, ["factor"]),
+        (
+            0.5,
+            [
+                f"store={name}:{pick('fused', 'row', 'whole', 'dense')}"
+                for name in (*kernel.intermediates, "t1", "t2")
+            ],
+        ),
+        (0.35, [f"restore={pick(*storages)}"]),
+        (0.5, [f"tile={strip(2, 3, 7, 8, 16, 32)}" for _ in range(2)]),
+        (0.3, [f"jam={strip(2, 3, 4)}" for _ in range(2)]),
+        (0.3, [f"accumulators={pick(2, 4)}"]),
+        (0.3, [f"vector_bits={pick(128, 256)}"]),
+        (0.2, ["prefetch=4"]),
+        (0.2, ["stream=64"]),
+        (0.35, [f"repack={':'.join({pick(*plain): None for _ in range(2)})}"]),
+        (0.3, [f"panel={pick(2, 8, 1024)}"]),
+        (0.25, ["narrow"]),
+        (0.5, ["inspect"]),
+        (0.2, ["filter_loops"]),
+        (0.35, [f"threads={pick(2, 3)}"]),
+    ]
+    return [word for chance, words in choices if random.random() < chance for word in words]
+
+
+def draw_knobs(random, problem, candidate):
+    """At least one knob, and all of them legal for this order."""
+    for _ in range(10):
+        legal = []
+        for word in draw_words(random, problem.kernel):
+            with suppress(IllegalKnob):
+                Schedule(candidate, Knobs.parse(" ".join([*legal, word]))).tree(problem, host())
+                legal.append(word)
+        if legal:
+            return Knobs.parse(" ".join(legal))
+    raise AssertionError(f"No knob is legal for {problem.kernel} in the order {candidate}.")
