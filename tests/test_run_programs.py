@@ -21,6 +21,7 @@ KERNELS = {
     "two outputs": ["q[i] = A[i,k] * p[k]; r[k] = A[i,k] * p[i]"],
     "a sparse output beside a dense one": ["S[i,k] = relu(A[i,k]); r[k] = A[i,k]", "--format", "S=csr"],
     "adding in place": ["C[i,j] += A[i,k] * B[k,j]", "--size", "j=4"],
+    "adding a sparse intermediate in place": ["S[i,j] = A[i,k] * A[k,j]; y[i] += S[i,j] * x[j]"],
     "a narrow output": ["spmm", "--dtype", "f32", "--type", "C=f16", "--type", "B=bf16"],
     "bytes": ["spmm", "--dtype", "i32", "--type", "A=i8", "--type", "B=u8"],
     **{dtype: ["spmv", "--dtype", dtype] for dtype in ("c128", "c64", "i64", "bool")},
