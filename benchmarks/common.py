@@ -56,10 +56,10 @@ LARGE_MATRICES = (
 )  # fmt: skip
 SQUARE_MATRICES = tuple(name for name in LARGE_MATRICES if name.split("/")[0] not in ("Barabasi", "Bates"))
 HUGE_MATRICES = ("mesh:1e7", "powerlaw:1e7")
+CONSTANT_VALUES = "stencil:1e7"
 _ROUNDS = 9
 _BATCH_SECONDS = 1e-3
 _WARMING_BATCHES = 3
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 Timer = Callable[[int], float]
 """Makes this many calls, and gives the seconds that they took."""
@@ -72,6 +72,7 @@ class Options:
     budget: float = 1.0
     full: bool = False
     matrices: tuple[str, ...] = ()
+    threads: int = 1
 
 
 options = Options()
@@ -85,6 +86,7 @@ def matrices(names: Sequence[str], quick: int = 10) -> Sequence[str]:
 
 
 def tuned(kernel: autotune.Kernel, operands: Mapping[str, Any], **more: Any) -> autotune.CompiledKernel:
+    more = {"threads": options.threads, **more}
     if options.budget:
         return autotune.tune(kernel, operands, budget=options.budget, **more)
     return autotune.compile(kernel, operands, **more)
@@ -188,6 +190,17 @@ def row(title: str, cases: object, mean: str, worst: str = "", aim: str = "") ->
     print(f"| {title} | {cases} | {mean} | {worst} | {aim} |", flush=True)
 
 
+def _environment(threads: int) -> dict[str, str]:
+    libraries = ("OPENBLAS", "OMP", "MKL", "AOCLSPARSE")
+    return {
+        **{f"{library}_NUM_THREADS": str(threads) for library in libraries},
+        "MKL_THREADING_LAYER": "INTEL" if threads > 1 else "SEQUENTIAL",
+        # MKL and AOCL each bring an OpenMP, whose idle threads must not spin through a rival's turn.
+        "KMP_DUPLICATE_LIB_OK": "TRUE",
+        "KMP_BLOCKTIME": "1",
+    }
+
+
 def command(sections: Iterable[Callable[[], None]], description: str | None) -> click.Command:
     by_name = {section.__name__.replace("_", "-"): section for section in sections}
 
@@ -196,12 +209,15 @@ def command(sections: Iterable[Callable[[], None]], description: str | None) -> 
     @click.option("--budget", default=1.0, help="Seconds for each tune; 0 uses compile.", show_default=True)
     @click.option("--full", is_flag=True, help="Use every matrix and variant, and not a sample of them.")
     @click.option("--matrix", "named", multiple=True, help="Use this matrix instead. Repeatable.")
-    def run(names: Sequence[str], budget: float, full: bool, named: tuple[str, ...]) -> None:
-        if not _ONE_THREAD.items() <= os.environ.items():
+    @click.option("--threads", default=1, help="For tuned kernels, and each library that can use them.")
+    def run(names: Sequence[str], budget: float, full: bool, named: tuple[str, ...], threads: int) -> None:
+        if not (wanted := _environment(threads)).items() <= os.environ.items():
             # NumPy's BLAS has read its number of threads already.
-            os.execve(sys.executable, sys.orig_argv, os.environ | _ONE_THREAD)
-        options.budget, options.full, options.matrices = budget, full, named
-        print(f"{host()}; {f'tuned for {budget:g} s' if budget else 'predicted schedules'}\n")
+            os.execve(sys.executable, sys.orig_argv, os.environ | wanted)
+        options.budget, options.full, options.matrices, options.threads = budget, full, named, threads
+        print(
+            f"{host()}; threads: {threads}; {f'tuned for {budget:g} s' if budget else 'predicted schedules'}\n"
+        )
         print("| figure | cases | geometric mean | worst | aim |\n|---|---|---|---|---|")
         with tempfile.TemporaryDirectory() as scratch:
             # Downloads are kept, but no earlier winner may stand in for a search.

@@ -33,25 +33,6 @@ def _bound(
     return common.tuned(Kernel(expr, formats=formats, dtype=dtype), operands).bind(**operands)
 
 
-def _by_graphblas(a: Any, x: np.ndarray, semiring: str) -> tuple[Callable[[], Any], Any]:
-    """A call that writes into an existing result, and that result."""
-    import graphblas
-
-    graphblas.ss.config["nthreads"] = 1
-    matrix, operator = graphblas.io.from_scipy_sparse(a), getattr(graphblas.semiring, semiring)
-    if x.ndim == 1:
-        expression = matrix.mxv(graphblas.Vector.from_dense(x), operator)
-    else:
-        expression = matrix.mxm(graphblas.Matrix.from_dense(x), operator)
-    result = expression.new()
-
-    def call() -> None:
-        result.update(expression)
-        result.wait()
-
-    return call, result
-
-
 def semirings() -> None:
     cases = {
         "min-plus SpMV": ("d[i] = min[k](A[i,k] + x[k] if A[i,k])", (), "min_plus", np.inf),
@@ -62,7 +43,7 @@ def semirings() -> None:
         for matrix in common.matrices(common.LARGE_MATRICES):
             a = common.load(matrix)
             x = common.dense(a.shape[1], *width)
-            theirs, result = _by_graphblas(a, x, semiring)
+            theirs, result = peers.graph_blas.times_dense(a, x, semiring)
             ours, case = _bound(expr, A=a, x=x), f"{title} on {matrix}"
             common.require_close(ours(), result.to_dense(identity), case)
             times = common.logged(case, race({"ours": timer(ours), "GraphBLAS": timer(theirs)}))

@@ -1,7 +1,8 @@
-"""Tuned kernels beside MLIR, SciPy, MKL and AOCL-Sparse. Every result is checked."""
+"""Tuned kernels beside MLIR, SciPy, MKL, AOCL-Sparse and GraphBLAS. Every result is checked."""
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -12,14 +13,22 @@ import numpy as np
 import peers
 from common import Timer, checked_timer, fastest, race, summary, timer
 from roofline import Peaks
+from scipy import sparse
 
 import autotune
+from autotune.compiler.cpu import host
 from autotune.measure.reference import Expected, expected_result
+from autotune.nests import walking
 from autotune.report.console import duration
 from autotune.storage.checking import checked
 from autotune.storage.inputs import Inputs, inputs_for
+from autotune.storage.operands import Operands
 
 _LONG_CALL_SECONDS = 1e-3
+_GRAPHS = (
+    "SNAP/soc-Epinions1", "SNAP/ca-CondMat", "SNAP/ca-AstroPh", "DIMACS10/delaunay_n16",
+    "DIMACS10/wing_nodal", "Gset/G64", "Andrianov/net25", "HB/bcsstk13",
+)  # fmt: skip
 
 
 class Case:
@@ -32,13 +41,30 @@ class Case:
     def bound(self, compiled: autotune.CompiledKernel) -> Timer:
         return checked_timer(compiled.bind(**self.arrays), self.expected, self.name)
 
+    def bytes_held(self) -> int:
+        """Of the tuned kernel's sparse operand, in the format that it reads, and of its dense arrays."""
+        problem, operands = self.inputs.problem, Operands(self.inputs.problem, self.arrays, copy=False)
+        storages = {
+            element.storage for element in walking.elements(*self.tuned.schedule.tree(problem, host()).nests)
+        }
+        packed = [
+            operands.packed(self.kernel.matrix, storage.format) for storage in storages if storage.format
+        ]
+        dense = sum(
+            math.prod(shape) for name, shape in problem.shapes.items() if name not in self.kernel.formats
+        )
+        return (
+            sum(a.nbytes for each in packed for a in each.arrays.values())
+            + dense * self.kernel.arithmetic.size
+        )
+
     def library_timer(self, name: str, call: Callable[[], np.ndarray]) -> Timer:
         # The libraries share one output, so each must be seen to write it.
         call().fill(0)
         return checked_timer(call, self.expected, name)
 
     def raced(self, timers: dict[str, Timer]) -> dict[str, float]:
-        tuned = common.tuned(self.kernel, self.arrays)
+        self.tuned = tuned = common.tuned(self.kernel, self.arrays)
         return common.logged(f"{self.name} [{tuned.schedule}]", race({"tuned": self.bound(tuned), **timers}))
 
 
@@ -69,20 +95,21 @@ def _against_libraries(title: str, cases: Iterable[Case]) -> None:
         times = case.raced({name: case.library_timer(name, call) for name, call in calls.items()})
         races[case.name] = times
         width = dense.size // len(dense)
-        # CSR with 32-bit indices, the dense operand and the result: each is moved at least once.
-        moved = (
-            matrix.nnz * (dense.itemsize + 4) + dense.nbytes + matrix.shape[0] * (4 + width * dense.itemsize)
-        )
+        moved = case.bytes_held()
         arithmetic.append(2 * matrix.nnz * width / times["tuned"] / peaks.flops(case.kernel.dtype))
         traffic.append(moved / times["tuned"] / peaks.bytes_a_second(moved))
     _over_libraries(title, races, "tuned")
-    for limit, shares in (("the FMA peak", arithmetic), ("the read bandwidth at its size", traffic)):
+    for limit, shares in (
+        ("one core's FMA peak", arithmetic),
+        ("one core's read bandwidth, by the bytes held", traffic),
+    ):
         common.row(f"{title}, share of {limit}", len(shares), f"{statistics.geometric_mean(shares):.0%}")
 
 
 def _over_libraries(title: str, races: dict[str, dict[str, float]], ours: str) -> None:
-    for library in (None, *peers.LIBRARIES):
-        rivals = [library] if library else peers.LIBRARIES
+    raced = [library for library in peers.LIBRARIES if any(library in times for times in races.values())]
+    for library in (None, *raced):
+        rivals = [library] if library else raced
         ratios = {case: fastest(times, *rivals) / times[ours] for case, times in races.items()}
         summary(f"{title}, over {library or 'the fastest library'}", ratios)
 
@@ -132,8 +159,53 @@ def _with_ours(products: dict[str, peers.Product], ours: peers.Call) -> dict[str
     return {"ours": peers.Product(ours), **products}
 
 
+def masks() -> None:
+    """On each graph's lower triangle, with values of 1. Our masked product is a direct call."""
+    triangles, masked = {}, {}
+    for matrix in common.matrices(_GRAPHS):
+        edges = abs(common.load(matrix))
+        lower = sparse.tril(edges + edges.T, -1, "csr").sign()
+        expected = (lower @ lower) * lower
+        counting = common.tuned(autotune.load_kernel("triangles"), {"A": lower}).bind(A=lower)
+        counts = {"ours": counting, **peers.graph_blas.triangle_counts(lower)}
+        times = common.checked_race(f"triangles on {matrix}", counts, expected.sum())
+        triangles[matrix] = fastest(times, "GraphBLAS") / times["ours"]
+
+        operands = dict.fromkeys("ABM", lower)
+        ours = partial(common.tuned(autotune.load_kernel("spgemm-masked"), operands), **operands)
+        products = _with_ours(peers.graph_blas.masked_products(lower, lower, lower), ours)
+        for name, (call, to_scipy) in products.items():
+            common.require_close(to_scipy(call()), expected, f"{name} on {matrix}")
+        times = race({name: timer(product.call) for name, product in products.items()})
+        masked[matrix] = fastest(common.logged(f"masked on {matrix}", times), "GraphBLAS") / times["ours"]
+    summary("triangles, over the better method of GraphBLAS", triangles, "1.3")
+    summary("masked SpGEMM, over the better method of GraphBLAS", masked, "1.3")
+
+
+def binding() -> None:
+    binds, direct = {}, {}
+    for matrix in common.matrices(common.LARGE_MATRICES):
+        a = common.load(matrix)
+        x = common.dense(a.shape[1])
+        tuned = common.tuned(autotune.load_kernel("spmv"), {"A": a, "x": x})
+        common.require_close(tuned(A=a, x=x), a @ x, matrix)
+        calls = {
+            "bind": partial(tuned.bind, A=a, x=x),
+            "direct": partial(tuned, A=a, x=x),
+            "SciPy": partial(a.__matmul__, x),
+        }
+        times = common.logged(
+            f"{matrix} [{tuned.schedule}]", race({n: timer(call) for n, call in calls.items()})
+        )
+        binds[matrix], direct[matrix] = times["bind"] / times["SciPy"], times["SciPy"] / times["direct"]
+    summary("binding SpMV with its re-storing, in SciPy's products", binds, "15", max)
+    summary("a direct SpMV with its checks, over SciPy", direct, "1")
+
+
 def huge() -> None:
-    for matrix, name in product(common.matrices(common.HUGE_MATRICES), ("spmv", "spmm")):
+    for matrix, name in product(
+        common.matrices((*common.HUGE_MATRICES, common.CONSTANT_VALUES)), ("spmv", "spmm")
+    ):
         _against_libraries(f"{name} on {matrix}", [Case(autotune.load_kernel(name), matrix)])
 
 
@@ -182,4 +254,6 @@ def context() -> None:
 
 
 if __name__ == "__main__":
-    common.command([speed_set, spmm, spmv, spgemm, huge, threads, overhead, context], __doc__)()
+    common.command(
+        [speed_set, spmm, spmv, spgemm, masks, binding, huge, threads, overhead, context], __doc__
+    )()

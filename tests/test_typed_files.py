@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.io
 from scipy import sparse
+from scipy.sparse.linalg import LaplacianNd
 from test_readers import BOEING, CASES, CLEAN, GENERAL, MATRIX, saved
 
 from autotune import DataError, load_tensor
@@ -180,3 +181,8 @@ def test_files_of_pydata_sparse(load, axes):
 def test_an_edge_list_is_called_one(load, name, contents):
     with pytest.raises(DataError, match="edge list"):
         load(name, contents)
+
+
+def test_a_stencil_is_the_laplacian_of_a_cube():
+    expected = -LaplacianNd((4, 4, 4), boundary_conditions="dirichlet").toarray()
+    assert load_tensor("stencil:352", "i8").toarray().tolist() == expected.tolist()

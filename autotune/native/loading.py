@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from autotune.compiler import jit
 from autotune.compiler.cache import code_cache, key
@@ -30,7 +30,7 @@ def load(
     entry = key(jit.TOOLCHAIN, _shared_sources(), source, variant)
     library = jit.Library(code_cache().get_or_make(entry, partial(_compiled, routine, kinds, constants)))
     numbers = sum(kind is None for kind in kinds)
-    types = [
+    types: list[Any] = [
         ctypes.POINTER(ctypes.c_int64),
         *[ctypes.c_void_p] * (len(kinds) - numbers),
         *[ctypes.c_int64] * numbers,

@@ -27,15 +27,26 @@ def canonical_entries(code: Builder, pos: Buffer, crd: Buffer, parents: Var, ext
             code.assign(least, Load(crd, p), "min")
             code.assign(most, Load(crd, p), "max")
             code.assign(drops, a.cast(_drops_at(crd, p), crd.type), "sum")
-        allowed = code.declare("allowed", 0)
-        with code.loop("parent", 0, parents) as parent:
-            first = code.let("first", _index(pos, parent))
-            with code.when(a.all_of(a.less(0, first), a.less(first, _index(pos, a.add(parent, 1))))):
-                code.assign(allowed, a.as_int(_drops_at(crd, first)), "sum")
+        allowed = _drops_at_starts(code, pos, crd, parents, entries)
         in_range = a.all_of(a.at_most(0, least), a.less(a.cast(most, "index"), extent))
         with code.when(a.all_of(in_range, a.equal(a.cast(drops, "index"), allowed))):
             code.assign(found, entries)
     return found
+
+
+def _drops_at_starts(code: Builder, pos: Buffer, crd: Buffer, parents: Var, entries: Expr) -> Expr:
+    # Between these two parents, each start has an entry on either side, so the loop needs no branch.
+    low, high = code.declare("low", 0), code.declare("high", parents)
+    with code.repeat_while(a.equal(_index(pos, low), 0)):
+        code.assign(low, a.add(low, 1))
+    with code.repeat_while(a.equal(_index(pos, high), entries)):
+        code.assign(high, a.subtract(high, 1))
+    drops = code.declare("allowed", a.number(0, pos.type))
+    with code.loop("parent", low, a.add(high, 1)) as parent:
+        filled = a.less(Load(pos, parent), Load(pos, a.add(parent, 1)))
+        dropping = code.let("dropping", _drops_at(crd, _index(pos, parent)))
+        code.assign(drops, a.cast(a.all_of(dropping, code.let("filled", filled)), pos.type), "sum")
+    return a.cast(drops, "index")
 
 
 def _index(array: Buffer, at: Expr) -> Expr:

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from autotune import folders, limits
-from autotune.errors import DataError, ToolError, located
+from autotune.errors import DataError, MisfitError, ToolError, located
 from autotune.language.typecheck import element_type
 from autotune.storage import readers, suitesparse, synthetic
 from autotune.storage.readers.canonical import canonical
@@ -117,8 +117,11 @@ def _resolve(text: str, suites: tuple[Path, ...]) -> list[Source]:
 def _generated(kind: str, entries: int, dtype: DType | None) -> sparse.csr_array:
     matrix = synthetic.generate(kind, entries)
     if dtype is not None:
-        # The values lie around 1, so an exact type gets the pattern.
-        matrix.data = converted(np.ones(matrix.nnz) if dtype.kind in "iub" else matrix.data, dtype)
+        try:
+            matrix.data = converted(matrix.data, dtype)
+        except MisfitError:
+            # Generated values mean nothing, so a type that cannot hold them gets the pattern.
+            matrix.data = np.ones(matrix.nnz, dtype)
     return matrix
 
 

@@ -1,4 +1,4 @@
-"""Seeded matrices of any size: `mesh:N`, `powerlaw:N` and `uniform:N`, each with about N entries."""
+"""Seeded matrices of any size: `mesh:N`, `stencil:N`, `powerlaw:N` and `uniform:N`, of about N entries."""
 
 import math
 from collections.abc import Callable
@@ -22,6 +22,13 @@ def mesh(entries: int, random: np.random.Generator) -> sparse.csr_array:
     return sparse.kronsum(sparse.kronsum(line, line, format="csr"), line, format="csr")
 
 
+def stencil(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """The mesh with the values of Poisson's equation: 6 on the diagonal, and -1 beside it."""
+    matrix = mesh(entries, random)
+    matrix.data = np.where(matrix.data > 1, 6.0, -1.0)
+    return matrix
+
+
 def powerlaw(entries: int, random: np.random.Generator) -> sparse.csr_array:
     """A directed Chung-Lu graph whose degrees follow a power law of exponent 2.5."""
     vertices = _side(entries)
@@ -38,6 +45,7 @@ def uniform(entries: int, random: np.random.Generator) -> sparse.csr_array:
 
 GENERATORS: dict[str, Callable[[int, np.random.Generator], sparse.csr_array]] = {
     "mesh": mesh,
+    "stencil": stencil,
     "powerlaw": powerlaw,
     "uniform": uniform,
 }
@@ -63,7 +71,8 @@ def generate(kind: str, entries: int) -> sparse.csr_array:
     random = np.random.default_rng(0)
     matrix = GENERATORS[kind](entries, random)
     matrix.sum_duplicates()
-    matrix.data = random.uniform(0.5, 1.5, matrix.nnz)
+    if GENERATORS[kind] is not stencil:
+        matrix.data = random.uniform(0.5, 1.5, matrix.nnz)
     return matrix
 
 

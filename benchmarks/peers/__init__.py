@@ -1,4 +1,4 @@
-"""SciPy, MKL and AOCL-Sparse on one thread, each by its quickest route.
+"""SciPy, MKL, AOCL-Sparse and GraphBLAS, each by its quickest route.
 
 Outputs are allocated, and matrices inspected, beforehand. A name's first word is its library.
 """
@@ -8,10 +8,10 @@ from __future__ import annotations
 from typing import Any
 
 from autotune.storage.packed import Array, zeros
-from peers import aocl, mkl, scipy_loops
+from peers import aocl, graph_blas, mkl, scipy_loops
 from peers.native import Call, Product, with_32_bit_indices
 
-LIBRARIES = ("SciPy", "MKL", "AOCL")
+LIBRARIES = ("SciPy", "MKL", "AOCL", "GraphBLAS")
 
 
 def code_paths() -> str:
@@ -36,6 +36,7 @@ def product_from_scratch(left: Any, right: Any) -> dict[str, Product]:
         "SciPy": scipy_loops.product_from_scratch(left, right),
         "MKL": mkl.product_from_scratch(left, right),
         "AOCL": aocl.product_from_scratch(left, right),
+        "GraphBLAS": graph_blas.product_from_scratch(left, right),
     }
 
 

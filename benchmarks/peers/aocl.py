@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from ctypes import byref
 from functools import cache
@@ -21,7 +20,6 @@ _COUNT_ENTRIES, _FINISH_PRODUCT = 0, 1
 
 @cache
 def _library() -> ctypes.CDLL:
-    os.environ["OMP_NUM_THREADS"] = os.environ["AOCLSPARSE_NUM_THREADS"] = "1"
     if not (wheel := find_spec("aoclda")) or not wheel.origin:
         raise native.missing("AOCL-Sparse")
     folder = Path(wheel.origin).parent
@@ -46,7 +44,7 @@ def code_path() -> str:
     threads = ctypes.c_int()
     _aocl("debug_get", instructions, byref(threads), of_thread, byref(ctypes.c_bool()), processor)
     forced = f", held to {instructions.value.decode()}" if instructions.value else ""
-    return f"AOCL-Sparse runs its code for {processor.value.decode()}{forced}, on {threads.value} thread"
+    return f"AOCL-Sparse runs its code for {processor.value.decode()}{forced} (threads: {threads.value})"
 
 
 class _Handle:

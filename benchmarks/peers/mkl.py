@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import sys
 import weakref
@@ -31,7 +30,6 @@ _ANY = _Description(_GENERAL, 0, 0)
 
 @cache
 def _library() -> ctypes.CDLL:
-    os.environ["MKL_THREADING_LAYER"] = "SEQUENTIAL"
     if not (found := sorted(Path(sys.prefix, "lib").glob("libmkl_rt.so*"))):
         raise native.missing("MKL")
     return ctypes.CDLL(str(found[-1]))
@@ -47,7 +45,8 @@ def code_path() -> str:
     loaded = re.search(r"libmkl_(def|mc3?|avx\w*)", mapped)
     if not loaded:
         return "MKL has not run"
-    return f"MKL runs {loaded[0]}" + (", its generic code" if loaded[1] == "def" else "")
+    generic = ", its generic code" if loaded[1] == "def" else ""
+    return f"MKL runs {loaded[0]}{generic} (threads: {_library().MKL_Get_Max_Threads()})"
 
 
 class _Handle:
