@@ -216,7 +216,8 @@ def command(sections: Iterable[Callable[[], None]], description: str | None) -> 
             os.execve(sys.executable, sys.orig_argv, os.environ | wanted)
         options.budget, options.full, options.matrices, options.threads = budget, full, named, threads
         print(
-            f"{host()}; threads: {threads}; {f'tuned for {budget:g} s' if budget else 'predicted schedules'}\n"
+            f"{host()}; threads: {threads}; "
+            f"{f'tuned for {budget:g} s' if budget else 'predicted schedules'}\n"
         )
         print("| figure | cases | geometric mean | worst | aim |\n|---|---|---|---|---|")
         with tempfile.TemporaryDirectory() as scratch:

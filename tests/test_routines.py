@@ -14,13 +14,11 @@ from autotune.language.types import TYPES
 from autotune.levels.sliced import sliced_format
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import Load
-from autotune.native import loading
+from autotune.native import indexing, loading
 from autotune.native.routine import Routine
-from autotune.storage import checking
 from autotune.storage import pack as packing
 from autotune.storage.checking import checked
 from autotune.storage.pack import pack
-from autotune.storage.scanning import canonical_entries
 from autotune.storage.unpack import to_entries
 
 
@@ -40,23 +38,36 @@ def test_a_routine_is_compiled_once_for_its_types_and_constants(monkeypatch):
     assert target[-1] == 147
 
 
+@pytest.fixture(params=["NumPy", "native"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(indexing, "_WORK_OF_LOADING", 0 if request.param == "native" else np.inf)
+
+
+@pytest.mark.parametrize("type", ["f64", "c128", "bool", "bf16", "u8"])
+def test_gather(either_way, type):
+    values, out = np.arange(40).astype(TYPES[type].numpy), np.ones(90, TYPES[type].numpy)
+    sources = np.random.default_rng(0).integers(4, size=90, dtype=np.uint32) * 13
+    indexing.gather(out, values, sources)
+    assert out.tolist() == [values[source - 1].item() if source else 0 for source in sources]
+
+
 @pytest.mark.parametrize("index", [np.int32, np.int64])
-def test_the_native_check_accepts_just_what_is_sorted_and_in_range(index):
+def test_the_check_accepts_just_what_is_sorted_and_in_range(either_way, index):
     random = np.random.default_rng(0)
     for _ in range(600):
-        matrix = sparse.random_array((9, 40), density=random.choice([0.02, 0.4]), format="csr", rng=random)
+        shape, density = (random.choice([1, 9, 600], p=[0.1, 0.7, 0.2]), 40), random.choice([0.02, 0.2])
+        matrix = sparse.random_array(shape, density=density, format="csr", rng=random)
         pos, crd = matrix.indptr.astype(index), matrix.indices.astype(index)
-        array = (pos, crd)[random.integers(2)]
+        array = (pos, crd)[random.integers(2) if len(crd) else 0]
         place = random.integers(len(array))
         array[place] = random.choice([array[place], array[place - 1], -1, 0, 39, 40, np.iinfo(index).max])
-        sound = pos[0] == 0 and (pos[1:] >= pos[:-1]).all() and 0 < pos[-1] <= len(crd)
+        sound = pos[0] == 0 and (pos[1:] >= pos[:-1]).all() and pos[-1] <= len(crd)
         rows = [crd[begin:end].tolist() for begin, end in pairwise(pos)]
         sound = sound and all(row == sorted(set(row) & set(range(40))) for row in rows)
-        assert canonical_entries(pos, crd, 9, 40, len(crd)) == (pos[-1] if sound else -1)
+        assert indexing.is_canonical(pos, crd, 40) == sound
 
 
-def test_what_the_native_check_rejects_is_sorted_or_explained(monkeypatch):
-    monkeypatch.setattr(checking, "_CHECKS_WORTH_LOADING", 0)
+def test_what_the_check_rejects_is_sorted_or_explained(either_way):
     matrix = sparse.csr_array([[1.0, 2, 0], [0, 0, 3]])
     assert checked(matrix).arrays["crd1"].tolist() == [0, 1, 2]
     matrix.indices[:2] = 1, 0

@@ -24,7 +24,6 @@ _FOLDERS_THAT_DECIDE_THE_CODE = ("native", "loops", "levels", "compiler/emission
 def load(
     routine: Routine, kinds: Kinds, constants: dict[str, Hashable]
 ) -> Callable[[list[int], list[int]], int]:
-    """A function of the arrays' addresses and the numbers."""
     source = _stamp(Path(inspect.getfile(routine.write)))
     variant = repr((routine.write.__qualname__, kinds, constants, host()))
     entry = key(jit.TOOLCHAIN, _shared_sources(), source, variant)

@@ -14,8 +14,6 @@ from autotune.loops.ir import Buffer, Expr, Program, Var
 from autotune.native.arrays import DType, address
 
 _TYPE_NAMES = {type.numpy_name: type.name for type in TYPES.values() if type.kind != "unsigned"}
-# A call of NumPy's takes about as long to start as to pass over this many elements.
-_WORK_OF_A_CALL = 5000
 
 Kinds = tuple[DType | None, ...]
 """For each argument: an array's type, or None for a number."""
@@ -34,7 +32,6 @@ class Routine:
     def __init__(self, write: Callable[..., Expr | None]) -> None:
         self.write, self.__doc__ = write, write.__doc__
         self._loaded: dict[Hashable, Callable[..., int]] = {}
-        self._work_offered = 0
 
     def __call__(self, *arguments: Any, **constants: Hashable) -> int:
         kinds: list[DType | None] = []
@@ -48,17 +45,18 @@ class Routine:
             else:
                 kinds.append(None)
                 numbers.append(int(argument))
-        if (function := self._loaded.get(variant := (*kinds, *constants.items()))) is None:
+        return self.specialised(tuple(kinds), constants)(addresses, numbers)
+
+    def specialised(
+        self, kinds: Kinds, constants: dict[str, Hashable]
+    ) -> Callable[[list[int], list[int]], int]:
+        """The code for these types, as a function of the arrays' addresses and the numbers."""
+        if (function := self._loaded.get(variant := (kinds, *constants.items()))) is None:
             # LLVM is imported only once some routine needs it.
             from autotune.native.loading import load
 
-            function = self._loaded[variant] = load(self, tuple(kinds), constants)
-        return function(addresses, numbers)
-
-    def pays(self, work: int, loading: int) -> bool:
-        """For a routine that NumPy can stand in for: whether the work so far outweighs `loading` it."""
-        self._work_offered += work + _WORK_OF_A_CALL
-        return self._work_offered >= loading
+            function = self._loaded[variant] = load(self, kinds, constants)
+        return function
 
     def program(self, kinds: Kinds, constants: dict[str, Hashable]) -> Program:
         """Its first buffer takes the result."""

@@ -11,15 +11,13 @@ from scipy import sparse
 from autotune import limits
 from autotune.errors import DataError
 from autotune.language import Format, formats
+from autotune.native.indexing import is_canonical
 from autotune.storage.entries import Entries, expand_positions
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.packed import Array, Packed
-from autotune.storage.scanning import canonical_entries
 from autotune.storage.values import is_numeric
 
 Checked = Array | Entries | Packed
-# NumPy checks this many indices in the time that the routine takes to load from the code cache.
-_CHECKS_WORTH_LOADING = 2**21
 _SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
 _UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
@@ -125,38 +123,24 @@ def _compressed_arrays(matrix: Any, parents: int, extent: int) -> tuple[Array, A
     return positions, _indices(indices[:count], extent), values[:count]
 
 
-def _canonical_arrays(matrix: Any, parents: int, extent: int) -> dict[str, Array] | None:
-    """The usual case, in one native pass. For any other, NumPy finds out what is wrong or unsorted."""
-    positions, indices, values = matrix.indptr, matrix.indices, matrix.data
-    for array in (positions, indices, values):
-        if (
-            type(array) is not np.ndarray
-            or array.ndim != 1
-            or not (array.flags.c_contiguous and array.flags.aligned)
-        ):
-            return None
-    usual = positions.dtype in _SIGNED and indices.dtype in _SIGNED and is_numeric(values.dtype)
-    room = min(len(indices), len(values), limits.MAX_ENTRIES)
-    if not usual or len(positions) != parents + 1 or not canonical_entries.pays(room, _CHECKS_WORTH_LOADING):
-        return None
-    if (count := canonical_entries(positions, indices, parents, extent, room)) < 0:
-        return None
-    return {"pos1": positions, "crd1": indices[:count], "values": values[:count]}
-
-
 def _compressed(matrix: Any) -> Entries | Packed:
     format = formats.CSR if matrix.format == "csr" else formats.CSC
     outer, inner = format.dimensions
-    if arrays := _canonical_arrays(matrix, matrix.shape[outer], matrix.shape[inner]):
-        return Packed(format, matrix.shape, arrays)
-    positions, indices, values = _compressed_arrays(matrix, matrix.shape[outer], matrix.shape[inner])
-    rising = np.empty(len(indices) + 1, bool)
-    np.greater(indices[1:], indices[:-1], out=rising[1:-1])
-    rising[positions] = True
-    if rising.all():
-        return Packed(format, matrix.shape, {"pos1": positions, "crd1": indices, "values": values})
+    shape, positions, indices, values = (
+        matrix.shape,
+        matrix.indptr,
+        matrix.indices,
+        numeric_array(matrix.data),
+    )
+    if is_canonical(positions, indices, shape[inner]) and len(positions) == shape[outer] + 1:
+        count = int(positions[-1])
+        if values.ndim == 1 and count <= len(values):
+            return Packed(
+                format, shape, {"pos1": positions, "crd1": indices[:count], "values": values[:count]}
+            )
+    positions, indices, values = _compressed_arrays(matrix, shape[outer], shape[inner])
     columns = expand_positions(positions), indices
-    return Entries(matrix.shape, (columns[outer], columns[inner]), values)
+    return Entries(shape, (columns[outer], columns[inner]), values)
 
 
 def _flattened(tensor: SparseArrays) -> Entries:

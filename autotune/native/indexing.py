@@ -1,0 +1,74 @@
+"""Checks on index arrays, and moves by them. NumPy does the first few, and native code the rest.
+
+So a short script neither loads a routine nor imports what writes one.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from autotune import limits
+from autotune.native.arrays import Array, DType, address
+
+# NumPy passes over this many elements in the time that a routine takes to load from the code cache.
+_WORK_OF_LOADING = 2**21
+# And over this many in the time that it takes to start.
+_WORK_OF_A_CALL = 5000
+_SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
+_work_done: Counter[str] = Counter()
+
+
+def is_canonical(positions: Array, indices: Array, extent: int) -> bool:
+    """Whether these are the sound arrays of a sorted CSR matrix with no repeats and `extent` columns.
+
+    They may hold anything, but are False unless they are contiguous vectors of int32 or int64.
+    """
+    for array in (positions, indices):
+        if type(array) is not np.ndarray or array.dtype not in _SIGNED or array.ndim != 1:
+            return False
+        if not ((flags := array.flags).c_contiguous and flags.aligned):
+            return False
+    if not len(positions):
+        return False
+    room = min(len(indices), limits.MAX_ENTRIES)
+    if _loading_pays("is_canonical", room):
+        routine = _loaded("is_canonical", positions.dtype, indices.dtype, None, None, None)
+        return bool(routine([address(positions), address(indices)], [len(positions) - 1, extent, room]))
+    if positions[0] != 0 or positions[-1] > room or (positions[1:] < positions[:-1]).any():
+        return False
+    used = indices[: positions[-1]]
+    rising = np.empty(len(used) + 1, bool)
+    np.greater(used[1:], used[:-1], out=rising[1:-1])
+    rising[positions] = True
+    return bool(rising.all() and (not len(used) or (used.min() >= 0 and int(used.max()) < extent)))
+
+
+def gather(out: Array, values: Array, sources: Array) -> None:
+    """Sets out[p] to values[sources[p] - 1], or to zero where sources[p] is 0.
+
+    `sources` is unsigned, contiguous, as long as `out`, and trusted to stay within `values`. `out` is
+    contiguous, and overlaps neither.
+    """
+    assert len(out) == len(sources) and out.flags.c_contiguous and sources.flags.c_contiguous
+    plain = values.dtype == out.dtype and values.flags.c_contiguous and values.flags.aligned and len(values)
+    if plain and _loading_pays("gather", 8 * len(out)):
+        routine = _loaded("gather", out.dtype, out.dtype, sources.dtype, None)
+        routine([address(out), address(values), address(sources)], [len(out)])
+    else:
+        out[...] = np.concatenate([np.zeros(1, values.dtype), values])[sources]
+
+
+def _loading_pays(routine: str, work: int) -> bool:
+    _work_done[routine] += work + _WORK_OF_A_CALL
+    return _work_done[routine] >= _WORK_OF_LOADING
+
+
+@cache
+def _loaded(routine: str, *kinds: DType | None) -> Callable[[list[int], list[int]], int]:
+    from autotune.native import indexing_routines
+
+    return getattr(indexing_routines, routine).specialised(kinds, {})

@@ -1,0 +1,66 @@
+"""The native halves of the functions in `indexing`."""
+
+from __future__ import annotations
+
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Load, Var
+from autotune.native.routine import Routine
+
+# Few enough that their coordinates are still in the first-level cache for the second pass.
+_PARENTS_AT_A_TIME = 256
+
+
+@Routine
+def is_canonical(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: Var, room: Var) -> Expr:
+    """1 if all coordinates are in range and rise under each parent.
+
+    The arrays are signed and unchecked: `pos` has `parents + 1` elements, and `crd` at least `room`.
+    """
+    falls = code.declare("falls", a.cast(Load(pos, a.expr(0)), "bool"))
+    with code.loop("parent", 0, parents) as parent:
+        code.assign(falls, a.less(Load(pos, a.add(parent, 1)), Load(pos, parent)), "any")
+    entries = code.let("entries", _index(pos, parents))
+    sound = code.declare("sound", a.all_of(a.negation(falls), a.at_most(entries, room)))
+    with code.when(a.all_of(sound, a.less(0, entries))):
+        code.assign(sound, _rises_within(code, pos, crd, parents, entries, extent))
+    return a.as_int(sound)
+
+
+@Routine
+def gather(code: Builder, out: Buffer, values: Buffer, sources: Buffer, count: Var) -> None:
+    with code.loop("p", 0, count) as p:
+        source = code.let("source", Load(sources, p))
+        value = Load(values, a.subtract(a.maximum(source, 1), 1))
+        code.store(out, p, a.select(a.less(0, source), value, 0))
+
+
+def _rises_within(code: Builder, pos: Buffer, crd: Buffer, parents: Var, entries: Expr, extent: Var) -> Expr:
+    """A pass that ignores the parents can use vectors. Each drop that it counts must start a parent."""
+    least, most = (code.declare(name, Load(crd, a.expr(0))) for name in ("least", "most"))
+    drops, excused = (code.declare(name, a.number(0, crd.type)) for name in ("drops", "excused"))
+    # From `low` up to `high`, each parent's start has an entry on either side, so no branch is needed.
+    low, high = code.declare("low", 0), code.declare("high", parents)
+    with code.repeat_while(a.equal(_index(pos, low), 0)):
+        code.assign(low, a.add(low, 1))
+    with code.repeat_while(a.equal(_index(pos, a.subtract(high, 1)), entries)):
+        code.assign(high, a.subtract(high, 1))
+    with code.loop("block", a.subtract(low, 1), high, step=_PARENTS_AT_A_TIME) as block:
+        stop = code.let("stop", a.minimum(a.add(block, _PARENTS_AT_A_TIME), high))
+        with code.loop("p", a.maximum(_index(pos, block), 1), _index(pos, stop)) as p:
+            code.assign(least, Load(crd, p), "min")
+            code.assign(most, Load(crd, p), "max")
+            code.assign(drops, a.cast(_drops_at(crd, p), crd.type), "sum")
+        with code.loop("parent", a.maximum(block, low), stop) as parent:
+            filled = code.let("filled", a.less(Load(pos, parent), Load(pos, a.add(parent, 1))))
+            dropping = code.let("dropping", _drops_at(crd, _index(pos, parent)))
+            code.assign(excused, a.cast(a.all_of(dropping, filled), crd.type), "sum")
+    return a.all_of(a.at_most(0, least), a.less(a.cast(most, "index"), extent), a.equal(drops, excused))
+
+
+def _index(array: Buffer, at: Expr) -> Expr:
+    return a.cast(Load(array, at), "index")
+
+
+def _drops_at(crd: Buffer, at: Expr) -> Expr:
+    return a.at_most(Load(crd, at), Load(crd, a.subtract(at, 1)))
