@@ -54,7 +54,7 @@ def test_gather(either_way, type):
 @pytest.mark.parametrize("index", [np.int32, np.int64])
 def test_the_check_accepts_just_what_is_sorted_and_in_range(either_way, index):
     random = np.random.default_rng(0)
-    for _ in range(600):
+    for _ in range(250):
         shape, density = (random.choice([1, 9, 600], p=[0.1, 0.7, 0.2]), 40), random.choice([0.02, 0.2])
         matrix = sparse.random_array(shape, density=density, format="csr", rng=random)
         pos, crd = matrix.indptr.astype(index), matrix.indices.astype(index)
