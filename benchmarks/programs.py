@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,11 @@ import peers
 from common import fastest, race, summary, timer
 from scipy import sparse
 
-from autotune import Kernel
+from autotune import CompiledKernel, Kernel
+from autotune.compiler.cpu import host
+from autotune.compiler.driver import generate
+from autotune.loops.arithmetic import evaluate
+from autotune.storage.operands import problem_for
 
 _WIDTH = 32
 _CSR = {"A": "csr"}
@@ -84,6 +87,15 @@ def _attention_in_steps(a: Any, q: np.ndarray, k: np.ndarray, v: np.ndarray) -> 
     return call
 
 
+def _largest_temporary(compiled: CompiledKernel, operands: dict[str, Any]) -> int:
+    """In elements. The code does not know the size of a sparse one, which here has A's entries."""
+    kernel = compiled.kernel
+    buffers = generate(problem_for(kernel, operands), compiled.schedule, host()).program.buffers
+    own = [b for b in buffers if b.role != "input" and b.name.partition(".")[0] not in kernel.outputs]
+    values = [buffer for buffer in own if buffer.type != "index"]
+    return max((evaluate(b.size, {}) if b.size else operands["A"].nnz for b in values), default=0)
+
+
 def attention() -> None:
     ratios, held = {}, {}
     for matrix in common.matrices(common.LARGE_MATRICES):
@@ -95,20 +107,15 @@ def attention() -> None:
         q, k, v = (common.dense(n, _WIDTH, dtype=np.float32, seed=seed) for seed, n in enumerate(extents))
         operands = {"A": a, "Q": q, "K": k, "V": v}
         program = common.tuned(Kernel(_ATTENTION, formats=_CSR, dtype="f32"), operands)
-        program.bind(**operands)()  # What only the first call allocates is no stored tensor.
-        tracemalloc.start()
-        fused = program.bind(**operands)
-        known = fused().nbytes + a.data.nbytes + 4 * (a.nnz + a.shape[0])
-        held[matrix] = (tracemalloc.get_traced_memory()[0] - known) / a.data.nbytes
-        tracemalloc.stop()
-        calls = {"program": fused, "steps": _attention_in_steps(a, q, k, v)}
+        held[matrix] = _largest_temporary(program, operands) / a.nnz
+        calls = {"program": program.bind(**operands), "steps": _attention_in_steps(a, q, k, v)}
         times = common.checked_race(
             f"attention on {matrix} [{program.schedule}]", calls, calls["steps"]().copy()
         )
         ratios[matrix] = times["steps"] / times["program"]
     summary("attention as one program, over SDDMM, NumPy's softmax and SpMM", ratios, "1.5")
     most = max(held, key=held.__getitem__)
-    title = "its memory beyond its operands and result, over that of A's values"
+    title = "elements in its largest temporary, over A's entries"
     common.row(title, len(held), "", f"{held[most]:.2f} ({most})", "under 1")
 
 
