@@ -22,6 +22,10 @@ class MisfitError(DataError):
     """Sound data does not suit this kernel. A campaign skips such a pair."""
 
 
+class UnfitValues(MisfitError):
+    """A matrix lacks what a knob counted on in its values, such as symmetry."""
+
+
 class LimitError(Error):
     """The input is past a stated limit, or past the memory at hand."""
 

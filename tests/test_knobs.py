@@ -35,6 +35,8 @@ CASES = {
     "panel": ("spmm-ct", "i,k,j", "repack=C", "panel=64"),
     "restore": ("spmv", "i,k", "", "restore=sliced(4)"),
     "narrow": ("spmv", "i,k", "", "narrow"),
+    "values": ("spmv", "i,k", "restore=diagonals(4) tile=i:4", "values=i8"),
+    "symmetric": ("spmv", "i,k", "", "symmetric"),
     "inspect": ("spgemm", "i,k,j", "", "inspect"),
     "factor": ("ata-x", "i,j,k", "", "factor"),
     "temporary": (CHAIN, "i,j,k,l", "temporary=2:3", "temporary=1:2:3"),

@@ -5,9 +5,11 @@ import pytest
 from test_storage import MATRIX_FORMATS, entries_with_duplicates
 
 from autotune.language.format_parser import parse_format
+from autotune.levels.aligned import aligned_format
 from autotune.levels.layout import layout_of
 from autotune.levels.sliced import sliced_format
 from autotune.levels.tensor import KINDS
+from autotune.levels.unmerged import tiled_format
 from autotune.storage.checking import checked
 from autotune.storage.pack import pack
 from autotune.storage.unpack import to_entries
@@ -15,6 +17,9 @@ from autotune.storage.unpack import to_entries
 FORMATS = [
     *(parse_format(text, 2) for text in MATRIX_FORMATS),
     *(sliced_format(dimensions, height) for dimensions in ((0, 1), (1, 0)) for height in (1, 4)),
+    sliced_format((0, 1), 1, "reordered"),
+    tiled_format((0, 1), 4, 8),
+    *(aligned_format((0, 1), kind, height) for kind in ("diagonals", "columns") for height in (2, 8)),
 ]
 
 
@@ -40,7 +45,10 @@ def test_packed_arrays_have_the_stated_types_and_sizes_and_unpack_again(format, 
             for depth, level in enumerate(format.levels)
             if len(arrays.get(f"pos{depth}", ()))
         }
-        assert {name: len(array) for name, array in arrays.items()} == layout.array_sizes(stored)
+        sizes = layout.array_sizes(stored)
+        if "skip1" in arrays:
+            sizes["crd1"] -= int(arrays["skip1"][-1]) * format.levels[1].group
+        assert {name: len(array) for name, array in arrays.items()} == sizes
 
 
 def test_sliced_ellpack_worked_by_hand():

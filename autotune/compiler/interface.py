@@ -95,9 +95,10 @@ class Interface:
 
 
 def _ports(elements: list[Element]) -> tuple[Port, ...]:
-    return tuple(
-        {element.storage.name: Port(element.tensor, element.storage) for element in elements}.values()
-    )
+    ports: dict[str, Port] = {}
+    for element in elements:
+        ports.setdefault(element.storage.name, Port(element.tensor, element.storage))
+    return tuple(ports.values())
 
 
 def _phase(nests: list[Nest], inputs: tuple[str, ...]) -> Phase:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.language import Format
+from autotune.levels.grouped import Grouped
+from autotune.levels.tensor import KINDS
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.tree import Nest, Tree
@@ -50,13 +52,13 @@ class Sharing:
         """Where each thread's range starts, and where the last one ends."""
         extent = self.extent.value(symbols)
         fractions = np.arange(self.threads + 1) / self.threads
-        by_entries = self._by_entries(operands, fractions)
+        by_entries = self._by_entries(operands, fractions, extent)
         bounds = fractions * extent if by_entries is None else by_entries // self.block
         bounds = np.minimum(bounds, extent) // self.multiple * self.multiple
         bounds[0], bounds[-1] = 0, extent
         return bounds.astype(np.uint64)
 
-    def _by_entries(self, operands: Operands, fractions: Array) -> Array | None:
+    def _by_entries(self, operands: Operands, fractions: Array, extent: int) -> Array | None:
         if self.guide is None:
             return None
         tensor, format, dimension = self.guide
@@ -68,6 +70,11 @@ class Sharing:
             positions = operands.packed(tensor, format).arrays["pos1"]
             work = positions + _ROW_WEIGHT * np.arange(len(positions))
             return np.searchsorted(work, fractions * work[-1])
+        if issubclass(KINDS[format.kinds[0]], Grouped) and format.dimensions[0] == dimension:
+            positions, height = operands.packed(tensor, format).arrays["pos1"], format.levels[0].group
+            steps = positions[:: (len(positions) - 1) // max(1, -(-extent // height)) or 1]
+            work = steps + _ROW_WEIGHT * np.arange(len(steps))
+            return np.searchsorted(work, fractions * work[-1]) * height
         coordinates = to_entries(operands.sources[tensor]).coordinates[dimension]
         return (
             np.quantile(coordinates, fractions, method="lower").astype(np.int64) if len(coordinates) else None

@@ -52,6 +52,10 @@ class Format:
     levels: tuple[Level, ...]
     position_width: int = 0
     coordinate_width: int = 0
+    values: str = ""
+    """A smaller form that a knob stores the values in."""
+    triangle: bool = False
+    """Whether a knob stores only the lower triangle of a symmetric matrix, with its diagonal halved."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -123,7 +127,8 @@ class Format:
 
     def __str__(self) -> str:
         widths = {"posWidth": self.position_width, "crdWidth": self.coordinate_width}
-        return self.level_map + "".join(f", {name} = {bits}" for name, bits in widths.items() if bits)
+        settings = {**widths, "values": self.values, "triangle": self.triangle}
+        return self.level_map + "".join(f", {name} = {value}" for name, value in settings.items() if value)
 
 
 def of_kinds(*kinds: str) -> Format:

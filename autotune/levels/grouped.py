@@ -46,12 +46,16 @@ class Grouped(Level):
     def pack(self, packing: Packing) -> None:
         require_memory(48 * self.extent, f"Grouping {self.extent:,} rows")
         lengths = np.bincount(packing.columns[0], minlength=self.extent)
-        slots, row_in_slot = np.arange(self.extent), rows_by_length(lengths)
+        slots, row_in_slot = np.arange(self.extent), self.row_order(lengths, packing.columns[1])
         slot_of_row = np.empty_like(slots)
         slot_of_row[row_in_slot] = slots
         packing.arrays["crd0"] = row_in_slot
         packing.position, packing.count = np.repeat(slot_of_row, lengths), self.position_count(1, 0)
         packing.rising = False
+
+    def row_order(self, lengths: Array, columns: Array) -> Array:
+        """The row in each slot, given the rows' lengths and all their entries' columns."""
+        return rows_by_length(lengths)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         return self.extent, np.arange(self.extent), arrays["crd0"].astype(np.int64)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
     """The array of a level's coordinates, their stride in it, and the offset of the first."""
     shared = format.interleaved(depth)
     return f"crd{shared.start}", len(shared), depth - shared.start
+
+
+class Stretch(NamedTuple):
+    """Some consecutive positions under one parent, and the coordinate at each."""
+
+    begin: Expr
+    end: Expr
+    coordinate: Callable[[Expr], Expr]
 
 
 class Listed(Level):
@@ -41,6 +50,10 @@ class Listed(Level):
 
     def coordinate(self, at: Expr, parent: Position) -> Expr:
         return Load(*self._coordinate_place(at))
+
+    def stretches(self, builder: Builder, parent: Position, begin: Expr, end: Expr) -> Iterator[Stretch]:
+        """For a walk of this level alone, which takes a counted loop for each."""
+        yield Stretch(begin, end, lambda at: self.coordinate(at, parent))
 
     def store_coordinate(self, builder: Builder, at: Expr, coordinate: Expr) -> None:
         builder.store(*self._coordinate_place(at), coordinate)

@@ -14,7 +14,7 @@ import numpy as np
 from autotune.language import Format, formats
 from autotune.levels.base import Position, ranges
 from autotune.levels.compressed import Compressed
-from autotune.levels.grouped import rows_by_length
+from autotune.levels.grouped import Grouped
 from autotune.levels.packing import Packing, Rows, starts_of_runs
 from autotune.loops.arithmetic import add, divide, less, multiply, rounded_up, subtract
 from autotune.loops.builder import Builder
@@ -24,11 +24,9 @@ from autotune.native.arrays import Array, DType, as_indices, zeros
 from autotune.native.routine import Routine
 
 
-def sliced_format(dimensions: Sequence[int], height: int) -> Format:
+def sliced_format(dimensions: Sequence[int], height: int, rows: str = "grouped") -> Format:
     outer, inner = dimensions
-    return Format(
-        (formats.Level(outer, "grouped", group=height), formats.Level(inner, "sliced", group=height))
-    )
+    return Format((formats.Level(outer, rows, group=height), formats.Level(inner, "sliced", group=height)))
 
 
 class Sliced(Compressed):
@@ -57,7 +55,9 @@ class Sliced(Compressed):
 
     def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
         height, lengths = self.group, np.diff(rows.pos)
-        row_in_slot = as_indices(rows_by_length(lengths))
+        above = self.tensor.levels[0]
+        assert isinstance(above, Grouped)
+        row_in_slot = as_indices(above.row_order(lengths, rows.crd))
         steps = as_indices(self._steps(lengths[row_in_slot[::height]]))
         ends = zeros((len(steps) - 1) * height, rows.types["end1"])
         crd, values = (

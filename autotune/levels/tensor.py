@@ -7,16 +7,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.language import Format
+from autotune.levels.aligned import Columns, Diagonals
 from autotune.levels.base import Level
 from autotune.levels.compressed import Compressed
+from autotune.levels.consecutive import Consecutive
 from autotune.levels.dense import Dense
 from autotune.levels.grouped import Grouped
 from autotune.levels.loose_compressed import LooseCompressed
+from autotune.levels.reordered import Reordered
 from autotune.levels.singleton import Singleton
 from autotune.levels.sliced import Sliced
 from autotune.levels.structured import Structured
+from autotune.levels.unmerged import Unmerged
 from autotune.loops.arithmetic import add, multiply
-from autotune.loops.ir import Buffer, Const, Expr
+from autotune.loops.ir import Buffer, Const, Expr, Load
 
 KINDS: dict[str, type[Level]] = {
     "dense": Dense,
@@ -27,6 +31,11 @@ KINDS: dict[str, type[Level]] = {
     "structured": Structured,
     "grouped": Grouped,
     "sliced": Sliced,
+    "consecutive": Consecutive,
+    "reordered": Reordered,
+    "diagonals": Diagonals,
+    "columns": Columns,
+    "unmerged": Unmerged,
 }
 
 
@@ -58,6 +67,12 @@ class Tensor:
     @property
     def values(self) -> Buffer:
         return self.buffers["values"]
+
+    def value_at(self, at: Expr) -> Expr:
+        """It is decoded, where a knob has stored the values in a smaller form."""
+        if "table" in self.buffers:
+            return Load(self.buffers["table"], Load(self.values, at))
+        return Load(self.values, Const(0) if self.format.values == "constant" else at)
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:

@@ -26,12 +26,12 @@ from autotune.language.expression import (
 )
 from autotune.language.index import Index
 from autotune.language.types import ElementType
+from autotune.levels.grouped import Grouped
+from autotune.levels.tensor import KINDS
 from autotune.nests.loop import Extent
 from autotune.ordering.uses import level_indices
 
 ZERO, ONE = Number(0), Number(1)
-# This kind of level has every row, though not in order.
-_ROWS_IN_SLICES = "grouped"
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Element(Access):
         return frozenset(
             loop
             for level, index in levels
-            if not level.dense and level.kind != _ROWS_IN_SLICES
+            if not level.dense and not _has_every_row(level.kind)
             for loop in index.loops
         )
 
@@ -103,7 +103,7 @@ class Element(Access):
     def slice_height(self) -> int:
         """How many rows step together, if the storage has its rows in slices; otherwise 0."""
         format = self.storage.format
-        return format.levels[0].group if format and format.kinds[0] == _ROWS_IN_SLICES else 0
+        return format.levels[0].group if format and _has_every_row(format.kinds[0]) else 0
 
     def stored_in(self, storage: Storage, blocks: Mapping[str, int] = {}) -> Element:
         levels = level_indices(storage.format, self.subscripts, blocks)
@@ -119,6 +119,11 @@ class Element(Access):
 
     def __str__(self) -> str:
         return f"{self.storage.name}[{','.join(map(str, self.subscripts))}]"
+
+
+def _has_every_row(kind: str) -> bool:
+    """True of the first level of a format that has its rows in slices."""
+    return issubclass(KINDS[kind], Grouped)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.language import Format, Level
+from autotune.language import Format, Level, formats
 from autotune.levels.layout import Layout, layout_of
 from autotune.levels.packing import Packing, Rows, starts_of_runs
 from autotune.memory import require_memory
@@ -22,7 +22,9 @@ from autotune.storage.packed import (
     require_width,
     zeros,
 )
+from autotune.storage.triangle import halved_triangle
 from autotune.storage.unpack import compressed_matrix, to_entries
+from autotune.storage.value_forms import CONSTANT, encoded
 
 _TWO_LEVELS = ("dense", "compressed")
 _MOST_ROWS_PER_ENTRY = 16
@@ -38,6 +40,11 @@ def pack(
 
     `types` are those of the index arrays, where code that was made for another shape has settled them.
     """
+    if format.values:
+        return _with_smaller_values(source, format, dtype, types)
+    if format.triangle:
+        half = halved_triangle(*(pack(source, both, dtype, False) for both in (formats.CSR, formats.CSC)))
+        return replace(pack(half, replace(format, triangle=False), dtype, True, types), format=format)
     layout = layout_of(format, tuple(source.shape))
     types = types or layout.index_types
     if not (isinstance(source, Packed) and _is_compressed_matrix(source.format)):
@@ -65,6 +72,16 @@ def _usable(array: Array, borrowed: list[Array] | None) -> bool:
     if borrowed is None:
         return array.flags.c_contiguous and array.flags.aligned
     return was_allocated_here(array) and not any(np.may_share_memory(array, other) for other in borrowed)
+
+
+def _with_smaller_values(source: Checked, format: Format, dtype: Any, types: Types | None) -> Packed:
+    full = pack(source, replace(format, values=""), dtype, True, types)
+    values = full.arrays["values"]
+    if format.values == CONSTANT and format.kinds[-1] == "sliced":
+        # The zeros that pad a slice are never used.
+        values = pack(source, replace(formats.CSR, triangle=format.triangle), dtype, False).arrays["values"]
+    arrays = {name: aligned_copy(array) for name, array in encoded(values, format.values).items()}
+    return Packed(format, full.shape, {**full.arrays, **arrays})
 
 
 def _is_compressed_matrix(format: Format) -> bool:

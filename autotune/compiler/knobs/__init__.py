@@ -14,9 +14,11 @@ from autotune.compiler.knobs.repack import Repack
 from autotune.compiler.knobs.restore import Restore
 from autotune.compiler.knobs.store import Store
 from autotune.compiler.knobs.stream import Stream
+from autotune.compiler.knobs.symmetric import Symmetric
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.knobs.tile import Tile
+from autotune.compiler.knobs.values import Values
 from autotune.compiler.knobs.vector_bits import VectorBits
 
 KNOBS: dict[str, type[Knob]] = {
@@ -33,6 +35,8 @@ KNOBS: dict[str, type[Knob]] = {
         Panel,
         Restore,
         Narrow,
+        Values,
+        Symmetric,
         Inspect,
         Factor,
         Temporary,

@@ -26,6 +26,7 @@ class Step(IntEnum):
     WIDTHS = auto()
     STRIPS = auto()
     FUSION = auto()
+    MIRRORING = auto()
     COPIES = auto()
     PANELS = auto()
     THREADS = auto()
@@ -44,6 +45,8 @@ class Knob:
     unset: ClassVar[Any] = False
     """The value that means the knob is not used."""
     step: ClassVar[Step] = Step.SETTINGS
+    rests_on_values: ClassVar[bool] = False
+    """Whether other values on the same pattern may not suit it. A call then does without it."""
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         """Raises `IllegalKnob` if the condition does not hold."""

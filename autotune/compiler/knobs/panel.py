@@ -27,6 +27,10 @@ class Panel(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         sliced = any(element.slice_height for element in walking.reads(*tree.nests))
+        formats = (element.storage.format for element in walking.reads(*tree.nests))
+        self.require(
+            not any(f and f.kinds[0] == "reordered" for f in formats), "reordered rows have no panels"
+        )
         self.require(self.size == WINDOW if sliced else self.size > 0, f"sliced rows need {WINDOW}")
         for nest in [nest for nest in tree.nests if isinstance(nest, For) and not nest.loop.whole]:
             copies = [

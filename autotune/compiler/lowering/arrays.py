@@ -10,6 +10,7 @@ from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Scope
 from autotune.language import formats
 from autotune.language.index import Index
+from autotune.language.types import TYPES
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import rounded_up
@@ -20,6 +21,7 @@ from autotune.nests.loop import Extent, Loop
 from autotune.nests.tree import Panels, Tree
 from autotune.nests.values import Element, Storage
 from autotune.storage.packed import index_types
+from autotune.storage.value_forms import TABLE
 
 # Enough for a cache line of any type but the narrowest.
 LINE_ELEMENTS = 16
@@ -67,7 +69,7 @@ class Arrays:
             role = "input" if storage.role == "input" else "output"
             buffers = {
                 array: self.builder.buffer(f"{name}.{array}", own, role)
-                for array, own in {**types, "values": type}.items()
+                for array, own in {**types, **_value_types(format.values, type)}.items()
             }
             return Tensor(name, format, shape, buffers, storage.padded)
         plain = formats.of_kinds(*["dense"] * len(shape))
@@ -96,6 +98,12 @@ class Arrays:
         bounds += [(index, level.size) for index, level, stored in levels if stored.dense and element.sparse]
         needed = (bound for bound in dict.fromkeys(bounds) if not _always_within(*bound, scope))
         return Cursor(self.number(element), tensor, element.levels, tuple(needed))
+
+
+def _value_types(form: str, type: str) -> dict[str, str]:
+    if form == TABLE:
+        return {"values": "uint8", "table": type}
+    return {"values": form if form in TYPES else type}
 
 
 def _held_by_panel(nest: object) -> list[Storage]:

@@ -14,7 +14,7 @@ from autotune.levels.dense import Dense
 from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import Load
+from autotune.loops.ir import Load, type_of
 
 
 def step(builder: Builder, cursor: Cursor, scope: Scope, arithmetic: str) -> Cursor | Value | None:
@@ -56,13 +56,14 @@ def _seek_ahead(builder: Builder, cursor: Cursor, scope: Scope) -> Cursor | None
 def _load(builder: Builder, cursor: Cursor, arithmetic: str) -> Value:
     tensor, position = cursor.tensor, cursor.position
     name, at = tensor.name.lower(), a.add(tensor.offset, position.at)
-    type = tensor.values.type if TYPES[tensor.values.type].computes else arithmetic
+    stored = tensor.value_at(at)
+    type = type_of(stored) if TYPES[type_of(stored)].computes else arithmetic
     if position.end is None:
-        value = builder.guarded(name, cursor.present, a.cast(Load(tensor.values, at), type), 0)
+        value = builder.guarded(name, cursor.present, a.cast(stored, type), 0)
     else:
         value = total = builder.declare(name, a.number(0, arithmetic))
         with builder.loop("duplicate", position.at, position.end) as duplicate:
-            builder.assign(total, a.cast(Load(tensor.values, duplicate), arithmetic), "sum")
+            builder.assign(total, a.cast(tensor.value_at(duplicate), arithmetic), "sum")
     if tensor.flags:
         return Value(value, cursor.present, builder.let(f"{name}.flag", Load(tensor.flags, at)))
     return Value(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import end_of_run, seek
 from autotune.levels.base import Position
-from autotune.levels.listed import Listed
+from autotune.levels.listed import Listed, Stretch
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Expr
@@ -71,10 +72,12 @@ class LevelIterator(Iterator):
         """Whether it visits every position up to `end`, so that a counted loop can stand in for it."""
         return self._stride == 1 and not self._limited and not self.level.repeats
 
-    def at_position(self, at: Expr) -> tuple[Expr, Cursor]:
-        parent = self._cursor.position
-        value = a.subtract(self.level.coordinate(at, parent), self._base)
-        return value, self._cursor.descended(self.level.child(at, parent), TRUE)
+    def stretches(self) -> Iterable[Stretch]:
+        return self.level.stretches(self._builder, self._cursor.position, self.begin, self.end)
+
+    def at_position(self, stretch: Stretch, at: Expr) -> tuple[Expr, Cursor]:
+        value = a.subtract(stretch.coordinate(at), self._base)
+        return value, self._cursor.descended(self.level.child(at, self._cursor.position), TRUE)
 
     def start(self) -> LevelIterator:
         self._at = self.begin = self._builder.declare(

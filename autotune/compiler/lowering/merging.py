@@ -89,11 +89,14 @@ class Merge:
             return False
         level = iterator.level
         name = f"{level.tensor.name}.p{level.depth}"
-        with self.builder.loop(
-            name, iterator.begin, iterator.end, loop=self.loop, level_size=level.positions
-        ) as at:
-            value, cursor = iterator.at_position(at)
-            self._visit(self.builder.let(self.loop, value), {**dict.fromkeys(iterators), min(point): cursor})
+        for stretch in iterator.stretches():
+            with self.builder.loop(
+                name, stretch.begin, stretch.end, loop=self.loop, level_size=level.positions
+            ) as at:
+                value, cursor = iterator.at_position(stretch, at)
+                self._visit(
+                    self.builder.let(self.loop, value), {**dict.fromkeys(iterators), min(point): cursor}
+                )
         return True
 
     def _until_one_ends(

@@ -48,7 +48,7 @@ class _Stages:
             return self._copy(nest)
         results = walking.results(nest)
         destinations = {name: self._destination(nest, target) for name, target in results.items()}
-        self._written.update(results)
+        self._written.update(target.storage.name for target in results.values())
         for destination in destinations.values():
             destination.before()
         title = f"compute {', '.join(target.storage.name for target in results.values())}"
@@ -72,7 +72,7 @@ class _Stages:
                 self.builder, self._arrays.tensor(storage), target, nest, walking.threads(nest)
             )
         private = outer and outer.threads > 1 and outer.loop.name not in target.loops
-        first = target.tensor not in self._written and not storage.initialised
+        first = storage.name not in self._written and not storage.initialised
         return (PrivateOutput if private else DenseOutput)(self._arrays, self._even, nest, target, first)
 
     def _copy(self, copy: Copy) -> None:

@@ -1,0 +1,31 @@
+"""The consecutive level: every row, in its own order, in slices of `group` rows. It stores nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from autotune.levels.base import Position
+from autotune.levels.grouped import Grouped
+from autotune.levels.packing import Packing
+from autotune.loops.arithmetic import add, multiply
+from autotune.loops.ir import Expr
+from autotune.native.arrays import Array, DType
+
+
+class Consecutive(Grouped):
+    def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
+        return {}
+
+    def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
+        return {}
+
+    def pack(self, packing: Packing) -> None:
+        packing.position, packing.count = packing.columns[0].astype(np.int64), self.position_count(1, 0)
+
+    def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
+        return self.extent, np.arange(self.extent), np.arange(self.extent)
+
+    def row(self, position: Position) -> Expr:
+        return add(multiply(position.at, self.group), position.lane)

@@ -1,0 +1,108 @@
+"""The formats that a matrix can be re-stored in, and the smaller forms of its values, against SciPy."""
+
+import numpy as np
+import pytest
+from running import run_checked
+from scipy import sparse
+
+from autotune import Kernel
+from autotune.compiler.cpu import host
+from autotune.compiler.driver import generate
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.errors import UnfitValues
+from autotune.ordering import candidate_for
+from autotune.storage.operands import Operands, problem_for
+
+SPMV = Kernel("y[i] = A[i,k] * x[k]", {"A": "csr"})
+STORAGES = [
+    "restore=diagonals(8) tile=i:8",
+    "restore=diagonals(4) jam=i:4",
+    "restore=diagonals(2) narrow",
+    "restore=columns(4) tile=i:4",
+    "restore=reordered",
+    "restore=tiles(16,32)",
+    "restore=sliced(8) tile=i:8",
+]
+KERNELS = {
+    "y[i] = A[i,k] * x[k]": ("i,k", lambda a, x, b: a @ x),
+    "y[k] = A[i,k] * b[i]": ("i,k", lambda a, x, b: b @ a),
+    "y[i] = b[i] - A[i,k] * x[k]": ("i,k", lambda a, x, b: b - a @ x),
+    "C[i,j] = A[i,k] * x[k] * b[j]": ("i,k,j", lambda a, x, b: np.outer(a @ x, b)),
+}
+
+
+def matrix(rows, columns, seed=0):
+    """Some diagonals, a full column and scattered entries, all small whole numbers."""
+    random = np.random.default_rng(seed)
+    bands = sum(sparse.eye_array(rows, columns, k=k) for k in (-3, 0, 1, columns - 5))
+    row, column = random.integers(rows, size=2 * rows), random.integers(columns, size=2 * rows)
+    row, column = np.append(row, np.arange(rows)), np.append(column, np.full(rows, 2))
+    a = sparse.csr_array(bands + sparse.coo_array((np.ones(len(row)), (row, column)), (rows, columns)))
+    a.data = random.integers(1, 6, a.nnz).astype(float)
+    return a
+
+
+def vector(length):
+    return np.random.default_rng(length).integers(-3, 4, length).astype(float)
+
+
+def run(kernel, order, knobs, dynamic=False, **arrays):
+    operands = {name: arrays[name] for name in kernel.inputs}
+    problem = problem_for(kernel, operands).with_dynamic(dynamic)
+    return run_checked(kernel, operands, candidate_for(kernel, order), Knobs.parse(knobs), problem)
+
+
+@pytest.mark.parametrize("expr", KERNELS)
+@pytest.mark.parametrize("storage", STORAGES)
+def test_a_restored_matrix_gives_the_same(storage, expr):
+    order, meaning = KERNELS[expr]
+    a, x, b = matrix(75, 50), vector(50), vector(75)
+    for more, dynamic in (("", False), ("threads=3", True)):
+        result = run(Kernel(expr, {"A": "csr"}), order, f"{storage} {more}", dynamic, A=a, x=x, b=b)
+        np.testing.assert_array_equal(result, meaning(a, x, b))
+
+
+@pytest.mark.parametrize("storage", [*STORAGES[:1], *STORAGES[3:5], "restore=tiles(4096,65536)"])
+def test_columns_far_beyond_sixteen_bits(storage):
+    a, x = matrix(9001, 300_000), vector(300_000)
+    np.testing.assert_array_equal(run(SPMV, "i,k", storage, A=a, x=x), a @ x)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_padding_makes_no_nan_of_an_infinity(storage):
+    a, x = matrix(40, 50), vector(50)
+    x[[0, 17]] = np.inf
+    np.testing.assert_array_equal(run(SPMV, "i,k", storage, A=a, x=x), a @ x)
+
+
+@pytest.mark.parametrize(
+    ("form", "values", "unfit"),
+    [("constant", [0.3], 0.4), ("i8", [-128, 127], 128), ("i16", [300, -7], 0.5), ("f32", [0.25, 1e10], 0.1)],
+)
+@pytest.mark.parametrize("storage", ["", "restore=sliced(8) tile=i:8 narrow"])
+def test_smaller_values_are_exact_or_refused(storage, form, values, unfit):
+    a, x = matrix(40, 50), vector(50)
+    a.data = np.resize(np.array(values, float), a.nnz)
+    np.testing.assert_allclose(run(SPMV, "i,k", f"{storage} values={form}", A=a, x=x), a @ x, atol=1e-14)
+    a.data[5] = unfit
+    with pytest.raises(UnfitValues, match=form):
+        run(SPMV, "i,k", f"{storage} values={form}", A=a, x=x)
+
+
+def test_a_table_holds_up_to_256_values():
+    a, x = matrix(200, 50), vector(50)
+    a.data = np.resize(np.arange(1, 256) / 7, a.nnz)
+    np.testing.assert_allclose(run(SPMV, "i,k", f"{STORAGES[0]} values=table", A=a, x=x), a @ x, atol=1e-12)
+    a.data[0] = np.pi
+    with pytest.raises(UnfitValues):
+        run(SPMV, "i,k", f"{STORAGES[0]} values=table", A=a, x=x)
+
+
+@pytest.mark.parametrize("storage", ["", "threads=2", STORAGES[0], f"{STORAGES[0]} values=f32", STORAGES[-1]])
+def test_one_triangle_serves_a_symmetric_matrix(storage):
+    a, x = matrix(61, 61), vector(61)
+    np.testing.assert_array_equal(run(SPMV, "i,k", f"{storage} symmetric", A=a + a.T, x=x), (a + a.T) @ x)
+    problem = problem_for(SPMV, {"A": a, "x": x})
+    code = generate(problem, Schedule(candidate_for(SPMV, "i,k"), Knobs(symmetric=True)), host()).compile()
+    with pytest.raises(UnfitValues, match="not symmetric"):
+        code.bind(Operands(problem, {"A": a, "x": x}))
