@@ -8,18 +8,24 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from autotune.compiler.cpu import host
-from autotune.language import Kernel
+from autotune.language import Format, Kernel
+from autotune.language.expression import Reduction, walk
 from autotune.language.extents import Problem, infer_problem
 from autotune.learn.caches import Caches
+from autotune.learn.estimate import Estimate
 from autotune.learn.loops import count_loops
-from autotune.learn.nest import Nest
 from autotune.learn.strides import count_strides
 from autotune.learn.terms import STATIC_SUMS, Counts
-from autotune.ordering import Candidate, Choice, Use
-from autotune.ordering.admissible import can_build, converted_uses
-from autotune.ordering.uses import uses_of
+from autotune.nests import walking
+from autotune.nests.plain import plain_tree
+from autotune.nests.tree import Nest
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.admissible import converted_uses
+from autotune.storage.statistics import Statistics
 
 ASSUMED_EXTENT = 10_000
+# With more rows than this for each entry, converting a compressed level costs only its entries.
+_HYPERSPARSE = 1000
 
 
 class Features:
@@ -34,59 +40,75 @@ class Features:
             if static or not choice.shapes
             else infer_problem(choice.kernel, choice.shapes, 1)
         )
-        self._nests: dict[tuple[object, ...], list[tuple[Nest, Caches | None]]] = {}
+        self._plain: dict[object, list[Estimate]] = {}
+        self._caches: dict[Estimate, Caches] = {}
 
     def of(self, candidate: Candidate) -> Mapping[str, float]:
-        kernel = self._kernel
-        uses = _converted(kernel, candidate.order) if candidate.convert else uses_of(kernel)
         counts: Counts = defaultdict(float, call=1.0)
-        nests = self._nests_for(uses)
-        for nest, caches in nests:
-            order = [nest.bits[loop] for loop in candidate.order if nest.bits[loop] & nest.loops]
-            count_loops(counts, nest, order, self._cpu.lanes(kernel.dtype), self._backend)
-            count_strides(counts, nest, order)
-            if caches:
-                caches.count(counts, order)
-            if uses[-1].format:
-                self._count_sparse_output(counts, nest, order, candidate, uses[-1])
-        for tensor in set(candidate.convert) & set(kernel.inputs) if self._calls else ():
-            operand = next(o for nest, _ in nests for o in nest.inputs if o.use.tensor == tensor)
-            assert operand.statistics and operand.use.format
-            quick = operand.use.format.kinds == ("dense", "compressed")
-            size = operand.statistics.entries + max(operand.statistics.shape)
-            counts["transposed entry" if quick else "repacked entry"] += size / self._calls
-            counts["conversion"] += 1 / self._calls
+        estimates = self.plain_estimates(candidate)
+        for estimate in estimates:
+            self.count(counts, estimate, estimate.in_order(candidate.order), candidate)
+        for tensor in candidate.convert:
+            operand = next((o for each in estimates for o in each.inputs if o.element.tensor == tensor), None)
+            calls = self._calls if tensor in self._kernel.inputs else 1
+            if calls and operand and operand.format and operand.statistics:
+                count_conversion(counts, operand.format, operand.statistics, calls)
         if self._static:
             counts |= {term: sum(counts[part] for part in parts) for term, parts in STATIC_SUMS.items()}
         return counts
 
+    def count(self, counts: Counts, estimate: Estimate, order: Sequence[int], candidate: Candidate) -> None:
+        """Adds the counts of one nest."""
+        count_loops(counts, estimate, order, self._cpu.lanes(estimate.update.type.name), self._backend)
+        count_strides(counts, estimate, order)
+        if not self._static:
+            if estimate not in self._caches:
+                self._caches[estimate] = Caches(estimate, self._cpu.caches)
+            self._caches[estimate].count(counts, order)
+        if estimate.output.format:
+            products = estimate.trips(estimate.loops)
+            if not estimate.pattern and not estimate.appends_in(order):
+                counts["sorted entry"] += products
+            elif estimate.update.target.tensor in candidate.convert:
+                counts["sorted entry"] += estimate.distinct(estimate.parallel) / 4
+            if estimate.gathers_in(order):
+                counts["workspace update"] += products
+
     def work(self, candidate: Candidate) -> float:
         """Its products, the coordinates that it merges, and its dense elements. No weight enters."""
-        products = sum(nest.trips(nest.loops) for nest, _ in self._nests_for(uses_of(self._kernel)))
+        products = sum(estimate.trips(estimate.loops) for estimate in self.plain_estimates(candidate))
         dense = (
             shape for tensor, shape in self._problem.shapes.items() if tensor not in self._kernel.formats
         )
         return products + self.of(candidate).get("merge step", 0.0) + sum(map(math.prod, dense))
 
-    def _nests_for(self, uses: Sequence[Use]) -> list[tuple[Nest, Caches | None]]:
-        key = tuple(use.format and use.format.dimensions for use in uses)
-        if key not in self._nests:
-            terms = self._kernel.terms.items()
-            nests = [Nest(self._problem, part, summed, uses, self._statistics) for summed, part in terms]
-            self._nests[key] = [(n, None if self._static else Caches(n, self._cpu.caches)) for n in nests]
-        return self._nests[key]
+    def plain_estimates(self, candidate: Candidate) -> list[Estimate]:
+        """One for each nest. Orders that store every tensor alike share them."""
+        key = _layouts(self._kernel, candidate)
+        if key not in self._plain:
+            self._plain[key] = estimates_of(
+                plain_tree(self._problem, candidate.order).nests, {**self._statistics}
+            )
+        return self._plain[key]
 
-    def _count_sparse_output(
-        self, counts: Counts, nest: Nest, order: Sequence[int], candidate: Candidate, output: Use
-    ) -> None:
-        products = nest.trips(nest.loops)
-        pattern = len(nest.sparse) == 1 and nest.sparse[0].use.access.subscripts == output.access.subscripts
-        if not pattern and not can_build(self._kernel, output, candidate.order):
-            counts["sorted entry"] += products
-        elif output.tensor in candidate.convert:
-            counts["sorted entry"] += nest.distinct(nest.parallel) / 4
-        if not pattern and sum(order[: nest.parallel.bit_count()]) != nest.parallel:
-            counts["workspace update"] += products
+
+def estimates_of(nests: Sequence[Nest], statistics: dict[str, Statistics]) -> list[Estimate]:
+    """Of perfect nests that run in turn. The statistics of their sparse results are added to those given."""
+    estimates = []
+    for nest in nests:
+        estimates.append(estimate := Estimate(nest, statistics))
+        if (target := walking.perfect(nest)[1].target).storage.format:
+            statistics[target.tensor] = estimate.result_statistics(statistics.get(target.tensor))
+    return estimates
+
+
+def count_conversion(counts: Counts, format: Format, statistics: Statistics, calls: int = 1) -> None:
+    term = "transposed entry" if format.kinds == ("dense", "compressed") else "repacked entry"
+    rows = min(
+        max(statistics.shape), math.inf if format.levels[0].dense else _HYPERSPARSE * statistics.entries
+    )
+    counts[term] += (statistics.entries + rows) / calls
+    counts["conversion"] += 1 / calls
 
 
 @lru_cache(maxsize=1024)
@@ -94,6 +116,21 @@ def _assumed(kernel: Kernel) -> Problem:
     return infer_problem(kernel, {}, ASSUMED_EXTENT)
 
 
-@lru_cache(maxsize=4096)
-def _converted(kernel: Kernel, order: tuple[str, ...]) -> tuple[Use, ...]:
-    return converted_uses(kernel, order)
+@lru_cache(maxsize=16384)
+def _layouts(kernel: Kernel, candidate: Candidate) -> object:
+    """What the order decides about storage: the sparse tensors' formats, and the reductions' layouts."""
+    uses = converted_uses(kernel, candidate.order) if candidate.convert else ()
+    kept = (
+        {
+            kernel.qualified(statement, loop)
+            for variable in node.free_loops
+            for loop in statement.split(variable)
+        }
+        for statement in kernel.statements
+        for node in walk(statement.right)
+        if isinstance(node, Reduction)
+    )
+    return (
+        tuple(use.format and use.format.dimensions for use in uses),
+        tuple(loop for loops in kept for loop in candidate.order if loop in loops),
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autotune.learn import vectors
-from autotune.learn.nest import Listing, Nest, Operand
+from autotune.learn.estimate import Estimate, Listing, Operand
 from autotune.learn.terms import LINE_BYTES, Counts, soft_step
 
 # How many rows' lengths a branch predictor can learn.
@@ -13,53 +13,67 @@ _PREDICTED_ROWS = 8000
 _LONG_ROW = 16
 
 
-def count_loops(counts: Counts, nest: Nest, order: Sequence[int], lanes: int, backend: str) -> None:
+def count_loops(counts: Counts, estimate: Estimate, order: Sequence[int], lanes: int, backend: str) -> None:
     outer = previous = 0
     for loop in order:
-        starts, steps, walkers = nest.trips(outer), nest.trips(outer | loop), nest.walkers(loop)
+        starts, steps, walkers = estimate.trips(outer), estimate.trips(outer | loop), estimate.walkers(loop)
         for operand, listing in walkers:
-            _count_walk(counts, nest, outer, loop, previous, operand, listing)
+            _count_walk(counts, estimate, outer, loop, previous, operand, listing)
         if len(walkers) > 1:
             counts["merge start"] += starts
             counts["merge step"] += starts * sum(listing.length for _, listing in walkers)
         if loop != order[-1]:
             counts["outer sparse" if walkers else "outer dense"] += steps
         elif walkers:
-            _count_sparse_innermost(counts, nest, order, walkers[0], backend)
+            _count_sparse_innermost(counts, estimate, order, walkers[0], backend)
         elif backend == "mlir":
-            vectors.count_mlir(counts, nest, order, lanes)
+            vectors.count_mlir(counts, estimate, order, lanes)
         else:
-            vectors.count_ours(counts, nest, order, lanes)
+            vectors.count_ours(counts, estimate, order, lanes)
         outer, previous = outer | loop, loop
-    if order and (not order[0] & nest.parallel or nest.walkers(order[0])) and not nest.output.use.format:
-        counts["cleared line"] += nest.space(nest.parallel) * nest.element_bytes / LINE_BYTES
+    if (
+        order
+        and (not order[0] & estimate.parallel or estimate.walkers(order[0]))
+        and not estimate.output.format
+    ):
+        counts["cleared line"] += (
+            estimate.space(estimate.parallel) * estimate.output.element_bytes / LINE_BYTES
+        )
 
 
 def _count_walk(
-    counts: Counts, nest: Nest, outer: int, loop: int, previous: int, operand: Operand, listing: Listing
+    counts: Counts,
+    estimate: Estimate,
+    outer: int,
+    loop: int,
+    previous: int,
+    operand: Operand,
+    listing: Listing,
 ) -> None:
-    starts = nest.trips(outer)
+    starts = estimate.trips(outer)
     if (listing.loops | listing.above) & ~(outer | loop):
-        counts["window step"] += (starts + nest.trips(outer | loop)) * nest.space(listing.above & ~outer)
+        counts["window step"] += (starts + estimate.trips(outer | loop)) * estimate.space(
+            listing.above & ~outer
+        )
         return
     counts["search"] += starts * listing.compound
     counts["run scan"] += starts * listing.length * listing.run
     fresh = starts
-    if previous and not previous & operand.loops and not nest.walkers(previous):
-        fresh = starts / nest.extents[previous]
+    if previous and not previous & operand.loops and not estimate.walkers(previous):
+        fresh = starts / estimate.extents[previous]
         counts["row restart"] += starts - fresh
     counts["row start"] += fresh
     assert operand.statistics
-    rows = nest.distinct(listing.above)
+    rows = estimate.distinct(listing.above)
     counts["row exit"] += fresh * operand.statistics.irregularity * rows / (rows + _PREDICTED_ROWS)
 
 
 def _count_sparse_innermost(
-    counts: Counts, nest: Nest, order: Sequence[int], walker: tuple[Operand, Listing], backend: str
+    counts: Counts, estimate: Estimate, order: Sequence[int], walker: tuple[Operand, Listing], backend: str
 ) -> None:
-    loop, steps = order[-1], nest.trips(nest.loops)
-    counts["indexed load"] += steps * sum(bool(o.loops & loop) for o in nest.inputs if not o.listings)
-    if loop & nest.parallel:
+    loop, steps = order[-1], estimate.trips(estimate.loops)
+    counts["indexed load"] += steps * sum(bool(o.loops & loop) for o in estimate.inputs if not o.listings)
+    if loop & estimate.parallel:
         counts["scattered entry"] += steps
         return
     operand, listing = walker
@@ -69,4 +83,4 @@ def _count_sparse_innermost(
     long = 0.0 if backend == "mlir" else soft_step(length, 1.5 * _LONG_ROW)
     counts["long entry"] += steps * long
     counts["short entry"] += steps * (1 - long)
-    counts["scalar update"] += nest.writes(order)
+    counts["scalar update"] += estimate.writes(order)

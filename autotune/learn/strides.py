@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from autotune.learn.nest import Nest
+from autotune.learn.estimate import Estimate
 from autotune.learn.terms import LINE_BYTES, Counts, soft_step
 
 _FAR_BYTES = 256
@@ -16,18 +16,20 @@ _SETS = ((4096, 12), (65536, 16))
 _LONG_SWEEP = 10_000
 
 
-def count_strides(counts: Counts, nest: Nest, order: Sequence[int]) -> None:
-    for operand in (o for o in (*nest.inputs, nest.output) if not o.use.format and o.contiguous):
+def count_strides(counts: Counts, estimate: Estimate, order: Sequence[int]) -> None:
+    for operand in (o for o in (*estimate.inputs, estimate.output) if not o.format and o.contiguous):
         inside = [loop for loop in order[order.index(operand.contiguous) + 1 :] if loop & operand.loops]
         if not inside:
             continue
-        accesses = nest.trips(sum(order[: order.index(inside[-1]) + 1]))
-        streams = math.prod(map(nest.length, inside))
-        strides = [operand.strides[loop] * nest.element_bytes for loop in inside]
-        counts["strided sweep"] += accesses * (nest.space(sum(inside)) >= _LONG_SWEEP)
+        accesses = estimate.trips(sum(order[: order.index(inside[-1]) + 1]))
+        streams = math.prod(map(estimate.length, inside))
+        strides = [operand.strides[loop] * operand.element_bytes for loop in inside]
+        counts["strided sweep"] += accesses * (estimate.space(sum(inside)) >= _LONG_SWEEP)
         if max(strides) >= _FAR_BYTES:
             counts["far access"] += accesses * soft_step(streams, _FOLLOWED_STREAMS)
-            counts["far store"] += accesses * soft_step(streams, _BUFFERED_STREAMS) * (operand is nest.output)
+            counts["far store"] += (
+                accesses * soft_step(streams, _BUFFERED_STREAMS) * (operand is estimate.output)
+            )
         for period, ways in _SETS:
             if (apart := math.gcd(min(strides), period)) > LINE_BYTES:
                 counts["crowded access"] += accesses * soft_step(streams, ways * period / apart)

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 from autotune import limits
+from autotune.compiler.cpu import host
+from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, located
-from autotune.language import Kernel
+from autotune.language import Kernel, formats
 from autotune.language.extents import Problem, infer_problem
 from autotune.learn.model import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import confined_picks, pool, require_kernel
 from autotune.ordering.strategy import CONFINED
-from autotune.storage.checking import checked, shape_of
+from autotune.storage.checking import arriving_format, checked, shape_of
 from autotune.storage.operands import problem_for, require_names
 from autotune.storage.statistics import statistics_of
 from autotune.tuning.compiled import CompiledKernel
-from autotune.tuning.knobs import Knowledge
-from autotune.tuning.recipes import recipes
+from autotune.tuning.outlines import Outlines
 
 StrategySource = str | os.PathLike[str]
+Dynamic = Iterable[str] | bool | None
 
 
 def pick(
@@ -33,7 +36,9 @@ def pick(
     """A strategy's pick, or None where it gives up. `strategy` is a name, a .py or a .json."""
     require_kernel(kernel)
     loaded = load_strategy(strategy)
-    choice = choice_for(kernel, {} if operands is None else operands)
+    operands = {} if operands is None else operands
+    kernel = with_arriving_formats(kernel, operands)
+    choice = choice_for(kernel, operands)
     if loaded.path is None and loaded.name in CONFINED:
         return confined_picks(kernel)[loaded.name]
     return loaded.pick(replace(choice, candidates=pool(kernel).candidates))
@@ -46,17 +51,28 @@ def compile(
     *,
     strategy: StrategySource = "adaptive",
     threads: int = 1,
+    dynamic: Dynamic = None,
 ) -> CompiledKernel:
-    """A learned strategy predicts the order and the knobs. Any other, or `order`, gives a plain order."""
+    """A learned strategy predicts the order and the knobs. Any other, or `order`, gives a plain order.
+
+    `dynamic` names the loops whose extents may change from call to call. True means all that can.
+    """
     require_kernel(kernel)
+    kernel = with_arriving_formats(kernel, operands, blocks=order is None)
     plain = Knobs(threads=checked_threads(threads))
-    loaded, problem = load_strategy(strategy), checked_problem(kernel, operands)
+    loaded, problem = load_strategy(strategy), dynamic_problem(kernel, operands, dynamic)
+    sources = {}
+    for name, operand in operands.items():
+        with located(name):
+            sources[name] = checked(operand)
     if order is not None:
         return CompiledKernel(problem, Schedule(candidate_for(kernel, order), plain))
     if isinstance(loaded.function, Model):
-        choice = choice_for(kernel, operands)
-        both = (predicted(problem, choice, loaded.function, threads, bound) for bound in (True, False))
-        return CompiledKernel(problem, *both)
+        outlines = Outlines(problem, choice := choice_for(kernel, operands), loaded.function)
+        situation = Situation(host(), choice.statistics, True, plain.threads, sources)
+        return CompiledKernel(
+            problem, outlines.best(situation), outlines.best(replace(situation, bound=False))
+        )
     if (candidate := pick(kernel, strategy, operands)) is None:
         raise KernelError(
             f'The strategy {loaded.name} gives up on this kernel. Use "adaptive", or give an order.'
@@ -66,8 +82,27 @@ def compile(
 
 def predicted(problem: Problem, choice: Choice, model: Model, threads: int, bound: bool) -> Schedule:
     """A bound call re-stores its sparse operands for free. A direct call would pay for that each time."""
-    best = recipes(problem, replace(choice, calls=0 if bound else 1), model, convert=bound)[0]
-    return Knowledge(problem, choice, threads, bound).completed(best.schedule)
+    situation = Situation(choice.cpu or host(), choice.statistics, bound, threads)
+    return Outlines(problem, choice, model).best(situation)
+
+
+def with_arriving_formats(kernel: Kernel, operands: Mapping[str, Any], blocks: bool = True) -> Kernel:
+    """A sparse operand that the kernel gives no format keeps the one that it comes in.
+
+    Blocks change the loops and restrict the orders, so they become CSR where the kernel cannot take them.
+    """
+    require_names(kernel, operands, complete=False)
+    arriving = {}
+    for name in operands.keys() - {*kernel.formats, *kernel.stated_dense, *kernel.outputs}:
+        with located(name):
+            if format := arriving_format(operands[name]):
+                arriving[name] = format
+    if blocks and any(format.blocked for format in arriving.values()):
+        with suppress(KernelError):
+            pool(blocked := kernel.replace(formats=kernel.formats | arriving))
+            return blocked
+    unblocked = {name: formats.CSR if format.blocked else format for name, format in arriving.items()}
+    return kernel.replace(formats=kernel.formats | unblocked) if arriving else kernel
 
 
 def checked_threads(threads: object) -> int:
@@ -82,13 +117,9 @@ def checked_threads(threads: object) -> int:
     return int(threads)
 
 
-def checked_problem(kernel: Kernel, operands: Mapping[str, Any]) -> Problem:
-    """An operand may be left out where the others and the kernel's sizes settle its shape."""
-    problem = problem_for(kernel, operands)
-    for name, operand in operands.items():
-        with located(name):
-            checked(operand)
-    return problem
+def dynamic_problem(kernel: Kernel, operands: Mapping[str, Any], dynamic: Dynamic) -> Problem:
+    """An operand may be left out where the others and the kernel's sizes give its shape."""
+    return problem_for(kernel, operands).with_dynamic(kernel.dynamic if dynamic is None else dynamic)
 
 
 def choice_for(kernel: Kernel, operands: Mapping[str, Any]) -> Choice:

@@ -1,4 +1,4 @@
-"""Searches orders and knobs with optuna: the cost model's favourites, their neighbours, and then TPE."""
+"""Searches schedules by timing them: the cost model's favourites, their neighbours, and then optuna's TPE."""
 
 from __future__ import annotations
 
@@ -6,116 +6,136 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import chain, count
 from typing import Any
 
-import optuna
-
+from autotune.compiler.knobs import KNOBS
+from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
+from autotune.language.extents import Problem
 from autotune.measure.harness import Harness
 from autotune.progress import Progress
-from autotune.tuning.knobs import DIALS, Knowledge
-from autotune.tuning.recipes import Recipe
+from autotune.tuning.completion import completed
+from autotune.tuning.outlines import Outline
 
 FINALISTS = 5
-_MOST_RECIPES = 16
 _WORST_PREDICTION = 5
-_SHARE_FOR_RECIPES = 0.35
-_MOST_IDLE_DRAWS = 60
+_SHARE_FOR_OUTLINES = 0.35
+_NEIGHBOURING_OUTLINES = 4
+_MOST_FRUITLESS_DRAWS = 60
+_SECONDS_TO_IMPORT_OPTUNA = 0.5
 # A first look at the speed is good to about this much.
 _IMPROVEMENT = 0.98
 _COULD_WIN = 1.25
-Point = dict[str, Any]
+_OUTLINE = "outline"
+Point = dict[str, int]
+"""The number of an outline, and for some knobs that of an option."""
 
 
 class Search:
     def __init__(
-        self, harness: Harness, knowledge: Knowledge, recipes: Sequence[Recipe], progress: Progress
+        self, harness: Harness, problem: Problem, situation: Situation, outlines: Sequence[Outline]
     ) -> None:
-        self._harness, self._knowledge, self._progress = harness, knowledge, progress
-        likely = (r for r in recipes[:_MOST_RECIPES] if r.seconds <= _WORST_PREDICTION * recipes[0].seconds)
-        self._recipes = [recipe.schedule for recipe in likely]
-        self._space = {
-            dial: [v for v in values if knowledge.worth_trying(dial, v)] for dial, values in DIALS.items()
-        }
-        self._space["recipe"] = list(range(len(self._recipes)))
+        self._harness, self._problem, self._situation = harness, problem, situation
+        worst = _WORST_PREDICTION * outlines[0].nanoseconds
+        self._outlines = [outline.schedule for outline in outlines if outline.nanoseconds <= worst]
+        self._sizes = {_OUTLINE: len(self._outlines)}
+        """How many values each part of a point has been seen to have."""
         self._costs: dict[Schedule, float] = {}
         self._points: dict[Schedule, Point] = {}
-        self._longest_trial = 0.0
+        self.longest_trial = 0.0
 
-    def run(self, deadline: float) -> None:
+    def run(self, deadline: float, progress: Progress) -> None:
         """Tries one schedule at least, however little time there is."""
         began = time.monotonic()
-        study = _study()
-        distributions: dict[str, Any] = {
-            name: optuna.distributions.CategoricalDistribution(v) for name, v in self._space.items()
-        }
-        queued, idle = self._favourites(began + _SHARE_FOR_RECIPES * (deadline - began)), 0
-        while idle < _MOST_IDLE_DRAWS:
+        for _ in chain(
+            self._favourites(began + _SHARE_FOR_OUTLINES * (deadline - began)), self._drawn(deadline)
+        ):
             now = time.monotonic()
-            if self.best() and now + self._longest_trial > deadline:
+            if self.best() and now + self.longest_trial > deadline:
                 return
-            self._progress("searching, second", round(now - began), round(deadline - began))
-            if (point := next(queued, None)) is not None:
-                if self._schedule(point) in (None, *self._costs):
-                    continue
-                study.enqueue_trial(point)
-            trial = study.ask(distributions)
-            known = len(self._costs)
-            cost = self._cost(trial.params)
-            idle = 0 if len(self._costs) > known else idle + 1
-            study.tell(trial, math.log(min(cost, 1e6)))
+            progress("searching, second", round(now - began), round(deadline - began))
 
     def best(self) -> list[Schedule]:
-        """Those that could win, fastest first, one for each piece of code."""
+        """Fastest first. Of those that come to the same code, it has the one with the fewest knobs."""
         trials = self._harness.trials
-        ranked = sorted((s for s in self._costs if trials[s].status == "ok"), key=self._costs.__getitem__)
-        distinct = {trials[schedule]: schedule for schedule in reversed(ranked)}
-        return [s for s in ranked if distinct[trials[s]] == s]
+        ran = sorted((s for s in self._costs if trials[s].status == "ok"), key=lambda s: len(list(s.knobs)))
+        return sorted({trials[s]: s for s in reversed(ran)}.values(), key=self._costs.__getitem__)
 
     def could_win(self) -> list[Schedule]:
         best = self.best()
         return [s for s in best[:FINALISTS] if self._costs[s] <= _COULD_WIN * self._costs[best[0]]]
 
-    def _favourites(self, recipes_until: float) -> Iterator[Point]:
-        """Each recipe as the rules complete it; then one dial at a time from the best, while that gains."""
-        for number, recipe in enumerate(self._recipes):
-            if number < 2 or not self.best() or time.monotonic() < recipes_until:
-                rules = self._knowledge.rules(recipe).items()
-                yield {"recipe": number} | {d: v if v in self._space[d] else DIALS[d][0] for d, v in rules}
+    def _favourites(self, outlines_until: float) -> Iterator[object]:
+        """Tries each outline with the best guesses; then single changes to the best, while they gain."""
+        for number in range(len(self._outlines)):
+            if number < 2 or not self.best() or time.monotonic() < outlines_until:
+                yield self._try({_OUTLINE: number})
         before = math.inf
         while self.best() and self._costs[self.best()[0]] < _IMPROVEMENT * before:
             before = self._costs[self.best()[0]]
-            for dial in (*DIALS, "recipe"):
+            for name in KNOBS:
                 start = self._points[self.best()[0]]
-                values = self._space[dial][: 4 if dial == "recipe" else None]
-                yield from ({**start, dial: value} for value in values)
+                for number in count():
+                    if number != start.get(name, 0):
+                        yield (cost := self._try({**start, name: number}))
+                        if cost is None:
+                            break
+                    self._sizes[name] = max(self._sizes.get(name, 0), number + 1)
+            start = self._points[self.best()[0]]
+            for number in range(min(_NEIGHBOURING_OUTLINES, len(self._outlines))):
+                yield self._try({**start, _OUTLINE: number})
 
-    def _schedule(self, point: Point) -> Schedule | None:
-        return self._knowledge.applied(self._recipes[point["recipe"]], point)
+    def _drawn(self, deadline: float) -> Iterator[object]:
+        """Tries the combinations that TPE proposes, until it finds nothing new."""
+        if time.monotonic() + _SECONDS_TO_IMPORT_OPTUNA + self.longest_trial > deadline:
+            return
+        import optuna
 
-    def _cost(self, point: Point) -> float:
-        if (schedule := self._schedule(point)) is None:
-            return math.inf
-        if schedule not in self._costs:
-            harness, began = self._harness, time.monotonic()
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=1))
+        optuna.logging.set_verbosity(verbosity)
+        space: dict[str, Any] = {
+            name: optuna.distributions.CategoricalDistribution(range(size))
+            for name, size in self._sizes.items()
+        }
+        for schedule, point in self._points.items():
+            params = {name: min(point.get(name, 0), size - 1) for name, size in self._sizes.items()}
+            study.add_trial(
+                optuna.trial.create_trial(
+                    params=params, distributions=space, value=_score(self._costs[schedule])
+                )
+            )
+        fruitless = 0
+        while fruitless < _MOST_FRUITLESS_DRAWS:
+            trial, known = study.ask(space), len(self._costs)
+            study.tell(trial, _score(self._try(trial.params)))
+            fruitless = 0 if len(self._costs) > known else fruitless + 1
+            yield trial
+
+    def _try(self, point: Point) -> float | None:
+        """The point's cost. None if some knob has no such option there."""
+        harness, began = self._harness, time.monotonic()
+        completion = completed(self._problem, self._outlines[point[_OUTLINE]], self._situation, point)
+        if completion.exhausted:
+            return None
+        if (schedule := completion.schedule) not in self._costs:
             leaders = self.best()[:1]
             trial = harness.screen(schedule, check=False)
             cost = harness.cost(trial)
-            if leaders and trial.status == "ok":
+            if same_code := next((s for s in self._costs if harness.trials[s] is trial), None):
+                cost = self._costs[same_code]
+            elif leaders and trial.status == "ok":
                 cost = self._costs[leaders[0]] * harness.ratio(trial, harness.trials[leaders[0]])
             self._costs[schedule], self._points[schedule] = cost, point
             kept = [harness.trials[s] for s in self.best()[:1]]
             for loser in {trial, *(harness.trials[s] for s in leaders)}.difference(kept):
                 harness.release(loser)
-            self._longest_trial = max(0.7 * self._longest_trial, time.monotonic() - began)
+            self.longest_trial = max(0.7 * self.longest_trial, time.monotonic() - began)
         return self._costs[schedule]
 
 
-def _study() -> optuna.Study:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            return optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=1))
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+def _score(cost: float | None) -> float:
+    return math.log(min(cost or math.inf, 1e6))

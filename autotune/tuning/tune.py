@@ -11,6 +11,7 @@ from numbers import Real
 from typing import Any
 
 from autotune.compiler.driver import LlvmBackend
+from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language import Kernel
@@ -21,11 +22,17 @@ from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
 from autotune.ordering.candidates import require_kernel
 from autotune.progress import Progress, silent
-from autotune.storage.operands import Operands, problem_for
+from autotune.storage.operands import Operands
 from autotune.tuning.compiled import CompiledKernel
-from autotune.tuning.knobs import Knowledge
-from autotune.tuning.predict import checked_threads, choice_for, predicted
-from autotune.tuning.recipes import recipes
+from autotune.tuning.outlines import Outlines
+from autotune.tuning.predict import (
+    Dynamic,
+    checked_threads,
+    choice_for,
+    dynamic_problem,
+    with_arriving_formats,
+)
+from autotune.tuning.search import Search
 from autotune.tuning.winners import Winners
 
 DEFAULT_BUDGET = 5.0
@@ -34,7 +41,12 @@ _MOST_SECONDS_FOR_FINALS = 2.0
 
 
 def tune(
-    kernel: Kernel, operands: Mapping[str, Any], budget: float = DEFAULT_BUDGET, threads: int = 1
+    kernel: Kernel,
+    operands: Mapping[str, Any],
+    budget: float = DEFAULT_BUDGET,
+    threads: int = 1,
+    *,
+    dynamic: Dynamic = None,
 ) -> CompiledKernel:
     """Searches orders and knobs for the fastest bound call, for `budget` seconds. The winner is cached."""
     began = time.monotonic()
@@ -42,7 +54,8 @@ def tune(
     if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
         raise KernelError(f"budget is {budget!r}, but must be a number of seconds above 0.")
     setting = Setting.here(LlvmBackend(), calls=0, threads=checked_threads(threads), tuned=True)
-    problem = problem_for(kernel, operands)
+    kernel = with_arriving_formats(kernel, operands)
+    problem = dynamic_problem(kernel, operands, dynamic)
     checked = Operands(problem, operands)
     winners = Winners(checked, setting)
     if not (schedules := winners.read(float(budget))):
@@ -80,13 +93,15 @@ def _searched(
     progress: Progress,
 ) -> list[Schedule]:
     """The finalists, fastest first, and then the best schedule for direct calls."""
-    from autotune.tuning.search import Search
-
-    problem, model = operands.problem, bundled_model("adaptive")
-    choice = replace(choice, calls=setting.calls)
-    knowledge = Knowledge(problem, choice, setting.threads, bound=setting.calls != 1)
-    search = Search(harness, knowledge, recipes(problem, choice, model, convert=True), progress)
-    search.run(deadline - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * (deadline - time.monotonic())))
+    problem = operands.problem
+    outlines = Outlines(problem, choice, bundled_model("adaptive"))
+    situation = Situation(
+        setting.cpu, choice.statistics, setting.calls != 1, setting.threads, operands.sources
+    )
+    search = Search(harness, problem, situation, outlines.ranked(situation.bound))
+    search.run(
+        deadline - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * (deadline - time.monotonic())), progress
+    )
 
     racing: list[Schedule] = []
     while not racing and (hopeful := search.could_win()):
@@ -104,7 +119,10 @@ def _searched(
         harness.race([harness.trials[schedule] for schedule in racing])
         racing.sort(key=lambda schedule: harness.timing(schedule).rank_key)
 
-    each_call = {problem.kernel.output.tensor}
+    each_call = set(problem.kernel.outputs)
     direct = (s for s in (*racing, *search.best()) if harness.trials[s].conversions.keys() <= each_call)
     measured = next((schedule for schedule in direct if harness.check(harness.trials[schedule])), None)
-    return [*racing, measured or predicted(problem, choice, model, setting.threads, bound=False)]
+    return [
+        *racing,
+        measured or outlines.best(replace(situation, bound=False)),
+    ]

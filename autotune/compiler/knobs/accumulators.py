@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.compiler.passes.jam import split_accumulators
 from autotune.loops.ir import Body
+from autotune.nests import walking
 from autotune.nests.tree import Tree
 
 _MOST = 16
@@ -27,6 +28,12 @@ class Accumulators(Knob):
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= _MOST, f"it must be 1 to {_MOST}")
         return replace(tree, long_rows=False)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        yield ()
+        if walking.listed_loops(*tree.nests):
+            yield from ((cls(count),) for count in (2, 4))
 
     def optimise(self, body: Body) -> Body:
         return split_accumulators(body, self.count)

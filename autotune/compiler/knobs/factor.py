@@ -5,8 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.nests import walking
+from autotune.nests.hoisting import hoist_factors
+from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
+from autotune.nests.values import factors
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,14 @@ class Factor(Knob):
 
     name = "factor"
     example = True
+    step = Step.SUMS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return replace(tree, factor=True)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        if any(len(factors(update.value)) > 2 for update in walking.updates(*tree.nests)):
+            fused = fuse_temporaries(tree)
+            if hoist_factors(fused, everywhere=True).nests != hoist_factors(fused).nests:
+                yield (cls(),)

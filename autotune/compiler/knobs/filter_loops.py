@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.nests import walking
 from autotune.nests.tree import Tree
 
 
@@ -18,3 +19,9 @@ class FilterLoops(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return replace(tree, filter_loops=True)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        yield ()
+        if not all(index.bare for e in walking.reads(*tree.nests) if e.sparse for index in e.subscripts):
+            yield (cls(),)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.phases import structure_is_fixed
 from autotune.nests.tree import Nest, Tree
@@ -32,6 +32,11 @@ class Inspect(Knob):
             nests = (walking.with_storage(nest, old, replace(old, inspected=True)) for nest in tree.nests)
             tree = replace(tree, nests=tuple(nests))
         return tree
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        if situation.bound:
+            yield (cls(),)
 
 
 def _fits(tree: Tree, nest: Nest, target: Element) -> bool:

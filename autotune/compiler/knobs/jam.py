@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
-from autotune.compiler.knobs.strips import Strip
-from autotune.nests.tree import For
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Options, Situation, vector_bits
+from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product, rows_in_registers
+from autotune.nests.tree import For, Tree, Update
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,35 @@ class Jam(Strip):
     def mark(self, loop: For) -> For:
         self.require(not loop.tile, "that loop is tiled")
         return replace(loop, jam=self.width)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        for width in (0, 2, 4):
+            jams = (cls._for_nest(*loops, width, tree, situation.cpu) for loops in dense_loops(tree))
+            yield tuple({jam.loop: jam for jam in jams if jam and jam.width > 1}.values())
+
+    @classmethod
+    def _for_nest(
+        cls, around: list[For], free: list[For], update: Update, width: int, tree: Tree, cpu: Cpu
+    ) -> Jam | None:
+        """The rows of a block are jammed whole. Otherwise it is the last dense loop outside the lanes."""
+        tiled, kept = next((outer for outer in around if outer.tile), None), update.target.loops
+        across = free[-1] if free[-1] is around[-1] and not tiled else None
+        loops = [outer.loop for outer in free if outer is not across]
+        if not loops or any(outer.jam for outer in around):
+            return None
+        block_rows = [loop for loop in loops if loop.blocks and loop.name in kept]
+        if block_rows and not (across and across.loop.name in kept):
+            return cls(block_rows[-1].name, block_rows[-1].extent.sample)
+        if not width and is_dense_product(update):
+            # Sums in registers share loads across rows. Sums in memory share stores across the reduction.
+            in_memory = across is not None and across.loop.name in kept
+            if rows := [loop for loop in loops if (loop.name in kept) != in_memory]:
+                vectors = (
+                    math.ceil(8 * update.type.size * tiled.tile / vector_bits(tree, cpu)) if tiled else 4
+                )
+                return cls(
+                    rows[-1].name,
+                    min(rows[-1].extent.sample, rows_in_registers(cpu.vector_registers, vectors)),
+                )
+        return cls(loops[-1].name, width)

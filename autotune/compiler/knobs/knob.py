@@ -1,9 +1,10 @@
-"""What every knob has: a spelling, a condition and a rewrite."""
+"""What every knob has: a spelling, a condition, a rewrite, and the values worth trying."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass, field
 from enum import IntEnum, auto
 from typing import Any, ClassVar, Self
 
@@ -11,6 +12,8 @@ from autotune.compiler.cpu import Cpu
 from autotune.errors import KernelError
 from autotune.loops.ir import Body
 from autotune.nests.tree import Tree
+from autotune.storage.checking import Checked
+from autotune.storage.statistics import Statistics
 
 
 class IllegalKnob(KernelError):
@@ -25,6 +28,7 @@ class Step(IntEnum):
     FORMATS = auto()
     WIDTHS = auto()
     STRIPS = auto()
+    SUMS = auto()
     FUSION = auto()
     MIRRORING = auto()
     COPIES = auto()
@@ -33,6 +37,28 @@ class Step(IntEnum):
     ROWS_AHEAD = auto()
     UNROLLING = auto()
     STREAMS = auto()
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What is known, besides the tree, when a knob's value is chosen."""
+
+    cpu: Cpu
+    statistics: Mapping[str, Statistics]
+    """Of the sparse operands that have data."""
+    bound: bool
+    """Whether many calls share the operands, so that re-storing them is free."""
+    threads: int = 1
+    operands: Mapping[str, Checked] = field(default_factory=dict)
+    """Those that are at hand. They may be large, so a knob reads only a sample."""
+
+    def outgrows_cache(self, tensor: str) -> bool:
+        """Whether a sparse operand is well past the second-level cache, at about 12 bytes an entry."""
+        return tensor in self.statistics and 12 * self.statistics[tensor].entries > 2 * self.cpu.caches[1]
+
+
+Option = tuple["Knob", ...]
+Options = Iterator[Option]
 
 
 @dataclass(frozen=True)
@@ -55,6 +81,16 @@ class Knob:
     def optimise(self, body: Body) -> Body:
         """For a knob that rewrites the loop IR, after the passes that every schedule gets."""
         return body
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        """The uses worth trying. The first is the best guess, which `compile` takes without measuring.
+
+        `tree` has the knobs that run earlier. An option may bring knobs that run later, as slices bring
+        their tile. The empty option leaves the knob unused; it comes last unless it is yielded. Options that
+        are illegal, or leave the tree as it is, are passed over.
+        """
+        yield ()
 
     @property
     def subject(self) -> object:

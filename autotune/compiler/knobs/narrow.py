@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
@@ -21,6 +21,13 @@ class Narrow(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return walking.with_nests(tree, lambda nest: walking.map_reads(nest, _narrowed))
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        if not any(len(statistics.shape) == 2 for statistics in situation.statistics.values()):
+            yield ()
+        if situation.bound:
+            yield (cls(),)
 
 
 def _narrowed(element: Element) -> Element:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.language.index import Index
 from autotune.levels.grouped import WINDOW
 from autotune.nests import walking
@@ -41,6 +41,13 @@ class Panel(Knob):
                 others = (other for other in tree.nests if not any(other is copy for copy in copies))
                 tree = replace(tree, nests=tuple(panels if other is nest else other for other in others))
         return tree
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        if not any(element.slice_height for element in walking.reads(*tree.nests)):
+            yield from ((cls(size),) for size in (64, 16, 256))
+        elif situation.threads == 1:
+            yield (cls(WINDOW),)
 
     def _panels(self, nest: For, copies: list[Copy]) -> Panels:
         start, index = f"{nest.loop.name}.panel", nest.loop.index

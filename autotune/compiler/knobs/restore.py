@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.jam import Jam
+from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
+from autotune.compiler.knobs.tile import Tile
 from autotune.language import Format, formats
 from autotune.language.expression import Stored, walk
 from autotune.levels.aligned import OFFSETS, aligned_format
@@ -15,16 +19,24 @@ from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
+from autotune.storage.statistics import Statistics
 
 _SPELLING = re.compile(
     r"(dcsr|reordered)|(bsr)\(([1-8]),([1-8])\)|(sliced|diagonals|columns)\((1|2|4|8|16|32)\)"
     r"|(tiles)\(([1-9]\d{0,4}),([1-9]\d{0,4})\)"
 )
+_BLOCKS = ((2, 2), (3, 3), (4, 4), (6, 6), (2, 1), (4, 1))
+_FULL_BLOCKS = 0.4
+_EMPTY_ROWS = 0.2
+_LONG_ROW = 100
 
 
 @dataclass(frozen=True)
 class Restore(Knob):
-    """Re-stores the first sparse input when it is bound, for each nest that can use the new format."""
+    """Re-stores sparse inputs when they are bound, for each nest that can use the new format.
+
+    The inputs are named before the format, as in `restore=A:B:dcsr`. With no name, it is the first.
+    """
 
     storage: str
 
@@ -34,15 +46,59 @@ class Restore(Knob):
     step = Step.FORMATS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        kernel = tree.problem.kernel
-        self.require(kernel.sparse_inputs, "the kernel has no sparse input")
+        inputs, (*tensors, format) = tree.problem.kernel.sparse_inputs, self.storage.split(":")
+        self.require(inputs, "the kernel has no sparse input")
+        self.require(set(tensors) <= set(inputs), f"the sparse inputs are {', '.join(inputs)}")
         self.require(
-            _SPELLING.fullmatch(self.storage) and max(self._parts[1], default=0) <= OFFSETS,
+            _SPELLING.fullmatch(format) and max(self._parts[1], default=0) <= OFFSETS,
             "it takes dcsr; bsr(r,c) up to 8 by 8; sliced(h), diagonals(h) or columns(h) with h a "
             "power of two up to 32; reordered; or tiles(r,c) up to 65536 by 65536",
         )
-        tensor = kernel.sparse_inputs[0]
-        found = [None if tensor in kernel.views else _matrix(nest, tensor) for nest in tree.nests]
+        return reduce(self._with_restored, dict.fromkeys(tensors or inputs[:1]), tree)
+
+    @classmethod
+    def parse(cls, text: str) -> Restore | None:
+        tensors, colon, format = text.rpartition(":")
+        return cls(tensors + colon + format.lower()) if text else None
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        matrices = {t: known for t, known in situation.statistics.items() if len(known.shape) == 2}
+        if not situation.bound:
+            return
+        short = [
+            t
+            for t, known in matrices.items()
+            if all(_sums_short_rows(n, t, known) for n in _readers(tree, t))
+        ]
+        yield cls._in_slices(tree, short, "sliced", 8)
+        yield from (cls._in_slices(tree, matrices, "sliced", height) for height in (8, 16, 4, 1))
+        yield cls._for(tree, [tensor for tensor, known in matrices.items() if _has_empty_rows(known)], "dcsr")
+        for rows, columns in _BLOCKS:
+            full = [t for t, known in matrices.items() if known.block_fill.get(str(rows), 0) > _FULL_BLOCKS]
+            yield cls._for(tree, full[:1], f"bsr({rows},{columns})")
+
+    @classmethod
+    def _for(cls, tree: Tree, tensors: list[str], format: str) -> Option:
+        named = [] if tensors == list(tree.problem.kernel.sparse_inputs[:1]) else tensors
+        return (cls(":".join([*named, format])),) if tensors else ()
+
+    @classmethod
+    def _in_slices(cls, tree: Tree, tensors: Iterable[str], kind: str, height: int) -> Option:
+        """For those of the tensors that can be sliced, with the strips that run a slice's rows together."""
+        nests = {t: own for t in tensors if (own := [n for n in tree.nests if _can_slice(n, t)])}
+        strips = (_strip(nest, height) for own in nests.values() for nest in own if height > 1)
+        return (*cls._for(tree, list(nests), f"{kind}({height})"), *dict.fromkeys(strips))
+
+    @property
+    def _parts(self) -> tuple[str, list[int]]:
+        name, *numbers = re.findall(r"[a-z]+|\d+", self.storage.rpartition(":")[2])
+        return name, list(map(int, numbers))
+
+    def _with_restored(self, tree: Tree, tensor: str) -> Tree:
+        found = [
+            None if tensor in tree.problem.kernel.views else _matrix(nest, tensor) for nest in tree.nests
+        ]
         self.require(any(found), "it needs an unblocked matrix with two bare subscripts, and a dense output")
         nests = [self._restored(nest, matrix) if matrix else None for nest, matrix in zip(tree.nests, found)]
         self.require(
@@ -51,11 +107,6 @@ class Restore(Knob):
             "a matrix that is a condition cannot be filled up with zeros",
         )
         return replace(tree, nests=tuple(new or old for old, new in zip(tree.nests, nests)))
-
-    @property
-    def _parts(self) -> tuple[str, list[int]]:
-        name, *numbers = re.findall(r"[a-z]+|\d+", self.storage)
-        return name, list(map(int, numbers))
 
     def _restored(self, nest: Nest, matrix: Element) -> Nest | None:
         assert matrix.storage.format
@@ -99,6 +150,39 @@ def _walks_only(nest: Nest, matrix: Element) -> bool:
     around, update = walking.perfect(nest)
     alone = all(element == matrix for element in walking.reads(nest) if element.storage.format)
     return alone and matrix in needed_elements(update.value) and matrix.levels[0] == around[0].loop.index
+
+
+def _readers(tree: Tree, tensor: str) -> list[Nest]:
+    return [nest for nest in tree.nests if any(element.tensor == tensor for element in walking.reads(nest))]
+
+
+def _can_slice(nest: Nest, tensor: str) -> bool:
+    return (matrix := _matrix(nest, tensor)) is not None and _walks_only(nest, matrix)
+
+
+def _ends_in_a_row(nest: Nest) -> bool:
+    return walking.perfect(nest)[0][-1].loop.name in walking.listed_loops(nest)
+
+
+def _strip(nest: Nest, height: int) -> Knob:
+    """The rows of a slice share a vector, unless a dense loop inside has the lanes."""
+    around = walking.perfect(nest)[0]
+    across_lanes = _ends_in_a_row(nest) and not any(outer.tile for outer in around)
+    return (Tile if across_lanes else Jam)(around[0].loop.name, height)
+
+
+def _sums_short_rows(nest: Nest, tensor: str, matrix: Statistics) -> bool:
+    around, update = walking.perfect(nest)
+    sums = (
+        _can_slice(nest, tensor) and _ends_in_a_row(nest) and around[-1].loop.name not in update.target.loops
+    )
+    return (
+        sums and not any(o.tile for o in around) and matrix.entries < _LONG_ROW * around[0].loop.extent.sample
+    )
+
+
+def _has_empty_rows(matrix: Statistics) -> bool:
+    return any(matrix.prefixes([d]) < (1 - _EMPTY_ROWS) * extent for d, extent in enumerate(matrix.shape))
 
 
 def _in_blocks(nest: Nest, matrix: Element, format: Format) -> Nest:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
+from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
 
 _AMOUNTS = ("fused", "row", "whole", "dense")
+_LARGEST_DENSE = 2**22
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,30 @@ class Store(Knob):
             tree = walking.with_nests(tree, lambda nest: walking.map_elements(nest, self._dense))
         return replace(tree, kept=kept)
 
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        made = {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.role == "temporary"}
+        if not made:
+            return
+        fusable = {
+            storage.name for storage in walking.declared(*fuse_temporaries(replace(tree, kept={})).nests)
+        }
+        whole = [name for name in tree.kept if name in fusable]
+        yield tuple(cls(name, "fused") for name in whole if _fusing_pays(made[name], tree))
+        yield tuple(cls(name, "fused") for name in whole)
+        for name, target in made.items():
+            if name in fusable and name not in whole:
+                yield from ((cls(name, amount),) for amount in ("whole", "row"))
+            if target.storage.format and math.prod(e.sample for e in target.storage.shape) <= _LARGEST_DENSE:
+                yield (cls(name, "dense"),)
+
     def _dense(self, element: Element) -> Element:
         own = element.tensor == self.tensor
         return element.stored_in(replace(element.storage, format=None)) if own else element
+
+
+def _fusing_pays(target: Element, tree: Tree) -> bool:
+    """It saves building a sparse temporary, or a second walk over the same rows of a sparse operand."""
+    users = [nest for nest in tree.nests if any(e.tensor == target.tensor for e in walking.elements(nest))]
+    walked = [{e.storage for e in walking.reads(nest) if e.sparse and not e.slice_height} for nest in users]
+    return bool(target.storage.format or set.intersection(*walked))

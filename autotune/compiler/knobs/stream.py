@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.compiler.passes.prefetch import prefetch_streams
 from autotune.loops.ir import Body
+from autotune.nests import walking
 from autotune.nests.tree import Tree
 
 _FARTHEST = 8192
@@ -27,6 +28,16 @@ class Stream(Knob):
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(0 <= self.distance <= _FARTHEST, f"it must be 0 to {_FARTHEST}")
         return tree
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        large = [
+            element for element in walking.reads(*tree.nests) if situation.outgrows_cache(element.tensor)
+        ]
+        if not any(element.slice_height for element in large):
+            yield ()
+        if large:
+            yield (cls(512),)
 
     def optimise(self, body: Body) -> Body:
         return prefetch_streams(body, self.distance)

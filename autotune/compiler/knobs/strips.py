@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Step
 from autotune.nests import walking
-from autotune.nests.tree import For, Nest, Tree
+from autotune.nests.tree import For, Nest, Tree, Update
+from autotune.nests.values import elements_in
 
 _WIDEST_STRIP = 1024
+_MOST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,32 @@ class Strip(Knob):
 
     def mark(self, loop: For) -> For:
         raise NotImplementedError
+
+
+def dense_loops(tree: Tree) -> Iterator[tuple[list[For], list[For], Update]]:
+    """For each nest with a dense result: its loops, those that could still run in strips, and its update."""
+    listed = walking.listed_loops(*tree.nests)
+    for around, update in map(walking.perfect, tree.nests):
+        free = [
+            o for o in around if not (o.loop.name in listed or o.tile or o.jam) and o.loop.extent.sample > 1
+        ]
+        if free and not (
+            update.target.storage.format and update.target.tensor in tree.problem.kernel.outputs
+        ):
+            yield around, free, update
+
+
+def is_dense_product(update: Update) -> bool:
+    """Whether it is like a product of dense matrices, whose speed depends on a block kept in registers."""
+    elements = list(elements_in(update.value))
+    reused = [
+        e
+        for e in elements
+        if not e.free_loops >= update.target.free_loops and e.free_loops - update.target.free_loops
+    ]
+    return len(reused) > 1 and len(update.target.loops) > 1 and not any(e.storage.format for e in elements)
+
+
+def rows_in_registers(registers: int, vectors: int) -> int:
+    """How many rows of this many vectors leave half the registers for the operands."""
+    return min(_MOST_ROWS, registers // 2 // vectors)

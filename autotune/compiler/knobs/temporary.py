@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Step, vector_bits
+from autotune.compiler.knobs.strips import rows_in_registers
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
 from autotune.nests.loop import Loop
 from autotune.nests.sparsity import temporary_for
 from autotune.nests.tree import Nest, Tree, Update
 from autotune.nests.values import elements_in, factors, needed_elements
-
-_MOST_JAMMED = 8
 
 
 @dataclass(frozen=True)
@@ -106,5 +105,5 @@ def _for_registers(nest: Nest, bits: int, registers: int) -> Nest:
         place = max((n + 1 for n, outer in enumerate(around) if outer.loop.name in kept), default=0)
         around.insert(place, replace(tiled, tile=vectors * lanes))
         if len(kept) > 1 and not sparse:
-            around[place - 1] = replace(around[place - 1], jam=min(_MOST_JAMMED, registers // 2 // vectors))
+            around[place - 1] = replace(around[place - 1], jam=rows_in_registers(registers, vectors))
     return walking.nested(around, update)

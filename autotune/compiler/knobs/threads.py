@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from autotune import limits
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.loop import Loop
 from autotune.nests.tree import Nest, Panels, Tree
@@ -33,6 +33,10 @@ class Threads(Knob):
         sliced = any(isinstance(nest, Panels) and _has_slices(nest) for nest in tree.nests)
         self.require(not sliced, "panels of sliced rows need one thread")
         return replace(walking.with_nests(tree, self._shared), threads=self.count)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        yield (cls(situation.threads),) if situation.threads > 1 else ()
 
     def _shared(self, nest: Nest) -> Nest:
         if not (outer := walking.outer_loop(nest)) or not _worth_sharing(nest):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests.tree import Tree
 
 
@@ -22,3 +22,9 @@ class VectorBits(Knob):
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(self.bits in (128, 256, 512), "it must be 128, 256 or 512")
         return replace(tree, vector_bits=self.bits)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        yield ()
+        if situation.cpu.vector_bits > 256:
+            yield (cls(256),)

@@ -1,0 +1,288 @@
+"""Estimates, for a perfect nest of the tree, which levels each loop walks and how often it runs.
+
+A set of loops is a bit mask, and every count is kept, so that all orders of the nest share one estimate.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from autotune.language import Format
+from autotune.language.absence import absence_causes
+from autotune.language.expression import Expression, Guard, Stored, multiply
+from autotune.nests import walking
+from autotune.nests.tree import Nest
+from autotune.nests.values import Element, elements_in, factors, needed_elements
+from autotune.storage.statistics import BLOCK_SIZES, Statistics
+
+_ASSUMED_PER_ROW = 10
+_ASSUMED_DENSEST = 0.3
+_ASSUMED_BLOCK_FILL = 0.5
+
+
+def assumed_statistics(shape: tuple[int, ...]) -> Statistics:
+    """Where there is no data: ten entries a row, lying at random."""
+    size = math.prod(shape)
+    return Statistics(shape, min(_ASSUMED_DENSEST * size, _ASSUMED_PER_ROW * size / max(1, min(shape))))
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A level that lists its coordinates."""
+
+    loops: int
+    above: int
+    """The loops of the levels above it."""
+    density: float
+    """The share of the coordinates, down to this level, that are stored."""
+    length: float
+    """How many it lists under one parent."""
+    compound: bool
+    run: float
+    """In a COO region, how many positions one coordinate fills; otherwise 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    element: Element
+    format: Format | None
+    element_bytes: int
+    loops: int
+    strides: Mapping[int, int]
+    """In elements, for a plain array."""
+    listings: tuple[Listing, ...] = ()
+    statistics: Statistics | None = None
+    dimensions: tuple[int, ...] = ()
+    """The loops of each dimension."""
+
+    @cached_property
+    def contiguous(self) -> int:
+        """The loop along which its elements are neighbours, or 0."""
+        return next((loop for loop, stride in self.strides.items() if stride == 1), 0)
+
+
+class Estimate:
+    """`statistics` are by tensor. A sparse one that has none gets assumed ones."""
+
+    def __init__(self, nest: Nest, statistics: Mapping[str, Statistics]) -> None:
+        around, self.update = walking.perfect(nest)
+        self._value = _without_implied_guards(self.update.value)
+        self._loops = [outer.loop for outer in around]
+        self.bits = {loop.name: 1 << number for number, loop in enumerate(self._loops)}
+        self.extents = {self.bits[loop.name]: max(1, loop.extent.sample) for loop in self._loops}
+        self.loops, self.parallel = sum(self.extents), self.mask(self.update.target.loops)
+        self.output = self._operand(self.update.target)
+        self.inputs: list[Operand] = []
+        self._operands: dict[Element, Operand] = {}
+        for element in elements_in(self._value):
+            if element not in self._operands:
+                self.inputs.append(self._input(element, statistics))
+                self._operands[element] = self.inputs[-1]
+        self.sparse = [operand for operand in self.inputs if operand.listings]
+        self._trips: dict[int, float] = {}
+        self._distinct: dict[int, float] = {}
+        self._walkers: dict[int, list[tuple[Operand, Listing]]] = {}
+
+    def mask(self, loops: Iterable[str]) -> int:
+        return sum(map(self.bits.__getitem__, loops))
+
+    def in_order(self, order: Sequence[str]) -> list[int]:
+        """Its loops, as they come in a kernel's order. That may name a split loop as a whole."""
+        return [bit for name in order for bit in self._parts.get(name, ())]
+
+    @cached_property
+    def _parts(self) -> dict[str, list[int]]:
+        parts = {name: [bit] for name, bit in self.bits.items()}
+        for loop in self._loops:
+            if loop.whole:
+                parts.setdefault(loop.whole.name, []).append(self.bits[loop.name])
+        return parts
+
+    @cached_property
+    def pattern(self) -> Operand | None:
+        """The operand whose entries a sparse result has."""
+        same = len(self.sparse) == 1 and self.sparse[0].element.subscripts == self.update.target.subscripts
+        return self.sparse[0] if same else None
+
+    def appends_in(self, order: Sequence[int]) -> bool:
+        """Whether a sparse result's entries come row by row in this order, and so need no sorting."""
+        rows = dict.fromkeys(
+            self.bits[loop] for index in self.update.target.levels[:-1] for loop in index.loops
+        )
+        return list(order[: len(rows)]) == list(rows)
+
+    def gathers_in(self, order: Sequence[int]) -> bool:
+        """Whether a reduction encloses a loop of the result, whose entries then meet in a workspace."""
+        return not self.pattern and sum(order[: self.parallel.bit_count()]) != self.parallel
+
+    def result_statistics(self, earlier: Statistics | None) -> Statistics:
+        """Of the result, if it is sparse. `earlier` are those of the terms that it has had so far."""
+        if self.pattern and self.pattern.statistics and not earlier:
+            return self.pattern.statistics
+        space = self.space(self.parallel)
+        entries = min(self.distinct(self.parallel), -space * math.expm1(-self.trips(self.loops) / space))
+        return Statistics(
+            _shape(self.update.target), min(space, entries + (earlier.entries if earlier else 0))
+        )
+
+    def space(self, loops: int) -> float:
+        return math.prod(extent for loop, extent in self.extents.items() if loop & loops)
+
+    def trips(self, loops: int) -> float:
+        """How often the body runs that these loops, and no others, enclose."""
+        if (count := self._trips.get(loops)) is None:
+            count = self._trips[loops] = (
+                self.space(loops) * self._share(self._value, loops) * self._skew(loops)
+            )
+        return count
+
+    def distinct(self, loops: int) -> float:
+        """How many different values these loops take together, over the whole nest."""
+        if (count := self._distinct.get(loops)) is None:
+            count = self.space(loops) * self._skew(loops)
+            for operand in self.sparse:
+                count *= self._marginal(operand, loops)
+            count = self._distinct[loops] = max(1e-9, min(count, self.trips(self.loops)))
+        return count
+
+    def walkers(self, loop: int) -> list[tuple[Operand, Listing]]:
+        """The levels that the loop follows. With none it is dense, and with several it is a merge."""
+        if (found := self._walkers.get(loop)) is None:
+            first = ((o, next((each for each in o.listings if each.loops & loop), None)) for o in self.sparse)
+            found = self._walkers[loop] = [(operand, listing) for operand, listing in first if listing]
+        return found
+
+    def writes(self, order: Sequence[int]) -> float:
+        """How often the reductions that close these loops hand over a sum."""
+        last = max((place for place, loop in enumerate(order, 1) if loop & self.parallel), default=0)
+        return self.trips(sum(order[:last]))
+
+    def length(self, loop: int) -> float:
+        """How many steps the loop takes each time it starts."""
+        walkers = self.walkers(loop)
+        return walkers[0][1].length if walkers else self.extents[loop]
+
+    def _share(self, part: Expression, loops: int) -> float:
+        """The share of the iterations in which the part is present: a product needs every factor."""
+        if not isinstance(part, Element):
+            groups = absence_causes(part)
+            return math.prod(min(1.0, sum(self._share(child, loops) for child in group)) for group in groups)
+        for listing in reversed(self._operands[part].listings):
+            if listing.loops & loops:
+                open_loops = (listing.loops | listing.above) & ~loops
+                return (
+                    -math.expm1(-listing.density * self.space(open_loops)) if open_loops else listing.density
+                )
+        return 1.0
+
+    def _marginal(self, operand: Operand, loops: int) -> float:
+        assert operand.statistics and operand.format
+        if operand.format.blocked or any(listing.compound for listing in operand.listings):
+            last = operand.listings[-1]
+            return 1.0 if (last.loops | last.above) & ~loops else last.density
+        known = [d for d, own in enumerate(operand.dimensions) if not own & ~loops]
+        space = math.prod(operand.statistics.shape[d] for d in known)
+        return operand.statistics.prefixes(known) / space if known and space else 1.0
+
+    def _skew(self, loops: int) -> float:
+        """Where two matrices meet in one loop, their long rows tend to meet too."""
+        if len(self.sparse) < 2:
+            return 1.0
+        first, second = self.sparse[:2]
+        shared = first.loops & second.loops
+        if (first.loops | second.loops) & ~loops or shared.bit_count() != 1:
+            return 1.0
+        skews = [
+            skew
+            for operand in (first, second)
+            if operand.statistics
+            for own, skew in zip(operand.dimensions, operand.statistics.skew)
+            if own == shared
+        ]
+        return math.sqrt(math.prod(skews))
+
+    def _operand(self, element: Element) -> Operand:
+        format, shape = element.storage.format, _shape(element)
+        dimensions = tuple(self.mask(index.loops) for index in element.subscripts)
+        strides: dict[int, int] = {}
+        if format is None:
+            for dimension, index in enumerate(element.subscripts):
+                for loop in index.loops:
+                    step = abs(index.stride(loop) or 1) * math.prod(shape[dimension + 1 :])
+                    strides[self.bits[loop]] = strides.get(self.bits[loop], 0) + step
+        else:
+            step = 1
+            for index, level in reversed(list(zip(element.levels, format.levels))):
+                strides |= {self.bits[loop]: step for loop in index.loops}
+                step *= max(2, level.size(shape))
+        size = element.storage.type.size
+        return Operand(element, format, size, self.mask(element.loops), strides, dimensions=dimensions)
+
+    def _input(self, element: Element, statistics: Mapping[str, Statistics]) -> Operand:
+        operand = self._operand(element)
+        if not operand.format:
+            return operand
+        known = statistics.get(element.tensor) or assumed_statistics(_shape(element))
+        # A temporary with another operand's entries rules out no iteration that the other lets through.
+        twin = any(
+            o.statistics is known
+            and o.element.tensor != element.tensor
+            and o.dimensions == operand.dimensions
+            for o in self.inputs
+        )
+        return replace(operand, listings=() if twin else self._listings(element, known), statistics=known)
+
+    def _listings(self, element: Element, statistics: Statistics) -> tuple[Listing, ...]:
+        format = element.storage.format
+        assert format
+        # A view only shifts and scales a subscript, which leaves a bare one as good as bare.
+        written_bare = all(index.bare for index in (element.written or element).subscripts)
+        listings, above, space, parents = [], 0, 1.0, 1.0
+        for depth, (index, level) in enumerate(zip(element.levels, format.levels)):
+            size, loops = max(1, level.size(statistics.shape)), self.mask(index.loops)
+            space *= size
+            if level.dense:
+                count = parents * size
+            else:
+                count = min(space, _stored(format, depth, statistics))
+                count = parents * level.group if level.kind == "structured" else count
+                run = statistics.entries / max(1.0, count) * format.repeats(depth)
+                compound = not (index.bare or (written_bare and len(index.loops) == 1))
+                listings.append(
+                    Listing(loops, above, count / space, count / max(parents, 1e-9), compound, run)
+                )
+            above, parents = above | loops, count
+        return tuple(listings)
+
+
+def _shape(element: Element) -> tuple[int, ...]:
+    return tuple(extent.sample for extent in element.storage.shape)
+
+
+def _without_implied_guards(value: Expression) -> Expression:
+    """A guard by an operand that the product needs anyway rules out nothing more."""
+    guards = {
+        f: f.condition.access
+        for f in factors(value)
+        if isinstance(f, Guard) and isinstance(f.condition, Stored)
+    }
+    if not guards:
+        return value
+    others = [factor for factor in factors(value) if factor not in guards]
+    needed = [element for factor in others for element in needed_elements(factor)]
+    return multiply([*others, *(guard for guard, access in guards.items() if access not in needed)])
+
+
+def _stored(format: Format, depth: int, statistics: Statistics) -> float:
+    """How many different coordinates the levels down to this one hold."""
+    levels = format.levels[: depth + 1]
+    count = statistics.prefixes(sorted({level.dimension for level in levels}))
+    split = {level.dimension for level in levels if level.within_block}
+    area = math.prod(level.block or 1 for level in levels if level.dimension not in split)
+    if area == 1:
+        return count
+    nearest = min(BLOCK_SIZES, key=lambda side: abs(side**2 - area))
+    return count / max(1.0, area * statistics.block_fill.get(str(nearest), _ASSUMED_BLOCK_FILL))

@@ -1,0 +1,59 @@
+"""Completes an outline into a schedule, by asking each knob in turn for its options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import chain, islice
+
+from autotune.compiler.knobs import KNOBS
+from autotune.compiler.knobs.knob import IllegalKnob, Knob, Option, Situation, Step
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.language.extents import Problem
+from autotune.nests.finishing import finished
+from autotune.nests.plain import plain_tree
+from autotune.nests.tree import Tree
+
+
+@dataclass(frozen=True)
+class Completion:
+    schedule: Schedule
+    exhausted: frozenset[str]
+    """The knobs that have fewer options than were asked for, and so were left unused."""
+
+
+def completed(
+    problem: Problem, outline: Schedule, situation: Situation, picks: Mapping[str, int] = {}
+) -> Completion:
+    """`picks` says which option to take, by the knob's name. The default, 0, is its best guess."""
+    knobs, exhausted = list(outline.knobs), set()
+    tree = plain_tree(problem, outline.candidate.order)
+    for step in Step:
+        tree = finished(tree) if step == Step.FUSION else tree
+        for kind in (kind for kind in KNOBS.values() if kind.step == step):
+            for knob in [knob for knob in knobs if type(knob) is kind]:
+                try:
+                    tree = knob.apply(tree, situation.cpu)
+                except IllegalKnob:
+                    knobs.remove(knob)
+            if picked := next(islice(_usable(kind, tree, situation), picks.get(kind.name, 0), None), None):
+                knobs += picked[0]
+                tree = picked[1]
+            else:
+                exhausted.add(kind.name)
+    return Completion(replace(outline, knobs=Knobs(*knobs)), frozenset(exhausted))
+
+
+def _usable(kind: type[Knob], tree: Tree, situation: Situation) -> Iterator[tuple[Option, Tree]]:
+    """The options that are legal and change something, each once, with the trees that they give."""
+    seen: set[Option] = set()
+    for option in chain(kind.options(tree, situation), [()]):
+        if option not in seen:
+            seen.add(option)
+            with suppress(IllegalKnob):
+                own = (knob for knob in option if type(knob) is kind)
+                changed = reduce(lambda so_far, knob: knob.apply(so_far, situation.cpu), own, tree)
+                if not option or changed != tree or kind.optimise is not Knob.optimise:
+                    yield option, changed
