@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from autotune import forks
 from autotune.errors import DataError, Error, KernelError, LimitError, ToolError
 
 __version__ = "0.1.0"
@@ -49,7 +50,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")
-    return getattr(import_module(f"autotune.{_HOMES[name]}"), name)
+    with forks.importing:
+        found = globals()[name] = getattr(import_module(f"autotune.{_HOMES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -38,6 +38,8 @@ class Leftovers(NamedTuple):
     scratch: Mapping[str, Array] = {}
     sizes: Mapping[str, Array | None] = {}
     """Of the sparse results. If the next has the same, the call that only counts is saved."""
+    structures: Mapping[str, Packed] = {}
+    """Found by the inspector. They serve only a call with the same shapes and patterns."""
 
 
 @dataclass(frozen=True)
@@ -56,22 +58,8 @@ class Executable:
 
     def bind(self, operands: Operands, out: Array | None = None) -> Bound:
         """`out` takes the result of a kernel that has one dense output."""
-        return Bound(self, operands, out, Leftovers())
-
-    def call(self, operands: Operands, out: Array | None = None) -> Any:
-        """One call, with a result of its own. Calls that overlap in time each get their own scratch."""
-        try:
-            leftovers = self._idle.pop()
-        except IndexError:
-            leftovers = Leftovers()
-        bound = Bound(self, operands, out, leftovers)
-        result = bound()
-        self._idle.append(bound.leftovers)
-        return result
-
-    @cached_property
-    def _idle(self) -> list[Leftovers]:
-        return []
+        outputs = self.interface.problem.kernel.outputs
+        return Bound(self, operands, {} if out is None or outputs[1:] else {outputs[0]: out}, Leftovers())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Executable, (self.interface, self.code, self.fingerprint, self.checked, self.inspector)
@@ -81,26 +69,26 @@ class Bound:
     """Code with all its arrays in place. Each call overwrites the results of the one before."""
 
     def __init__(
-        self, executable: Executable, operands: Operands, out: Array | None, left: Leftovers
+        self, executable: Executable, operands: Operands, out: Mapping[str, Array], left: Leftovers
     ) -> None:
-        self._executable, self._operands, self._guesses = executable, operands, left.sizes
+        self.executable, self.operands, self._guesses = executable, operands, left.sizes
         self._interface = interface = executable.interface
         self._kernel, self._symbols = interface.problem.kernel, operands.problem.extents
         self._extents = interface.extent_values(operands.problem)
         self._scratch = self._scratch_arrays(left.scratch)
-        self._arrays = dict(self._scratch)
+        self.arrays = dict(self._scratch)
         self._packed: dict[str, Packed] = {}
         for port in interface.operands:
             if port.format is None:
-                self._arrays[port.storage.name] = operands.dense(port.tensor)
+                self.arrays[port.storage.name] = operands.dense(port.tensor)
             else:
                 self._supply(port.storage.name, operands.packed(port.tensor, port.format))
         for name, sharing in interface.sharing.items():
-            self._arrays[name] = sharing.bounds(operands, self._symbols)
+            self.arrays[name] = sharing.bounds(operands, self._symbols)
         self._results: dict[str, Result] = {
-            port.tensor: self._dense_result(port, out) for port in interface.dense_outputs
+            port.tensor: self._dense_result(port, out.get(port.tensor)) for port in interface.dense_outputs
         }
-        self._structures = self._inspect() if executable.inspector else {}
+        self._structures = (left.structures or self._inspect()) if executable.inspector else {}
         self._phases = list(zip(interface.phases, executable.entries))
         self._prepare(interface.phases[0])
         self._link()
@@ -110,11 +98,15 @@ class Bound:
 
     def __call__(self) -> Any:
         if self._only is not None:
-            self._arguments.run(self._phases[0][1])
+            try:
+                self.arguments.run(self._phases[0][1])
+            except BaseException:
+                self._clean_scratch()
+                raise
             return self._only
         for phase, entry in self._phases:
             self._run(phase, entry, runtime.Arguments.run)
-        self._operands.copy_back()
+        self.operands.copy_back()
         return self.result()
 
     def result(self) -> Any:
@@ -144,7 +136,14 @@ class Bound:
 
     @property
     def leftovers(self) -> Leftovers:
-        return Leftovers(self._scratch, {name: result.sizes for name, result in self._results.items()})
+        sizes = {name: result.sizes for name, result in self._results.items()}
+        return Leftovers(self._scratch, sizes, self._structures)
+
+    @property
+    def dense_results(self) -> dict[str, Array]:
+        """Without the targets of `+=`."""
+        ports = self._interface.dense_outputs
+        return {port.tensor: self._value_of(port.tensor) for port in ports if not port.storage.initialised}
 
     @property
     def conversions(self) -> Mapping[str, Callable[[], object]]:
@@ -173,16 +172,19 @@ class Bound:
         if self._prepare(phase):
             self._link()
         try:
-            outcome = run(self._arguments, entry)
+            outcome = run(self.arguments, entry)
             if [port for port in phase.builds if self._results[port.tensor].outgrown()]:
                 self._link()
-                outcome = run(self._arguments, entry)
+                outcome = run(self.arguments, entry)
         except BaseException:
-            # A call that stopped half way has left its workspaces dirty.
-            for array in self._scratch.values():
-                array.fill(0)
+            self._clean_scratch()
             raise
         return outcome
+
+    def _clean_scratch(self) -> None:
+        """A call that stopped half way has left its workspaces dirty."""
+        for array in self._scratch.values():
+            array.fill(0)
 
     def _prepare(self, phase: Phase) -> bool:
         """Hands the phase the sparse results that it reads, and makes its own. True if any array moved."""
@@ -211,8 +213,8 @@ class Bound:
 
     def _dense_result(self, port: Port, out: Array | None) -> Result:
         if port.storage.initialised:
-            return AddedResult(port, self._operands.dense(port.tensor), self._operands.targets[port.tensor])
-        if out is None or len(self._kernel.outputs) > 1:
+            return AddedResult(port, self.operands.dense(port.tensor), self.operands.targets[port.tensor])
+        if out is None:
             out = empty(port.shape(self._symbols), port.type.numpy, "The result")
         return DenseResult(port, out)
 
@@ -240,25 +242,25 @@ class Bound:
     def _supply(self, name: str, packed: Packed) -> None:
         self._packed[name] = packed
         for part, array in packed.arrays.items():
-            self._arrays[f"{name}.{part}"] = array
+            self.arrays[f"{name}.{part}"] = array
 
     def _inspect(self) -> dict[str, Packed]:
-        assert self._executable.inspector
-        appending = self._executable.inspector.bind(self._operands)
+        assert self.executable.inspector
+        appending = self.executable.inspector.bind(self.operands)
         appending.repeat(1)
         ports = (port for phase in self._interface.phases for port in phase.builds if port.storage.inspected)
         return {port.tensor: appending._sparse_result(port.tensor).packed for port in ports}
 
     def _convert(self, tensor: str, formats: list[Format]) -> None:
-        stored = self._operands.packed(tensor, self._kernel.formats[tensor])
+        stored = self.operands.packed(tensor, self._kernel.formats[tensor])
         for format in formats:
             pack(stored, format, stored.arrays["values"].dtype, copy=False)
 
     def _link(self) -> None:
         for result in self._results.values():
-            self._arrays.update(result.arrays)
+            self.arrays.update(result.arrays)
         interface = self._interface
-        arrays = [self._arrays.get(buffer.name, _NOT_YET) for buffer in interface.buffers]
-        sizes = [each.size for each in arrays] if self._executable.checked else None
+        arrays = [self.arrays.get(buffer.name, _NOT_YET) for buffer in interface.buffers]
+        sizes = [each.size for each in arrays] if self.executable.checked else None
         extents = [self._extents[name] for name in interface.extents]
-        self._arguments = runtime.Arguments(list(map(address, arrays)), extents, interface.threads, sizes)
+        self.arguments = runtime.Arguments(list(map(address, arrays)), extents, interface.threads, sizes)

@@ -51,6 +51,8 @@ def checked(operand: Any) -> Checked:
     """A dense array, a list of entries or, with no copy, a sorted CSR or CSC matrix with no repeats."""
     if type(operand) is np.ndarray:
         return numeric_array(operand)
+    if isinstance(operand, Entries | Packed):
+        return operand
     if not sparse.issparse(operand) and not isinstance(operand := adopted(operand), SparseArrays):
         return numeric_array(operand)
     shape = operand.shape

@@ -1,0 +1,117 @@
+"""The machine code of one schedule. The compiler is imported only when the code cache lacks it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from autotune import forks
+from autotune.compiler.cpu import host
+from autotune.compiler.executable import Executable
+from autotune.compiler.memo import remembered
+from autotune.errors import DataError
+from autotune.language import Kernel
+from autotune.language.extents import Problem
+from autotune.storage.held import HeldOperands
+
+if TYPE_CHECKING:
+    from autotune.compiler.driver import Generated
+    from autotune.compiler.schedule import Schedule
+
+PICKLE_VERSION = 2
+"""Version 1 had no number, and held the objects themselves."""
+
+
+class Spelling(NamedTuple):
+    """A schedule as plain values."""
+
+    order: tuple[str, ...]
+    convert: tuple[str, ...]
+    knobs: dict[str, Any]
+
+    @staticmethod
+    def of(schedule: Schedule) -> Spelling:
+        return Spelling(schedule.candidate.order, schedule.candidate.convert, schedule.knobs.changed)
+
+
+class Code:
+    def __init__(self, problem: Problem, spelling: Spelling) -> None:
+        self.problem, self.spelling = problem, spelling
+        self._wider: list[Code] = []
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        with forks.importing:
+            from autotune.compiler.schedule import Knobs, Schedule
+            from autotune.ordering import Candidate
+
+        order, convert, knobs = self.spelling
+        return Schedule(Candidate(order, convert), Knobs.from_dict(knobs))
+
+    def generated(self) -> Generated:
+        with forks.importing:
+            from autotune.compiler.driver import generate
+
+        return generate(self.problem, self.schedule, host())
+
+    @cached_property
+    def executable(self) -> Executable:
+        question = "code", self.problem.kernel.key, _sizes(self.problem), self.spelling
+        return remembered(question, lambda: self.generated().compile())
+
+    def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
+        """The operands, checked, and a variant of the code that serves their extents and their values."""
+        operands, interface = HeldOperands(self.problem, given), self.executable.interface
+        if not interface.serves(operands.problem):
+            return self._widened(operands.problem).prepared(given)
+        if not interface.suits(operands):
+            return self._for_any_values.prepared(given)
+        return self.executable, operands
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It holds no machine code, so it loads on any processor."""
+        described = _described(self.problem)
+        remembered(("problem", described), lambda: self.problem)
+        return load, (PICKLE_VERSION, described, tuple(self.spelling))
+
+    def _widened(self, problem: Problem) -> Code:
+        """Made for operands whose indices are too large for the widths that the sample was given."""
+        found = next((code for code in self._wider if code.executable.interface.serves(problem)), None)
+        if found is None:
+            self._wider.append(found := Code(problem, self.spelling))
+        return found
+
+    @cached_property
+    def _for_any_values(self) -> Code:
+        knobs = self.schedule.knobs
+        kept = knobs.without(knob for knob in knobs if knob.reads_values)
+        assert kept != knobs
+        return Code(self.problem, self.spelling._replace(knobs=kept.changed))
+
+
+def load(version: int, *state: Any) -> Code:
+    """Pickles name this function, so it keeps its place and its name."""
+    if version != PICKLE_VERSION:
+        raise DataError(
+            f"This compiled kernel was pickled in version {version} of the format, and this autotune reads "
+            f"up to version {PICKLE_VERSION}. Upgrade autotune, or compile the kernel again."
+        )
+    described, spelling = state
+    return Code(remembered(("problem", described), lambda: _rebuilt(*described)), Spelling(*spelling))
+
+
+def _sizes(problem: Problem) -> tuple[Any, ...]:
+    return problem.extents, problem.shapes, sorted(problem.dynamic)
+
+
+def _described(problem: Problem) -> tuple[Any, ...]:
+    kernel = problem.kernel
+    arguments = kernel.to_dict()
+    arguments["formats"] |= dict.fromkeys(sorted(kernel.stated_dense), "dense")
+    arguments |= {name: getattr(kernel, name) for name in ("name", "description", "pinned", "origin")}
+    return {**arguments, "dynamic": sorted(kernel.dynamic)}, *_sizes(problem)
+
+
+def _rebuilt(arguments: dict[str, Any], extents: Any, shapes: Any, dynamic: list[str]) -> Problem:
+    return Problem(Kernel(**arguments), extents, shapes, frozenset(dynamic))

@@ -1,0 +1,224 @@
+"""A bound sparse operand: a private copy, the forms that it is stored in, and new values for them all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import DataError, MisfitError, located
+from autotune.language import Format
+from autotune.language.extents import Problem
+from autotune.levels.packing import starts_of_runs
+from autotune.storage.checking import Checked, checked, numeric_array
+from autotune.storage.entries import Entries, sort_order
+from autotune.storage.foreign import SparseArrays, adopted, is_sparse
+from autotune.storage.operands import Operands
+from autotune.storage.pack import pack
+from autotune.storage.packed import Array, Packed, address, aligned_copy, index_types
+from autotune.storage.unpack import to_entries
+from autotune.storage.values import DType, converted
+
+_WITH_INDEX_ARRAYS = ("coo", "csr", "csc", "bsr", "gcxs")
+_Form = tuple[Format, tuple[tuple[str, DType], ...]]
+"""A format, and the types of its index arrays."""
+
+
+class Held:
+    """Its values stay in the order in which the caller's array had them, with any duplicates."""
+
+    def __init__(self, operand: Any, dtype: DType, takes_data: bool = True) -> None:
+        operand = adopted(operand)
+        self._takes_data = takes_data and getattr(operand, "format", None) in _WITH_INDEX_ARRAYS
+        self._arrays = _private_copy(_with_index_arrays(operand), dtype)
+        self.source = checked(self._arrays)
+        self.shape, self.dtype = self._arrays.shape, dtype
+        self.values = _values_of(self.source)
+        self._forms: dict[_Form, Packed] = {}
+        self._gathers: dict[_Form, Array | None] = {}
+        self.repackings = 0
+        """Rises when new values make it drop a form, which the calls that used it must then ask for again."""
+
+    def packed(self, format: Format, types: Mapping[str, DType]) -> Packed:
+        form = format, tuple(types.items())
+        if form not in self._forms:
+            self._forms[form] = pack(self.source, format, self.dtype, False, types)
+        return self._forms[form]
+
+    def values_from(self, given: Any) -> Array:
+        """The values to `assign`, from a sparse array of the same pattern or from its `data`."""
+        given = adopted(given)
+        if not is_sparse(given):
+            return self._from_data(numeric_array(given))
+        if tuple(given.shape) != self.shape:
+            raise DataError(f"It has the shape {tuple(given.shape)}, but was bound with {self.shape}.")
+        given = _with_index_arrays(given)
+        if _same_layout(given, self._arrays):
+            return converted(numeric_array(given.data), self.dtype).ravel()[: len(self.values)]
+        return self._reordered(to_entries(checked(given)))
+
+    def assign(self, values: Array) -> None:
+        copies = {f: p for f, p in self._forms.items() if address(p.arrays["values"]) != address(self.values)}
+        for form in copies.keys() - self._gathers.keys():
+            self._gathers[form] = self._gather_for(form)
+        self.values[...] = values
+        for form, packed in copies.items():
+            if (sources := self._gathers[form]) is not None:
+                _gather(packed.arrays["values"], self._values_for(form[0]), sources)
+            else:
+                del self._forms[form]
+                self.repackings += 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Held, (self._arrays, self.dtype, self._takes_data)
+
+    def _from_data(self, data: Array) -> Array:
+        if not self._takes_data:
+            raise DataError(
+                "It was bound in a form that keeps no list of its values. "
+                "Pass a sparse array with its pattern, or bind it as CSR, CSC, COO or BSR."
+            )
+        if data.shape != self._arrays.data.shape:
+            raise DataError(
+                f"The new values have the shape {data.shape}, but its data has {self._arrays.data.shape}. "
+                "Pass a sparse array with its pattern, or that array's data."
+            )
+        return converted(data, self.dtype).ravel()[: len(self.values)]
+
+    def _reordered(self, entries: Entries) -> Array:
+        """The values of an array that lists the same coordinates in another way."""
+        own, other = self._pattern, _Pattern(entries)
+        if not all(map(np.array_equal, own.coordinates, other.coordinates)):
+            raise DataError(
+                f"Its pattern, of {other.count:,} entries, differs from the one of {own.count:,} that was "
+                "bound. Explicit zeros count as entries. For another pattern, start again from the new array."
+            )
+        values = np.zeros_like(self.values)
+        values[own.firsts] = other.summed(converted(entries.values, self.dtype))
+        return values
+
+    @cached_property
+    def _pattern(self) -> _Pattern:
+        return _Pattern(to_entries(self.source))
+
+    def _merges(self, format: Format) -> bool:
+        has_duplicates = isinstance(self.source, Entries) and self._pattern.count < len(self.values)
+        return has_duplicates and format.levels[-1].unique
+
+    def _values_for(self, format: Format) -> Array:
+        return self._pattern.summed(self.values) if self._merges(format) else self.values
+
+    def _gather_for(self, form: _Form) -> Array | None:
+        """For each stored value, which of `_values_for` it is, counting from 1, or 0 for padding.
+
+        It is found by packing those numbers in place of the values, so it serves any format. None if the
+        values decide more than that, as where they are coded.
+        """
+        (format, types), values, real = form, self._values_for(form[0]), self._forms[form].arrays
+        numbers = np.arange(1, len(values) + 1, dtype=np.float64)
+        numbered = (
+            Entries(self.shape, self._pattern.coordinates, numbers)
+            if self._merges(format)
+            else _with_values(self.source, numbers)
+        )
+        try:
+            arrays = dict(pack(numbered, format, numbers.dtype, False, dict(types)).arrays)
+        except MisfitError:
+            return None
+        sources = arrays.pop("values").astype(np.uint32)
+        if sources.shape != real["values"].shape or sources.max(initial=0) > len(values):
+            return None
+        if not all(np.array_equal(array, real[name]) for name, array in arrays.items()):
+            return None
+        gathered = np.empty_like(real["values"])
+        _gather(gathered, values, sources)
+        # Duplicates may be summed in another order than in packing.
+        same = np.allclose if self._merges(format) else np.array_equal
+        return sources if same(gathered, real["values"], equal_nan=True) else None
+
+
+class HeldOperands(Operands):
+    """Operands of which some are `Held`. Those are not checked again, and keep their packed forms."""
+
+    def __init__(self, problem: Problem, given: Mapping[str, Any]) -> None:
+        self._held = {name: operand for name, operand in given.items() if isinstance(operand, Held)}
+        sources = {name: held.source for name, held in self._held.items()}
+        super().__init__(problem, {**given, **sources}, copy=False)
+
+    def packed(self, tensor: str, format: Format) -> Packed:
+        if tensor not in self._held:
+            return super().packed(tensor, format)
+        with located(tensor):
+            return self._held[tensor].packed(format, index_types(format, self._compiled_for.shapes[tensor]))
+
+
+class _Pattern:
+    """The distinct coordinates of a list of entries, sorted."""
+
+    def __init__(self, entries: Entries) -> None:
+        order = sort_order(entries.coordinates, entries.shape)
+        order = np.arange(len(entries.values)) if order is None else order
+        starts = starts_of_runs([column[order] for column in entries.coordinates], len(order))
+        self.firsts = order[starts]
+        """For each, the first entry that has it."""
+        self.coordinates = tuple(column[self.firsts] for column in entries.coordinates)
+        self.count = len(self.firsts)
+        self._places = np.empty(len(order), np.intp)
+        self._places[order] = np.cumsum(starts) - 1
+
+    def summed(self, values: Array) -> Array:
+        sums = np.zeros(self.count, values.dtype)
+        with np.errstate(all="ignore"):
+            np.add.at(sums, self._places, values)
+        return sums
+
+
+def _gather(out: Array, values: Array, sources: Array) -> None:
+    with np.errstate(all="ignore"):
+        out[...] = np.concatenate([np.zeros(1, values.dtype), values])[sources]
+
+
+def _with_index_arrays(operand: Any) -> Any:
+    if getattr(operand, "format", None) in _WITH_INDEX_ARRAYS:
+        return operand
+    entries = to_entries(checked(operand))
+    return SparseArrays("coo", entries.shape, entries.values, entries.coordinates)
+
+
+def _index_arrays(operand: Any) -> tuple[Any, ...]:
+    return tuple(operand.coords) if operand.format == "coo" else (operand.indptr, operand.indices)
+
+
+def _private_copy(operand: Any, dtype: DType) -> SparseArrays:
+    # What is no array of integers stays as it is, for the check to refuse.
+    indices = tuple(
+        aligned_copy(array) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array
+        for array in _index_arrays(operand)
+    )
+    shape, data = tuple(map(int, operand.shape)), aligned_copy(converted(numeric_array(operand.data), dtype))
+    if operand.format == "coo":
+        return SparseArrays("coo", shape, data, indices)
+    axes = getattr(operand, "compressed_axes", ())
+    return SparseArrays(operand.format, shape, data, (), indices[0], indices[1], axes)
+
+
+def _same_layout(given: Any, own: SparseArrays) -> bool:
+    if (given.format, np.shape(given.data)) != (own.format, own.data.shape):
+        return False
+    same_axes = getattr(given, "compressed_axes", ()) == own.compressed_axes
+    return same_axes and all(map(np.array_equal, _index_arrays(given), _index_arrays(own)))
+
+
+def _values_of(source: Checked) -> Array:
+    assert not isinstance(source, np.ndarray)
+    return source.arrays["values"] if isinstance(source, Packed) else source.values
+
+
+def _with_values(source: Checked, values: Array) -> Checked:
+    assert not isinstance(source, np.ndarray)
+    if isinstance(source, Packed):
+        return replace(source, arrays={**source.arrays, "values": values})
+    return replace(source, values=values)

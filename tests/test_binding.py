@@ -1,0 +1,246 @@
+"""Binding some operands, new values, several outputs and dynamic extents, against NumPy and SciPy."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import autotune
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.language.formats import n_out_of_m
+from autotune.ordering import candidate_for
+from autotune.storage.operands import problem_for
+
+SPMV = autotune.load_kernel("spmv")
+RANDOM = np.random.default_rng(0)
+
+
+def matrix(seed=0, shape=(40, 30), density=0.2):
+    return sparse.random_array(shape, density=density, format="csr", rng=seed)
+
+
+def compiled(kernel, operands, order="i,k", knobs="", dynamic=()):
+    problem = problem_for(kernel, operands).with_dynamic(dynamic)
+    return autotune.CompiledKernel(problem, Schedule(candidate_for(kernel, order), Knobs.parse(knobs)))
+
+
+def spmv(knobs="", order="i,k", dynamic=()):
+    return compiled(SPMV, {"A": matrix(), "x": np.ones(30)}, order, knobs, dynamic)
+
+
+def untidy(format):
+    """In no order, with duplicates and an explicit zero."""
+    random = np.random.default_rng(1)
+    rows, columns, values = random.integers(0, 40, 400), random.integers(0, 30, 400), random.random(400)
+    values[7] = 0
+    if format == "coo":
+        return sparse.coo_array((values, (rows, columns)), shape=(40, 30))
+    positions = np.searchsorted(np.sort(rows), np.arange(41))
+    return sparse.csr_array((values, columns, positions), shape=(40, 30))
+
+
+MATRICES = {
+    "csr": matrix,
+    "csc": lambda: matrix().tocsc(),
+    "bsr": lambda: matrix().tobsr((2, 3)),
+    "untidy-coo": lambda: untidy("coo"),
+    "untidy-csr": lambda: untidy("csr"),
+}
+
+
+def test_the_free_operands_are_passed_in_each_call():
+    a = matrix()
+    call, before = spmv("restore=sliced(8)").bind(A=a), a.copy()
+    a.indices[:] = 10**9
+    x = RANDOM.random(30)
+    readonly = np.broadcast_to(x, (30,))
+    vectors = [x, 2 * x, np.repeat(x, 2)[::2], x.astype(np.float32), x.tolist(), readonly, x > 0.5, x]
+    for vector, result in zip(vectors, [call(x=vector) for vector in vectors]):
+        np.testing.assert_allclose(result, before @ np.asarray(vector))
+    for out in (np.empty(40), np.empty(80)[::2], np.empty(40)):
+        assert call(x=x, out=out) is out
+        np.testing.assert_allclose(out, before @ x)
+
+
+def test_a_dense_operand_can_be_the_bound_one():
+    x = np.ones(30)
+    call = spmv().bind(x=x)
+    for a in (matrix(1), matrix(2), untidy("csr"), matrix(3).tocsc(), matrix(4)):
+        x += 1
+        np.testing.assert_allclose(call(A=a), a @ x)
+
+
+def test_a_repeated_call_may_write_over_its_operand():
+    a, x = matrix(shape=(30, 30)), RANDOM.random(30)
+    call = compiled(SPMV, {"A": a, "x": x}).bind(A=a)
+    for _ in range(3):
+        right = a @ x
+        np.testing.assert_allclose(call(x=x, out=x), right)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda f, call, x: call(),
+        lambda f, call, x: call(x),
+        lambda f, call, x: call(z=x),
+        lambda f, call, x: call(x=x, A=matrix()),
+        lambda f, call, x: call(x=x[1:]),
+        lambda f, call, x: call(x=x * 1j),
+        lambda f, call, x: call(x=None),
+        lambda f, call, x: call(x=x, out=np.empty(39)),
+        lambda f, call, x: call(x=x, out=np.broadcast_to(0.0, (40,))),
+        lambda f, call, x: call.update(A=matrix(1)),
+        lambda f, call, x: call.update(A=matrix().data[1:]),
+        lambda f, call, x: call.update(A=matrix().toarray()),
+        lambda f, call, x: call.update(A=matrix() * 1j),
+        lambda f, call, x: call.update(A=matrix().T),
+        lambda f, call, x: call.update(x=x),
+        lambda f, call, x: call.update(A=2 * matrix(), B=x),
+        lambda f, call, x: call.update(matrix()),
+        lambda f, call, x: f.bind(A=matrix(shape=(41, 30))),
+        lambda f, call, x: f.bind(A=matrix().todia()).update(A=matrix().data),
+    ],
+)
+def test_a_mistake_is_refused_and_changes_nothing(mistake):
+    f, x = spmv(), np.ones(30)
+    call = f.bind(A=matrix())
+    call(x=x)
+    with pytest.raises(autotune.DataError):
+        mistake(f, call, x)
+    np.testing.assert_allclose(call(x=x), matrix() @ x)
+
+
+@pytest.mark.parametrize("part", ["indices", "indptr"])
+@pytest.mark.parametrize("value", [-1, 10**6])
+def test_a_repeated_direct_call_still_checks_indices(part, value):
+    f, a, x = spmv(), matrix(), np.ones(30)
+    f(A=a, x=x), f(A=a, x=x)
+    getattr(a, part)[-1] = value
+    with pytest.raises(autotune.DataError):
+        f(A=a, x=x)
+
+
+@pytest.mark.parametrize("kind", MATRICES)
+@pytest.mark.parametrize(
+    ("order", "knobs"),
+    [
+        ("i,k", ""),
+        ("k,i", ""),
+        ("i,k", "restore=sliced(8) narrow"),
+        ("i,k", "restore=bsr(4,4)"),
+        ("i,k", "restore=dcsr threads=2"),
+    ],
+)
+def test_new_values_reach_every_format(kind, order, knobs):
+    f, a, x = spmv(knobs, order), MATRICES[kind](), RANDOM.random(30)
+    whole, partial = f.bind(A=a, x=x), f.bind(A=a)
+    first = whole()
+    for spelled in (lambda b: b, lambda b: b.data, lambda b: b.tocoo(), lambda b: b.copy().tocoo().tocsc()):
+        b = a.copy()
+        b.data = RANDOM.normal(size=a.data.shape) * (RANDOM.random(a.data.shape) < 0.8)
+        right = b.toarray() @ x
+        for call in (whole, partial):
+            call.update(A=spelled(b))
+        assert whole() is first
+        for result in (first, partial(x=x), pickle.loads(pickle.dumps(partial))(x=x)):
+            np.testing.assert_allclose(result, right, atol=1e-12)
+
+
+def test_new_values_may_move_what_a_format_stores():
+    """Two of every four values are stored, and the values say which."""
+    kernel = autotune.Kernel("y[i] = A[i,k] * x[k]", {"A": n_out_of_m(2, 4)})
+    a, x = sparse.csr_array(np.ones((2, 8))), np.arange(8.0)
+    a.data[:] = np.tile([1, 2, 0, 0], 4)
+    call = compiled(kernel, {"A": a, "x": x}, "i,k.o,k.i").bind(A=a, x=x)
+    for values in ([0, 0, 3, 4], [5, 0, 0, 6]):
+        a.data[:] = np.tile(values, 4)
+        call.update(A=a.data)
+        np.testing.assert_allclose(call(), a @ x)
+
+
+def test_new_values_reach_an_operand_that_the_kernel_makes_dense():
+    a, x = matrix(), np.ones(30)
+    call = compiled(SPMV.replace(formats={"A": "dense"}), {"A": a, "x": x}).bind(A=a)
+    call(x=x)
+    call.update(A=3 * a)
+    np.testing.assert_allclose(call(x=x), 3 * a @ x)
+
+
+@pytest.mark.parametrize("knobs", ["", "inspect"])
+def test_a_partly_bound_call_gives_new_sparse_results(knobs):
+    kernel = autotune.Kernel("C[i,j] = A[i,k] * d[k] * A[k,j]", {"A": "csr", "C": "csr"})
+    a, d = matrix(shape=(30, 30)), np.ones(30)
+    call = compiled(kernel, {"A": a, "d": d}, "i,k,j", knobs).bind(A=a)
+    results = [call(d=scale * d) for scale in (1, 2)]
+    call.update(A=2 * a)
+    for scale, result in zip((1, 2, 4), [*results, call(d=d)]):
+        np.testing.assert_allclose(result.toarray(), scale * (a @ a).toarray())
+
+
+def test_several_outputs_and_adding_in_place():
+    kernel = autotune.Kernel(
+        "q[i] = A[i,k] * x[k]; y[i] += alpha[] * q[i]", {"A": "csr"}, outputs=["q", "y"], types={"x": "f32"}
+    )
+    a, x, y = matrix(), np.ones(30, np.float32), np.zeros(40)
+    f = compiled(kernel, {"A": a, "x": x, "y": y, "alpha": 2.0}, "i,k;i")
+    out, partial, whole = np.empty(40), f.bind(A=a), f.bind(A=a, x=x, y=y, alpha=2.0)
+    calls = [
+        lambda: f(A=a, x=x, y=y, alpha=2.0),
+        lambda: partial(x=x, y=y, alpha=2),
+        lambda: partial(x=x, y=y, alpha=2, out=(out, None)),
+        whole,
+    ]
+    for count, call in enumerate(calls + calls, start=1):
+        q, total = call()
+        assert total is y
+        np.testing.assert_allclose(q, a @ x)
+        np.testing.assert_allclose(y, 2 * count * (a @ x))
+    np.testing.assert_allclose(out, a @ x)
+    for wrong in (out, (out,), (out, out), (y, None)):
+        with pytest.raises(autotune.DataError):
+            partial(x=x, y=y, alpha=2, out=wrong)
+
+
+def test_a_repeated_call_may_add_to_its_own_operand():
+    a, x = matrix(shape=(30, 30)), np.ones(30)
+    kernel = autotune.Kernel("y[i] += A[i,k] * x[k]", {"A": "csr"})
+    call = compiled(kernel, {"A": a, "x": x, "y": x}).bind(A=a)
+    call(x=x, y=np.zeros(30))
+    for _ in range(2):
+        right = x + a @ x
+        np.testing.assert_allclose(call(x=x, y=x), right)
+
+
+@pytest.mark.parametrize("knobs", ["", "narrow", "restore=sliced(8) narrow"])
+def test_dynamic_extents_may_outgrow_narrow_indices(knobs):
+    f = spmv(knobs, dynamic=True)
+    for shape in [(5, 7), (20, 70_000), (0, 3), (20, 90_000), (5, 7)]:
+        a, x = matrix(shape=shape, density=min(0.5, 50 / shape[1])), RANDOM.random(shape[1])
+        for result in (f(A=a, x=x), f.bind(A=a)(x=x), f.bind(A=a, x=x)()):
+            np.testing.assert_allclose(result, a @ x)
+    with pytest.raises(autotune.DataError, match="clash"):
+        f(A=matrix(), x=np.ones(31))
+
+
+def test_threads_may_share_a_partly_bound_call():
+    a = matrix(shape=(2000, 2000), density=0.01)
+    vectors = list(RANDOM.random((200, 2000)))
+    call = compiled(SPMV, {"A": a, "x": vectors[0]}).bind(A=a)
+    with ThreadPoolExecutor(4) as threads:
+        for x, result in zip(vectors, threads.map(lambda x: call(x=x), vectors)):
+            np.testing.assert_allclose(result, a @ x)
+
+
+def test_operands_from_torch():
+    torch = pytest.importorskip("torch")
+    a, x, out = matrix(), torch.ones(30, dtype=torch.float64), torch.empty(40, dtype=torch.float64)
+    given = torch.sparse_coo_tensor(np.array(a.tocoo().coords), a.data, a.shape, check_invariants=True)
+    call = spmv().bind(A=given, x=x)
+    x *= 2
+    call.update(A=given * 3)
+    np.testing.assert_allclose(call(), 3 * a @ x.numpy())
+    assert spmv()(A=given, x=x, out=out) is out
+    np.testing.assert_allclose(out.numpy(), a @ x.numpy())
