@@ -161,6 +161,20 @@ def test_new_values_may_move_what_a_format_stores():
         np.testing.assert_allclose(call(), a @ x)
 
 
+@pytest.mark.parametrize("knobs", ["values=constant", "restore=sliced(4) values=f32", "symmetric"])
+def test_code_for_special_values_gives_way_to_others(knobs):
+    special, x = sparse.csr_array((matrix(shape=(30, 30)) + matrix(shape=(30, 30)).T > 0) * 2.0), np.ones(30)
+    other = special.copy()
+    other.data = RANDOM.random(other.nnz)
+    f = compiled(SPMV, {"A": special, "x": x}, "i,k", knobs)
+    whole, partial = f.bind(A=special, x=x), f.bind(A=special)
+    for a in (special, other, 3 * special):
+        if a is not special:
+            whole.update(A=a), partial.update(A=a.data)
+        for result in (whole(), partial(x=x), f.bind(A=a, x=x)(), f(A=a, x=x)):
+            np.testing.assert_allclose(result, a @ x)
+
+
 def test_new_values_reach_an_operand_that_the_kernel_makes_dense():
     a, x = matrix(), np.ones(30)
     call = compiled(SPMV.replace(formats={"A": "dense"}), {"A": a, "x": x}).bind(A=a)

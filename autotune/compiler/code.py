@@ -10,7 +10,7 @@ from autotune import forks
 from autotune.compiler.cpu import host
 from autotune.compiler.executable import Executable
 from autotune.compiler.memo import remembered
-from autotune.errors import DataError
+from autotune.errors import DataError, UnfitValues
 from autotune.language import Kernel
 from autotune.language.extents import Problem
 from autotune.storage.held import HeldOperands
@@ -65,8 +65,12 @@ class Code:
         operands, interface = HeldOperands(self.problem, given), self.executable.interface
         if not interface.serves(operands.problem):
             return self._widened(operands.problem).prepared(given)
-        if not interface.suits(operands):
-            return self._for_any_values.prepared(given)
+        try:
+            for port in interface.operands:
+                if port.format and port.rests_on_values:
+                    operands.packed(port.tensor, port.format)
+        except UnfitValues:
+            return self.for_any_values.prepared(given)
         return self.executable, operands
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,11 +87,16 @@ class Code:
         return found
 
     @cached_property
-    def _for_any_values(self) -> Code:
-        knobs = self.schedule.knobs
-        kept = knobs.without(knob for knob in knobs if knob.reads_values)
-        assert kept != knobs
-        return Code(self.problem, self.spelling._replace(knobs=kept.changed))
+    def for_any_values(self) -> Code:
+        """Without the knobs that serve only some values."""
+        if not any(port.rests_on_values for port in self.executable.interface.operands):
+            return self
+
+        def without_them() -> Spelling:
+            knobs = self.schedule.knobs
+            return self.spelling._replace(knobs=knobs.without(k for k in knobs if k.rests_on_values).changed)
+
+        return Code(self.problem, remembered(("for any values", self.spelling), without_them))
 
 
 def load(version: int, *state: Any) -> Code:

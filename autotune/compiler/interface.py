@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-
-import numpy as np
 
 from autotune.compiler.lowering.arrays import extent_variable, sample_shape
 from autotune.compiler.lowering.stages import shares_name
@@ -19,8 +16,7 @@ from autotune.nests import walking
 from autotune.nests.phases import phases, structure_is_fixed
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, Storage
-from autotune.storage.operands import Operands
-from autotune.storage.packed import Array, index_types
+from autotune.storage.packed import index_types
 
 
 @dataclass(frozen=True)
@@ -43,10 +39,10 @@ class Port:
     def shape(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(extent.value(symbols) for extent in self.storage.shape)
 
-    def holds(self, values: Array) -> bool:
-        """Whether its storage keeps these values exactly."""
-        with np.errstate(all="ignore"):
-            return np.array_equal(values.astype(self.type.numpy), values, equal_nan=True)
+    @property
+    def rests_on_values(self) -> bool:
+        """Whether its format holds only some of the values that its type has."""
+        return bool(self.format and (self.format.values or self.format.triangle))
 
 
 @dataclass(frozen=True)
@@ -103,20 +99,6 @@ class Interface:
             return True
         ports = (*self.operands, *(port for phase in self.phases for port in (*phase.reads, *phase.builds)))
         return all(_indices_fit(port, port.shape(problem.extents), problem) for port in ports)
-
-    @cached_property
-    def value_dependent(self) -> tuple[Port, ...]:
-        """The sparse operands whose storage holds only some of the values that their type has."""
-        kernel = self.problem.kernel
-        return tuple(p for p in self.operands if p.format and p.type != kernel.type_of(p.tensor))
-
-    def suits(self, operands: Operands) -> bool:
-        """Whether the operands' values, with duplicates summed, fit their storage."""
-        formats = self.problem.kernel.formats
-        return all(
-            port.holds(operands.packed(port.tensor, formats[port.tensor]).arrays["values"])
-            for port in self.value_dependent
-        )
 
 
 def _ports(elements: list[Element]) -> tuple[Port, ...]:

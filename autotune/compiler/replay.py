@@ -76,7 +76,6 @@ class Replay:
         return (
             all(operands.dense(name) is target for name, target in operands.targets.items())
             and {port.tensor for port in ports} | operands.targets.keys() >= set(free)
-            and not any(port.tensor in free for port in interface.value_dependent)
             and not any(s.guide and s.guide[0] in free for s in interface.sharing.values())
             and all(_is_read_in_place(port, used) for port in ports)
         )
@@ -140,7 +139,11 @@ def _is_read_in_place(port: Port, used: Collection[str]) -> bool:
     name, format = port.storage.name, port.format
     if format is None:
         return name in used
-    return _is_plain_matrix(format) and all(f"{name}.{part}" in used for part in _PARTS)
+    return (
+        _is_plain_matrix(format)
+        and not port.rests_on_values
+        and all(f"{name}.{part}" in used for part in _PARTS)
+    )
 
 
 def _is_plain_matrix(format: Format) -> bool:

@@ -13,6 +13,7 @@ from autotune.errors import DataError, MisfitError, located
 from autotune.language import Format
 from autotune.language.extents import Problem
 from autotune.levels.packing import starts_of_runs
+from autotune.native.indexing import gather
 from autotune.storage.checking import Checked, checked, numeric_array
 from autotune.storage.entries import Entries, sort_order
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
@@ -67,7 +68,7 @@ class Held:
         self.values[...] = values
         for form, packed in copies.items():
             if (sources := self._gathers[form]) is not None:
-                _gather(packed.arrays["values"], self._values_for(form[0]), sources)
+                gather(packed.arrays["values"], self._values_for(form[0]), sources)
             else:
                 del self._forms[form]
                 self.repackings += 1
@@ -117,6 +118,8 @@ class Held:
         It is found by packing those numbers in place of the values, so it serves any format. None if the
         values decide more than that, as where they are coded.
         """
+        if form[0].values or form[0].triangle:
+            return None
         (format, types), values, real = form, self._values_for(form[0]), self._forms[form].arrays
         numbers = np.arange(1, len(values) + 1, dtype=np.float64)
         numbered = (
@@ -134,7 +137,7 @@ class Held:
         if not all(np.array_equal(array, real[name]) for name, array in arrays.items()):
             return None
         gathered = np.empty_like(real["values"])
-        _gather(gathered, values, sources)
+        gather(gathered, values, sources)
         # Duplicates may be summed in another order than in packing.
         same = np.allclose if self._merges(format) else np.array_equal
         return sources if same(gathered, real["values"], equal_nan=True) else None
@@ -174,11 +177,6 @@ class _Pattern:
         with np.errstate(all="ignore"):
             np.add.at(sums, self._places, values)
         return sums
-
-
-def _gather(out: Array, values: Array, sources: Array) -> None:
-    with np.errstate(all="ignore"):
-        out[...] = np.concatenate([np.zeros(1, values.dtype), values])[sources]
 
 
 def _with_index_arrays(operand: Any) -> Any:

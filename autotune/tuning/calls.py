@@ -16,7 +16,8 @@ from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.held import Held
 from autotune.storage.operands import Operands, require_names
-from autotune.storage.packed import Array, Packed
+from autotune.storage.pack import arrays_of
+from autotune.storage.packed import Array
 
 
 class _Spare(NamedTuple):
@@ -44,8 +45,6 @@ class BoundCall:
         self._takes_out = "out" not in kernel.inputs
         self._spares: list[_Spare] = []
         self._whole: Bound | None = None
-        self._last: Operands | None = None
-        """The last call's operands, if the code depends on the values of those that are held."""
         self._repackings = self._repackings_now()
         if not self._free:
             self._bind_whole()
@@ -88,9 +87,9 @@ class BoundCall:
         """After new values: binds again if they could not all be written where the code reads them."""
         densified = any(name not in self._kernel.formats for name in self._held)
         repackings = self._repackings_now()
-        suited = self._last is None or self._last_executable.interface.suits(self._last)
-        if densified or repackings != self._repackings or not suited:
-            self._repackings, self._spares, self._last = repackings, [], None
+        code = self._code.for_any_values
+        if densified or repackings != self._repackings or code is not self._code:
+            self._code, self._repackings, self._spares = code, repackings, []
             if self._whole is not None:
                 self._bind_whole()
 
@@ -130,14 +129,8 @@ class BoundCall:
             return f"{name} is not bound. Pass it in the call."
         return f'The kernel has no input "{name}". {suggestion(name, self._held)}'
 
-    def _prepared(self, given: Mapping[str, Any]) -> tuple[Executable, Operands]:
-        executable, operands = self._code.prepared({**self._bound, **given})
-        if self._held and executable.interface.value_dependent:
-            self._last_executable, self._last = executable, operands
-        return executable, operands
-
     def _bind_whole(self) -> None:
-        executable, operands = self._prepared({})
+        executable, operands = self._code.prepared(self._bound)
         outs = self._outs(self._out, operands)
         if len(_written_in_place(outs, operands)) < len(outs):
             raise DataError("bind needs an out that is C-contiguous, and shares no memory with an operand.")
@@ -148,7 +141,7 @@ class BoundCall:
         """The general path, which checks and converts whatever it is given."""
         if again := [name for name in given if name in self._bound]:
             raise DataError(f"{again[0]} is bound already, so the call does not take it.")
-        executable, operands = self._prepared(given)
+        executable, operands = self._code.prepared({**self._bound, **given})
         outs = self._outs(out, operands)
         in_place = _written_in_place(outs, operands)
         leftovers, extents = Leftovers(), operands.problem.extents
@@ -213,14 +206,7 @@ def _written_in_place(outs: Mapping[str, Array], operands: Operands) -> dict[str
     """The code assumes that nothing it reads lies in its output."""
     if not outs:
         return {}
-    read: list[Array] = []
-    for source in operands.sources.values():
-        if isinstance(source, np.ndarray):
-            read.append(source)
-        else:
-            read += (
-                source.arrays.values() if isinstance(source, Packed) else [*source.coordinates, source.values]
-            )
+    read = [array for source in operands.sources.values() for array in arrays_of(source)]
     return {
         name: array
         for name, array in outs.items()
