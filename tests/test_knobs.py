@@ -41,6 +41,8 @@ CASES = {
     "values": ("spmv", "i,k", "restore=diagonals(4) tile=i:4", "values=i8"),
     "symmetric": ("spmv", "i,k", "", "symmetric"),
     "inspect": ("spgemm", "i,k,j", "", "inspect"),
+    "scatter": ("triangles", "i,k,j", "", "scatter=2"),
+    "gallop": ("triangles", "i,k,j", "", "gallop"),
     "factor": ("ata-x", "i,j,k", "", "factor"),
     "temporary": (CHAIN, "i,j,k,l", "temporary=2:3", "temporary=1:2:3"),
     "store": (SOFTMAX, "i,k;i,k;i,k", "", "store=E:whole"),

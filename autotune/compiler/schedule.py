@@ -28,7 +28,7 @@ class Knobs:
             kind = _kind(name)
             several = isinstance(value, tuple | list) and value and isinstance(value[0], tuple | list)
             knobs += tuple(
-                kind.of(each) for each in (value if several else [value]) if each and each != kind.unset
+                kind.of(each) for each in (value if several else [value]) if each not in (None, kind.unset)
             )
         last = {(knob.name, knob.subject): knob for knob in knobs}
         used = (knob for knob in last.values() if knob.value != knob.unset)

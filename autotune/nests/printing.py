@@ -15,7 +15,7 @@ def tree_text(tree: Tree) -> str:
     local = walking.declared(*tree.nests)
     storages = dict.fromkeys(element.storage for element in walking.elements(*tree.nests))
     header = [f"{storage.role} {_described(storage)}" for storage in storages if storage not in local]
-    settings = {"vector_bits": tree.vector_bits, "filter_loops": tree.filter_loops}
+    settings = {"vector_bits": tree.vector_bits, "filter_loops": tree.filter_loops, "gallop": tree.gallop}
     header += [f"{name} = {value}" for name, value in settings.items() if value]
     return "\n\n".join(["\n".join(header), *("\n".join(_lines(nest)) for nest in tree.nests)])
 

@@ -86,5 +86,7 @@ class Tree:
     """0 is the CPU's width."""
     long_rows: bool = True
     """Whether a sum over a long row of a sparse level is taken a vector at a time."""
+    gallop: bool = False
+    """Whether an intersection searches for the next common coordinate."""
     filter_loops: bool = False
     """Whether a compound subscript is met by scanning its level, instead of sliding a window."""

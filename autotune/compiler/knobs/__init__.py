@@ -3,6 +3,7 @@
 from autotune.compiler.knobs.accumulators import Accumulators
 from autotune.compiler.knobs.factor import Factor
 from autotune.compiler.knobs.filter_loops import FilterLoops
+from autotune.compiler.knobs.gallop import Gallop
 from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob
@@ -12,6 +13,7 @@ from autotune.compiler.knobs.panel import Panel
 from autotune.compiler.knobs.prefetch import Prefetch
 from autotune.compiler.knobs.repack import Repack
 from autotune.compiler.knobs.restore import Restore
+from autotune.compiler.knobs.scatter import Scatter
 from autotune.compiler.knobs.store import Store
 from autotune.compiler.knobs.stream import Stream
 from autotune.compiler.knobs.symmetric import Symmetric
@@ -38,6 +40,8 @@ KNOBS: dict[str, type[Knob]] = {
         Values,
         Symmetric,
         Inspect,
+        Scatter,
+        Gallop,
         Factor,
         Temporary,
         Store,

@@ -30,6 +30,7 @@ class Step(IntEnum):
     STRIPS = auto()
     SUMS = auto()
     FUSION = auto()
+    SCATTERING = auto()
     MIRRORING = auto()
     COPIES = auto()
     PANELS = auto()

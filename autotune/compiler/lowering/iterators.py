@@ -7,12 +7,13 @@ from collections.abc import Iterable
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Range, Scope
-from autotune.compiler.lowering.search import end_of_run, seek
+from autotune.compiler.lowering.search import advance_to, end_of_run, seek
 from autotune.levels.base import Position
 from autotune.levels.listed import Listed, Stretch
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Expr
+from autotune.loops.printer import text
 
 
 class Iterator(ABC):
@@ -114,6 +115,13 @@ class LevelIterator(Iterator):
         )
         self._run_end = None
         self._builder.assign(self._at, after)
+        self._skip_between_strides()
+
+    def skip_to(self, value: Expr) -> None:
+        """Moves on to the first value that is at least this one."""
+        coordinate = a.add(a.multiply(value, self._stride), self._base)
+        with self._builder.routine(f"{self._at.name} = gallop to {text(coordinate)}"):
+            advance_to(self._builder, self.level, self._cursor.position, self._at, self.end, coordinate)
         self._skip_between_strides()
 
     def _end_of_run(self, value: Expr) -> Expr:

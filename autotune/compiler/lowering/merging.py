@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import reduce
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator
@@ -105,7 +106,21 @@ class Merge:
         builder = self.builder
         with builder.repeat_while(a.all_of(*(iterators[number].alive for number in sorted(point)))):
             values = {number: builder.let(self.loop, iterators[number].value) for number in sorted(point)}
-            self._cases(cases, values, iterators)
+            levels = [it for number in sorted(point) if isinstance(it := iterators[number], LevelIterator)]
+            if not (self.scope.gallop and len(cases) == 1 and len(levels) == len(point) > 1):
+                self._cases(cases, values, iterators)
+                return
+            greatest = builder.let(self.loop, reduce(a.maximum, values.values()))
+            with builder.when(a.all_of(*(a.equal(value, greatest) for value in values.values()))):
+                self._visit(
+                    greatest,
+                    {n: it.enter(greatest, TRUE) if n in point else None for n, it in iterators.items()},
+                )
+                for level in levels:
+                    level.advance(greatest, TRUE)
+            with builder.otherwise():
+                for level in levels:
+                    level.skip_to(greatest)
 
     def _cases(
         self, cases: Sequence[Point], values: Mapping[int, Expr], iterators: Mapping[int, Iterator]

@@ -134,7 +134,7 @@ class NestLowering:
             sinks[storage.name] = self._temporary(nest, storage, scope)
         for place, part in enumerate(nest.parts):
             self._lower(work.within(part), sinks, scope)
-            later = walking.results(Sequence(nest.parts[place + 1 :]))
+            later = {u.target.tensor for u in walking.updates(*nest.parts[place + 1 :]) if not u.resets}
             done = {
                 s.name for s in nest.temporaries if s.name in walking.results(part) and s.name not in later
             }

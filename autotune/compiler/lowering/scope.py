@@ -20,6 +20,7 @@ class Scope:
     extents: Mapping[str, Expr]
     """Of each loop, and of each that some were split from."""
     filter_loops: bool = False
+    gallop: bool = False
     values: Mapping[str, Expr] = field(default_factory=dict)
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """For loops that run over only a part of their extent, such as a thread's share or a panel."""

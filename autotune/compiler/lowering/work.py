@@ -75,7 +75,9 @@ class Work:
             if update.target.tensor in needed:
                 values[id(update)] = self.values[id(update)]
                 needed.update(element.tensor for element in elements_in(values[id(update)]))
-        return Work(self.nest, dict(reversed(values.items())))
+        # A reset may come after the last read, to leave the temporary clear for its next use.
+        kept = (u for u in self.updates if id(u) in values or (u.resets and u.target.tensor in needed))
+        return Work(self.nest, {id(update): self.values[id(update)] for update in kept})
 
     def demand(
         self,

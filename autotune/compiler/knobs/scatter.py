@@ -1,0 +1,101 @@
+"""The knob `scatter`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.knobs.knob import Knob, Step
+from autotune.language.expression import Stored
+from autotune.nests import walking
+from autotune.nests.tree import For, Nest, Sequence, Tree, Update
+from autotune.nests.values import Element, Storage, when
+
+
+@dataclass(frozen=True)
+class Scatter(Knob):
+    """Spreads each row of a sparse access over a dense array, so that loops look its entries up.
+
+    The access is given by its place in the kernel, from 0.
+    """
+
+    place: int
+
+    name = "scatter"
+    example = 2
+    unset = None
+    step = Step.SCATTERING
+
+    @property
+    def subject(self) -> object:
+        return self.place
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        nests: list[Nest] = []
+        names = walking.tensor_names(tree)
+        for nest in tree.nests:
+            element = next((e for e in walking.reads(nest) if e.places == {self.place}), None)
+            if element and can_scatter(nest, element):
+                names.add(name := walking.unused_name(f"{element.tensor}.row", names))
+                nests += _scattered(nest, element, name)
+            else:
+                nests.append(nest)
+        self.require(
+            tuple(nests) != tree.nests,
+            "it takes a sparse access whose last level is walked together with another operand's",
+        )
+        return replace(tree, nests=tuple(nests))
+
+
+def can_scatter(nest: Nest, element: Element) -> bool:
+    format, loop = element.storage.format, element.levels[-1].bare if element.levels else None
+    if (
+        not (format and loop)
+        or format.blocked
+        or format.levels[-1].dense
+        or element.slice_height
+        or element.bounds
+    ):
+        return False
+    above = {name for index in element.levels[:-1] for name in index.loops}
+    inside = _inside(nest, element, above)
+    return (
+        inside is not None
+        and loop in walking.loops(inside)
+        and not walking.loops(inside)[loop].whole
+        and any(loop in other.listed_loops for other in walking.reads(inside) if other != element)
+        and all(target.storage.pattern != element for target in walking.writes(nest))
+    )
+
+
+def _inside(nest: Nest, element: Element, above: set[str]) -> Nest | None:
+    """The outermost part that has all reads of the element, and in which the loops `above` are known."""
+    if not above:
+        return nest
+    reading = [part for part in walking.parts(nest) if element in walking.reads(part)]
+    rest = above - {nest.loop.name} if isinstance(nest, For) else above
+    return _inside(reading[0], element, rest) if len(reading) == 1 else None
+
+
+def _scattered(nest: Nest, element: Element, name: str) -> list[Nest]:
+    own = element.levels[-1].loops[0]
+    inside = _inside(nest, element, set(element.loops) - {own})
+    assert inside
+    loop, type = walking.loops(inside)[own], walking.updates(inside)[0].type
+    if element.storage.type.computes:
+        type = element.storage.type
+    storage = Storage(name, (loop.extent,), type, "temporary", flagged=True, initialised=True)
+    row = Element.of(storage, (loop.index,))
+    fill = Update(row, "sum", element, type)
+    parts = [
+        For(loop, fill),
+        walking.map_reads(inside, lambda other: row if other == element else other),
+        For(loop, replace(fill, value=when(Stored(element)), resets=True)),
+    ]
+    if inside is nest:
+        return parts
+
+    def rewritten(part: Nest) -> Nest:
+        return Sequence(tuple(parts), (storage,)) if part is inside else walking.map_parts(part, rewritten)
+
+    return [rewritten(nest)]
