@@ -1,5 +1,6 @@
 """The passes keep the meaning of loops, for every reducer and type, and with extents read at run time."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -224,6 +225,11 @@ def test_code_stays_bounded_however_wide_the_strips():
     ):
         builder.store(y, a.add(a.multiply(i, m), j), ir.Load(x, a.add(a.multiply(j, n), i)))
     assert growth.instructions(optimised(builder.program()).stages[0].body) < 10_000
+    rows = product("f64", "sum", "ijk", tile=1024)
+    (outer,) = rows.stages[0].body
+    rows = replace(rows, stages=(ir.Stage("jammed", (replace(outer, jam=1024),)),))
+    unrolled = optimised(rows, then=[partial(split_accumulators, count=16)])
+    assert growth.instructions(unrolled.stages[0].body) < 10_000
     given, found = np.arange(3300.0).reshape(1100, 3), np.zeros((3, 1100))
     compiled(builder.program(), checked=False)(3, 1100, x=given, y=found)
     np.testing.assert_array_equal(found, given.T)

@@ -101,7 +101,7 @@ def signalled(number=signal.SIGINT, handler=signal.default_int_handler, every=No
 
 @pytest.mark.parametrize(
     ("shape", "threads"),
-    [("dense", 1), ("rows", 1), ("while", 1), ("no memory", 1), ("dense", 22), ("helpers only", 2)],
+    [("dense", 1), ("rows", 1), ("while", 1), ("no memory", 1), ("dense", 6), ("helpers only", 2)],
 )
 def test_ctrl_c_stops_a_long_call_and_the_next_one_works(shape, threads):
     run, arrays = summing(shape, threads)

@@ -72,7 +72,7 @@ def _reserved_bytes(size: int) -> int:
 
 
 def was_allocated_here(array: Array) -> bool:
-    """Whether it is the whole of an array that `zeros` or `empty` gave, on a cache line."""
+    """Whether it starts on a cache line, and fills about all of what `zeros` or `empty` reserved."""
     raw = array.base
     if not (
         isinstance(raw, np.ndarray) and raw.dtype == np.uint8 and raw.size == _reserved_bytes(array.nbytes)

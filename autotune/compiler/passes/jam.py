@@ -10,8 +10,10 @@ from autotune.loops.traversal import mentions, renamed, rewrite_loops
 
 
 def jam_loops(body: Body) -> Body:
+    most = growth.most_copies_of_each(body, lambda loop: loop.jam)
+
     def jam(loop: ir.For) -> Body | None:
-        count = min(loop.jam, traversal.trip_count(loop) or loop.jam)
+        count = min(loop.jam, traversal.trip_count(loop) or loop.jam, most)
         return jammed(replace(loop, jam=0), count) if loop.jam else None
 
     return strips.with_partial_totals(rewrite_loops(body, jam))
@@ -20,11 +22,12 @@ def jam_loops(body: Body) -> Body:
 def split_accumulators(body: Body, count: int) -> Body:
     """Unrolls the innermost loops over sparse levels, so that successive entries add to different sums."""
 
-    def unroll(loop: ir.For) -> Body | None:
-        walks_level = loop.level_size is not None and traversal.is_innermost(loop)
-        return jammed(loop, count) if walks_level else None
+    def walks_level(loop: ir.For) -> bool:
+        return loop.level_size is not None and traversal.is_innermost(loop)
 
-    return strips.with_partial_totals(rewrite_loops(body, unroll))
+    count = min(count, growth.most_copies_of_each(body, walks_level))
+    unrolled = rewrite_loops(body, lambda loop: jammed(loop, count) if walks_level(loop) else None)
+    return strips.with_partial_totals(unrolled)
 
 
 def jammed(loop: ir.For, count: int) -> Body | None:
