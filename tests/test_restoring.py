@@ -1,5 +1,7 @@
 """The formats that a matrix can be re-stored in, and the smaller forms of its values, against SciPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from running import run_checked
@@ -106,3 +108,13 @@ def test_one_triangle_serves_a_symmetric_matrix(storage):
     code = generate(problem, Schedule(candidate_for(SPMV, "i,k"), Knobs(symmetric=True)), host()).compile()
     with pytest.raises(UnfitValues, match="not symmetric"):
         code.bind(Operands(problem, {"A": a, "x": x}))
+
+
+@pytest.mark.parametrize("expr", ["y[k] = A[i,k] * b[i]", "y[k] = A[i,k] * b[i] / sum[k](A[i,k])"])
+def test_threads_take_parts_of_an_output_too_large_to_copy(expr):
+    kernel, a, b = Kernel(expr, {"A": "csr"}), matrix(75, 50), vector(75)
+    problem, cpu = problem_for(kernel, {"A": a, "b": b}), replace(host(), caches=(64, 128, 256))
+    code = generate(problem, Schedule(candidate_for(kernel, "i,k"), Knobs(threads=3)), cpu)
+    assert any("private" in buffer.name for buffer in code.program.buffers) == ("sum" in expr)
+    result = code.compile(checked=True).bind(Operands(problem, {"A": a, "b": b}))()
+    np.testing.assert_allclose(result, b / (a.sum(axis=1) if "sum" in expr else 1) @ a, atol=1e-12)

@@ -19,6 +19,7 @@ from autotune.storage.unpack import to_entries
 
 # An iteration of the outer loop costs about as much as this many entries, however empty it is.
 _ROW_WEIGHT = 2
+_SAMPLE = 2**16
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Sharing:
     def of(tree: Tree, nest: Nest) -> Sharing:
         outer, kernel = walking.outer_loop(nest), tree.problem.kernel
         assert outer
-        loop, reads = outer.loop, list(walking.reads(nest))
+        loop, reads = outer.divides or outer.loop, list(walking.reads(nest))
         within = next((own for own in walking.loops(nest).values() if own.blocks == loop), None)
         index = within.unsplit_index if within else loop.index
         guides = (
@@ -76,6 +77,7 @@ class Sharing:
             work = steps + _ROW_WEIGHT * np.arange(len(steps))
             return np.searchsorted(work, fractions * work[-1]) * height
         coordinates = to_entries(operands.sources[tensor]).coordinates[dimension]
+        coordinates = coordinates[:: 1 + len(coordinates) // _SAMPLE]
         return (
             np.quantile(coordinates, fractions, method="lower").astype(np.int64) if len(coordinates) else None
         )

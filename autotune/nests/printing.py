@@ -41,7 +41,12 @@ def _lines(nest: Nest) -> Iterator[str]:
         case Copy(source, target):
             yield f"copy {source} to {target}"
         case For(loop, body, tile, jam, threads):
-            marks = {"tile": tile, "jam": jam, "threads": threads if threads > 1 else 0}
+            marks = {
+                "tile": tile,
+                "jam": jam,
+                "threads": threads if threads > 1 else 0,
+                "sharing": nest.divides,
+            }
             yield f"for {loop} in {loop.extent}{''.join(f', {k} {n}' for k, n in marks.items() if n)}:"
             yield from _indented(body)
         case Sequence(parts, temporaries):

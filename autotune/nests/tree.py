@@ -37,6 +37,8 @@ class For:
     jam: int = 0
     """How many iterations share the loops inside."""
     threads: int = 1
+    divides: Loop | None = None
+    """The loop inside whose range the threads share out, if not this one's."""
 
 
 @dataclass(frozen=True)

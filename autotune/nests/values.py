@@ -5,6 +5,7 @@ Products are kept flat: `v if c` is `v * when(c)`, and `a / b` is `a * divisor(b
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -59,6 +60,10 @@ class Storage:
     """False for a sparse result that is built as a list of entries, to be sorted and merged afterwards."""
     inspected: bool = False
     """A sparse result whose structure is found once, when the operands are bound."""
+
+    @property
+    def dense_bytes(self) -> int:
+        return math.prod(extent.sample for extent in self.shape) * self.type.size
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,10 @@ def threads(nest: Nest) -> int:
     return outer.threads if (outer := outer_loop(nest)) else 1
 
 
+def has_slices(*nests: Nest) -> bool:
+    return any(element.slice_height for element in reads(*nests))
+
+
 def chain(nest: Nest) -> tuple[list[For], Nest]:
     """The loops that directly enclose one another from here on, and what the last one holds."""
     found = []

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.nests import walking
 from autotune.nests.tree import Tree
+from autotune.nests.values import needed_elements
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,12 @@ class Gallop(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return replace(tree, gallop=True)
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        yield ()
+        for update in walking.updates(*tree.nests):
+            if any(
+                a.listed_loops & b.listed_loops for a, b in combinations(needed_elements(update.value), 2)
+            ):
+                yield (cls(),)

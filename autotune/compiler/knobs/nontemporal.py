@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.compiler.passes.nontemporal import bypass_caches
 from autotune.loops.ir import Body
+from autotune.nests import walking
+from autotune.nests.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,16 @@ class Nontemporal(Knob):
     name = "nontemporal"
     example = True
     step = Step.STREAMS
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        """The best guess uses it once an output would push the operands out of the last cache."""
+        outputs = [t.storage for t in walking.writes(*tree.nests) if t.storage.role == "output"]
+        size = max((storage.dense_bytes for storage in outputs if not storage.format), default=0)
+        if size < situation.cpu.caches[-1]:
+            yield ()
+        if size > 2 * situation.cpu.caches[1]:
+            yield (cls(),)
 
     def optimise(self, body: Body) -> Body:
         return bypass_caches(body)

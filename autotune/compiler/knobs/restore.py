@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -19,6 +19,7 @@ from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
+from autotune.storage.patterns import slots_in_slices
 from autotune.storage.statistics import Statistics
 
 _SPELLING = re.compile(
@@ -29,6 +30,10 @@ _BLOCKS = ((2, 2), (3, 3), (4, 4), (6, 6), (2, 1), (4, 1))
 _FULL_BLOCKS = 0.4
 _EMPTY_ROWS = 0.2
 _LONG_ROW = 100
+_TILE_SIDE = 32768
+# The time of an aligned slot, and of a row's bookkeeping in sorted slices, over that of a listed slot.
+_ALIGNED_SLOT, _SORTED_ROW = 0.45, 1.0
+_WORTH_TRYING = 1.25
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,18 @@ class Restore(Knob):
             for t, known in matrices.items()
             if all(_sums_short_rows(n, t, known) for n in _readers(tree, t))
         ]
+        first = next(iter(matrices), "")
+        aligned = sorted(_aligned_costs(situation, first)) if first else []
+        if aligned and aligned[0][0] < 1 and short == [first]:
+            yield cls._in_slices(tree, short, *aligned[0][1:])
         yield cls._in_slices(tree, short, "sliced", 8)
+        yield from (
+            cls._in_slices(tree, [first], kind, h) for cost, kind, h in aligned if cost < _WORTH_TRYING
+        )
+        if first and _is_scattered(matrices[first], situation.cpu):
+            yield cls._for(tree, [first], f"tiles({_TILE_SIDE},{_TILE_SIDE})")
+        if situation.outgrows_cache(first):
+            yield cls._for(tree, [first], "reordered")
         yield from (cls._in_slices(tree, matrices, "sliced", height) for height in (8, 16, 4, 1))
         yield cls._for(tree, [tensor for tensor, known in matrices.items() if _has_empty_rows(known)], "dcsr")
         for rows, columns in _BLOCKS:
@@ -179,6 +195,25 @@ def _sums_short_rows(nest: Nest, tensor: str, matrix: Statistics) -> bool:
     return (
         sums and not any(o.tile for o in around) and matrix.entries < _LONG_ROW * around[0].loop.extent.sample
     )
+
+
+def _aligned_costs(situation: Situation, tensor: str) -> Iterator[tuple[float, str, int]]:
+    """Each aligned format with its height, after its estimated time over that of sorted slices."""
+    matrix = situation.statistics[tensor]
+    in_sorted_slices = 1 + _SORTED_ROW * matrix.shape[0] / max(1, matrix.entries)
+    for kind, slope, height in (
+        ("diagonals", 1, 8),
+        ("diagonals", 1, 4),
+        ("columns", 0, 8),
+        ("columns", 0, 4),
+    ):
+        if slots := slots_in_slices(situation.operands.get(tensor), height, slope):
+            yield (_ALIGNED_SLOT * slots.aligned + slots.listed) / in_sorted_slices, kind, height
+
+
+def _is_scattered(matrix: Statistics, cpu: Cpu) -> bool:
+    """Whether the entries jump about in a vector that is larger than the second-level cache."""
+    return 8 * min(matrix.shape) > 2 * cpu.caches[1] and matrix.line_novelty[1] > 0.5
 
 
 def _has_empty_rows(matrix: Statistics) -> bool:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.language.expression import Stored
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, Storage, when
+
+_LONGEST_ROW = 2**26
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Scatter(Knob):
         names = walking.tensor_names(tree)
         for nest in tree.nests:
             element = next((e for e in walking.reads(nest) if e.places == {self.place}), None)
-            if element and can_scatter(nest, element):
+            if element and _can_scatter(nest, element):
                 names.add(name := walking.unused_name(f"{element.tensor}.row", names))
                 nests += _scattered(nest, element, name)
             else:
@@ -46,8 +48,27 @@ class Scatter(Knob):
         )
         return replace(tree, nests=tuple(nests))
 
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        """The best guess is a row that is walked again and again, since a loop stands between its levels."""
+        places: dict[int, bool] = {}
+        for nest in tree.nests:
+            for element in dict.fromkeys(walking.reads(nest)):
+                fits = element.storage.format and max(e.sample for e in element.storage.shape) <= _LONGEST_ROW
+                if fits and len(element.places) == 1 and _can_scatter(nest, element):
+                    places[min(element.places)] = _is_walked_again(nest, element)
+        yield tuple(cls(place) for place, again in places.items() if again)[:1]
+        yield from ((cls(place),) for place in places)
 
-def can_scatter(nest: Nest, element: Element) -> bool:
+
+def _is_walked_again(nest: Nest, element: Element) -> bool:
+    own = element.levels[-1].loops[0]
+    inside = _inside(nest, element, set(element.loops) - {own})
+    around = walking.walk(inside) if inside else ()
+    return any(isinstance(part, For) and own in walking.loops(part.body) for part in around)
+
+
+def _can_scatter(nest: Nest, element: Element) -> bool:
     format, loop = element.storage.format, element.levels[-1].bare if element.levels else None
     if (
         not (format and loop)

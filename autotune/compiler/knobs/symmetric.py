@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.language.expression import Stored, multiply, walk
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
 from autotune.nests.values import ZERO, Element, factors, substituted
+from autotune.storage.patterns import looks_symmetric
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,17 @@ class Symmetric(Knob):
         )
         both = walking.nested(around, Sequence((direct, mirrored)))
         return replace(tree, nests=(*_clearing(around[0], update), both))
+
+    @classmethod
+    def options(cls, tree: Tree, situation: Situation) -> Options:
+        yield ()
+        tensor = next(iter(tree.problem.kernel.sparse_inputs), "")
+        if (
+            situation.bound
+            and situation.outgrows_cache(tensor)
+            and looks_symmetric(situation.operands.get(tensor))
+        ):
+            yield (cls(),)
 
 
 def _matrix(tree: Tree, update: Update) -> Element | None:

@@ -10,7 +10,7 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.loop import Loop
-from autotune.nests.tree import Nest, Panels, Tree
+from autotune.nests.tree import For, Nest, Panels, Tree
 from autotune.nests.values import Element
 
 # A dense nest with fewer iterations than this is over before the other threads wake.
@@ -19,7 +19,10 @@ _WORTH_SHARING = 4096
 
 @dataclass(frozen=True)
 class Threads(Knob):
-    """Shares out each outermost loop that can be divided. Under a reduction each thread has its own copy."""
+    """Shares out each outermost loop that can be divided.
+
+    Under a reduction each thread has its own copy of the output or, if that is large, its own part of it.
+    """
 
     count: int
 
@@ -30,25 +33,40 @@ class Threads(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= limits.MAX_THREADS, f"it must be 1 to {limits.MAX_THREADS}")
-        sliced = any(isinstance(nest, Panels) and _has_slices(nest) for nest in tree.nests)
+        sliced = any(isinstance(nest, Panels) and walking.has_slices(nest) for nest in tree.nests)
         self.require(not sliced, "panels of sliced rows need one thread")
-        return replace(walking.with_nests(tree, self._shared), threads=self.count)
+        return replace(walking.with_nests(tree, lambda nest: self._shared(nest, cpu)), threads=self.count)
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
         yield (cls(situation.threads),) if situation.threads > 1 else ()
 
-    def _shared(self, nest: Nest) -> Nest:
+    def _shared(self, nest: Nest, cpu: Cpu) -> Nest:
         if not (outer := walking.outer_loop(nest)) or not _worth_sharing(nest):
             return nest
-        if not all(_divisible(target, outer.loop) for target in walking.results(nest).values()):
-            return nest
-        shared = replace(outer, threads=self.count)
+        targets = list(walking.results(nest).values())
+        divisible = all(_divisible(target, outer.loop) for target in targets)
+        copied = sum(t.storage.dense_bytes for t in targets if outer.loop.name not in t.loops)
+        crowded = self.count * copied > cpu.caches[-1] // 2
+        if (crowded or not divisible) and (owned := _owned_loop(nest, targets)):
+            return replace(outer, threads=self.count, divides=owned)
+        shared = replace(outer, threads=self.count if divisible else 1)
         return replace(nest, body=shared) if isinstance(nest, Panels) else shared
 
 
-def _has_slices(nest: Nest) -> bool:
-    return any(element.slice_height for element in walking.reads(nest))
+def _owned_loop(nest: Nest, targets: list[Element]) -> Loop | None:
+    """A loop of all the results, of which each thread can take a range, and so need no copy of its own."""
+    if isinstance(nest, Panels) or walking.has_slices(nest) or any(t.storage.format for t in targets):
+        return None
+    loops = walking.loops(nest)
+    shared = (loops[name] for name in targets[0].loops if all(name in t.loops for t in targets))
+    return next((loop for loop in shared if not loop.whole and _serves_no_temporary(loop, nest)), None)
+
+
+def _serves_no_temporary(loop: Loop, nest: Nest) -> bool:
+    """Whether the loop may run over part of its range: no temporary that outlives it is updated inside."""
+    runs = (part for part in walking.walk(nest) if isinstance(part, For) and part.loop == loop)
+    return all(walking.results(run).keys() <= walking.results(nest).keys() for run in runs)
 
 
 def _worth_sharing(nest: Nest) -> bool:

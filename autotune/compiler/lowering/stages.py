@@ -71,7 +71,7 @@ class _Stages:
             return SparseOutput(
                 self.builder, self._arrays.tensor(storage), target, nest, walking.threads(nest)
             )
-        private = outer and outer.threads > 1 and outer.loop.name not in target.loops
+        private = outer and outer.threads > 1 and (outer.divides or outer.loop).name not in target.loops
         first = storage.name not in self._written and not storage.initialised
         return (PrivateOutput if private else DenseOutput)(self._arrays, self._even, nest, target, first)
 
@@ -91,7 +91,7 @@ class _Stages:
         if isinstance(outer, For) and outer.threads > 1:
             shares = builder.buffer(shares_name(self._tree, nest), "uint64", "input")
             ends = (builder.let(end, Load(shares, a.add(PART, n))) for n, end in enumerate(["start", "stop"]))
-            scope = scope.limiting(outer.loop.name, *ends)
+            scope = scope.limiting((outer.divides or outer.loop).name, *ends)
         if not isinstance(nest, Panels):
             yield scope
             return
