@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -15,7 +13,11 @@ def bundled(name: str) -> Path:
 
 
 def cache() -> Path:
-    return Path(os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_path("sparse-autotune"))
+    if chosen := os.environ.get("AUTOTUNE_CACHE"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("sparse-autotune")
 
 
 def write_whole(path: Path, text: str) -> None:

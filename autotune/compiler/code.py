@@ -68,7 +68,7 @@ class Code:
         try:
             for port in interface.operands:
                 if port.format and port.rests_on_values:
-                    operands.packed(port.tensor, port.format)
+                    operands.packed(port.tensor, port.format, port.index_types)
         except UnfitValues:
             return self.for_any_values.prepared(given)
         return self.executable, operands

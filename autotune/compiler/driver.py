@@ -9,9 +9,9 @@ from functools import cached_property
 
 from autotune.compiler import jit
 from autotune.compiler.cpu import Cpu
+from autotune.compiler.describing import interface_of
 from autotune.compiler.emission.module import emit
 from autotune.compiler.executable import Executable
-from autotune.compiler.interface import Interface
 from autotune.compiler.knobs.knob import IllegalKnob, Knob, vector_bits
 from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import passes
@@ -66,7 +66,7 @@ class Generated:
     def compile(self, checked: bool = False) -> Executable:
         """`checked` code tests every index against its buffer's size."""
         module = jit.optimise(self.llvm(checked=True) if checked else self._text, self.cpu)
-        code, interface = jit.object_code(module, self.cpu), Interface.of(self.tree, self.program)
+        code, interface = jit.object_code(module, self.cpu), interface_of(self.tree, self.program)
         return Executable(interface, code, self.fingerprint, checked, self._inspector(checked))
 
     def _inspector(self, checked: bool) -> Executable | None:

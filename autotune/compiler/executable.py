@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from autotune.compiler import jit, runtime
-from autotune.compiler.emission.module import entry_name
 from autotune.compiler.interface import Interface, Phase, Port
-from autotune.compiler.lowering.known_structure import structure_of
 from autotune.compiler.results import (
     AddedResult,
     AppendedResult,
@@ -23,10 +21,12 @@ from autotune.compiler.results import (
     SparseResult,
 )
 from autotune.language import Format
-from autotune.loops.arithmetic import evaluate
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
 from autotune.storage.packed import Array, Packed, address, empty, zeros
+
+if TYPE_CHECKING:
+    from autotune.loops.ir import Buffer
 
 # Stands in for the arrays of a later phase, until the phases before it have run.
 _NOT_YET = np.empty(0)
@@ -37,7 +37,7 @@ class Leftovers(NamedTuple):
 
     scratch: Mapping[str, Array] = {}
     sizes: Mapping[str, Array | None] = {}
-    """Of the sparse results. If the next has the same, the call that only counts is saved."""
+    """Of the sparse results. They tell the next call how much room to start with."""
     structures: Mapping[str, Packed] = {}
     """Found by the inspector. They serve only a call with the same shapes and patterns."""
 
@@ -54,7 +54,7 @@ class Executable:
     @cached_property
     def entries(self) -> list[runtime.Entry]:
         library = jit.Library(self.code)
-        return [runtime.Entry(library, entry_name(phase)) for phase in range(len(self.interface.phases))]
+        return [runtime.Entry(library, phase.entry) for phase in self.interface.phases]
 
     def bind(self, operands: Operands, out: Array | None = None) -> Bound:
         """`out` takes the result of a kernel that has one dense output."""
@@ -74,15 +74,15 @@ class Bound:
         self.executable, self.operands, self._guesses = executable, operands, left.sizes
         self._interface = interface = executable.interface
         self._kernel, self._symbols = interface.problem.kernel, operands.problem.extents
-        self._extents = interface.extent_values(operands.problem)
+        self._extents = {name: self._symbols[variable] for name, variable in interface.extents.items()}
         self._scratch = self._scratch_arrays(left.scratch)
         self.arrays = dict(self._scratch)
         self._packed: dict[str, Packed] = {}
         for port in interface.operands:
             if port.format is None:
-                self.arrays[port.storage.name] = operands.dense(port.tensor)
+                self.arrays[port.name] = operands.dense(port.tensor)
             else:
-                self._supply(port.storage.name, operands.packed(port.tensor, port.format))
+                self._supply(port.name, operands.packed(port.tensor, port.format, port.index_types))
         for name, sharing in interface.sharing.items():
             self.arrays[name] = sharing.bounds(operands, self._symbols)
         self._results: dict[str, Result] = {
@@ -109,6 +109,15 @@ class Bound:
         self.operands.copy_back()
         return self.result()
 
+    def once(self) -> Any:
+        """The only call, whose results the caller will keep."""
+        for phase, entry in self._phases:
+            self._run(phase, entry, runtime.Arguments.run)
+        self.operands.copy_back()
+        for name in self._kernel.outputs:
+            self._results[name].trim()
+        return self.result()
+
     def result(self) -> Any:
         outputs = self._kernel.outputs
         if len(outputs) == 1:
@@ -129,7 +138,7 @@ class Bound:
 
     def poison(self) -> None:
         """Spoils the results, so that a check finds any element that a call leaves unwritten."""
-        if self._unsized and not any(port.storage.initialised for port in self._interface.dense_outputs):
+        if self._unsized and not any(port.is_added_to for port in self._interface.dense_outputs):
             self()
         for result in self._results.values():
             result.poison()
@@ -143,7 +152,7 @@ class Bound:
     def dense_results(self) -> dict[str, Array]:
         """Without the targets of `+=`."""
         ports = self._interface.dense_outputs
-        return {port.tensor: self._value_of(port.tensor) for port in ports if not port.storage.initialised}
+        return {port.tensor: self._value_of(port.tensor) for port in ports if not port.is_added_to}
 
     @property
     def conversions(self) -> Mapping[str, Callable[[], object]]:
@@ -191,28 +200,28 @@ class Bound:
         moved = False
         for port in phase.reads:
             packed = self._sparse_result(port.tensor).packed_for(port)
-            if packed is not self._packed.get(port.storage.name):
-                self._supply(port.storage.name, packed)
+            if packed is not self._packed.get(port.name):
+                self._supply(port.name, packed)
                 moved = True
         for port in phase.builds:
-            stale = moved and port.storage.pattern and not self._interface.structure_is_fixed
+            stale = moved and port.pattern and not self._interface.structure_is_fixed
             if stale or port.tensor not in self._results:
                 self._results[port.tensor] = self._new_sparse_result(port)
                 moved = True
         return moved
 
     def _new_sparse_result(self, port: Port) -> SparseResult:
-        storage = port.storage
-        if storage.inspected:
-            self._supply(structure_of(storage).name, self._structures[port.tensor])
+        if port.structure:
+            self._supply(port.structure, self._structures[port.tensor])
             return PatternResult(port, self._kernel, self._structures[port.tensor])
-        if storage.pattern:
-            return PatternResult(port, self._kernel, self._packed[storage.pattern.storage.name])
+        if port.pattern:
+            return PatternResult(port, self._kernel, self._packed[port.pattern])
         shape, fixed = port.shape(self._symbols), self._interface.structure_is_fixed
-        return AppendedResult(port, self._kernel, shape, self._guesses.get(port.tensor), fixed)
+        entries_read = sum(len(packed.arrays["values"]) for packed in self._packed.values())
+        return AppendedResult(port, self._kernel, shape, self._guesses.get(port.tensor), fixed, entries_read)
 
     def _dense_result(self, port: Port, out: Array | None) -> Result:
-        if port.storage.initialised:
+        if port.is_added_to:
             return AddedResult(port, self.operands.dense(port.tensor), self.operands.targets[port.tensor])
         if out is None:
             out = empty(port.shape(self._symbols), port.type.numpy, "The result")
@@ -228,15 +237,11 @@ class Bound:
 
     def _scratch_arrays(self, left: Mapping[str, Array]) -> dict[str, Array]:
         arrays = {}
-        for buffer in self._interface.buffers:
-            if buffer.role == "scratch" and buffer.size:
-                size, old = evaluate(buffer.size, self._extents), left.get(buffer.name)
-                enough = old is not None and old.size >= size
-                arrays[buffer.name] = (
-                    left[buffer.name]
-                    if enough
-                    else zeros(size, buffer.numpy, f"The scratch array {buffer.name}")
-                )
+        for buffer in self._interface.scratch:
+            size, old = _size_of(buffer, self._extents), left.get(buffer.name)
+            if old is None or old.size < size:
+                old = zeros(size, buffer.numpy, f"The scratch array {buffer.name}")
+            arrays[buffer.name] = old
         return arrays
 
     def _supply(self, name: str, packed: Packed) -> None:
@@ -248,7 +253,7 @@ class Bound:
         assert self.executable.inspector
         appending = self.executable.inspector.bind(self.operands)
         appending.repeat(1)
-        ports = (port for phase in self._interface.phases for port in phase.builds if port.storage.inspected)
+        ports = (port for phase in self._interface.phases for port in phase.builds if port.structure)
         return {port.tensor: appending._sparse_result(port.tensor).packed for port in ports}
 
     def _convert(self, tensor: str, formats: list[Format]) -> None:
@@ -260,7 +265,15 @@ class Bound:
         for result in self._results.values():
             self.arrays.update(result.arrays)
         interface = self._interface
-        arrays = [self.arrays.get(buffer.name, _NOT_YET) for buffer in interface.buffers]
+        arrays = [self.arrays.get(name, _NOT_YET) for name in interface.buffers]
         sizes = [each.size for each in arrays] if self.executable.checked else None
-        extents = [self._extents[name] for name in interface.extents]
+        extents = list(self._extents.values())
         self.arguments = runtime.Arguments(list(map(address, arrays)), extents, interface.threads, sizes)
+
+
+def _size_of(buffer: Buffer, extents: Mapping[str, int]) -> int:
+    # Code that has no scratch runs without importing the loop IR.
+    from autotune.loops.arithmetic import evaluate
+
+    assert buffer.size
+    return evaluate(buffer.size, extents)

@@ -33,7 +33,7 @@ class Replay:
 
     def __init__(self, bound: Bound, free: Collection[str]) -> None:
         interface, problem = bound.executable.interface, bound.operands.problem
-        place = {buffer.name: n for n, buffer in enumerate(interface.buffers)}
+        place = {name: n for n, name in enumerate(interface.buffers)}
         self._arguments, self._entry = bound.arguments, bound.executable.entries[0]
         self._words, self._count = bound.arguments.words, len(free)
         self._dense: list[tuple[str, int, DType, tuple[int, ...]]] = []
@@ -41,7 +41,7 @@ class Replay:
         self._results: list[tuple[str, int, DType, tuple[int, ...], Any]] = []
         changing = set()
         for port in (port for port in interface.operands if port.tensor in free):
-            name, shape = port.storage.name, problem.shapes[port.tensor]
+            name, shape = port.name, problem.shapes[port.tensor]
             if port.format is None:
                 self._dense.append((port.tensor, place[name], port.type.numpy, shape))
                 changing.add(name)
@@ -56,8 +56,8 @@ class Replay:
             dtype, shape = port.type.numpy, problem.shapes[port.tensor]
             large = math.prod(shape) >= _WORTH_ALIGNING
             new = partial(empty, shape, dtype, "The result") if large else partial(np.empty, shape, dtype)
-            self._results.append((port.tensor, place[port.storage.name], dtype, shape, new))
-            changing.add(port.storage.name)
+            self._results.append((port.tensor, place[port.name], dtype, shape, new))
+            changing.add(port.name)
         self._kept = [array for name, array in bound.arrays.items() if name not in changing]
         self._bound_dense = [
             bound.operands.dense(port.tensor)
@@ -72,7 +72,7 @@ class Replay:
         if len(interface.phases) > 1 or interface.phases[0].builds or bound.executable.checked:
             return False
         ports = [port for port in interface.operands if port.tensor in free]
-        used = {buffer.name for buffer in interface.buffers}
+        used = set(interface.buffers)
         return (
             all(operands.dense(name) is target for name, target in operands.targets.items())
             and {port.tensor for port in ports} | operands.targets.keys() >= set(free)
@@ -136,7 +136,7 @@ class Replay:
 
 
 def _is_read_in_place(port: Port, used: Collection[str]) -> bool:
-    name, format = port.storage.name, port.format
+    name, format = port.name, port.format
     if format is None:
         return name in used
     return (

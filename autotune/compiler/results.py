@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune import limits
+from autotune.compiler.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.compiler.interface import Port
-from autotune.compiler.lowering.arrays import sample_shape
-from autotune.compiler.lowering.sparse_output import END, FIELDS, LIMIT, SPARE, START, regions
-from autotune.errors import located
+from autotune.errors import LimitError, located
 from autotune.language import Format, Kernel
 from autotune.levels.layout import layout_of
 from autotune.memory import require_memory
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, Packed, coordinate_array, empty, index_types, require_width, zeros
+from autotune.storage.packed import Array, Packed, aligned_copy, coordinate_array, empty, require_width, zeros
 from autotune.storage.unpack import shares_with_scipy, to_scipy
+
+# Room that is never written costs no memory. A first guess is this many times the entries that are read.
+_GENEROSITY = 4
+_GROWTH = 1.25
 
 
 class Result(ABC):
@@ -33,6 +38,10 @@ class Result(ABC):
         """Whether the last call lacked room. If so, `arrays` now has enough, and the call must be redone."""
         return False
 
+    def trim(self) -> None:
+        """After the last call: lets go of room that is mostly unused."""
+        return
+
     def poison(self) -> None:
         kind = self._values.dtype.kind
         self._values.fill(np.iinfo(self._values.dtype).max // 3 if kind in "iu" else np.nan)
@@ -43,7 +52,7 @@ class Result(ABC):
 
 class DenseResult(Result):
     def __init__(self, port: Port, values: Array) -> None:
-        self.arrays, self._values = {port.storage.name: values}, values
+        self.arrays, self._values = {port.name: values}, values
 
     def value(self) -> Any:
         return self._values
@@ -73,19 +82,17 @@ class SparseResult(Result):
         """Whether an output is built in another form than the kernel gives it."""
         assert port.format
         same_levels = port.format.levels == kernel.formats[port.tensor].levels
-        return not (same_levels and port.storage.in_order and port.type == kernel.type_of(port.tensor))
+        return not (same_levels and port.in_order and port.type == kernel.type_of(port.tensor))
 
     def packed_for(self, reader: Port) -> Packed:
         """As a later phase reads it. Where that needs no converting, it shows what later calls write."""
         assert reader.format
-        if self._port.storage.in_order and (reader.format, reader.type) == (
+        if self._port.in_order and (reader.format, reader.type) == (
             self._port.format,
             self._port.type,
         ):
             return self.packed
-        return self._converted(
-            reader.format, reader.type.numpy, index_types(reader.format, sample_shape(reader.storage))
-        )
+        return self._converted(reader.format, reader.type.numpy, reader.index_types)
 
     def _converted(self, format: Format, dtype: Any, types: Any = None) -> Packed:
         # A result has no repeats, even where its format would allow them.
@@ -103,7 +110,7 @@ class SparseResult(Result):
         self.packed = Packed(self._port.format, shape, arrays)
         self._values = arrays["values"]
         self._view: Any = None
-        self.arrays = {f"{self._port.storage.name}.{name}": array for name, array in arrays.items()}
+        self.arrays = {f"{self._port.name}.{name}": array for name, array in arrays.items()}
 
     def value(self) -> Any:
         if self.converts:
@@ -153,17 +160,28 @@ class PatternResult(SparseResult):
 
 
 class AppendedResult(SparseResult):
-    """The first call only counts. If the structure is `fixed`, that count holds for later ones."""
+    """A call that lacks room only counts. If the structure is `fixed`, that count holds for later ones.
+
+    One thread that fills one list of entries may have more room than it needs, and is given plenty. Otherwise
+    the room must be exact, since one thread's entries end where the next one's start.
+    """
 
     def __init__(
-        self, port: Port, kernel: Kernel, shape: tuple[int, ...], guess: Array | None, fixed: bool
+        self,
+        port: Port,
+        kernel: Kernel,
+        shape: tuple[int, ...],
+        last_sizes: Array | None,
+        fixed: bool,
+        entries_read: int,
     ) -> None:
         super().__init__(port, kernel)
         format = port.format
         assert format
         self._layout, self._regions, self._fixed = layout_of(format, shape), regions(format), fixed
         self._counts = np.zeros((port.threads, len(self._regions), FIELDS), np.uint64)
-        self._types = {**index_types(format, sample_shape(port.storage)), "values": port.type.numpy}
+        self._types = {**port.index_types, "values": port.type.numpy}
+        self._takes_more_room = port.threads == len(self._regions) == 1 and not format.pads
         self.unsized = True
         with located(self._name):
             for depth, level in enumerate(format.levels):
@@ -171,36 +189,62 @@ class AppendedResult(SparseResult):
                     require_width(
                         level.size(shape) - 1, self._types[coordinate_array(format, depth)[0]], "coordinate"
                     )
-            self._allocate(self._counts[:, :, END].copy() if guess is None else guess)
+            nothing = self._counts[:, :, END].copy()
+            if self._takes_more_room:
+                with suppress(LimitError):
+                    self._allocate(nothing + self._plenty(last_sizes, entries_read))
+                    return
+            self._allocate(nothing if last_sizes is None or self._takes_more_room else last_sizes)
 
     def outgrown(self) -> bool:
         if self._fixed and not self.unsized:
             return False
-        needed = self._counts[:, :, END] - self._counts[:, :, START]
-        if outgrown := bool((needed != self.sizes).any()):
-            with located(self._name):
-                self._allocate(needed)
-        self.unsized = False
-        return outgrown
+        needed, self.unsized = self._counts[:, :, END] - self._counts[:, :, START], False
+        if (needed == self.sizes).all():
+            return False
+        if self._takes_more_room and needed.item() <= self._room:
+            self._use(needed)
+            return False
+        with located(self._name):
+            self._allocate(needed)
+        return True
+
+    def trim(self) -> None:
+        if self._takes_more_room and self._room > _GENEROSITY * len(self._values):
+            copies = {name: aligned_copy(array) for name, array in self.packed.arrays.items()}
+            self._hold(self.packed.shape, copies)
+
+    def _plenty(self, last_sizes: Array | None, entries_read: int) -> int:
+        guess = _GENEROSITY * entries_read if last_sizes is None else int(_GROWTH * last_sizes.item())
+        largest_position = 2 ** (8 * self._types[f"pos{self._regions[0].start}"].itemsize) - 1
+        points = math.prod(self._layout.shape)
+        return min(max(guess, entries_read), limits.MAX_ENTRIES, largest_position, _GENEROSITY * points)
 
     def _allocate(self, entries: Array) -> None:
         """Makes room for this many entries, by thread and by region, and for a spare one for each thread."""
-        threads, counts, types, self.sizes = self._port.threads, self._counts, self._types, entries
+        threads, counts, types = self._port.threads, self._counts, self._types
         counts[:, :, LIMIT] = np.cumsum(entries, axis=0)
         counts[:, :, START] = counts[:, :, LIMIT] - entries
         counts[:, :, SPARE] = counts[-1, :, LIMIT] + np.arange(threads, dtype=np.uint64)[:, None]
-        totals = [int(total) for total in counts[-1, :, LIMIT]]
-        used, sizes = (self._array_sizes(totals, spare) for spare in (0, threads))
-        what = f"A result of {used['values']:,} entries"
+        totals = counts[-1, :, LIMIT].tolist()
+        sizes = self._array_sizes(totals, threads)
+        what = f"A result of {self._array_sizes(totals, 0)['values']:,} entries"
         needed = sum(size * types[name].itemsize for name, size in sizes.items())
         require_memory(needed * (4 if self.converts else 1), what)
         for region, total in zip(self._regions, totals):
             limits.require_within(total, limits.MAX_ENTRIES, "The number of entries in the result")
             require_width(total, types[f"pos{region.start}"], "position")
-        arrays = {name: empty((size,), types[name], what) for name, size in sizes.items()}
-        self._hold(self._layout.shape, {name: arrays[name][:size] for name, size in used.items()})
-        named = {**arrays, "counts": counts}.items()
-        self.arrays = {f"{self._port.storage.name}.{name}": array for name, array in named}
+        self._room = sum(totals)
+        self._whole = {name: empty((size,), types[name], what) for name, size in sizes.items()}
+        self._use(entries)
+
+    def _use(self, entries: Array) -> None:
+        """The result is the start of each array, and the code has the whole of it."""
+        self.sizes = entries
+        used = self._array_sizes(entries.sum(axis=0).tolist(), 0)
+        self._hold(self._layout.shape, {name: self._whole[name][:size] for name, size in used.items()})
+        named = {**self._whole, "counts": self._counts}.items()
+        self.arrays = {f"{self._port.name}.{name}": array for name, array in named}
 
     def _array_sizes(self, totals: list[int], spare: int) -> dict[str, int]:
         return self._layout.array_sizes({region.start: n + spare for region, n in zip(self._regions, totals)})

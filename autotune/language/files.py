@@ -1,7 +1,6 @@
 """Finds and reads kernels: a file, a folder, or the name of a bundled one."""
 
 import os
-import tomllib
 from pathlib import Path
 
 from autotune import folders, limits
@@ -68,6 +67,8 @@ def _find(source: object) -> Path:
 
 
 def _from_toml(text: str, name: str) -> Kernel:
+    import tomllib
+
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

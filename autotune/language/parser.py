@@ -9,9 +9,7 @@ from decimal import Decimal
 from functools import reduce
 from itertools import pairwise
 from string import ascii_uppercase
-from typing import Any
-
-from lark import Token, Tree
+from typing import TYPE_CHECKING, Any
 
 from autotune import limits
 from autotune.errors import KernelError, suggestion
@@ -35,6 +33,9 @@ from autotune.language.index import Index
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.statement import Assignment
 from autotune.language.syntax import parse, require_readable, whole_number
+
+if TYPE_CHECKING:
+    from lark import Token, Tree
 
 # No word is reserved: the lexer only looks for `if`, `else`, `and` and `or` where no name can stand, and
 # `not` is an operator only before an operand. Chains are flat lists, so that their length costs no stack.
@@ -131,7 +132,7 @@ class _Builder:
     def assignment(self) -> Assignment:
         built: dict[int, Any] = {}
         for tree in self._tree.iter_subtrees():
-            children = [built[id(child)] if isinstance(child, Tree) else child for child in tree.children]
+            children = [built.get(id(child), child) for child in tree.children]
             built[id(tree)] = getattr(self, f"_{tree.data}")(*children)
         statement: Assignment = built[id(self._tree)]
         _check_names(statement)

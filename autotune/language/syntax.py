@@ -1,18 +1,24 @@
 """What the grammars share: a parser whose errors point at the place."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from functools import cache
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
-from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
-
-from autotune import limits
+from autotune import forks, limits
 from autotune.errors import KernelError
+
+if TYPE_CHECKING:
+    from lark import Lark, Token, Tree
 
 
 @cache
 def _parser(grammar: str) -> Lark:
+    from lark import Lark
+
     return Lark(grammar, parser="lalr")
 
 
@@ -24,6 +30,10 @@ def require_readable(text: str, what: str) -> None:
 
 def parse(grammar: str, text: str, what: str, hints: Mapping[str, str] | None = None) -> Tree[Token]:
     """`hints` has advice for symbols that people bring from other languages."""
+    # A kernel that comes from the code cache is never parsed.
+    with forks.importing:
+        from lark import UnexpectedInput, UnexpectedToken
+
     require_readable(text, what)
     line = re.sub(r"\s", " ", text)
     try:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autotune import forks
 from autotune.language import Format
-from autotune.levels.base import Level
-from autotune.levels.tensor import Tensor
-from autotune.loops.ir import Const
 from autotune.native.arrays import DType
+
+if TYPE_CHECKING:
+    from autotune.levels.base import Level
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,11 @@ class Layout:
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:
+        # A matrix that is used as it comes needs no levels, which take long to import.
+        with forks.importing:
+            from autotune.levels.tensor import Tensor
+            from autotune.loops.ir import Const
+
         return Tensor("", self.format, tuple(map(Const, self.shape)), {}).levels
 
     @cached_property
@@ -50,3 +57,9 @@ class Layout:
 @lru_cache(maxsize=1024)
 def layout_of(format: Format, shape: tuple[int, ...]) -> Layout:
     return Layout(format, shape)
+
+
+def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
+    """The array of a level's coordinates, their stride in it, and the offset of the first."""
+    shared = format.interleaved(depth)
+    return f"crd{shared.start}", len(shared), depth - shared.start

@@ -8,19 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.language import Format
 from autotune.levels.base import Level, Position
+from autotune.levels.layout import coordinate_array
 from autotune.levels.packing import Packing, starts_of_runs
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Expr, Load
 from autotune.native.arrays import Array, DType
-
-
-def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
-    """The array of a level's coordinates, their stride in it, and the offset of the first."""
-    shared = format.interleaved(depth)
-    return f"crd{shared.start}", len(shared), depth - shared.start
 
 
 class Stretch(NamedTuple):

@@ -151,11 +151,12 @@ class HeldOperands(Operands):
         sources = {name: held.source for name, held in self._held.items()}
         super().__init__(problem, {**given, **sources}, copy=False)
 
-    def packed(self, tensor: str, format: Format) -> Packed:
+    def packed(self, tensor: str, format: Format, types: Mapping[str, DType] | None = None) -> Packed:
         if tensor not in self._held:
-            return super().packed(tensor, format)
+            return super().packed(tensor, format, types)
+        types = types or index_types(format, self._compiled_for.shapes[tensor])
         with located(tensor):
-            return self._held[tensor].packed(format, index_types(format, self._compiled_for.shapes[tensor]))
+            return self._held[tensor].packed(format, types)
 
 
 class _Pattern:

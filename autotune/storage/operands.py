@@ -85,10 +85,10 @@ class Operands:
         assert isinstance(array, np.ndarray)
         return array
 
-    def packed(self, tensor: str, format: Format) -> Packed:
+    def packed(self, tensor: str, format: Format, types: Mapping[str, DType] | None = None) -> Packed:
         """Its index arrays have the widths that the code was compiled for, whatever its dynamic extents."""
         if (packed := self._packed.get((tensor, format))) is None:
-            types = index_types(format, self._compiled_for.shapes[tensor]) if self.problem.dynamic else None
+            types = types or index_types(format, self._compiled_for.shapes[tensor])
             try:
                 packed = pack(self.sources[tensor], format, self._dtypes[tensor], self._copy, types)
             except Error:

@@ -10,8 +10,7 @@ import numpy as np
 
 from autotune.errors import MisfitError
 from autotune.language import Format
-from autotune.levels.layout import layout_of
-from autotune.levels.listed import coordinate_array
+from autotune.levels.layout import coordinate_array, layout_of
 from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy, empty, zeros
 
 __all__ = [

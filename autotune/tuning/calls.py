@@ -149,7 +149,7 @@ class BoundCall:
             same_patterns = spare.extents == extents and self._held.keys() >= set(self._kernel.sparse_inputs)
             leftovers = spare.leftovers if same_patterns else spare.leftovers._replace(structures={})
         bound = Bound(executable, operands, in_place, leftovers)
-        result = bound()
+        result = bound.once()
         replay = Replay(bound, self._free) if Replay.can_repeat(bound, self._free) else None
         self._spares.append(_Spare(replay, bound.leftovers, executable, extents))
         if not outs and not operands.targets:

@@ -1,8 +1,7 @@
 """A sparse output, built by appending.
 
 The code never allocates. Entries past the room given go to a spare slot and are only counted, so the
-caller learns the exact size, and calls again with enough. For each thread and each run of levels that share
-their positions, the `counts` buffer holds the fields below.
+caller learns the exact size, and calls again with enough. See compiler/counts.py.
 """
 
 from __future__ import annotations
@@ -12,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from autotune.compiler.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Workspace
-from autotune.language import Format
 from autotune.levels.compressed import Compressed
 from autotune.levels.listed import Listed
 from autotune.levels.tensor import Tensor
@@ -26,13 +25,6 @@ from autotune.loops.ir import FALSE, PART, TRUE, Clear, Const, Expr, Load, Var
 from autotune.nests.coverage import surely_visited
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element
-
-START, LIMIT, SPARE, END = range(FIELDS := 4)
-
-
-def regions(format: Format) -> list[range]:
-    """The runs of sparse levels that share their positions."""
-    return list(dict.fromkeys(format.region(d) for d, level in enumerate(format.levels) if not level.dense))
 
 
 class SparseOutput(Destination):

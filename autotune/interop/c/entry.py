@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from autotune.compiler.counts import END, FIELDS, LIMIT
 from autotune.compiler.driver import Generated
 from autotune.compiler.emission.function import Function
-from autotune.compiler.lowering.sparse_output import END, FIELDS, LIMIT
 from autotune.interop.c.signature import Signature
 from autotune.storage.packed import ALIGNMENT
 

@@ -10,8 +10,8 @@ import jinja2
 import numpy as np
 
 from autotune import __version__, limits
+from autotune.compiler.counts import END, FIELDS, LIMIT, SPARE
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.lowering.sparse_output import END, FIELDS, LIMIT, SPARE
 from autotune.compiler.schedule import Schedule
 from autotune.interop.c import layout as c_layout
 from autotune.interop.c.names import comment

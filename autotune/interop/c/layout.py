@@ -99,7 +99,7 @@ def describe_output(signature: Signature) -> Description:
     if built.pattern is None:
         notes.append("It is overwritten, and need not be cleared first.")
         return _described(operand, notes, built.in_order)
-    source = signature.inputs[built.pattern.storage.name]
+    source = signature.inputs[built.pattern]
     values, source_values = operand.arrays["values"], source.arrays["values"]
     notes.append(
         f"It has exactly the entries of {source.tensor}, whose positions and coordinates serve for both. "

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from autotune.compiler.counts import regions
+from autotune.compiler.describing import interface_of
 from autotune.compiler.driver import Generated
-from autotune.compiler.interface import Interface
-from autotune.compiler.lowering.sparse_output import regions
 from autotune.interop.c.names import Names
 from autotune.language import Format
 from autotune.loops.arithmetic import evaluate
@@ -48,7 +48,7 @@ class Signature:
 
     def __init__(self, generated: Generated, name: str) -> None:
         self.name, self.problem = name, generated.tree.problem
-        interface = Interface.of(generated.tree, generated.program)
+        interface = interface_of(generated.tree, generated.program)
         self.buffers = generated.program.parameters
         self.macro = name.upper()
         self.extents = {
@@ -58,10 +58,8 @@ class Signature:
         self._names = Names(name, *self.extents)
         self.result, self.workspace = self._names.fresh("result"), self._names.fresh("workspace")
 
-        self.inputs = {
-            p.storage.name: self._input(p.storage.name, p.tensor, p.format) for p in interface.operands
-        }
-        self.built = output = (*interface.dense_outputs, *interface.phases[-1].builds)[0].storage
+        self.inputs = {p.name: self._input(p.name, p.tensor, p.format) for p in interface.operands}
+        self.built = output = (*interface.dense_outputs, *interface.phases[-1].builds)[0]
         self.regions = regions(output.format) if output.format and output.pattern is None else []
         """Of an output whose entries are appended."""
         self.output = self._output()

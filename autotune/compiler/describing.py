@@ -1,0 +1,92 @@
+"""Reads the interface of a program from its nest tree."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+from autotune.compiler.emission.module import entry_name
+from autotune.compiler.interface import Interface, Phase, Port
+from autotune.compiler.lowering.arrays import extent_variable, sample_shape
+from autotune.compiler.lowering.known_structure import structure_of
+from autotune.compiler.lowering.stages import shares_name
+from autotune.compiler.shares import Sharing
+from autotune.language import Format, Kernel
+from autotune.loops.ir import Program
+from autotune.nests import walking
+from autotune.nests.phases import phases, structure_is_fixed
+from autotune.nests.tree import Nest, Tree
+from autotune.nests.values import Element
+from autotune.storage.packed import index_types
+
+
+def interface_of(tree: Tree, program: Program) -> Interface:
+    kernel = tree.problem.kernel
+    inputs = kernel.inputs
+    given = [e for e in walking.reads(*tree.nests) if e.storage.role == "input" and e.tensor in inputs]
+    given.sort(key=lambda element: inputs.index(element.tensor))
+    outputs = _ports((e for e in walking.writes(*tree.nests) if e.storage.role == "output"), kernel)
+    variables = {extent_variable(variable): variable for variable in tree.problem.dynamic}
+    return Interface(
+        tree.problem,
+        tuple(buffer.name for buffer in program.parameters),
+        tuple(buffer for buffer in program.parameters if buffer.role == "scratch" and buffer.size),
+        {var.name: variables[var.name] for var in program.extents},
+        _ports(given, kernel),
+        tuple(port for port in outputs if port.format is None),
+        tuple(_phase(number, nests, kernel) for number, nests in enumerate(phases(tree))),
+        {shares_name(tree, nest): Sharing.of(tree, nest) for nest in tree.nests if walking.threads(nest) > 1},
+        max(stage.threads for stage in program.stages),
+        structure_is_fixed(tree),
+    )
+
+
+def _phase(number: int, nests: list[Nest], kernel: Kernel) -> Phase:
+    reads = (e for e in walking.reads(*nests) if e.storage.format and e.tensor not in kernel.inputs)
+    builds = (
+        _port(target, kernel, walking.threads(nest))
+        for nest in nests
+        for target in walking.results(nest).values()
+        if target.storage.format
+    )
+    return Phase(entry_name(number), _ports(reads, kernel), tuple(builds))
+
+
+def _ports(elements: Iterable[Element], kernel: Kernel) -> tuple[Port, ...]:
+    first: dict[str, Element] = {}
+    for element in elements:
+        first.setdefault(element.storage.name, element)
+    return tuple(_port(element, kernel) for element in first.values())
+
+
+def _port(element: Element, kernel: Kernel, threads: int = 1) -> Port:
+    storage, format, sample = element.storage, element.storage.format, sample_shape(element.storage)
+    return Port(
+        tensor=element.tensor,
+        name=storage.name,
+        format=format,
+        type=storage.type,
+        extents=storage.shape,
+        index_types=dict(index_types(format, sample)) if format else {},
+        largest_shape=_largest_shape(format, sample, kernel.formats.get(element.tensor)) if format else (),
+        threads=threads,
+        is_added_to=storage.initialised,
+        in_order=storage.in_order,
+        pattern=storage.pattern.storage.name if storage.pattern else None,
+        structure=structure_of(storage).name if storage.inspected else None,
+    )
+
+
+def _largest_shape(format: Format, sample: tuple[int, ...], asked: Format | None) -> tuple[int, ...]:
+    """A width that the kernel itself asks for is never widened: a coordinate past it is refused."""
+    largest = [sys.maxsize] * len(sample)
+    listing = [level for level in format.levels if not level.dense and not level.within_block]
+    if format.coordinate_width == 16 != (asked or format).coordinate_width:
+        most = 2**16
+    elif not format.coordinate_width and all(level.size(sample) < 2**31 for level in listing):
+        most = 2**31 - 1
+    else:
+        return tuple(largest)
+    for level in listing:
+        largest[level.dimension] = most * (level.block or 1)
+    return tuple(map(max, largest, sample))
