@@ -9,15 +9,22 @@ from autotune.errors import DataError, Error, KernelError, LimitError, ToolError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from autotune.dropin.expressions import einsum, evaluate
+    from autotune.dropin.linear_operator import operator
     from autotune.language import Kernel, load_kernel
     from autotune.ordering import Candidate, orders
     from autotune.storage.sources import load_tensor
+    from autotune.tuning.calls import BoundCall
     from autotune.tuning.compiled import CompiledKernel
     from autotune.tuning.predict import compile, pick
     from autotune.tuning.tune import tune
 
 # Imported on first use, so that `autotune --help` does not wait for SciPy and LLVM.
 _HOMES = {
+    "einsum": "dropin.expressions",
+    "evaluate": "dropin.expressions",
+    "operator": "dropin.linear_operator",
+    "BoundCall": "tuning.calls",
     "Kernel": "language",
     "load_kernel": "language",
     "Candidate": "ordering",
@@ -30,6 +37,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "BoundCall",
     "Candidate",
     "CompiledKernel",
     "DataError",
@@ -39,8 +47,11 @@ __all__ = [
     "LimitError",
     "ToolError",
     "compile",
+    "einsum",
+    "evaluate",
     "load_kernel",
     "load_tensor",
+    "operator",
     "orders",
     "pick",
     "tune",

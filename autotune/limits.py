@@ -1,6 +1,8 @@
 """The stated limits, which docs/limits.md lists."""
 
-from autotune.errors import LimitError
+from numbers import Integral
+
+from autotune.errors import KernelError, LimitError
 
 MAX_LOOPS = 16
 MAX_OPERANDS = 32
@@ -23,3 +25,9 @@ MAX_UNPACKED_BYTES = 64 * 2**30
 def require_within(amount: int, limit: int, what: str) -> None:
     if amount > limit:
         raise LimitError(f"{what} is {amount:,}, past the limit of {limit:,}.")
+
+
+def checked_threads(threads: object) -> int:
+    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= int(threads) <= MAX_THREADS:
+        raise KernelError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}.")
+    return int(threads)

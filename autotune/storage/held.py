@@ -34,9 +34,10 @@ class Held:
     def __init__(self, operand: Any, dtype: DType, takes_data: bool = True) -> None:
         operand = adopted(operand)
         self._takes_data = takes_data and getattr(operand, "format", None) in _WITH_INDEX_ARRAYS
-        self._arrays = _private_copy(_with_index_arrays(operand), dtype)
-        self.source = checked(self._arrays)
-        self.shape, self.dtype = self._arrays.shape, dtype
+        self.arrays = _private_copy(_with_index_arrays(operand), dtype)
+        """The copy, as a sparse operand."""
+        self.source = checked(self.arrays)
+        self.shape, self.dtype = self.arrays.shape, dtype
         self.values = _values_of(self.source)
         self._forms: dict[_Form, Packed] = {}
         self._gathers: dict[_Form, Array | None] = {}
@@ -57,7 +58,7 @@ class Held:
         if tuple(given.shape) != self.shape:
             raise DataError(f"It has the shape {tuple(given.shape)}, but was bound with {self.shape}.")
         given = _with_index_arrays(given)
-        if _same_layout(given, self._arrays):
+        if _same_layout(given, self.arrays):
             return converted(numeric_array(given.data), self.dtype).ravel()[: len(self.values)]
         return self._reordered(to_entries(checked(given)))
 
@@ -74,7 +75,7 @@ class Held:
                 self.repackings += 1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self._arrays, self.dtype, self._takes_data)
+        return Held, (self.arrays, self.dtype, self._takes_data)
 
     def _from_data(self, data: Array) -> Array:
         if not self._takes_data:
@@ -82,9 +83,9 @@ class Held:
                 "It was bound in a form that keeps no list of its values. "
                 "Pass a sparse array with its pattern, or bind it as CSR, CSC, COO or BSR."
             )
-        if data.shape != self._arrays.data.shape:
+        if data.shape != self.arrays.data.shape:
             raise DataError(
-                f"The new values have the shape {data.shape}, but its data has {self._arrays.data.shape}. "
+                f"The new values have the shape {data.shape}, but its data has {self.arrays.data.shape}. "
                 "Pass a sparse array with its pattern, or that array's data."
             )
         return converted(data, self.dtype).ravel()[: len(self.values)]

@@ -36,7 +36,7 @@ class BoundCall:
     """
 
     def __init__(self, code: Code, bound: Mapping[str, Any], out: Any = None) -> None:
-        self._code, self._out = code, out
+        self.code, self._out = code, out
         self._kernel = kernel = code.problem.kernel
         require_names(kernel, bound, complete=False)
         self._bound = {name: self._kept(name, operand) for name, operand in bound.items()}
@@ -87,15 +87,15 @@ class BoundCall:
         """After new values: binds again if they could not all be written where the code reads them."""
         densified = any(name not in self._kernel.formats for name in self._held)
         repackings = self._repackings_now()
-        code = self._code.for_any_values
-        if densified or repackings != self._repackings or code is not self._code:
-            self._code, self._repackings, self._spares = code, repackings, []
+        code = self.code.for_any_values
+        if densified or repackings != self._repackings or code is not self.code:
+            self.code, self._repackings, self._spares = code, repackings, []
             if self._whole is not None:
                 self._bind_whole()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy has its own copies of the bound operands."""
-        return _loaded, (self._code, self._bound, self._out)
+        return _loaded, (self.code, self._bound, self._out)
 
     def __repr__(self) -> str:
         return f"<bound {self._kernel.expr}: takes {', '.join(self._free) or 'nothing'}>"
@@ -130,7 +130,7 @@ class BoundCall:
         return f'The kernel has no input "{name}". {suggestion(name, self._held)}'
 
     def _bind_whole(self) -> None:
-        executable, operands = self._code.prepared(self._bound)
+        executable, operands = self.code.prepared(self._bound)
         outs = self._outs(self._out, operands)
         if len(_written_in_place(outs, operands)) < len(outs):
             raise DataError("bind needs an out that is C-contiguous, and shares no memory with an operand.")
@@ -141,7 +141,7 @@ class BoundCall:
         """The general path, which checks and converts whatever it is given."""
         if again := [name for name in given if name in self._bound]:
             raise DataError(f"{again[0]} is bound already, so the call does not take it.")
-        executable, operands = self._code.prepared({**self._bound, **given})
+        executable, operands = self.code.prepared({**self._bound, **given})
         outs = self._outs(out, operands)
         in_place = _written_in_place(outs, operands)
         leftovers, extents = Leftovers(), operands.problem.extents

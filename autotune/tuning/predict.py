@@ -6,10 +6,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
-from autotune import limits
 from autotune.compiler.cpu import host
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Knobs, Schedule
@@ -17,6 +15,7 @@ from autotune.errors import KernelError, located
 from autotune.language import Kernel, formats
 from autotune.language.extents import Problem, infer_problem
 from autotune.learn.model import Model
+from autotune.limits import checked_threads
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import confined_picks, pool, require_kernel
 from autotune.ordering.strategy import CONFINED
@@ -103,18 +102,6 @@ def with_arriving_formats(kernel: Kernel, operands: Mapping[str, Any], blocks: b
             return blocked
     unblocked = {name: formats.CSR if format.blocked else format for name, format in arriving.items()}
     return kernel.replace(formats=kernel.formats | unblocked) if arriving else kernel
-
-
-def checked_threads(threads: object) -> int:
-    if (
-        isinstance(threads, bool)
-        or not isinstance(threads, Integral)
-        or not 1 <= int(threads) <= limits.MAX_THREADS
-    ):
-        raise KernelError(
-            f"threads is {threads!r}, but must be a whole number from 1 to {limits.MAX_THREADS}."
-        )
-    return int(threads)
 
 
 def dynamic_problem(kernel: Kernel, operands: Mapping[str, Any], dynamic: Dynamic) -> Problem:

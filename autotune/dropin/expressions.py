@@ -1,0 +1,206 @@
+"""`einsum` and `evaluate`: a kernel is made, planned, compiled and called in one step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from autotune import forks, limits
+from autotune.compiler.code import Code, Spelling
+from autotune.compiler.memo import remembered
+from autotune.dropin.kernels import Completed, Options, completed
+from autotune.dropin.subscripts import from_sublists, loops_for
+from autotune.dropin.traits import Traits, summary, traits_of, usable
+from autotune.errors import DataError, KernelError, located
+from autotune.language import fields
+from autotune.language.expression import Access, multiply
+from autotune.language.extents import Problem, infer_problem
+from autotune.language.index import Index
+from autotune.language.parser import parse_statements
+from autotune.language.statement import Assignment
+from autotune.storage.checking import shape_of
+from autotune.storage.foreign import adopted
+from autotune.tuning.calls import BoundCall
+
+*_OPERANDS, _RESULT = ascii_uppercase
+_MOST_RECENT = 256
+_recent: dict[Hashable, _Evaluation] = {}
+
+
+def einsum(
+    *arguments: Any,
+    out: Any = None,
+    dtype: Any = None,
+    formats: Any = None,
+    threads: int = 1,
+    optimize: Any = True,
+) -> Any:
+    """`numpy.einsum` for sparse and dense operands, as in `einsum("ik,kj", A, B)`.
+
+    `formats` is the result's format, or a table in which the operands are A, B, C... and the result is Z.
+    `optimize` changes nothing: the order of the contractions is always chosen.
+    """
+    is_text = bool(arguments) and isinstance(arguments[0], str)
+    subscripts, operands = (arguments[0], arguments[1:]) if is_text else from_sublists(arguments)
+    limits.require_within(len(operands), len(_OPERANDS), "The number of operands")
+    given = dict(zip(_OPERANDS, operands))
+    return _evaluated(_einsum_kernel, subscripts, given, Options(formats, dtype), threads, out)
+
+
+def evaluate(
+    expr: str,
+    /,
+    *,
+    out: Any = None,
+    dtype: Any = None,
+    formats: Any = None,
+    sizes: Mapping[str, int] | None = None,
+    outputs: Sequence[str] | None = None,
+    threads: int = 1,
+    **operands: Any,
+) -> Any:
+    """Statements of the kernel language, as in `evaluate("y[i] = A[i,k] * x[k]", A=A, x=x)`.
+
+    `formats` is the last result's format, or a table by tensor name. `sizes` and `outputs` are `Kernel`'s.
+    """
+    options = Options(formats, dtype, sizes, outputs)
+    return _evaluated(_written_kernel, fields.text(expr, "expr"), operands, options, threads, out)
+
+
+_Reader = Callable[[str, Mapping[str, Traits], Mapping[str, tuple[int, ...]], Options], Completed]
+
+
+def _einsum_kernel(
+    subscripts: str, traits: Mapping[str, Traits], shapes: Mapping[str, tuple[int, ...]], options: Options
+) -> Completed:
+    inputs, output = loops_for(subscripts, list(shapes.values()))
+    result, *factors = (
+        Access(name, tuple(map(Index.of, loops)))
+        for name, loops in zip((_RESULT, *traits), (output, *inputs))
+    )
+    # To numpy.einsum a Python number is an array like any other.
+    arrays = {
+        name: own if isinstance(own.kind, np.dtype) else own._replace(kind=np.result_type(own.kind))
+        for name, own in traits.items()
+    }
+    question = "einsum", inputs, output, arrays, options
+    return remembered(question, lambda: completed([Assignment(result, multiply(factors))], arrays, options))
+
+
+def _written_kernel(
+    expr: str, traits: Mapping[str, Traits], shapes: Mapping[str, tuple[int, ...]], options: Options
+) -> Completed:
+    def read() -> Completed:
+        try:
+            statements = parse_statements(expr, exact=True)
+        except KernelError:
+            # A number such as 1e300 is whole, and too large for any integer type.
+            statements = parse_statements(expr)
+        return completed(statements, traits, options)
+
+    return remembered(("evaluate", expr, traits, options), read)
+
+
+def _evaluated(
+    read: _Reader, text: str, given: dict[str, Any], options: Options, threads: int, out: Any
+) -> Any:
+    summaries = tuple(map(summary, given.values()))
+    stated = repr(options) if any(option is not None for option in options) else None
+    key = read, text, tuple(given), summaries, stated, repr(threads)
+    if (evaluation := _recent.get(key)) is None:
+        evaluation = _Evaluation(read, text, given, options, limits.checked_threads(threads))
+        if None not in summaries:
+            if len(_recent) >= _MOST_RECENT:
+                _recent.clear()
+            _recent[key] = evaluation
+    return evaluation(given, out)
+
+
+class _Evaluation:
+    """For operands of these traits and shapes."""
+
+    def __init__(
+        self, read: _Reader, text: str, given: Mapping[str, Any], options: Options, threads: int
+    ) -> None:
+        operands, traits, shapes = {}, {}, {}
+        for name in given:
+            with located(name):
+                operands[name] = operand = usable(given[name])
+                traits[name], shapes[name] = traits_of(operand), shape_of(operand)
+        self._kernel, self._axes, self._dtype = read(text, traits, shapes, options)
+        self._transpose(operands)
+        shapes |= {name: operands[name].shape for name in self._axes}
+        problem = _with_sparse_extents_dynamic(infer_problem(self._kernel, shapes))
+        fullness = [own.fullness for own in traits.values()]
+        question = "plan", self._kernel.key, _rough_sizes(problem), fullness, threads
+        self._call = _call_of(remembered(question, lambda: _planned(problem, operands, threads)))
+        new = [name for name in self._kernel.outputs if name not in self._kernel.inputs]
+        self._cast = [name for name in new if self._kernel.type_of(name).numpy != self._dtype]
+        self._scalars = [name for name in new if not problem.shapes[name]]
+
+    def __call__(self, operands: dict[str, Any], out: Any) -> Any:
+        if self._axes:
+            self._transpose(operands)
+        if out is not None:
+            if self._cast:
+                raise DataError(f"out= cannot take a result of {self._dtype}. Give another with dtype=.")
+            return self._call(**operands, out=out)
+        result = self._call(**operands)
+        if not self._cast and not self._scalars:
+            return result
+        outputs = self._kernel.outputs
+        return (
+            tuple(map(self._as_in_numpy, outputs, result))
+            if outputs[1:]
+            else self._as_in_numpy(*outputs, result)
+        )
+
+    def _transpose(self, operands: dict[str, Any]) -> None:
+        for name, axes in self._axes.items():
+            operands[name] = np.asarray(adopted(operands[name])).transpose(axes)
+
+    def _as_in_numpy(self, name: str, result: Any) -> Any:
+        result = result.astype(self._dtype) if name in self._cast else result
+        return result[()] if name in self._scalars else result
+
+
+@lru_cache(maxsize=_MOST_RECENT)
+def _call_of(code: Code) -> BoundCall:
+    """One for all shapes, so that they share their scratch arrays."""
+    return BoundCall(code, {})
+
+
+def _rough_sizes(problem: Problem) -> tuple[Any, ...]:
+    """A plan serves operands whose dynamic extents are of the magnitudes that it was made for."""
+    extents = [_magnitude(n) if v in problem.dynamic else n for v, n in problem.extents.items()]
+    shapes = [
+        [variable or extent for variable, extent in zip(problem.dynamic_dimensions(tensor), shape)]
+        for tensor, shape in problem.shapes.items()
+    ]
+    return extents, shapes
+
+
+def _magnitude(extent: int) -> int:
+    """0 below 256, and one more for each factor of 16."""
+    return max(0, extent.bit_length() - 5) // 4
+
+
+def _with_sparse_extents_dynamic(problem: Problem) -> Problem:
+    resizable = problem.with_dynamic(True)
+    tensors = problem.kernel.sparse_inputs
+    return problem.with_dynamic({v for tensor in tensors for v in resizable.dynamic_dimensions(tensor) if v})
+
+
+def _planned(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
+    with forks.importing:
+        from autotune.learn.model import bundled_model
+        from autotune.tuning.predict import choice_for, predicted
+
+    choice = choice_for(problem.kernel, operands)
+    return Code(
+        problem, Spelling.of(predicted(problem, choice, bundled_model("adaptive"), threads, bound=False))
+    )

@@ -1,0 +1,122 @@
+"""A sparse matrix as a `LinearOperator`, for SciPy's solvers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator
+
+from autotune import limits
+from autotune.dropin.products import Kind, Product
+from autotune.dropin.promotion import promoted, type_in_memory
+from autotune.dropin.traits import traits_of, usable
+from autotune.errors import DataError
+from autotune.language import formats
+from autotune.language.types import TYPES
+from autotune.native.arrays import Array, DType
+from autotune.storage.checking import numeric_array, shape_of
+from autotune.storage.foreign import is_sparse
+from autotune.storage.held import Held
+
+
+def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operator:
+    """A `scipy.sparse.linalg.LinearOperator` that multiplies by a copy of the sparse matrix `A`.
+
+    With `budget`, it first searches for that many seconds for the fastest product with a vector.
+    """
+    threads, given = limits.checked_threads(threads), usable(A)
+    if len(shape := shape_of(given)) != 2:
+        raise DataError(f"An operator needs a matrix, but this has the shape {shape}.")
+    dtype = promoted(traits_of(given).kind)
+    matrix = _Matrix(Held(given, TYPES[type_in_memory(dtype)].numpy), dtype, threads)
+    if budget is not None:
+        x = np.ones(shape[1], dtype if dtype.kind in "fc" else float)
+        matrix.product(Kind(False, False, x.dtype, ())).restore(x, budget)
+    return Operator(matrix)
+
+
+class _Matrix:
+    """What an operator shares with its transpose and its adjoint."""
+
+    def __init__(self, held: Held, dtype: DType, threads: int) -> None:
+        self.held, self.dtype, self.threads = held, dtype, threads
+        self.products: dict[tuple[Any, ...], Product] = {}
+
+    def product(self, kind: Kind) -> Product:
+        if kind not in self.products:
+            format = formats.CSC if self.held.arrays.format == "csc" else formats.CSR
+            self.products[kind] = Product(self.held, format, self.dtype, kind, self.threads)
+        return self.products[kind]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Matrix, (self.held, self.dtype, self.threads)
+
+
+class Operator(LinearOperator):
+    """Takes real or complex vectors, and blocks of any width. Several threads may multiply at once."""
+
+    def __init__(self, matrix: _Matrix, transposed: bool = False, conjugated: bool = False) -> None:
+        super().__init__(matrix.dtype, matrix.held.shape[::-1] if transposed else matrix.held.shape)
+        self._matrix, self._transposed = matrix, transposed
+        self._conjugated = conjugated and matrix.dtype.kind == "c"
+        self._vector_shape = self.shape[1:]
+
+    def update(self, values: Any) -> None:
+        """Takes new values: a sparse array with the same pattern, or its `data`. `T` and `H` follow."""
+        if self._transposed or self._conjugated:
+            raise DataError("This is a transpose or an adjoint. Update the operator that it came from.")
+        held = self._matrix.held
+        held.assign(held.values_from(values))
+        for product in self._matrix.products.values():
+            product.follow_values()
+
+    @property
+    def schedules(self) -> dict[str, str]:
+        """For each kind of product that it has done, the schedule that does the next."""
+        return {_described(Kind(*kind)): product.schedule for kind, product in self._matrix.products.items()}
+
+    def matvec(self, x: Any) -> Any:
+        # SciPy's checks and reshaping take as long as a small product.
+        if type(x) is np.ndarray and x.shape == self._vector_shape:
+            return self._product(x)
+        return super().matvec(x)
+
+    def __matmul__(self, x: Any) -> Any:
+        if type(x) is np.ndarray and x.shape == self._vector_shape:
+            return self._product(x)
+        return super().__matmul__(x)
+
+    def _product(self, x: Array) -> Array:
+        kind = self._transposed, self._conjugated, x.dtype, x.shape[1:]
+        product = self._matrix.products.get(kind) or self._matrix.product(Kind(*kind))
+        return product(x)
+
+    def _matvec(self, x: Any) -> Array:
+        return self._product(numeric_array(x).reshape(-1))
+
+    def _matmat(self, block: Any) -> Any:
+        if not is_sparse(block):
+            return self._product(numeric_array(block))
+        from autotune.dropin.expressions import evaluate
+
+        entry = "A[k,i]" if self._transposed else "A[i,k]"
+        factor = f"conj({entry})" if self._conjugated else entry
+        return evaluate(f"C[i,j] = {factor} * B[k,j]", A=self._matrix.held.arrays, B=block, formats="csr")
+
+    def _rmatvec(self, x: Any) -> Array:
+        return self._adjoint()._matvec(x)
+
+    def _rmatmat(self, block: Any) -> Any:
+        return self._adjoint()._matmat(block)
+
+    def _transpose(self) -> Operator:
+        return Operator(self._matrix, not self._transposed, self._conjugated)
+
+    def _adjoint(self) -> Operator:
+        return Operator(self._matrix, not self._transposed, not self._conjugated)
+
+
+def _described(kind: Kind) -> str:
+    matrix = [["A", "A.conj()"], ["A.T", "A.H"]][kind.transposed][kind.conjugated]
+    return f"{matrix} @ {kind.dtype} {f'block of {kind.columns[0]}' if kind.columns else 'vector'}"

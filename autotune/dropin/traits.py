@@ -1,0 +1,69 @@
+"""All that a kernel depends on in an operand, apart from its shape."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from autotune.language import Format
+from autotune.native.arrays import Array
+from autotune.storage.checking import arriving_format, numeric_array
+from autotune.storage.foreign import SparseArrays, adopted
+
+_NUMBERS = (bool, int, float, complex)
+
+
+class Traits(NamedTuple):
+    kind: Any
+    """Its dtype or, for a Python number, a zero of its class."""
+    format: Format | None
+    axes: tuple[int, ...] | None
+    """For a dense array that is not row-major: an order of its axes in which it is, if there is one."""
+    fullness: int
+    """For a sparse array, the rough number of entries for each step of its longest dimension."""
+
+
+def usable(operand: Any) -> Any:
+    """A Python number, a NumPy array, or a sparse array. Its memory is not copied."""
+    if type(operand) in _NUMBERS or sparse.issparse(operand):
+        return operand
+    operand = adopted(operand)
+    return operand if isinstance(operand, SparseArrays) else numeric_array(operand)
+
+
+def summary(operand: Any) -> tuple[Any, ...] | None:
+    """Quick to make, and equal only for operands of equal traits and shape. None for the rarer classes."""
+    kind = type(operand)
+    if kind is np.ndarray:
+        return operand.dtype, operand.shape, operand.strides
+    if kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix):
+        values, indices, shape = operand.data, operand.indices, operand.shape
+        if type(values) is type(indices) is np.ndarray:
+            return kind, values.dtype, indices.dtype, shape, _fullness(values.size, shape)
+    return (kind,) if kind in _NUMBERS else None
+
+
+def traits_of(operand: Any) -> Traits:
+    if type(operand) in _NUMBERS:
+        return Traits(type(operand)(), None, None, 0)
+    if isinstance(operand, np.ndarray):
+        return Traits(operand.dtype, None, _row_major_axes(operand), 0)
+    if isinstance(operand, SparseArrays):
+        dtype, entries = operand.data.dtype, operand.data.size
+    else:
+        dtype, entries = operand.dtype, operand.nnz
+    return Traits(dtype, arriving_format(operand, keep_widths=True), None, _fullness(entries, operand.shape))
+
+
+def _fullness(entries: int, shape: tuple[int, ...]) -> int:
+    """0 below one entry for each step, and one more for each factor of 32."""
+    return ((entries // max((1, *shape))).bit_length() + 4) // 5
+
+
+def _row_major_axes(array: Array) -> tuple[int, ...] | None:
+    if array.flags.c_contiguous:
+        return None
+    axes = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return axes if array.transpose(axes).flags.c_contiguous else None
