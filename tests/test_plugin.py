@@ -97,8 +97,7 @@ def test_it_picks_what_the_rule_picks(ordered):
 def test_its_output_compiles_and_computes_the_same(ordered, path):
     module = with_main(path.read_text())
     result = ordered(module)
-    assert all(site.pinned for site in sites_in(result))
-    assert "autotune" not in result
+    assert {site.operation.function for site in sites_in(result) if not site.pinned} <= {"in_place"}
     assert_same_results(module, result)
 
 

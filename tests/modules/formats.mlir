@@ -97,3 +97,39 @@ func.func @convolution(%I: tensor<12x16xf32, #CSR>, %F: tensor<3x3xf32>, %O: ten
   %0 = linalg.conv_2d ins(%I, %F : tensor<12x16xf32, #CSR>, tensor<3x3xf32>) outs(%O : tensor<10x14xf32>) -> tensor<10x14xf32>
   return %0 : tensor<10x14xf32>
 }
+
+func.func @by_columns(%A: tensor<12x16xf32, #CSC>, %B: tensor<16x8xf32, #CSC>) -> tensor<12x8xf32> {
+  %0 = bufferization.alloc_tensor() : tensor<12x8xf32, #CSC>
+  %1 = linalg.generic #product ins(%A, %B : tensor<12x16xf32, #CSC>, tensor<16x8xf32, #CSC>) outs(%0 : tensor<12x8xf32, #CSC>) {
+  ^bb0(%a: f32, %b: f32, %c: f32):
+    %p = arith.mulf %a, %b : f32
+    %s = arith.addf %c, %p : f32
+    linalg.yield %s : f32
+  } -> tensor<12x8xf32, #CSC>
+  %loaded = sparse_tensor.load %1 : tensor<12x8xf32, #CSC>
+  %2 = sparse_tensor.convert %loaded : tensor<12x8xf32, #CSC> to tensor<12x8xf32>
+  return %2 : tensor<12x8xf32>
+}
+
+func.func @in_place(%S: tensor<12x16xf32, #CSC>, %U: tensor<12x8xf32>, %V: tensor<8x16xf32>) -> tensor<12x16xf32> {
+  %zero = arith.constant 0.0 : f32
+  %0 = linalg.generic #product ins(%U, %V : tensor<12x8xf32>, tensor<8x16xf32>) outs(%S : tensor<12x16xf32, #CSC>) {
+  ^bb0(%u: f32, %v: f32, %s: f32):
+    %sampled = sparse_tensor.unary %s : f32 to f32
+      present = {
+      ^bb0(%stored: f32):
+        %p = arith.mulf %u, %v : f32
+        sparse_tensor.yield %p : f32
+      }
+      absent = {}
+    %sum = sparse_tensor.reduce %s, %sampled, %zero : f32 {
+    ^bb0(%x: f32, %y: f32):
+      %added = arith.addf %x, %y : f32
+      sparse_tensor.yield %added : f32
+    }
+    linalg.yield %sum : f32
+  } -> tensor<12x16xf32, #CSC>
+  %loaded = sparse_tensor.load %0 : tensor<12x16xf32, #CSC>
+  %1 = sparse_tensor.convert %loaded : tensor<12x16xf32, #CSC> to tensor<12x16xf32>
+  return %1 : tensor<12x16xf32>
+}

@@ -30,6 +30,11 @@ module attributes {torch.debug_module_name = "Network"} {
         {model.layer = "second"} ins(%in, %out : tensor<12x16xf32, #csr>, tensor<8x16xf32>) outs(%1 : tensor<12x8xf32>) -> tensor<12x8xf32> loc(#loc)
     return %2 : tensor<12x8xf32>
   }
+  func.func @twice(%arg0: tensor<12x12xf32, #csc>, %arg1: tensor<12x8xf32>, %arg2: tensor<12x8xf32>) -> tensor<12x8xf32> {
+    %0 = linalg.matmul ins(%arg0, %arg1 : tensor<12x12xf32, #csc>, tensor<12x8xf32>) outs(%arg2 : tensor<12x8xf32>) -> tensor<12x8xf32>
+    %1 = linalg.matmul ins(%arg0, %0 : tensor<12x12xf32, #csc>, tensor<12x8xf32>) outs(%arg2 : tensor<12x8xf32>) -> tensor<12x8xf32>
+    return %1 : tensor<12x8xf32>
+  }
   func.func @fused_body(%arg0: tensor<?x?xf32, #csc>, %arg1: tensor<?x64xf32>, %arg2: tensor<?x64xf32>, %arg3: tensor<64x1xf32>) -> tensor<64x1xf32> {
     %0 = linalg.generic {
         indexing_maps = [affine_map<(j, i, k) -> (i, k)>, affine_map<(j, i, k) -> (i, j)>, affine_map<(j, i, k) -> (k, j)>, affine_map<(j, i, k) -> (j, 0)>],
