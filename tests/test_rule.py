@@ -101,3 +101,9 @@ def test_a_static_strategy_of_format_1_keeps_its_terms_and_its_format(here):
     assert costs["row start"] == pytest.approx(1e-9 * weights["row start"] * 10_000)
     model.save(path)
     assert load_model(path) == model
+
+
+def test_the_docs_state_every_formula():
+    page = (Path(__file__).parents[1] / "docs" / "rule.md").read_text()
+    for term in (*terms.TERMS.values(), terms.RISK):
+        assert f"| {term.name} | {term.meaning} | `{term.formula}` |" in page
