@@ -85,7 +85,9 @@ def test_all_else_stays_as_it_is_written(newline):
     text, said = pinned(original, "--strategy", "adaptive-static")
     assert [each["pinned"] for each in said[:2]] == [False, True]
     removed = [line for line in original.split(newline) if line not in text.split(newline)]
-    assert all(re.search(r"indexing_maps|iterator_types|model\.layer|linalg\.matmul", line) for line in removed)
+    assert all(
+        re.search(r"indexing_maps|iterator_types|model\.layer|linalg\.matmul", line) for line in removed
+    )
     assert text.partition("@transposed")[0] == original.partition("@transposed")[0]
     for kept in ('model.layer = "second"', 'model.layer = "third"', "xf32> loc(#loc)"):
         assert text.count(kept) == original.count(kept)

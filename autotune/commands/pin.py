@@ -125,7 +125,7 @@ def _pinner(matrix: str | None, options: dict[str, Any], progress: ProgressLine)
 
 def _extent(loop: str, text: str) -> int:
     try:
-        return click.IntRange(min=1).convert(text, None, None)
+        return click.IntRange(min=1)(text)
     except click.BadParameter:
         raise KernelError(
             f'--size gives {loop} the extent "{text}", but it must be a whole number, at least 1.'
