@@ -9,7 +9,6 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from autotune import system
-from autotune.language.types import TYPES
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,9 @@ class Cpu:
     """The data caches' sizes in bytes, nearest first."""
 
     def lanes(self, dtype: str) -> int:
+        # Imported here, since loading cached code must not wait for the language's parser.
+        from autotune.language.types import TYPES
+
         return self.vector_bits // (8 * TYPES[dtype].size)
 
     @property

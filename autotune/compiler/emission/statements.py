@@ -116,9 +116,9 @@ class Statements:
         total = [_widened(piece, value) for piece in total]
         match value:
             # Where a factor is zero, clearing the other is enough, and the sum then waits for no blend.
-            case ir.Select(
-                ir.Binary("!=", tested, ir.Const(0)) as test, ir.Binary("*", x, y), ir.Const(0)
-            ) if reducer == "sum" and tested in (x, y):
+            case ir.Select(ir.Cast(tested) as test, ir.Binary("*", x, y), ir.Const(0)) if (
+                reducer == "sum" and tested in (x, y)
+            ):
                 cleared = a.select(test, y if tested == x else x)
                 return self._updated(reducer, total, a.multiply(tested, cleared), lanes)
             # A masked update is one instruction where the CPU has masks.
