@@ -15,7 +15,7 @@ from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
 from autotune.nests import walking
 from autotune.nests.tree import Nest
-from autotune.nests.values import Element, elements_in, factors, needed_elements
+from autotune.nests.values import Element, factors, needed_elements
 from autotune.storage.statistics import BLOCK_SIZES, Statistics
 
 _ASSUMED_PER_ROW = 10
@@ -43,6 +43,8 @@ class Listing:
     compound: bool
     run: float
     """In a COO region, how many positions one coordinate fills; otherwise 0."""
+    strides: Mapping[int, int]
+    """How far each loop moves its coordinate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,24 +66,26 @@ class Operand:
         return next((loop for loop, stride in self.strides.items() if stride == 1), 0)
 
 
+_Presence = Operand | list[list["_Presence"]]
+"""An operand, or groups of parts: a value is present where some part of every group is."""
+
+
 class Estimate:
     """`statistics` are by tensor. A sparse one that has none gets assumed ones."""
 
     def __init__(self, nest: Nest, statistics: Mapping[str, Statistics]) -> None:
         around, self.update = walking.perfect(nest)
-        self._value = _without_implied_guards(self.update.value)
+        value = _without_implied_guards(self.update.value)
         self._loops = [outer.loop for outer in around]
         self.bits = {loop.name: 1 << number for number, loop in enumerate(self._loops)}
         self.extents = {self.bits[loop.name]: max(1, loop.extent.sample) for loop in self._loops}
         self.loops, self.parallel = sum(self.extents), self.mask(self.update.target.loops)
         self.output = self._operand(self.update.target)
         self.inputs: list[Operand] = []
-        self._operands: dict[Element, Operand] = {}
-        for element in elements_in(self._value):
-            if element not in self._operands:
-                self.inputs.append(self._input(element, statistics))
-                self._operands[element] = self.inputs[-1]
+        self._presence = self._read(value, statistics)
         self.sparse = [operand for operand in self.inputs if operand.listings]
+        self._space: dict[int, float] = {}
+        self._marginals: dict[tuple[Operand, int], float] = {}
         self._trips: dict[int, float] = {}
         self._distinct: dict[int, float] = {}
         self._walkers: dict[int, list[tuple[Operand, Listing]]] = {}
@@ -129,13 +133,15 @@ class Estimate:
         )
 
     def space(self, loops: int) -> float:
-        return math.prod(extent for loop, extent in self.extents.items() if loop & loops)
+        if (count := self._space.get(loops)) is None:
+            count = self._space[loops] = math.prod([n for loop, n in self.extents.items() if loop & loops])
+        return count
 
     def trips(self, loops: int) -> float:
         """How often the body runs that these loops, and no others, enclose."""
         if (count := self._trips.get(loops)) is None:
             count = self._trips[loops] = (
-                self.space(loops) * self._share(self._value, loops) * self._skew(loops)
+                self.space(loops) * self._share(self._presence, loops) * self._skew(loops)
             )
         return count
 
@@ -144,7 +150,9 @@ class Estimate:
         if (count := self._distinct.get(loops)) is None:
             count = self.space(loops) * self._skew(loops)
             for operand in self.sparse:
-                count *= self._marginal(operand, loops)
+                if (key := (operand, loops & operand.loops)) not in self._marginals:
+                    self._marginals[key] = self._marginal(*key)
+                count *= self._marginals[key]
             count = self._distinct[loops] = max(1e-9, min(count, self.trips(self.loops)))
         return count
 
@@ -165,12 +173,20 @@ class Estimate:
         walkers = self.walkers(loop)
         return walkers[0][1].length if walkers else self.extents[loop]
 
-    def _share(self, part: Expression, loops: int) -> float:
-        """The share of the iterations in which the part is present: a product needs every factor."""
-        if not isinstance(part, Element):
-            groups = absence_causes(part)
-            return math.prod(min(1.0, sum(self._share(child, loops) for child in group)) for group in groups)
-        for listing in reversed(self._operands[part].listings):
+    def _read(self, value: Expression, statistics: Mapping[str, Statistics]) -> _Presence:
+        """Adds the value's elements to `inputs`."""
+        if not isinstance(value, Element):
+            parts = {id(child): self._read(child, statistics) for child in value.children}
+            return [[parts[id(child)] for child in group] for group in absence_causes(value)]
+        if not (operand := next((known for known in self.inputs if known.element == value), None)):
+            self.inputs.append(operand := self._input(value, statistics))
+        return operand
+
+    def _share(self, part: _Presence, loops: int) -> float:
+        """The share of the iterations in which the part is present."""
+        if isinstance(part, list):
+            return math.prod([min(1.0, sum([self._share(each, loops) for each in group])) for group in part])
+        for listing in reversed(part.listings):
             if listing.loops & loops:
                 open_loops = (listing.loops | listing.above) & ~loops
                 return (
@@ -251,8 +267,9 @@ class Estimate:
                 count = parents * level.group if level.kind == "structured" else count
                 run = statistics.entries / max(1.0, count) * format.repeats(depth)
                 compound = not (index.bare or (written_bare and len(index.loops) == 1))
+                strides = {self.bits[loop]: index.stride(loop) or 1 for loop in index.loops}
                 listings.append(
-                    Listing(loops, above, count / space, count / max(parents, 1e-9), compound, run)
+                    Listing(loops, above, count / space, count / max(parents, 1e-9), compound, run, strides)
                 )
             above, parents = above | loops, count
         return tuple(listings)

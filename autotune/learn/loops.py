@@ -11,6 +11,8 @@ from autotune.learn.terms import LINE_BYTES, Counts, soft_step
 # How many rows' lengths a branch predictor can learn.
 _PREDICTED_ROWS = 8000
 _LONG_ROW = 16
+# A strided loop scans the entries between its own. Up to this stride, the weight of a search covers them.
+_SHORT_STRIDE = 4
 
 
 def count_loops(counts: Counts, estimate: Estimate, order: Sequence[int], lanes: int, backend: str) -> None:
@@ -58,6 +60,8 @@ def _count_walk(
         return
     counts["search"] += starts * listing.compound
     counts["run scan"] += starts * listing.length * listing.run
+    if listing.compound and (stride := listing.strides[loop]) > _SHORT_STRIDE:
+        counts["run scan"] += starts * min(listing.length, listing.density * stride * estimate.extents[loop])
     fresh = starts
     if previous and not previous & operand.loops and not estimate.walkers(previous):
         fresh = starts / estimate.extents[previous]

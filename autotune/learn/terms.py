@@ -14,7 +14,7 @@ TERMS = {
     "row start": "starts of a sparse loop",
     "row exit": "the same, where the row's length is a surprise to the branch predictor",
     "row restart": "starts of a sparse loop on the row that it has just walked",
-    "run scan": "positions scanned to find where a COO coordinate's run ends",
+    "run scan": "positions scanned to find where a COO coordinate's run ends, or passed over by a stride",
     "merge step": "coordinates compared while several levels are walked together",
     "merge start": "starts of such a walk",
     "window step": "searches for the next window of a compound subscript that holds an entry",

@@ -1,5 +1,7 @@
-"""Ranks outlines by predicted cost. An outline is a schedule with only the choices that the cost model sees:
-the loop order with its conversions, the temporaries, and the repacking.
+"""Ranks outlines by predicted cost.
+
+An outline is a schedule with only the choices that the cost model sees: the loop order with its conversions,
+the temporaries, and the repacking.
 """
 
 from __future__ import annotations
@@ -31,12 +33,13 @@ from autotune.tuning.contraction import contractions
 from autotune.tuning.pricing import Price, Pricing, copyable_tensors
 
 MOST_OUTLINES = 16
-# Pricing an order takes time in proportion to its accesses and loops. This bounds their total, so that
-# planning is quick for any kernel, and yet gives the same answer on a busy machine.
-_EFFORT = 1500
-_LISTED_ORDERS = 120
+# Pricing an order takes about the square of its accesses and loops in steps. A bound on those, and not on
+# time, keeps planning quick for any kernel and gives the same answer on a busy machine.
+_EFFORT = 16_000
+_LISTED_ORDERS = 60
 _FIRST_ORDERS = 24
 _JOINTLY_PRICED = 6
+_CLEAR_GAIN = 0.95
 # Nanoseconds to write a byte of an intermediate that is not fused, and read it back.
 _STORED_BYTE = 0.1
 
@@ -102,10 +105,11 @@ class Outlines:
         chosen.sort(key=lambda parts: _rounded(sum(part.price.total(bound) for part in parts)))
         outlines = [self._joined(parts, bound) for parts in chosen[:MOST_OUTLINES]]
         if 1 < len(options) <= _JOINTLY_PRICED:
-            first = sorted(
-                map(self._with_stored_intermediates, outlines[:_JOINTLY_PRICED]), key=lambda o: o.nanoseconds
-            )
-            outlines[:_JOINTLY_PRICED] = first
+            priced: list[Outline] = []
+            for outline in outlines[:_JOINTLY_PRICED]:
+                if all(outline.nanoseconds < _CLEAR_GAIN * other.nanoseconds for other in priced):
+                    priced.append(self._with_stored_intermediates(outline))
+            outlines[: len(priced)] = sorted(priced, key=lambda outline: outline.nanoseconds)
         return outlines
 
     def _joined(self, parts: Sequence[_Priced], bound: bool) -> Outline:
@@ -155,7 +159,7 @@ class _Statement:
         size = len(self._kernel.accesses) + len(self._kernel.loops)
         for number, split in enumerate(self._splits):
             # The likeliest split gets half the effort, the next a quarter, and so on.
-            self._climb(split, bound, int(self._effort / size / 2 ** (number + 1)) + (not self._priced))
+            self._climb(split, bound, int(self._effort / size**2 / 2 ** (number + 1)) + (not self._priced))
         found = (priced for options in self._priced.values() for priced in options)
         return sorted(found, key=lambda p: (_rounded(p.price.total(bound)), len(p.candidate.convert)))
 

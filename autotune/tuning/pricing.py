@@ -79,7 +79,7 @@ class Pricing:
             Price(
                 each_call + sum(cost for cost, _ in chosen),
                 converting,
-                tuple(t for _, own in chosen for t in own),
+                tuple(dict.fromkeys(t for _, own in chosen for t in own)),
             )
             for chosen in (best, *others)
         ]

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import accumulate
 from numbers import Real
 from typing import Any
 
-from autotune.compiler.driver import LlvmBackend
+from autotune.compiler.driver import LlvmBackend, generate
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language import Kernel
 from autotune.learn.model import bundled_model
 from autotune.measure.harness import Harness
-from autotune.measure.records import Setting
+from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
 from autotune.ordering.candidates import require_kernel
@@ -32,12 +33,17 @@ from autotune.tuning.predict import (
     dynamic_problem,
     with_arriving_formats,
 )
+from autotune.tuning.sampling import row_sample
 from autotune.tuning.search import Search
 from autotune.tuning.winners import Winners
 
 DEFAULT_BUDGET = 5.0
 _SHARE_FOR_FINALS = 0.15
 _MOST_SECONDS_FOR_FINALS = 2.0
+_SHARE_FOR_THE_WHOLE = 0.4
+# Binding, checking and timing a finalist convert its operands, and call it, about this often.
+_CONVERSIONS_TO_CONFIRM, _CALLS_TO_CONFIRM = 8, 30
+_MOST_SECONDS_TO_FIND_IDLE_KNOBS = 1.0
 
 
 def tune(
@@ -56,16 +62,11 @@ def tune(
     setting = Setting.here(LlvmBackend(), calls=0, threads=checked_threads(threads), tuned=True)
     kernel = with_arriving_formats(kernel, operands)
     problem = dynamic_problem(kernel, operands, dynamic)
-    checked = Operands(problem, operands)
+    checked = Operands(problem, operands, copy=False)
     winners = Winners(checked, setting)
     if not (schedules := winners.read(float(budget))):
         zygote()
-        for tensor in kernel.sparse_inputs:
-            checked.packed(tensor, kernel.formats[tensor])
-        with closing(Harness(checked, LlvmBackend(), setting)) as harness:
-            schedules = _searched(
-                harness, checked, choice_for(kernel, operands), setting, began + float(budget), silent
-            )
+        schedules = _searched(checked, choice_for(kernel, operands), setting, began + float(budget), silent)
         winners.write(float(budget), schedules)
     return CompiledKernel(problem, schedules[0], schedules[-1])
 
@@ -76,7 +77,7 @@ def finalists(
     """For a campaign: the fastest schedules, built and checked in this harness."""
     winners = Winners(operands, setting)
     if not (schedules := winners.read(budget)):
-        schedules = _searched(harness, operands, choice, setting, time.monotonic() + budget, progress)
+        schedules = _searched(operands, choice, setting, time.monotonic() + budget, progress, harness)
         winners.write(budget, schedules)
     for schedule in schedules:
         harness.check(harness.screen(schedule))
@@ -85,44 +86,96 @@ def finalists(
 
 
 def _searched(
-    harness: Harness,
     operands: Operands,
     choice: Choice,
     setting: Setting,
     deadline: float,
     progress: Progress,
+    whole: Harness | None = None,
 ) -> list[Schedule]:
-    """The finalists, fastest first, and then the best schedule for direct calls."""
-    problem = operands.problem
+    """The finalists, fastest first, and then the best schedule for direct calls.
+
+    Large operands are searched on a sample. Its finalists then race on the whole, if there is time for that.
+    """
+    problem, sample = operands.problem, row_sample(operands)
     outlines = Outlines(problem, choice, bundled_model("adaptive"))
     situation = Situation(
         setting.cpu, choice.statistics, setting.calls != 1, setting.threads, operands.sources
     )
-    search = Search(harness, problem, situation, outlines.ranked(situation.bound))
-    search.run(
-        deadline - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * (deadline - time.monotonic())), progress
-    )
+    direct = outlines.best(replace(situation, bound=False))
+    with ExitStack() as stack:
 
-    racing: list[Schedule] = []
-    while not racing and (hopeful := search.could_win()):
-        for schedule in hopeful:
-            trial = harness.trials[schedule]
-            affordable = time.monotonic() + (len(racing) + 1) * harness.seconds_to_race(trial) < deadline
-            if (affordable or not racing) and harness.check(trial):
-                racing.append(schedule)
-    if not racing:
-        schedule, trial = next(iter(harness.trials.items()))
-        raise ToolError(
-            f"No schedule ran to a right result. The likeliest, {schedule}: {trial.status}: {trial.detail}"
+        def harness_for(own: Operands) -> Harness:
+            return stack.enter_context(closing(Harness(own, LlvmBackend(), setting)))
+
+        began = time.monotonic()
+        harness = harness_for(sample.operands) if sample else whole or harness_for(operands)
+        left, preparing = (
+            deadline - time.monotonic(),
+            (time.monotonic() - began) * (sample.scale if sample else 0),
         )
+        until = deadline - _SHARE_FOR_THE_WHOLE * left * (0 < 2 * preparing < _SHARE_FOR_THE_WHOLE * left)
+        search = Search(harness, problem, situation, outlines.ranked(situation.bound))
+        search.run(until - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left), progress)
+        if time.monotonic() + search.longest_trial < until:
+            harness.screen(direct, check=False)
+        racing: list[Schedule] = []
+        while not racing and (hopeful := search.could_win()):
+            racing = _raced(harness, hopeful, until)
+        if not racing:
+            schedule, trial = next(iter(harness.trials.items()))
+            raise ToolError(
+                f"No schedule ran to a right result. The likeliest, {schedule}: "
+                f"{trial.status}: {trial.detail}"
+            )
+        direct = _best_for_one_call(harness, problem.kernel, direct, search.best())
+        if sample:
+            affordable = _affordable(
+                harness, racing, (deadline - time.monotonic() - preparing) / sample.scale
+            )
+            if affordable[1:]:
+                racing = _raced(whole or harness_for(operands), affordable, deadline) or racing
+    # Finding an idle knob takes one run of the code generator for each knob.
+    seconds = (harness.trials[racing[0]].compile_seconds or 0) * len(list(racing[0].knobs)) / 2
+    if seconds < max(_MOST_SECONDS_TO_FIND_IDLE_KNOBS, deadline - time.monotonic()):
+        racing[0] = generate(problem, racing[0], setting.cpu).schedule
+    return [*racing, direct]
+
+
+def _raced(harness: Harness, hopeful: Sequence[Schedule], deadline: float) -> list[Schedule]:
+    """Those that prove right, fastest first: as many as there is time for, and one at least."""
+    racing: list[Schedule] = []
+    for schedule in hopeful:
+        trial = harness.screen(schedule, check=False)
+        in_time = time.monotonic() + (len(racing) + 1) * harness.seconds_to_race(trial) < deadline
+        if (in_time or not racing) and harness.check(trial):
+            racing.append(schedule)
     if racing[1:]:
         harness.race([harness.trials[schedule] for schedule in racing])
         racing.sort(key=lambda schedule: harness.timing(schedule).rank_key)
+    return racing
 
-    each_call = set(problem.kernel.outputs)
-    direct = (s for s in (*racing, *search.best()) if harness.trials[s].conversions.keys() <= each_call)
-    measured = next((schedule for schedule in direct if harness.check(harness.trials[schedule])), None)
-    return [
-        *racing,
-        measured or outlines.best(replace(situation, bound=False)),
-    ]
+
+def _affordable(harness: Harness, schedules: Sequence[Schedule], seconds: float) -> list[Schedule]:
+    """The first few, which could be bound, checked and raced in this time."""
+    trials = (harness.trials[schedule] for schedule in schedules)
+    costs = (
+        _CONVERSIONS_TO_CONFIRM * sum(t.conversions.values()) + _CALLS_TO_CONFIRM * t.estimate for t in trials
+    )
+    return [schedule for schedule, total in zip(schedules, accumulate(costs)) if total < seconds]
+
+
+def _best_for_one_call(
+    harness: Harness, kernel: Kernel, predicted: Schedule, timed: Sequence[Schedule]
+) -> Schedule:
+    """A direct call pays for its conversions. The prediction stands unless a timed schedule has beaten it."""
+    if predicted not in harness.trials:
+        return predicted
+
+    def seconds(schedule: Schedule) -> float:
+        return harness.trials[schedule].estimate + charge(
+            harness.trials[schedule].conversions, kernel, calls=1
+        )
+
+    ranked = sorted([predicted, *timed], key=seconds)
+    return next((schedule for schedule in ranked if harness.check(harness.trials[schedule])), predicted)

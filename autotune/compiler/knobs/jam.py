@@ -46,7 +46,11 @@ class Jam(Strip):
             in_memory = across is not None and across.loop.name in kept
             if rows := [loop for loop in loops if (loop.name in kept) != in_memory]:
                 vectors = (
-                    math.ceil(8 * update.type.size * tiled.tile / vector_bits(tree, cpu)) if tiled else 4
+                    math.ceil(8 * update.type.size * tiled.tile / vector_bits(tree, cpu))
+                    if tiled
+                    else 1
+                    if in_memory
+                    else 2
                 )
                 return cls(
                     rows[-1].name,

@@ -54,13 +54,13 @@ class Store(Knob):
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
         made = {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.role == "temporary"}
-        if not made:
-            return
-        fusable = {
-            storage.name for storage in walking.declared(*fuse_temporaries(replace(tree, kept={})).nests)
-        }
+        paying = [name for name in tree.kept if _fusing_pays(made[name], tree)]
+        if not paying:
+            yield ()
+        fused = fuse_temporaries(replace(tree, kept={})).nests if made else ()
+        fusable = {storage.name for storage in walking.declared(*fused)}
         whole = [name for name in tree.kept if name in fusable]
-        yield tuple(cls(name, "fused") for name in whole if _fusing_pays(made[name], tree))
+        yield tuple(cls(name, "fused") for name in paying if name in fusable)
         yield tuple(cls(name, "fused") for name in whole)
         for name, target in made.items():
             if name in fusable and name not in whole:
@@ -74,7 +74,8 @@ class Store(Knob):
 
 
 def _fusing_pays(target: Element, tree: Tree) -> bool:
-    """It saves building a sparse temporary, or a second walk over the same rows of a sparse operand."""
+    """It saves storing a value for each entry of an operand, or a second walk over the same rows."""
     users = [nest for nest in tree.nests if any(e.tensor == target.tensor for e in walking.elements(nest))]
     walked = [{e.storage for e in walking.reads(nest) if e.sparse and not e.slice_height} for nest in users]
-    return bool(target.storage.format or set.intersection(*walked))
+    masked = any(e.subscripts == target.subscripts for e in walking.reads(users[0]) if e.sparse)
+    return bool(masked if target.storage.format else set.intersection(*walked))

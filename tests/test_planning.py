@@ -1,0 +1,235 @@
+"""What `compile` predicts and `tune` searches. Results are compared with SciPy's; no time is asserted."""
+
+import pickle
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import autotune
+from autotune import Kernel
+from autotune.compiler.cpu import host
+from autotune.compiler.driver import generate
+from autotune.compiler.knobs import KNOBS
+from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.schedule import Knobs
+from autotune.language import formats
+from autotune.learn.features import Features
+from autotune.nests import walking
+from autotune.ordering import Candidate
+from autotune.storage.operands import Operands, problem_for
+from autotune.storage.unpack import to_entries
+from autotune.tuning import pricing, sampling
+from autotune.tuning.predict import choice_for
+
+N = 3000
+CSR = {"A": "csr"}
+
+
+def matrix(rows, columns, per_row, seed=0):
+    return sparse.random_array((rows, columns), density=per_row / columns, format="csr", rng=seed)
+
+
+A, B, P = matrix(N, N, 6), matrix(N, N, 6, 1), matrix(N, N // 4, 4, 2)
+x, X = np.random.default_rng(0).random(N), np.random.default_rng(1).random((N, 16))
+
+
+def dense(result):
+    return result.toarray() if sparse.issparse(result) else result
+
+
+def compiled_and_right(kernel, operands, expected):
+    compiled = autotune.compile(kernel, operands)
+    np.testing.assert_allclose(dense(compiled.bind(**operands)()), dense(expected), atol=1e-10)
+    np.testing.assert_allclose(dense(compiled(**operands)), dense(expected), atol=1e-10)
+    return compiled
+
+
+def generated(compiled, operands):
+    return generate(problem_for(compiled.kernel, operands), compiled.schedule, host())
+
+
+@pytest.mark.parametrize(
+    ("expr", "operands", "expected", "temporaries"),
+    [
+        ("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", {"x": x}, A @ (A @ (A @ x)), {(2, 3), (1, 2, 3)}),
+        ("y[l] = x[i] * A[i,j] * A[j,k] * A[k,l]", {"x": x}, x @ A @ A @ A, {(0, 1), (0, 1, 2)}),
+        ("y[j] = A[i,j] * A[i,k] * x[k]", {"x": x}, A.T @ (A @ x), {(1, 2)}),
+        ("y[i] = x[i] - A[i,k] * A[k,l] * x[l]", {"x": x}, x - A @ (A @ x), {(2, 3)}),
+        ("y[i] = tanh(sum[k,l](A[i,k] * A[k,l] * x[l]))", {"x": x}, np.tanh(A @ (A @ x)), {(1, 2)}),
+        ("z[i] = 2 * x[i]; y[i] = A[i,k] * A[k,l] * z[l]", {"x": x}, A @ (A @ (2 * x)), {(2, 3)}),
+    ],
+)
+def test_a_product_is_split_into_products_with_a_vector(expr, operands, expected, temporaries):
+    compiled = compiled_and_right(Kernel(expr, CSR), {"A": A, **operands}, expected)
+    for schedule in (compiled.schedule, compiled.direct_schedule):
+        assert {knob.value for knob in schedule.knobs if knob.name == "temporary"} == temporaries
+
+
+def test_the_dense_step_of_a_projection_is_jammed():
+    kernel = Kernel("G[a,b] = X[i,a] * A[i,k] * X[k,b]", CSR)
+    assert {"temporary", "jam"} <= compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X)).knobs.keys()
+
+
+def test_a_galerkin_product_goes_through_a_sparse_temporary():
+    kernel = Kernel("C[a,b] = P[i,a] * A[i,k] * P[k,b]", dict.fromkeys("PAC", "csr"))
+    operands = {"A": (a := matrix(N, N, 12)), "P": (p := matrix(N, 200, 8, 2))}
+    tree = generated(compiled_and_right(kernel, operands, p.T @ a @ p), operands).tree
+    assert {t.tensor for t in walking.writes(*tree.nests) if t.storage.format} == {"t1", "C"}
+
+
+def test_a_long_chain_is_planned_from_few_orders(monkeypatch):
+    priced, prices = [], pricing.Pricing.prices
+    monkeypatch.setattr(pricing.Pricing, "prices", lambda *given: priced.append(1) or prices(*given))
+    loops, small = "abcdefghijklmnop", matrix(8, 8, 3)
+    kernel = Kernel(f"y[a] = {' * '.join(f'A[{i},{k}]' for i, k in pairwise(loops))} * x[p]", CSR)
+    compiled_and_right(kernel, {"A": small, "x": x[:8]}, np.linalg.matrix_power(small.toarray(), 15) @ x[:8])
+    assert len(priced) < 40
+
+
+@pytest.mark.parametrize(
+    ("expr", "others", "restore"),
+    [
+        ("y[i] = x[i] - A[i,k] * x[k]", {}, "sliced(8)"),
+        ("q[i] = A[i,k] * x[k]; d[] = q[i] * x[i]", {}, "sliced(8)"),
+        ("y[i] = min[k](A[i,k] + x[k] if A[i,k])", {}, "sliced(8)"),
+        ("y[i] = A[i,k] * B[k,l] * x[l]", {"B": B}, "A:B:sliced(8)"),
+    ],
+)
+def test_slices_help_inside_larger_expressions(expr, others, restore):
+    operands = {"A": A, "x": x, **others}
+    compiled = autotune.compile(Kernel(expr), operands)
+    assert compiled.knobs["restore"] == restore
+    assert generated(compiled, operands).idle == ()
+    assert Knobs.parse(str(compiled.schedule.knobs)) == compiled.schedule.knobs
+    assert pickle.loads(pickle.dumps(compiled)).schedule == compiled.schedule
+    np.testing.assert_allclose(compiled.bind(**operands)(), compiled(**operands))
+
+
+def test_attention_is_fused_and_tiled():
+    kernel = Kernel("S[i,k] = exp(sum[d](X[i,d] * X[k,d])) if A[i,k]; O[i,j] = S[i,k] * X[k,j]", CSR)
+    operands = {"A": A, "X": X}
+    compiled = compiled_and_right(kernel, operands, (A != 0).multiply(np.exp(X @ X.T)) @ X)
+    assert compiled.knobs["tile"] == ("O.j", 16)
+    assert len(generated(compiled, operands).tree.nests) == 1
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("c128", 16), ("f64", 8), ("i32", 4)])
+def test_a_tile_fills_half_the_registers_in_any_type(dtype, size):
+    kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", CSR, {"j": 1024}, dtype=dtype)
+    width = autotune.compile(kernel, {"A": (A != 0).astype("i4")}).knobs["tile"][1]
+    assert 8 * size * width == host().vector_bits * host().vector_registers // 2
+
+
+def test_a_registered_knob_is_predicted_with_the_knobs_that_it_brings(monkeypatch):
+    @dataclass(frozen=True)
+    class Halved(Knob):
+        name, example = "halved", True
+
+        def apply(self, tree, cpu):
+            return KNOBS["vector_bits"](128).apply(tree, cpu)
+
+        @classmethod
+        def options(cls, tree, situation):
+            yield (cls(), KNOBS["accumulators"](3)) if "A" in situation.operands else ()
+
+    monkeypatch.setitem(KNOBS, "halved", Halved)
+    a = matrix(77, N, 6)
+    compiled = compiled_and_right(Kernel("y[i] = A[i,k] * x[k]", CSR), {"A": a, "x": x}, a @ x)
+    assert compiled.direct_schedule.knobs.changed == {"halved": True, "accumulators": 3}
+
+
+def test_a_direct_call_converts_only_where_that_pays_at_once():
+    a = matrix(500, 20_000, 40)
+    gram = compiled_and_right(Kernel("S[i,j] = A[i,k] * A[j,k]", {"A": "csr", "S": "csr"}), {"A": a}, a @ a.T)
+    assert gram.direct_schedule.candidate.convert == ("A",)
+    transposed = compiled_and_right(Kernel("y[k] = A[i,k] * x[i]", CSR), {"A": A, "x": x}, x @ A)
+    assert transposed.direct_schedule.candidate.convert == ()
+
+
+@pytest.mark.parametrize(
+    ("given", "format"),
+    [(A, formats.CSR), (A.tocsc(), formats.CSC), (A.tobsr((2, 2)), formats.bsr(2, 2))],
+)
+def test_a_sparse_operand_with_no_format_keeps_its_own(given, format):
+    kernel, operands = Kernel("y[i] = A[i,k] * x[k]"), {"A": given, "x": x}
+    assert compiled_and_right(kernel, operands, A @ x).kernel.formats == {"A": format}
+    assert set(autotune.pick(kernel, operands=operands).order) == set(
+        kernel.replace(formats={"A": format}).loops
+    )
+    np.testing.assert_allclose(autotune.compile(kernel, operands, order="i,k")(**operands), A @ x)
+    assert autotune.compile(kernel.replace(formats={"A": "dense"}), operands).kernel.formats == {}
+
+
+@pytest.mark.parametrize("entries", [3, 3000])
+def test_no_schedule_is_predicted_that_does_not_fit_in_memory(entries):
+    rows, columns = np.random.default_rng(0).integers(0, max(2, entries // 3), (2, entries))
+    small = sparse.coo_array((np.ones(entries), (rows, columns)), shape=(1024, 1024))
+    huge = sparse.coo_array((small.data, (rows << 30, columns << 30)), shape=(2**40, 2**40))
+    kernel, operands = (
+        Kernel("C[i,j] = A[i,k] * B[k,j]", dict.fromkeys("ABC", "dcsr")),
+        {"A": huge, "B": huge},
+    )
+    compiled = autotune.compile(kernel, operands)
+    for result in (compiled(**operands).tocoo(), compiled.bind(**operands)().tocoo()):
+        shrunk = sparse.coo_array((result.data, (result.row >> 30, result.col >> 30)), shape=small.shape)
+        np.testing.assert_allclose(shrunk.toarray(), (small @ small).toarray())
+
+
+def test_a_reshaped_vector_is_walked_along_its_storage():
+    shape = (200, 32, 33)
+    views = {"T": [{"reshape": {"from": [200 * 32 * 33], "to": list(shape)}}]}
+    kernel = Kernel("Z[k,j] = T[i,k,l] * b[i,j] * c[l,j]", {"T": "sparse"}, views=views)
+    t = sparse.random_array((200 * 32 * 33,), density=0.05, rng=0)
+    operands = {"T": t, "b": X[:200], "c": X[:33]}
+    expected = np.einsum("ikl,ij,lj->kj", t.toarray().reshape(shape), X[:200], X[:33])
+    for order in (
+        compiled_and_right(kernel, operands, expected).order,
+        autotune.pick(kernel, operands=operands).order,
+    ):
+        assert order.index("l") > max(order.index("i"), order.index("k"))
+
+
+def test_an_operand_that_cannot_be_converted_still_gets_a_temporary():
+    kernel = Kernel("Z[i,l] = A[k,i] * B[k,j] * W[j,l]", {"A": "(a,b)->(a:batch,b:compressed)"})
+    assert "temporary" in compiled_and_right(kernel, {"A": A, "B": X, "W": X[:16]}, A.T @ X @ X[:16]).knobs
+
+
+def test_a_pinned_order_is_kept_and_dynamic_extents_follow_the_kernel():
+    kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", CSR, pinned=["j", "i", "k"], dynamic=["i"])
+    compiled = autotune.compile(kernel, {"A": A, "B": X})
+    assert compiled.order == compiled.direct_schedule.candidate.order == ("j", "i", "k")
+    np.testing.assert_allclose(compiled(A=A[:101], B=X), A[:101] @ X)
+
+
+def test_a_sparse_intermediate_has_estimated_entries():
+    kernel = Kernel("T[i,j] = A[i,k] * A[k,j]; y[i] = T[i,j] * x[j]", CSR)
+    features = Features(choice_for(kernel, {"A": A, "x": x}))
+    last = features.plain_estimates(Candidate(("T.i", "T.k", "T.j", "y.i", "y.j")))[-1]
+    assert last.trips(last.loops) == pytest.approx((A @ A).nnz, rel=0.2)
+
+
+@pytest.mark.parametrize("given", [A, A.tocoo()])
+@pytest.mark.parametrize(
+    ("expr", "columns"), [("y[i] = A[i,k] * x[k]", N), ("d[] = x[i] * A[i,k] * x[k]", None)]
+)
+def test_a_sample_keeps_whole_rows(monkeypatch, given, expr, columns):
+    monkeypatch.setattr(sampling, "ENTRIES", A.nnz // 5)
+    operands = {"A": given, "x": x}
+    sample = sampling.row_sample(Operands(problem_for(Kernel(expr, CSR), operands), operands))
+    cut = to_entries(sample.operands.sources["A"]).to_scipy()
+    assert cut.shape == (N // 5, columns or N // 5) and sample.scale == 5
+    assert np.isin(cut.sum(axis=1).round(9), A.sum(axis=1).round(9)).all()
+
+
+def test_a_program_is_tuned_on_a_sample(monkeypatch):
+    monkeypatch.setattr(sampling, "ENTRIES", A.nnz // 5)
+    kernel, operands = Kernel("q[i] = A[i,k] * x[k]; d[] = q[i] * x[i]", outputs=["q", "d"]), {"A": A, "x": x}
+    tuned = autotune.tune(kernel, operands, budget=3, dynamic=True)
+    assert generated(tuned, operands).idle == ()
+    for q, d in (tuned.bind(**operands)(), tuned(**operands)):
+        np.testing.assert_allclose(q, A @ x)
+        np.testing.assert_allclose(d, x @ A @ x)
+    np.testing.assert_allclose(tuned(A=A[:50, :50], x=x[:50])[0], A[:50, :50] @ x[:50])
