@@ -75,7 +75,12 @@ def test_the_dense_step_of_a_projection_is_jammed():
 
 def test_a_galerkin_product_goes_through_a_sparse_temporary():
     kernel = Kernel("C[a,b] = P[i,a] * A[i,k] * P[k,b]", dict.fromkeys("PAC", "csr"))
-    operands = {"A": (a := matrix(N, N, 12)), "P": (p := matrix(N, 200, 8, 2))}
+    line = sparse.diags_array([1.0, 2.0, 1.0], offsets=[-1, 0, 1], shape=(21, 21))
+    smoothed = line @ sparse.kron(sparse.eye_array(7), np.ones((3, 1)))
+    a, p = (sparse.csr_array(sparse.kron(sparse.kron(m, m), m, "csr")) for m in (line, smoothed))
+    a.eliminate_zeros()
+    p.eliminate_zeros()
+    operands = {"A": a, "P": p}
     tree = generated(compiled_and_right(kernel, operands, p.T @ a @ p), operands).tree
     assert {t.tensor for t in walking.writes(*tree.nests) if t.storage.format} == {"t1", "C"}
 

@@ -29,6 +29,14 @@ def assumed_statistics(shape: tuple[int, ...]) -> Statistics:
     return Statistics(shape, min(_ASSUMED_DENSEST * size, _ASSUMED_PER_ROW * size / max(1, min(shape))))
 
 
+def merged_entries(products: float, space: float, novelty: Sequence[float]) -> float:
+    """How many entries so many products add up to, given the `novelty` of their sparse factors.
+
+    They meet by chance, and also because neighbouring rows share columns, as in a mesh.
+    """
+    return min(-space * math.expm1(-products / space), products * math.prod(novelty if novelty[1:] else ()))
+
+
 @dataclass(frozen=True)
 class Listing:
     """A level that lists its coordinates."""
@@ -126,11 +134,11 @@ class Estimate:
         """Of the result, if it is sparse. `earlier` are those of the terms that it has had so far."""
         if self.pattern and self.pattern.statistics and not earlier:
             return self.pattern.statistics
+        novelty = [o.statistics.novelty[0] for o in self.sparse if o.statistics and o.loops & ~self.parallel]
         space = self.space(self.parallel)
-        entries = min(self.distinct(self.parallel), -space * math.expm1(-self.trips(self.loops) / space))
-        return Statistics(
-            _shape(self.update.target), min(space, entries + (earlier.entries if earlier else 0))
-        )
+        entries = min(self.distinct(self.parallel), merged_entries(self.trips(self.loops), space, novelty))
+        entries = min(space, entries + (earlier.entries if earlier else 0))
+        return Statistics(_shape(self.update.target), entries, novelty=(min(novelty, default=1.0),) * 2)
 
     def space(self, loops: int) -> float:
         if (count := self._space.get(loops)) is None:

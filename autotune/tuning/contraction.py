@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from autotune.learn.estimate import Estimate
+from autotune.learn.estimate import Estimate, merged_entries
 from autotune.nests.values import elements_in, factors, needed_elements
 
 _BEAM = 4
 _MOST_PROPOSALS = 4
 _WORST_OVER_BEST = 4
 # In products: making one element of a dense temporary, and one entry of a sparse one.
-_DENSE_ELEMENT, _SPARSE_ENTRY = 1, 20
+_DENSE_ELEMENT, _SPARSE_ENTRY = 1, 10
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class _Factor:
     loops: int
     density: float | None = None
     """None if it is dense."""
+    novelty: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def _factors(estimate: Estimate) -> Iterator[_Factor]:
         needed = [known[element] for element in needed_elements(factor) if element in known]
         densities = [statistics.entries / max(1, math.prod(statistics.shape)) for statistics in needed]
         if places or factor.free_loops:
-            yield _Factor(places, estimate.mask(factor.free_loops), min(densities, default=None))
+            novelty = min((statistics.novelty[0] for statistics in needed), default=1.0)
+            yield _Factor(places, estimate.mask(factor.free_loops), min(densities, default=None), novelty)
 
 
 def _loops(parts: tuple[_Factor, ...]) -> int:
@@ -97,7 +99,13 @@ def _one_more(estimate: Estimate, so_far: Contraction) -> Iterator[Contraction]:
         kept, work = loops & (estimate.parallel | _loops(outside)), _work(estimate, inside)
         is_sparse = (kept & _loops(tuple(f for f in inside if f.density is not None))).bit_count() > 1
         size = estimate.space(kept)
-        density = -math.expm1(-work / size) if is_sparse else None
-        made = _Factor(frozenset[int]().union(*(factor.places for factor in inside)), kept, density)
+        novelty = [factor.novelty for factor in inside if factor.density is not None]
+        density = merged_entries(work, size, novelty) / size if is_sparse else None
+        made = _Factor(
+            frozenset[int]().union(*(factor.places for factor in inside)),
+            kept,
+            density,
+            min(novelty, default=1.0),
+        )
         spent = so_far.spent + work + size * (_DENSE_ELEMENT if density is None else _SPARSE_ENTRY * density)
         yield Contraction((*so_far.temporaries, made.places), (*so_far.steps, loops), (*outside, made), spent)
