@@ -15,7 +15,7 @@ from autotune import Kernel, KernelError, load_kernel
 from autotune.compiler import jit
 from autotune.compiler.cpu import host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.interop.c.export import llvm_ir, write_object
+from autotune.interop.c.export import llvm_ir, unsuited_knobs, write_object
 from autotune.interop.c.names import function_name
 from autotune.interop.targets import architecture, target_cpu, target_names
 from autotune.language import load_kernels
@@ -24,7 +24,9 @@ from autotune.ordering import candidate_for
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
-C_TYPES = {"float64": "double", "float32": "float", "uint32": "uint32_t", "uint16": "uint16_t"}
+C_TYPES = {"float64": "double", "float32": "float", "bool": "bool"} | {
+    name: f"{name}_t" for name in ("uint32", "uint16", "uint8", "int8", "int32", "int64")
+}
 PRELUDE = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,9 +65,9 @@ def schedule_for(kernel, order=None, **knobs):
     )
 
 
-def export(path, kernel, shapes, order=None, name=None, **knobs):
-    problem = infer_problem(kernel, shapes, fallback=16)
-    return write_object(problem, schedule_for(kernel, order, **knobs), host(), path, name)
+def export(path, kernel, shapes, order=None, name=None, dynamic=(), **knobs):
+    problem = infer_problem(kernel, shapes, fallback=16).with_dynamic(dynamic)
+    return write_object(problem, schedule_for(kernel, order, **knobs), host(), path, name, dynamic)
 
 
 def prose(header):
@@ -77,16 +79,20 @@ def build(*command):
     assert done.returncode == 0, done.stderr
 
 
+def libraries(headers):
+    return ["-lm"] * any("Link with -lm" in header.read_text() for header in headers)
+
+
 def run(header, arrays, body):
     """Runs `body` as C's main, with `arrays` defined. Returns what each SHOW printed."""
     definitions = [
-        f"static const {C_TYPES[array.dtype.name]} {name}[] = {{{', '.join(map(str, array.ravel()))}}};"
+        f"static const {C_TYPES[array.dtype.name]} {name}[] = {{{', '.join(map(str, (array + 0).ravel()))}}};"
         for name, array in arrays.items()
     ]
     source, program = header.with_name("main.c"), header.with_name("main")
     main = f"int main(void) {{\n{body}\nreturn 0;\n}}\n"
     source.write_text("\n".join([f'#include "{header.name}"', PRELUDE, *definitions, main]))
-    build("cc", "-std=c99", *STRICT, source, header.with_suffix(".o"), "-o", program)
+    build("cc", "-std=c99", *STRICT, source, header.with_suffix(".o"), *libraries([header]), "-o", program)
     printed = subprocess.run([program], capture_output=True, text=True, check=True).stdout
     return [np.array(line.split(), float) for line in printed.splitlines()]
 
@@ -279,7 +285,9 @@ def compile_together(folder, headers):
     includes = "".join(f'#include "{header.name}"\n' for header in headers * 2)
     source.write_text(f"#include <complex.h>\n#include <stdio.h>\n{includes}int main(void) {{ return 0; }}\n")
     objects = [header.with_suffix(".o") for header in headers]
-    build("cc", "-std=c99", *STRICT, "-Wconversion", source, *objects, "-o", folder / "all")
+    build(
+        "cc", "-std=c99", *STRICT, "-Wconversion", source, *objects, *libraries(headers), "-o", folder / "all"
+    )
     if shutil.which("c++"):
         build("c++", "-x", "c++", *STRICT, "-fsyntax-only", source)
 
@@ -388,3 +396,189 @@ def test_llvm_knows_every_listed_cpu(capfd):
 def test_an_unknown_cpu_is_refused(name, advice):
     with pytest.raises(autotune.Error, match=advice):
         target_cpu(name)
+
+
+SQUARE = sparse.csr_array(whole_numbers(23, 23, density=0.15) + np.eye(23) + np.eye(23, k=2))
+SYMMETRIC = SQUARE + SQUARE.T
+
+
+def run_packed(header, matrix, extents=""):
+    """The packer's status, then the product with a vector. The program knows nothing of the form."""
+    x, rows = whole_numbers(matrix.shape[1]), matrix.shape[0]
+    body = f"""
+        static double y[{rows}];
+        struct spmv_packed_A A;
+        int status = spmv_pack_A(A_pos1, A_crd1, A_values, &A{extents});
+        SHOW(&status, 1);
+        if (status) return 0;
+        spmv(SPMV_ARRAYS_A(A), x, y{extents});
+        SHOW(y, {rows});
+        spmv_free_A(&A);
+    """
+    return run(header, {**compressed("A", matrix), "x": x}, body), [[0], matrix @ x]
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("format", "order", "knobs", "matrix"),
+    [
+        ("csr", "ki", "narrow", A),
+        ("csr", "ik", "restore=dcsr values=i8", A),
+        ("csr", "ik", "restore=bsr(2,3) values=table", A),
+        ("csr", "ik", "restore=diagonals(4) values=f32", SQUARE),
+        ("csr", "ik", "restore=columns(2) narrow", SQUARE),
+        ("csr", "ik", "restore=tiles(8,4)", A),
+        ("csr", "ik", "restore=reordered", SQUARE),
+        ("csr", "ik", "restore=reordered", A),
+        ("csr", "ik", "restore=sliced(4) values=constant", A.sign()),
+        ("csr", "ik", "symmetric", SYMMETRIC),
+        ("coo", "ik", "", A),
+        ("(a, b) -> (a : dense, b : loose_compressed)", "ik", "", A),
+        ("nm(2,4)", None, "", sparse.csr_array(np.eye(8) + 2 * np.eye(8, k=2))),
+    ],
+)
+def test_the_header_packs_every_form_from_csr(tmp_path, format, order, knobs, matrix):
+    kernel = load_kernel("spmv").replace(formats={"A": format})
+    header = export(tmp_path / "spmv.o", kernel, {"A": matrix.shape}, order, **Knobs.parse(knobs).changed)
+    assert_all_equal(*run_packed(header, matrix))
+    compile_together(tmp_path, [header])
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("knobs", "matrix"),
+    [
+        ("symmetric", SQUARE),
+        ("values=i8", SQUARE / 2),
+        ("values=constant", SQUARE),
+        ("narrow", sparse.csr_array(np.ones((23, 24)))),
+    ],
+)
+def test_a_packer_refuses_what_does_not_fit(tmp_path, knobs, matrix):
+    header = export(
+        tmp_path / "spmv.o", load_kernel("spmv"), {"A": (23, 23)}, "ik", **Knobs.parse(knobs).changed
+    )
+    assert_all_equal(run_packed(header, matrix)[0], [[3]])
+
+
+@needs_cc
+@pytest.mark.parametrize("restore", ["", "bsr(2,3)", "sliced(4)", "diagonals(4)", "tiles(8,4)"])
+def test_dynamic_extents_come_in_the_order_given(tmp_path, restore):
+    header = export(
+        tmp_path / "spmv.o", load_kernel("spmv"), {"A": (8, 6)}, "ik", dynamic=["k", "i"], restore=restore
+    )
+    assert_all_equal(*run_packed(header, A, ", 17, 21"))
+
+
+@needs_cc
+def test_a_dynamic_extent_must_fit_narrow_coordinates(tmp_path):
+    header = export(
+        tmp_path / "spmv.o", load_kernel("spmv"), {"A": A.shape}, "ik", dynamic=["k"], narrow=True
+    )
+    body = """
+        int found[] = {SPMV_MAX_EXTENT_k, spmv(0, 0, 0, 0, 0, 65537), spmv(0, 0, 0, 0, 0, -1)};
+        SHOW(found, 3);
+    """
+    assert_all_equal(run(header, {}, body), [[65536, 3, 3]])
+
+
+@needs_cc
+def test_a_program_with_functions_and_two_outputs_at_changing_extents(tmp_path):
+    text = "t[i] = A[i,k] * x[k]; s[] = t[i] * t[i]; y[i] += sin(t[i]) * s[]; m[] = max[i](t[i])"
+    header = export(tmp_path / "f.o", Kernel(text, {"A": "csr"}), {"A": (5, 17)}, dynamic=["i"])
+    x = whole_numbers(17)
+    body = """
+        void *workspace = calloc(1, F_WORKSPACE_BYTES(21));
+        double y[21] = {0}, m;
+        if (f(A_pos1, A_crd1, A_values, x, y, &m, workspace, 4)) return 1;
+        if (f(A_pos1, A_crd1, A_values, x, y, &m, workspace, 21)) return 1;
+        SHOW(y, 21); SHOW(&m, 1);
+        free(workspace);
+    """
+    y, m = run(header, {**compressed("A", A), "x": x}, body)
+    t = A @ x
+    first = np.pad(np.sin(t[:4]) * (t[:4] @ t[:4]), (0, 17))
+    np.testing.assert_allclose(y, first + np.sin(t) * (t @ t))
+    assert m == t.max()
+
+
+@needs_cc
+def test_complex_values(tmp_path):
+    header = export(tmp_path / "spmv.o", load_kernel("spmv").replace(dtype="c128"), {"A": A.shape}, "ki")
+    matrix, x = A * (1 + 2j), whole_numbers(17) * (3 - 1j)
+    body = """
+        double _Complex y[21];
+        struct spmv_packed_A A;
+        if (spmv_pack_A(A_pos1, A_crd1, (const double _Complex *)A_values, &A)) return 1;
+        spmv(SPMV_ARRAYS_A(A), (const double _Complex *)x, y);
+        SHOW((double *)y, 42);
+        spmv_free_A(&A);
+    """
+    arrays = {**compressed("A", matrix), "A_values": matrix.data.view(float), "x": x.view(float)}
+    assert_all_equal(run(header, arrays, body), [(matrix @ x).view(float)])
+    compile_together(tmp_path, [header])
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("dtype", "stored", "result", "values"),
+    [
+        ("f32", "f16", np.float32, A.data.astype(np.float16).view(np.uint16)),
+        ("f32", "bf16", np.float32, (A.data.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)),
+        ("i32", "i8", np.int32, A.data.astype(np.int8)),
+        ("bool", "bool", np.bool_, A.data.astype(bool)),
+    ],
+)
+def test_element_types(tmp_path, dtype, stored, result, values):
+    kernel = Kernel("y[i] = A[i,k] * x[k]", {"A": "csr"}, dtype=dtype, types={"A": stored})
+    header, x = export(tmp_path / "f.o", kernel, {"A": A.shape}, "ik"), whole_numbers(17).astype(result)
+    run_dense(header, {**compressed("A", A), "A_values": values, "x": x}, (A @ x).astype(result))
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("text", "knobs", "dynamic"),
+    [
+        ("C[i,l] = A[k,i] * B[k,j] * A[j,l]", "temporary=1:2", ()),
+        ("T[k,l] = B[k,j] * A[j,l]; C[i,l] = A[k,i] * T[k,l]", "store=T:whole", ["i", "k"]),
+        (
+            "T[i,j] = A[k,i] * B[k,j]; U[i,l] = T[i,j] * A[j,l]; C[i,l] = relu(U[i,l])",
+            "store=T:whole store=U:whole",
+            (),
+        ),
+    ],
+)
+def test_sparse_temporaries_are_sized_and_converted_in_c(tmp_path, text, knobs, dynamic):
+    kernel, middle = (
+        Kernel(text, dict.fromkeys("ABC", "csr")),
+        sparse.csr_array(whole_numbers(21, 21, density=0.2)),
+    )
+    shapes = {"A": (4, 3), "B": (4, 4)} if dynamic else {"A": A.shape, "B": middle.shape}
+    header = export(tmp_path / "f.o", kernel, shapes, dynamic=dynamic, **Knobs.parse(knobs).changed)
+    extents = ", 17, 21" * bool(dynamic)
+    arguments = ", ".join(f"F_ARRAYS_{name}({name})" for name in kernel.inputs) + f", &C, workspace{extents}"
+    body = f"""
+        void *workspace = calloc(1, F_WORKSPACE_BYTES{"(17, 21)" * bool(dynamic)});
+        struct f_packed_A A;
+        struct f_packed_B B;
+        struct f_result C;
+        if (f_pack_A(A_pos1, A_crd1, A_values, &A{extents})) return 1;
+        if (f_pack_B(B_pos1, B_crd1, B_values, &B{extents})) return 1;
+        if (f_allocate({arguments}) || f({arguments})) return 1;
+        SHOW(C.pos1, 18); SHOW(C.crd1, C.n1); SHOW(C.values, C.n1);
+        f_free(&C); f_free_A(&A); f_free_B(&B); free(workspace);
+    """
+    expected = sparse.csr_array((A.T @ middle @ A).toarray())
+    found = run(header, compressed("A", A) | compressed("B", middle), body)
+    assert_all_equal(found, [expected.indptr, expected.indices, expected.data])
+    compile_together(tmp_path, [header])
+
+
+def test_knobs_that_would_limit_the_inputs_are_named():
+    kernel = load_kernel("spmv")
+    problem, schedule = (
+        infer_problem(kernel, {"A": A.shape}),
+        schedule_for(kernel, "ik", narrow=True, values="i8"),
+    )
+    found = [unsuited_knobs(problem.with_dynamic([loop]), schedule, host()) for loop in "ik"]
+    assert [set(map(str, knobs)) for knobs in found] == [{"values=i8"}, {"values=i8", "narrow"}]

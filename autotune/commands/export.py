@@ -11,12 +11,15 @@ import click
 from autotune import folders
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
+from autotune.compiler.cpu import Cpu
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError
-from autotune.interop.c.export import llvm_ir, write_object
+from autotune.interop.c.export import llvm_ir, unsuited_knobs, write_object
 from autotune.interop.c.names import function_name
 from autotune.interop.mlir.scope import require_writable
 from autotune.interop.mlir.writer import write_mlir
 from autotune.interop.targets import target_cpu
+from autotune.language.extents import Problem
 
 
 @click.command()
@@ -68,21 +71,34 @@ def export(
     found = kernel.one()
     if suffix == ".mlir":
         require_writable(found)
+    elif options["dynamic"] is None and found.origin == "mlir":
+        # A `?` in a module's types does not add a parameter to the C function unless that is asked for.
+        options["dynamic"] = []
     problem, schedule = selection.chosen(found, matrix, options, cpu, measure=True)
-    if not options["knobs"]:
-        # A C function has no `bind` to find the structure in.
-        schedule = replace(schedule, knobs=schedule.knobs.replacing(inspect=False))
-    written = [output]
+    schedule = _for_any_input(problem, schedule, cpu, Knobs.parse(" ".join(options["knobs"])))
+    written, dynamic = [output], options["dynamic"] or ()
     if suffix == ".o":
         output.parent.mkdir(parents=True, exist_ok=True)
-        written.append(write_object(problem, schedule, cpu, output, name))
+        written.append(write_object(problem, schedule, cpu, output, name, dynamic))
     elif suffix == ".ll":
-        folders.write_whole(output, llvm_ir(problem, schedule, cpu, function))
+        folders.write_whole(output, llvm_ir(problem, schedule, cpu, function, dynamic))
     else:
         folders.write_whole(output, write_mlir(problem, schedule.candidate))
     click.echo(f"Wrote {' and '.join(map(str, written))}: {schedule}")
-    if suffix != ".mlir" and (schedule.candidate.convert or schedule.knobs.restore or schedule.knobs.narrow):
+    restored = any(getattr(schedule.knobs, knob) for knob in ("restore", "narrow", "values", "symmetric"))
+    if suffix != ".mlir" and (schedule.candidate.convert or restored):
         click.echo(
-            "Warning: the function does not use the kernel's own storage. The header gives its layout.",
+            "Warning: the function does not use the kernel's own storage. "
+            "The header gives its layout, and a packer for each sparse input.",
             err=True,
         )
+
+
+def _for_any_input(problem: Problem, schedule: Schedule, cpu: Cpu, asked: Knobs) -> Schedule:
+    """Drops the knobs that a prediction or a search chose for one matrix, and a C function cannot rely on."""
+    unsuited = {k: why for k, why in unsuited_knobs(problem, schedule, cpu).items() if k not in asked}
+    for knob, reason in unsuited.items():
+        click.echo(f"Note: the knob {knob} is left out, since {reason}. --knob '{knob}' keeps it.", err=True)
+    knobs = schedule.knobs.without(unsuited)
+    # A C function has no `bind` to find the structure in.
+    return replace(schedule, knobs=knobs.replacing(inspect=asked.inspect))

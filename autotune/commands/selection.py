@@ -45,6 +45,12 @@ options = arguments.together(
     click.option("--tune", is_flag=True, help="Search orders and knobs by timing them, and use the winner."),
     arguments.budget_option,
     click.option(
+        "--dynamic",
+        metavar="i,k",
+        callback=lambda context, parameter, names: None if names is None else names.replace(",", " ").split(),
+        help="Read these loops' extents at run time.",
+    ),
+    click.option(
         "--cpu",
         default="native",
         show_default=True,
@@ -58,7 +64,10 @@ def chosen(
     kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool
 ) -> tuple[Problem, Schedule]:
     """`measure` says whether, with no option that decides, the orders are timed or `adaptive` picks."""
-    problem, schedule = _before_knobs(kernel, matrix, given, cpu, measure)
+    dynamic = kernel.variables_named(
+        kernel.dynamic if given["dynamic"] is None else given["dynamic"], "--dynamic"
+    )
+    problem, schedule = _before_knobs(kernel, matrix, {**given, "dynamic": dynamic}, cpu, measure)
     asked = Knobs.parse(" ".join(given["knobs"]))
     if not (knobs := Knobs(*schedule.knobs, *asked)).changed:
         return problem, schedule
@@ -87,8 +96,9 @@ def _before_knobs(
     if tuned or (measure and not named):
         budget = (given["budget"] or DEFAULT_BUDGET) if tuned else None
         job.method = Method(backend, arguments.mlir_folder(), calls=int(not tuned), budget=budget)
-        return job.inputs.problem, _winner(job)
+        return job.inputs.problem.with_dynamic(given["dynamic"]), _winner(job)
     problem, choice = _without_measuring(job, cpu, lenient=not measure)
+    problem = problem.with_dynamic(given["dynamic"])
     choice, strategy = replace(choice, backend=backend), load_strategy(given["strategy"] or "adaptive")
     if given["strategy"] and not strategy.path and strategy.name in CONFINED:
         arguments.warn_if_given("backend", f"{strategy.name} picks the same for both")

@@ -41,7 +41,9 @@ def show(
     problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=False)
     generated = generate(problem, schedule, cpu)
     emit = _stage(emit, llvm, asm)
-    extents = ", ".join(f"{loop} = {extent}" for loop, extent in problem.extents.items())
+    extents = ", ".join(
+        f"{loop} = {'?' if loop in problem.dynamic else extent}" for loop, extent in problem.extents.items()
+    )
     print(f"{_COMMENTS[emit]} order {schedule.candidate}; knobs: {str(schedule.knobs) or 'none'}; {extents}")
     if emit == "tree":
         print(tree_text(generated.tree))

@@ -78,9 +78,9 @@ class Aligned(Compressed):
         bases, places = (empty((len(crd),), np.dtype(np.uint64), what) for _ in range(2))
         fill, steps = (zeros(self.extent + height, type, what) for type in (np.uint8, np.uint32))
         shape = {"height": height, "slope": self.slope}
-        count = _choose_steps(pos, crd, fill, steps, bounds, skips, bases, places, rows, self.extent, **shape)
+        count = choose_steps(pos, crd, fill, steps, bounds, skips, bases, places, rows, self.extent, **shape)
         offsets = zeros((count - int(skips[-1] if slices else 0)) * height, np.uint16, what)
-        _write_offsets(pos, crd, bounds, skips, bases, places, offsets, rows, height=height)
+        write_offsets(pos, crd, bounds, skips, bases, places, offsets, rows, height=height)
         return {"pos1": bounds, "skip1": skips, "base1": bases[:count], "crd1": offsets}, places.view(
             np.int64
         )
@@ -145,7 +145,7 @@ def _entries(code: Builder, pos: Buffer, rows: Var, slice: Expr, height: int) ->
 
 
 @Routine
-def _choose_steps(
+def choose_steps(
     code: Builder,
     pos: Buffer,
     crd: Buffer,
@@ -229,7 +229,7 @@ def _list_within_reach(
 
 
 @Routine
-def _write_offsets(
+def write_offsets(
     code: Builder,
     pos: Buffer,
     crd: Buffer,

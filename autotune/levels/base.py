@@ -36,6 +36,7 @@ class Level(ABC):
     """One level of a tensor. Each position of the level above has children here, with coordinates.
 
     Methods on arrays and counts run at once, in NumPy. Methods on expressions write loop IR.
+    The template beside its module has what a C header needs of it: see `interop.c.levels`.
     """
 
     keeps_zeros: ClassVar[bool] = True

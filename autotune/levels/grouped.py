@@ -38,7 +38,7 @@ class Grouped(Level):
         return {"crd0": np.dtype(np.uint32)}
 
     def position_count(self, parents: int, stored: int) -> int:
-        return self.extent + -self.extent % self.group
+        return (self.extent + (self.group - 1)) // self.group * self.group
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         return {"crd0": self.extent}

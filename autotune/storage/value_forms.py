@@ -13,7 +13,7 @@ from autotune.storage.packed import Array
 CONSTANT, TABLE = "constant", "table"
 FORMS = (CONSTANT, "i8", "i16", "f32", TABLE)
 """The quickest to read come first. A table has up to 256 values, and each entry a byte that picks one."""
-_CODES = 256
+CODES = 256
 
 
 def encoded(values: Array, form: str) -> dict[str, Array]:
@@ -35,11 +35,11 @@ def _attempt(values: Array, form: str) -> dict[str, Array] | None:
         first = np.append(values[:1], values.dtype.type(0))[:1]
         return {"values": first} if _same(values, first) else None
     if form == TABLE:
-        table = np.unique(values[: 16 * _CODES])
-        table = table if len(table) > _CODES else np.unique(values)
-        if len(table) > _CODES:
+        table = np.unique(values[: 16 * CODES])
+        table = table if len(table) > CODES else np.unique(values)
+        if len(table) > CODES:
             return None
-        codes = np.minimum(np.searchsorted(table, values), _CODES - 1).astype(np.uint8)
+        codes = np.minimum(np.searchsorted(table, values), CODES - 1).astype(np.uint8)
         return {"values": codes, "table": table} if _same(values, table[codes]) else None
     with np.errstate(all="ignore"):
         narrow = values.real.astype(TYPES[form].numpy)

@@ -2,70 +2,78 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib.resources import files
-from typing import Any
-
-import jinja2
-import numpy as np
+from collections.abc import Sequence
 
 from autotune import __version__, limits
-from autotune.compiler.counts import END, FIELDS, LIMIT, SPARE
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Schedule
-from autotune.interop.c import layout as c_layout
-from autotune.interop.c.names import comment
+from autotune.interop.c import layout, types
+from autotune.interop.c.forms import Conversion
+from autotune.interop.c.levels import Routines, environment, levels_of
+from autotune.interop.c.phases import Wrapper
 from autotune.interop.c.signature import Signature
 from autotune.interop.targets import architecture, needed_features
-from autotune.levels.grouped import WINDOW
+from autotune.loops.arithmetic import evaluate
+from autotune.storage.value_forms import CODES
 
 
-@cache
-def _template() -> jinja2.Template:
-    # This is C, not HTML: what escapes the user's text is the `comment` filter.
-    environment = jinja2.Environment(
-        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["comment"] = comment
-    return environment.from_string(files("autotune.interop.c").joinpath("header.h.jinja").read_text("utf-8"))
+class Header:
+    """Its code comes before the object file, which holds what it calls. Its comment comes after."""
 
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self.wrapper = Wrapper(signature) if signature.wrapped else None
+        self.routines = Routines(signature.helper, {})
+        self._packers, self._slicer = signature.packers(), signature.slicer()
+        self._code = self._declarations()
 
-def header_text(signature: Signature, schedule: Schedule, cpu: Cpu) -> str:
-    inputs = signature.inputs.values()
-    return _template().render(
-        signature=signature,
-        name=signature.name,
-        kernel=signature.problem.kernel,
-        schedule=schedule,
-        version=__version__,
-        cpu=cpu,
-        architecture=architecture(),
-        features=needed_features(cpu),
-        operands=[
-            *(c_layout.describe_input(signature, operand) for operand in inputs),
-            c_layout.describe_output(signature),
-        ],
-        sliced=next((i for i in inputs if i.format and "grouped" in i.format.kinds), None),
-        window=WINDOW,
-        appended=_appended(signature),
-        most_entries=limits.MAX_ENTRIES,
-    )
+    def text(self, schedule: Schedule, cpu: Cpu, math_functions: Sequence[str]) -> str:
+        signature = self._signature
+        return self._rendered(
+            "header.h.jinja",
+            schedule=schedule,
+            version=__version__,
+            cpu=cpu,
+            architecture=architecture(),
+            features=needed_features(cpu),
+            math_functions=math_functions,
+            operands=[
+                *(layout.describe_input(signature, form) for form in signature.inputs.values()),
+                *(layout.describe_output(signature, form) for form in signature.outputs.values()),
+            ],
+            most_entries=limits.MAX_ENTRIES,
+            code=self._code,
+        )
 
+    def _declarations(self) -> str:
+        signature = self._signature
+        conversions: list[Conversion] = [
+            *(conversion for own in self._packers.values() for conversion in own),
+            *filter(None, [self._slicer]),
+            *(self.wrapper.conversions if self.wrapper else ()),
+        ]
+        fixed = signature.has_workspace and not signature.extents
+        return self._rendered(
+            "declarations.h.jinja",
+            conversions=conversions,
+            workspace_bytes=fixed and evaluate(signature.workspace_bytes, {}),
+        )
 
-def _appended(signature: Signature) -> dict[str, Any] | None:
-    """What the C code needs to size an output whose entries are appended."""
-    output = signature.output
-    if not (output.format and signature.regions):
-        return None
-    regions = [
-        {
-            "level": region.start,
-            "limit": number * FIELDS + LIMIT,
-            "spare": number * FIELDS + SPARE,
-            "end": number * FIELDS + END,
-            "most": min(limits.MAX_ENTRIES, np.iinfo(output.arrays[f"pos{region.start}"].buffer.dtype).max),
-        }
-        for number, region in enumerate(signature.regions)
-    ]
-    lengths = c_layout.lengths(output.format, output.shape)
-    return {"regions": regions, "counts": FIELDS * len(regions), "lengths": lengths}
+    def _rendered(self, template: str, **values: object) -> str:
+        signature = self._signature
+        return (
+            environment()
+            .get_template(f"interop/c/{template}")
+            .render(
+                signature=signature,
+                name=signature.name,
+                kernel=signature.kernel,
+                wrapper=self.wrapper,
+                packers=self._packers,
+                slicer=self._slicer,
+                types=types,
+                levels_of=lambda form: levels_of(form, self.routines),
+                CODES=CODES,
+                **values,
+            )
+        )

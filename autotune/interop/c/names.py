@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 import textwrap
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -22,7 +23,7 @@ _KEYWORDS = """
 """
 # What the object or the header calls, and names that are taken though the C library has no such symbol.
 _TAKEN = """
-    memset memcpy memmove memcmp bcmp bzero fma fmaf calloc malloc free qsort
+    memset memcpy memmove memcmp bcmp bzero fma fmaf calloc malloc free qsort bsearch
     main std linux unix i386 NULL EOF I errno assert offsetof alloca atexit complex imaginary noreturn
     unreachable signbit isfinite isnormal fpclassify va_list va_start va_arg va_end va_copy FILE NAN INFINITY
     uint ulong ushort u_char u_short u_int u_long fd_set timeval timespec BYTE_ORDER BIG_ENDIAN LITTLE_ENDIAN
@@ -32,7 +33,7 @@ _RESERVED = frozenset((_KEYWORDS + _TAKEN).split())
 _STANDARD = re.compile(
     r"(u_?)?int(\d+|_least\d+|_fast\d+|ptr|max)_t|char\d+_t|pthread_\w+"
     r"|(s?size|ptrdiff|max_align|nullptr|l*div|time|timer|clock|l?off|[pgu]?id|key|mode|dev|ino|register)_t"
-    r"|[A-Z0-9_]+_(MIN|MAX|WIDTH)|U?INT\w+_C|EXIT_\w+"
+    r"|[A-Z0-9_]+_(MIN|MAX|WIDTH)|U?INT\w+_C|EXIT_\w+|autotune_(c64|c128|entry|compare_\w+|sort|row_starts)"
 )
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _COMMENT_WIDTH = 100
@@ -83,11 +84,18 @@ class Names:
         self._taken = set(taken)
 
     def fresh(self, wanted: str) -> str:
-        name = wanted.replace(".", "_")
+        return self._claimed(wanted, [""])
+
+    def fresh_prefix(self, wanted: str, suffixes: Collection[str]) -> str:
+        """What makes a fresh identifier of each suffix."""
+        return self._claimed(f"{wanted}_", suffixes)
+
+    def _claimed(self, wanted: str, suffixes: Collection[str]) -> str:
+        name = re.sub(r"\W", "_", wanted, flags=re.ASCII)
         name = f"t{name}" if name.startswith("_") else name
-        while name in self._taken:
+        while any(name + suffix in self._taken for suffix in suffixes):
             name += "_"
-        self._taken.add(name)
+        self._taken.update(name + suffix for suffix in suffixes)
         return name
 
 
