@@ -14,14 +14,16 @@ from autotune.compiler.executable import Bound
 from autotune.compiler.interface import Port
 from autotune.errors import Error
 from autotune.language import Format
-from autotune.storage.checking import checked, numeric_array
-from autotune.storage.packed import Array, Packed, address, empty
+from autotune.native.indexing import is_canonical
+from autotune.storage.checking import numeric_array
+from autotune.storage.packed import Array, address, empty
 from autotune.storage.values import DType, converted
 
 # Below this many elements, aligning a result to a cache line costs more than it saves.
 _WORTH_ALIGNING = 4096
 _PARTS = ("pos1", "crd1", "values")
-_CLASSES = {(0, 1): (sparse.csr_array, sparse.csr_matrix), (1, 0): (sparse.csc_array, sparse.csc_matrix)}
+_CLASSES = (sparse.csr_array, sparse.csr_matrix), (sparse.csc_array, sparse.csc_matrix)
+"""By the dimension of the outer level."""
 
 
 class Replay:
@@ -37,7 +39,7 @@ class Replay:
         self._arguments, self._entry = bound.arguments, bound.executable.entries[0]
         self._words, self._count = bound.arguments.words, len(free)
         self._dense: list[tuple[str, int, DType, tuple[int, ...]]] = []
-        self._compressed: list[tuple[str, tuple[type, ...], tuple[int, ...], list[tuple[int, DType]]]] = []
+        self._compressed: list[tuple[str, int, tuple[int, ...], list[tuple[int, DType]]]] = []
         self._results: list[tuple[str, int, DType, tuple[int, ...], Any]] = []
         changing = set()
         for port in (port for port in interface.operands if port.tensor in free):
@@ -48,7 +50,7 @@ class Replay:
             else:
                 names = [f"{name}.{part}" for part in _PARTS]
                 parts = [(place[each], bound.arrays[each].dtype) for each in names]
-                self._compressed.append((port.tensor, _CLASSES[port.format.dimensions], shape, parts))
+                self._compressed.append((port.tensor, port.format.dimensions[0], shape, parts))
                 changing.update(names)
         outputs = problem.kernel.outputs
         self._targets = {name: None if name in free else x for name, x in bound.operands.targets.items()}
@@ -93,9 +95,13 @@ class Replay:
                 return None
             words[place] = address(array)
             read.append(array)
-        for name, classes, shape, parts in self._compressed:
+        for name, outer, shape, parts in self._compressed:
             matrix: Any = given.get(name)
-            if type(matrix) not in classes or matrix.shape != shape or not (arrays := _arrays(matrix, parts)):
+            if (
+                type(matrix) not in _CLASSES[outer]
+                or matrix.shape != shape
+                or not (arrays := _arrays(matrix, outer, parts))
+            ):
                 return None
             for (place, _), array in zip(parts, arrays):
                 words[place] = address(array)
@@ -157,15 +163,17 @@ def _conformed(operand: Any, dtype: DType) -> Array | None:
         return None
 
 
-def _arrays(matrix: Any, parts: list[tuple[int, DType]]) -> list[Array] | None:
+def _arrays(matrix: Any, outer: int, parts: list[tuple[int, DType]]) -> list[Array] | None:
     """Its positions, coordinates and values, if they are sound and sorted, and of the code's widths."""
-    arrays = [matrix.indptr, matrix.indices, matrix.data]
-    for array, (_, dtype) in zip(arrays, parts):
-        if type(array) is not np.ndarray or array.itemsize != dtype.itemsize:
-            return None
-        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
-            return None
-    try:
-        return arrays if arrays[2].dtype == parts[2][1] and isinstance(checked(matrix), Packed) else None
-    except Error:
-        return None
+    positions, indices, values, shape = matrix.indptr, matrix.indices, matrix.data, matrix.shape
+    (_, position_type), (_, index_type), (_, dtype) = parts
+    usable = (
+        type(values) is type(indices) is type(positions) is np.ndarray
+        and (values.dtype, values.shape) == (dtype, indices.shape)
+        and (flags := values.flags).c_contiguous
+        and flags.aligned
+        and (positions.itemsize, indices.itemsize) == (position_type.itemsize, index_type.itemsize)
+        and positions.shape == (shape[outer] + 1,)
+        and is_canonical(positions, indices, shape[1 - outer])
+    )
+    return [positions, indices, values] if usable else None
