@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from scipy import sparse
+from test_suite import MEANINGS, drawn
 
 import autotune
 from autotune import Kernel, KernelError, load_kernel
@@ -582,3 +583,91 @@ def test_knobs_that_would_limit_the_inputs_are_named():
     )
     found = [unsuited_knobs(problem.with_dynamic([loop]), schedule, host()) for loop in "ik"]
     assert [set(map(str, knobs)) for knobs in found] == [{"values=i8"}, {"values=i8", "narrow"}]
+
+
+def run_any(folder, kernel, operands, dynamic=(), order=None, **knobs):
+    """The outputs of a kernel whose sparse inputs are matrices. A CSR output gives its three arrays."""
+    shapes = {name: array.shape for name, array in operands.items()}
+    header = export(folder / "f.o", kernel, shapes, order, dynamic=dynamic, **knobs)
+    problem, text = infer_problem(kernel, shapes), header.read_text()
+    extents = [str(problem.extents[kernel.variables_by_name[loop][0]]) for loop in dynamic]
+    arrays, before, arguments, after = {}, [], [], []
+    for name in (name for name in kernel.inputs if name not in kernel.outputs):
+        if name in kernel.formats:
+            arrays |= compressed(name, sparse.csr_array(operands[name]))
+            given = ", ".join([f"{name}_pos1, {name}_crd1, {name}_values, &{name}", *extents])
+            before.append(f"struct f_packed_{name} {name}; if (f_pack_{name}({given})) return 1;")
+            after.append(f"f_free_{name}(&{name});")
+        else:
+            arrays[name] = operands[name]
+        arguments.append(f"F_ARRAYS_{name}({name})" if name in kernel.formats else name)
+    for name in kernel.outputs:
+        shape = problem.shapes[name]
+        if name in kernel.formats:
+            struct = f"f_{name}" if f"struct f_{name}_result" in text else "f"
+            before.append(f"static struct {struct}_result {name}[1];")
+            after += [f"SHOW({name}->pos1, {shape[0] + 1});"]
+            after += [
+                *(f"SHOW({name}->{part}, {name}->n1);" for part in ("crd1", "values")),
+                f"{struct}_free({name});",
+            ]
+        else:
+            size = int(np.prod(shape))
+            before.append(f"static {C_TYPES[kernel.type_of(name).numpy_name]} {name}[{size}];")
+            after.append(f"SHOW({name}, {size});")
+        arguments.append(name)
+    if "WORKSPACE_BYTES" in text:
+        length = "F_WORKSPACE_BYTES" + f"({', '.join(extents)})" * bool(extents)
+        before.append(f"void *workspace = calloc(1, {length});")
+        arguments.append("workspace")
+        after.append("free(workspace);")
+    call = f"f({', '.join(arguments + extents)});"
+    return run(header, arrays, "\n".join([*before, call, call, *after]))
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("attention", {"dynamic": ["i", "k"]}),
+        ("attention", {"store": [("S", "whole"), ("E", "whole")]}),
+        *((name, {}) for name in ("cg", "gnn-max", "pagerank", "spmm-i8")),
+    ],
+)
+def test_a_bundled_program_matches_numpy(tmp_path, name, options):
+    kernel, random = load_kernel(name), np.random.default_rng(0)
+    problem = infer_problem(kernel, {"A": (11, 11)}, fallback=11)
+    arrays = {t: drawn(random, problem.shapes[t], kernel.type_of(t)) for t in kernel.inputs}
+    arrays["A"] *= random.random((11, 11)) < 0.3
+    wanted = MEANINGS[name](**arrays)
+    found = run_any(tmp_path, kernel, arrays, **options)
+    for result, right in zip(found, wanted if kernel.outputs[1:] else [wanted], strict=True):
+        np.testing.assert_allclose(result, np.ravel(right) * 1, 1e-4, 1e-4)
+
+
+@needs_cc
+@pytest.mark.parametrize("dynamic", [(), ["i"]])
+def test_several_sparse_outputs_beside_an_addition_in_place(tmp_path, dynamic):
+    text = "T[i,j] = A[i,k] * A[k,j]; y[i] += T[i,j]; C[i,j] = 2 * T[i,j]; D[i,j] = T[j,i] + A[i,j]"
+    kernel, square = Kernel(text, dict.fromkeys("ACD", "csr")), SQUARE @ SQUARE
+    found = run_any(tmp_path, kernel, {"A": SQUARE}, dynamic, store=("T", "whole"))
+    matrices = [sparse.csr_array(matrix.toarray()) for matrix in (2 * square, square.T + SQUARE)]
+    parts = [part for matrix in matrices for part in (matrix.indptr, matrix.indices, matrix.data)]
+    assert_all_equal(found, [2 * square.sum(1), *parts])
+
+
+@needs_cc
+def test_a_tensor_is_packed_from_its_own_format(tmp_path):
+    kernel = Kernel("y[k] = T[i,j,k]", {"T": "(a, b, c) -> (a : dense, b : dense, c : compressed)"})
+    tensor = whole_numbers(3, 4, 5, density=0.4)
+    header = export(tmp_path / "f.o", kernel, {"T": tensor.shape}, "kji")
+    body = """
+        double y[5];
+        struct f_packed_T T;
+        if (f_pack_T(T_pos1, T_crd1, T_values, &T)) return 1;
+        f(F_ARRAYS_T(T), y);
+        SHOW(y, 5);
+        f_free_T(&T);
+    """
+    arrays = compressed("T", sparse.csr_array(tensor.reshape(12, 5)))
+    assert_all_equal(run(header, arrays, body), [tensor.sum((0, 1))])

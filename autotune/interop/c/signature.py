@@ -64,7 +64,8 @@ class Signature:
             self.wrapped * _WORD * sum(FIELDS * len(self.form(p).counted) for p in self.appended)
         )
         """The workspace starts with the sizes that the sparse results had in the last call."""
-        self.has_workspace = bool(self.scratch or self.guess_bytes)
+        self.has_workspace = bool(self.scratch or self.guess_bytes or self.interface.phases[1:])
+        """A temporary calls for one whether it is sparse or dense, so that the parameters are the same."""
 
     def form(self, port: Port) -> Form:
         return Form(port.tensor, port.format, port.extents, port.type, self.symbols, "", port.in_order)
