@@ -127,13 +127,18 @@ class Drawing:
         except autotune.MisfitError:
             # An output's loop takes all the room that a subscript such as i+1 leaves it, which may clash.
             return None
+        if any(format.pads for format in kernel.formats.values()) and (self.special or " / " in kernel.expr):
+            # Padding is stored zeros, which would make NaNs that a comparison could then turn into numbers.
+            return None
         if self.views or self.large or not self.chance(0.4):
             return Program(kernel, problem, operands, self.large, [], {})
         free = resizable(kernel)
         fixed = {
             sizes[v] for s in kernel.statements for v in s.variables if kernel.qualified(s, v) not in free
         }
-        moved = {n: self.pick([n, n + 1, n + 2, max(1, n - 2), 1]) for n in sorted({*sizes.values()} - fixed)}
+        moved = {
+            n: self.pick([n, n + 1, n + 2, max(1, n - 2), 1, 0]) for n in sorted({*sizes.values()} - fixed)
+        }
         other = {loop: moved.get(extent, extent) for loop, extent in self.extents.items()}
         resized = {name: self.operand(kernel, name, other) for name in kernel.inputs}
         changed = [loop for loop in sizes if other[loop] != sizes[loop]]

@@ -20,6 +20,12 @@ def case(about, expr, formats=None, knobs="", dynamic=False, **arguments):
 
 CASES = [
     case(
+        "terms whose loops are split differently",
+        "Y[j,i] = A[i] + x[j]",
+        {"A": "dcsr"},
+        views={"A": [{"reshape": {"from": [2, 3], "to": [6]}}]},
+    ),
+    case(
         "only the outer guard leaves points out",
         "y[i] = min[k]((abs(x[k]) if A[i,k]) if k < 4)",
         {"A": "csr"},

@@ -82,12 +82,19 @@ class _Level:
             joining = {n: nest for n in places if (nest := _renamed(waiting[n], group.loop))}
             if len(joining) < len(places) or not self._same_walk(group, joining):
                 continue
+            if not self._written_one_way(tensor, group.members | joining):
+                continue
             if self._may_feed(group, joining) if consumed else self._may_accompany(group, joining, waiting):
                 group.members |= joining
                 group.inside |= {tensor} if consumed else set()
                 for n in places:
                     del waiting[n]
         return group
+
+    def _written_one_way(self, tensor: str, members: Mapping[int, Nest]) -> bool:
+        """All updates of a tensor in one outermost loop share its sink, so need the same subscripts."""
+        nests = {**dict(enumerate(self.nests if self.bound else ())), **members}.values()
+        return len({target.subscripts for target in map(_target, nests) if target.tensor == tensor}) == 1
 
     def _same_walk(self, group: _Group, joining: Mapping[int, For]) -> bool:
         """Slices visit their rows out of order and pad them, so nothing else may be walked with them."""

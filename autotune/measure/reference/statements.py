@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autotune.language.expression import Access, Expression, Reduction, Sum, walk
+from autotune.language.expression import Access, Call, Expression, Reduction, Sum, walk
 from autotune.language.extents import Problem
 from autotune.measure.reference.accesses import accessed, dense_tensor, dimension, sparse_tensor
 from autotune.measure.reference.algebra import with_explicit_sums
@@ -54,6 +54,9 @@ def expected_result(
             met_infinity |= statement.met_infinity
     last_levels = (kernel.formats[tensor].levels[-1] for tensor in kernel.sparse_inputs)
     padded = any(level.dense or level.kind == "structured" for level in last_levels)
+    nodes = (node for step in kernel.statements for node in walk(step.right))
+    # A divisor may be zero where only padding would meet it.
+    met_infinity |= any(isinstance(node, Call) and node.operator == "/" for node in nodes)
     allows_nan = padded and (met_infinity or not all(_is_finite(arrays[name]) for name in kernel.inputs))
     return Expected(tuple(outputs), allows_nan)
 
