@@ -63,7 +63,7 @@ class BruteForce:
         values = cast(cast(values, self.kernel.type_of(name).numpy), self.type)
         for view in self.kernel.views.get(name, ()):
             values, present = viewed(values, view), viewed(present, view)
-        return Tensor(values, present | (name not in self.kernel.formats))
+        return Tensor(values, present)
 
     def run(self, problem):
         self.extents, self.reduced = problem.extents, {}

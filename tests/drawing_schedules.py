@@ -14,7 +14,7 @@ def draw_words(random, kernel):
         return choices[random.integers(len(choices))]
 
     def places():
-        first = random.integers(len(kernel.accesses))
+        first = random.integers(max(1, len(kernel.accesses)))
         adjacent = range(first, first + pick(2, 2, 3, 4))
         return ":".join(map(str, pick(adjacent, sorted(random.permutation(len(kernel.accesses))[:2]))))
 

@@ -19,6 +19,17 @@ def case(about, expr, formats=None, knobs="", dynamic=False, **arguments):
 
 
 CASES = [
+    *(
+        case(
+            f"a sparse output is read as the {type} that it is stored as",
+            "Y[i,k] = A[i,k] * 1001; z[i] = Y[i,k]",
+            {"A": "csr", "Y": "csr"},
+            dtype=dtype,
+            types={"Y": type},
+            outputs=["Y", "z"],
+        )
+        for dtype, type in [("i32", "bool"), ("i32", "i8"), ("f32", "bf16"), ("c64", "f16")]
+    ),
     case(
         "terms whose loops are split differently",
         "Y[j,i] = A[i] + x[j]",

@@ -109,11 +109,11 @@ class _Statement:
             format = format_for(tensor_shape(self._problem, name)).permuted(
                 list(dict.fromkeys(format.dimensions))
             )
-        # A sparse output is narrowed as it is handed over.
-        type = self._type if format and returned else kernel.type_of(name)
+        read_later = any(access.tensor == name for access in kernel.accesses)
+        # A sparse output that no statement reads is narrowed as it is handed over.
+        type = self._type if format and returned and not read_later else kernel.type_of(name)
         shape, role = tensor_shape(self._problem, name), "output" if returned else "temporary"
         storages = [Storage(name, shape, type, role, format, initialised=statement.adds)]  # type: ignore[arg-type]
-        read_later = any(access.tensor == name for access in kernel.accesses)
         if returned and read_later and not format and not statement.adds:
             storages.insert(0, Storage(self._program.fresh(name), shape, type, "temporary"))
         self._program.computed[name] = storages[0]
