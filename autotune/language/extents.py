@@ -169,6 +169,15 @@ def _subscripts_of(kernel: Kernel, statement: Kernel) -> Iterator[_Subscript]:
             yield _Subscript(access, dimension, index.substituted(names, {}))
 
 
+def equal_extents(kernel: Kernel) -> dict[str | tuple[str, int], frozenset[str]]:
+    """The variables that must have the same extent as each variable, and as a tensor's numbered dimension."""
+    structure = _structure(kernel)
+    found: dict[str | tuple[str, int], frozenset[str]] = dict(structure.groups.items())
+    return found | {
+        place: found[v] for place, v in structure.indexed_by.items() if place[0] not in kernel.views
+    }
+
+
 def resizable(kernel: Kernel) -> frozenset[str]:
     """The variables whose extents can be read at run time: those tied to no compound subscript or view."""
     structure = _structure(kernel)

@@ -49,7 +49,7 @@ OPERATORS = {
     for operator in (
         Operator("+", np.add, ("1", "1")),
         Operator("*", np.multiply, ("b", "a"), needs=(0, 1)),
-        Operator("/", np.divide, ("1 / b", "-a / (b * b)"), ROUNDED, needs=(0,)),
+        Operator("/", np.divide, ("1 / b", "-a / b / b"), ROUNDED, needs=(0,)),
         Operator("**", np.power, ("b * a ** (b - 1) if b != 0", "a ** b * log(a) if a != 0"), NUMBERS),
         Operator("exp", np.exp, ("exp(a)",), ROUNDED),
         Operator("log", np.log, ("1 / a",), ROUNDED),
@@ -57,14 +57,18 @@ OPERATORS = {
         Operator("abs", np.abs, ("a / abs(a) if a != 0",)),
         Operator("tanh", np.tanh, ("1 - tanh(a) ** 2",), ROUNDED),
         Operator("sigmoid", lambda a: 1 / (1 + np.exp(-a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED),
-        Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("a > 0",), ORDERED),
+        Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("1 if a > 0",), ORDERED),
         Operator("sin", np.sin, ("cos(a)",), ROUNDED),
         Operator("cos", np.cos, ("-sin(a)",), ROUNDED),
         Operator("conj", np.conj, ("1",)),
         Operator("real", np.real, ("1",)),
         Operator("imag", np.imag, ("0",)),
-        Operator("min", np.minimum, ("(a < b) + 0.5 * (a == b)", "(b < a) + 0.5 * (a == b)"), ORDERED),
-        Operator("max", np.maximum, ("(a > b) + 0.5 * (a == b)", "(b > a) + 0.5 * (a == b)"), ORDERED),
+        Operator(
+            "min", np.minimum, ("1 - 0.5 * (a == b) if a <= b", "1 - 0.5 * (a == b) if b <= a"), ORDERED
+        ),
+        Operator(
+            "max", np.maximum, ("1 - 0.5 * (a == b) if a >= b", "1 - 0.5 * (a == b) if b >= a"), ORDERED
+        ),
         _comparison("<", np.less),
         _comparison("<=", np.less_equal),
         _comparison(">", np.greater),

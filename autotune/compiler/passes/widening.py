@@ -15,8 +15,7 @@ from autotune.loops.traversal import all_expressions, mentions, stride, subexpre
 def can_widen(loop: ir.For) -> bool:
     if loop.step > 1 or not strips.independent(loop):
         return False
-    varying = strips.varying_names(loop)
-    vectors = {name for name, var in traversal.defined_in(loop.body).items() if var.type != "index"} & varying
+    varying, vectors = strips.varying_names(loop), _vector_names(loop)
     for expr in all_expressions(loop.body):
         match expr:
             # A vector from a tiled loop around this one already has its lanes taken.
@@ -44,6 +43,11 @@ def can_widen(loop: ir.For) -> bool:
     return True
 
 
+def _vector_names(loop: ir.For) -> set[str]:
+    defined = traversal.defined_in(loop.body)
+    return {name for name, var in defined.items() if var.type != "index"} & strips.varying_names(loop)
+
+
 def _guards_a_load(test: ir.Binary, varying: set[str]) -> bool:
     """Whether the left side may be what keeps a load on the right within its buffer, in some lanes."""
     bounds = any(
@@ -66,6 +70,7 @@ class Widening:
         self._tag = f"{tag}{lanes}"
         self._varying = strips.varying_names(loop)
         self._inside = traversal.defined_in(loop.body)
+        self._vectors = _vector_names(loop)
         self._indices: dict[str, Expr] = {}
         self._iterations = [a.add(loop.var, lane) for lane in range(lanes)]
         self._is_within = a.less(ir.Lanes(tuple(self._iterations)), loop.stop)
@@ -114,7 +119,9 @@ class Widening:
             case Var(_, type):
                 return self._each_lane(expr) if type == "index" else replace(expr, lanes=self._lanes)
             case ir.Binary("and" | "or") if _guards_a_load(expr, self._varying):
-                return self._each_lane(expr)
+                # Beside a vector, any load is that of a substituted index, which was never guarded.
+                if not mentions(expr, self._vectors):
+                    return self._each_lane(expr)
         return traversal.map_operands(expr, self._vector)
 
     def _is_contiguous(self, index: Expr) -> bool:

@@ -1,0 +1,104 @@
+"""Inputs of a gradient's kernel that follow from shapes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autotune.differentiation.program import Extent, Program, indexed
+from autotune.language.expression import Access, Reduction, multiply
+from autotune.language.extents import Problem
+from autotune.language.index import Index
+from autotune.language.statement import Assignment
+from autotune.language.views import shapes_through
+from autotune.memory import require_memory
+
+
+def size(extent: Extent, problem: Problem) -> int:
+    return problem.extents[extent] if isinstance(extent, str) else problem.shapes[extent[0]][extent[1]]
+
+
+@dataclass(frozen=True)
+class Ones:
+    """A vector that gives its length to a loop which no other operand would settle."""
+
+    extent: Extent
+
+    def array(self, problem: Problem) -> Any:
+        return np.ones(size(self.extent, problem), bool)
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Inverts compound subscripts and views: it has an entry at [a, i, p] if `x[i+p]` reads x[a].
+
+    It is indexed by some `dimensions` of the stored tensor, and then by the `loops` that reach into them.
+    """
+
+    access: Access
+    dimensions: tuple[int, ...]
+    loops: tuple[tuple[str, Extent], ...]
+
+    def array(self, problem: Problem) -> Any:
+        tensor, lengths = self.access.tensor, [size(extent, problem) for _, extent in self.loops]
+        count, stored = int(np.prod(lengths, dtype=object)), problem.shapes[tensor]
+        require_memory(24 * count * (len(lengths) + len(self.dimensions)), f"The gradient of {self.access}")
+        points = dict(zip(dict(self.loops), np.indices(lengths).reshape(len(lengths), count)))
+        views = problem.kernel.views.get(tensor, ())
+        indices, inside = self.access.subscripts, np.ones(count, bool)
+        for view, shape in reversed(list(zip(views, shapes_through(views, stored)))):
+            indices = view.translate(indices)
+            for index, extent in zip(indices, shape):
+                if points.keys() >= set(index.loops):
+                    values = _values(index, points, count)
+                    inside &= (values >= 0) & (values < extent)
+        columns = [*(_values(indices[d], points, count) for d in self.dimensions), *points.values()]
+        coordinates = np.stack(columns)[:, inside]
+        coordinates = coordinates[:, np.lexsort(coordinates[::-1])]
+        shape = (*(stored[d] for d in self.dimensions), *lengths)
+        return sparse.coo_array((np.ones(coordinates.shape[1], bool), tuple(coordinates)), shape)
+
+
+def _values(index: Index, points: Mapping[str, Any], count: int) -> Any:
+    total = np.full(count, index.constant)
+    for atom, factor in index.terms:
+        if isinstance(atom, str):
+            total += factor * points[atom]
+        else:
+            total += factor * divmod(_values(atom.numerator, points, count), atom.divisor)[atom.remainder]
+    return total
+
+
+def with_extents_settled(
+    statements: Sequence[Assignment], program: Program
+) -> tuple[list[Assignment], dict[str, Ones]]:
+    """Multiplies by ones wherever a loop is not tied to an input by a chain of bare subscripts."""
+    settled, ones = list(statements), dict[str, Ones]()
+    while loose := _loose_loops(settled):
+        number, loop = loose[0]
+        statement, vector = settled[number], indexed(program.new_tensor("ones"), [loop])
+        ones[vector.tensor] = Ones(program.extents[loop])
+        factor = vector if loop in statement.output.loops else Reduction("all", (loop,), vector)
+        settled[number] = replace(statement, right=multiply([statement.right, factor]))
+    return settled, ones
+
+
+def _loose_loops(statements: Sequence[Assignment]) -> list[tuple[int, str]]:
+    """Each with the number of its statement."""
+    links = [
+        ((number, index.bare), (access.tensor, dimension))
+        for number, statement in enumerate(statements)
+        for access in (statement.output, *statement.accesses)
+        for dimension, index in enumerate(access.subscripts)
+        if index.bare
+    ]
+    assigned = {statement.output.tensor for statement in statements}
+    tied: Collection[object] = {place for _, place in links if place[0] not in assigned}
+    while len(more := {end for link in links if any(e in tied for e in link) for end in link}) > len(tied):
+        tied = more
+    loops = ((number, loop) for number, statement in enumerate(statements) for loop in statement.variables)
+    return [loop for loop in loops if loop not in tied]

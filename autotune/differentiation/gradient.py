@@ -1,0 +1,283 @@
+"""Derives one program for all of a kernel's gradients. It computes again the intermediates that it needs."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from autotune import limits
+from autotune.differentiation.constants import Ones, Readers, with_extents_settled
+from autotune.differentiation.flattening import flattened
+from autotune.differentiation.program import Pattern, indexed, renamed
+from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
+from autotune.errors import KernelError, located
+from autotune.language import Format, Kernel
+from autotune.language.absence import never_absent
+from autotune.language.expression import (
+    Access,
+    Call,
+    Expression,
+    LoopIndex,
+    Number,
+    Reduction,
+    Stored,
+    accesses,
+    add,
+    loops_of,
+    multiply,
+    negate,
+)
+from autotune.language.fields import require_known
+from autotune.language.formats import of_kinds
+from autotune.language.statement import Assignment
+from autotune.language.views import Reshape
+
+# A longer sum is split over statements. This leaves room for vectors of ones.
+_MOST_ACCESSES = limits.MAX_OPERANDS - 4
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """A derived kernel, and what its tensors stand for. The three tables of inputs list all that it has."""
+
+    kernel: Kernel
+    operands: dict[str, str]
+    """For each of these inputs, the input of the differentiated kernel that it takes."""
+    seeds: dict[str, str]
+    """For each of these inputs, the output whose gradient it takes, in that output's format."""
+    constants: dict[str, Ones | Readers]
+    results: dict[str, str]
+    """For each output, the input whose gradient it is. A sparse input's is on that input's pattern."""
+
+
+def derive(
+    kernel: Kernel, inputs: Collection[str], outputs: Collection[str] | None = None
+) -> Gradient | None:
+    """The gradients of these inputs, from those of these outputs. None if they are all zero.
+
+    The kernel must have no `+=`: see `without_targets`.
+    """
+    assert not any(statement.adds for statement in kernel.statements)
+    for name in inputs:
+        require_known(name, "inputs", "input", kernel.inputs)
+        if name in kernel.formats and kernel.formats[name].pads:
+            raise KernelError(f"The format of {name} pads with zeros, so its gradient would have no pattern.")
+    wanted = [name for name in kernel.inputs if name in inputs and not kernel.type_of(name).exact]
+    if kernel.arithmetic.exact:
+        return None
+    with located(f"The gradient of {', '.join(wanted)}"):
+        return _Derivation(kernel, wanted).run(kernel.outputs if outputs is None else outputs)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """What one access adds to its tensor's gradient: `term`, at each point of the loops in `scope`."""
+
+    access: Access
+    term: Term
+    scope: tuple[str, ...]
+
+
+class _Derivation:
+    def __init__(self, kernel: Kernel, wanted: Sequence[str]) -> None:
+        self._kernel, self._wanted = kernel, wanted
+        self._program, self._varying = flattened(kernel, wanted)
+        self._is_complex = kernel.arithmetic.kind == "complex"
+        self._shares: dict[str, list[_Share]] = defaultdict(list)
+        self._formats: dict[str, Format] = dict(kernel.formats)
+        self._types = dict(kernel.types)
+        self._operands = {name: name for name in kernel.inputs}
+        self._constants: dict[str, Ones | Readers] = {}
+
+    def run(self, outputs: Collection[str]) -> Gradient | None:
+        program, seeds = self._program, {}
+        forward = list(program.statements.values())
+        for output in (s.output for s in forward if s.output.tensor in self._varying.intersection(outputs)):
+            seed = replace(output, tensor=self._stored_like(output.tensor, f"d{output.tensor}"))
+            seeds[seed.tensor] = output.tensor
+            self._shares[output.tensor].append(_Share(output, Term((seed,)), output.loops))
+        for statement in reversed(forward):
+            if self._shares[statement.output.tensor]:
+                for share in self._with_common_sums(list(self._through(statement))):
+                    self._shares[share.access.tensor].append(share)
+        results = {self._input_gradient(name): name for name in self._wanted if self._shares[name]}
+        return self._finished(seeds, results) if results else None
+
+    def _stored_like(self, tensor: str, stem: str) -> str:
+        name = self._program.new_tensor(stem, sparse_input=tensor in self._kernel.formats)
+        if tensor in self._kernel.formats:
+            self._formats[name] = self._kernel.formats[tensor]
+        if tensor in self._kernel.types:
+            self._types[name] = self._kernel.types[tensor]
+        return name
+
+    def _through(self, statement: Assignment) -> Iterator[_Share]:
+        output, scope = statement.output, statement.output.loops
+        value, conditions = unguarded(statement.right)
+        is_exact_copy = isinstance(value, Call) and output.tensor not in self._kernel.types
+        rule = ChainRule(self._varying, self._is_complex, {value: output} if is_exact_copy else {})
+        gradient = Term((self._intermediate_gradient(output),)).where(*conditions)
+        if isinstance(value, Reduction):
+            gradient = rule.scaled(gradient, self._by_body(value, output, self._program.pattern(*conditions)))
+            value, scope = value.body, (*scope, *value.loops)
+        return (_Share(access, term, scope) for access, term in rule.shares(value, gradient))
+
+    def _by_body(self, reduction: Reduction, result: Access, context: Pattern) -> Expression:
+        """The derivative of a reduction by its body at one point."""
+        value, conditions = unguarded(reduction.body)
+
+        def over(stem: str, reducer: str, body: Expression, condition: Expression) -> Access:
+            whole = Reduction(reducer, reduction.loops, guarded(body, [*conditions, condition]))
+            return self._program.named(f"{result.tensor}_{stem}", whole, context)
+
+        if reduction.reducer == "sum":
+            return ONE
+        if reduction.reducer in ("min", "max"):
+            wins = Call("==", (value, result))
+            return guarded(Call("/", (ONE, over("ties", "sum", ONE, wins))), [wins])
+        zero, nonzero = Call("==", (value, ZERO)), Call("!=", (value, ZERO))
+        zeros, rest = over("zeros", "sum", ONE, zero), over("rest", "prod", value, nonzero)
+        # This factor is zero, but its own derivative is not.
+        other_zero = add([over("zero", "sum", value, zero), negate(value)])
+        return add(
+            [
+                guarded(Call("/", (result, value)), [nonzero]),
+                guarded(rest, [zero, Call("==", (zeros, ONE))]),
+                guarded(multiply([rest, other_zero]), [zero, Call("==", (zeros, Number(2)))]),
+            ]
+        )
+
+    def _with_common_sums(self, shares: Sequence[_Share]) -> Iterator[_Share]:
+        """Names each inner sum that several shares have. In `E[i,k] * V[k,j] / z[i]`, those of E and z do."""
+        inner_sums = [self._inner_sum(share) for share in shares]
+        uses = Counter(inner_sums)
+        for share, inner in zip(shares, inner_sums):
+            if inner is None or uses[inner] == 1:
+                yield share
+                continue
+            loops = inner[0].loops
+            outer = [factor for factor in share.term.factors if factor.free_loops.isdisjoint(loops)]
+            term = Term((self._program.named("dot", *inner), *outer), share.term.conditions)
+            yield _Share(share.access, term, tuple(loop for loop in share.scope if loop not in loops))
+
+    def _inner_sum(self, share: _Share) -> tuple[Reduction, Pattern] | None:
+        """The sum over the share's dense loops, and where it is needed."""
+        term = share.term
+        pattern = self._program.pattern(term.expression, share.access)
+        outer = {loop for part in (share.access, *pattern, *term.conditions) for loop in part.free_loops}
+        loops = tuple(loop for loop in share.scope if loop not in outer)
+        factors = [factor for factor in term.factors if not factor.free_loops.isdisjoint(loops)]
+        if not factors:
+            return None
+        inner = Reduction("sum", loops, multiply(factors))
+        return inner, self._program.projected(pattern, inner.free_loops)
+
+    def _intermediate_gradient(self, output: Access) -> Access:
+        pattern = self._program.projected(self._program.pattern(output), output.free_loops)
+        total = self._total(output, pattern)
+        if isinstance(total, Access) and total.subscripts == output.subscripts:
+            return total
+        name = self._program.new_tensor(f"d{output.tensor}")
+        return self._program.assign(replace(output, tensor=name), guarded(total, pattern))
+
+    def _input_gradient(self, tensor: str) -> str:
+        kernel, place = self._kernel, self._whole(tensor)
+        pattern: Pattern = ()
+        if tensor in kernel.formats:
+            unviewed = self._stored_like(tensor, f"{tensor}_stored") if tensor in kernel.views else tensor
+            self._operands[unviewed] = tensor
+            pattern = (Stored(replace(place, tensor=unviewed)),)
+        total = self._total(place, pattern)
+        if pattern and not never_absent(
+            total, lambda a: a.tensor in (*self._formats, *self._program.statements)
+        ):
+            total = add([total, ZERO])
+        name = self._stored_like(tensor, f"d{tensor}")
+        return self._program.assign(replace(place, tensor=name), guarded(total, pattern)).tensor
+
+    def _whole(self, tensor: str) -> Access:
+        """An access with a loop for each dimension of the stored input."""
+        for access in (share.access for share in self._shares[tensor] if tensor not in self._kernel.views):
+            if all(index.bare for index in access.subscripts) and len(access.loops) == len(access.subscripts):
+                return access
+        dimensions = range(self._kernel.rank(tensor))
+        return indexed(tensor, [self._program.loop(f"d{d}", (tensor, d)) for d in dimensions])
+
+    def _total(self, place: Access, holding: Pattern) -> Expression:
+        """The sum of the tensor's shares, in the loops of `place`, where `holding` is known to hold."""
+        terms: list[Expression] = []
+        for term in (self._moved(share, place, holding) for share in self._shares[place.tensor]):
+            if terms and sum(1 for part in (*terms, term, *holding) for _ in accesses(part)) > _MOST_ACCESSES:
+                part = replace(place, tensor=self._program.new_tensor(f"d{place.tensor}_part"))
+                terms = [self._program.assign(part, guarded(add(terms), holding))]
+            terms.append(term)
+        total = add(terms)
+        is_real = self._is_complex and place.tensor in self._types and self._types[place.tensor][0] != "c"
+        return Call("real", (total,)) if is_real else total
+
+    def _moved(self, share: _Share, place: Access, holding: Pattern) -> Expression:
+        """The share, summed over all the points that read `place`."""
+        program, access = self._program, share.access
+        views = self._kernel.views.get(access.tensor, ())
+        names: dict[str, str] = {}
+        for index, loop in zip(() if views else access.subscripts, place.loops):
+            if index.bare:
+                names.setdefault(index.bare, loop)
+        direct = set(names.values())
+        for loop in (*share.scope, *loops_of(share.term.expression)):
+            if loop not in names:
+                names[loop] = program.loop(loop, program.extents[loop], {*place.loops, *names.values()})
+        term = Term().times(renamed(share.term.expression, names))
+        rest = [d for d, loop in enumerate(place.loops) if loop not in direct]
+        is_reshaped = any(isinstance(view, Reshape) for view in views)
+        for dimensions in [rest] if is_reshaped else [[d] for d in rest]:
+            term = term.where(self._reads(access, dimensions, place, names, is_reshaped))
+        value = guarded(
+            term.product, [condition for condition in term.conditions if condition not in holding]
+        )
+        return summed(value, [names[loop] for loop in share.scope if names[loop] not in direct])
+
+    def _reads(
+        self, access: Access, dimensions: list[int], place: Access, names: Mapping[str, str], whole: bool
+    ) -> Expression:
+        """The condition that the access reads `place` in these dimensions. A reshape needs them all."""
+        targets = [place.loops[d] for d in dimensions]
+        loops = access.loops if whole else access.subscripts[dimensions[0]].loops
+        if access.tensor not in self._kernel.views:
+            index = access.subscripts[dimensions[0]]
+            if index.bare or not loops:
+                read = LoopIndex(names[index.bare]) if index.bare else Number(index.constant)
+                return Call("==", (LoopIndex(targets[0]), read))
+        name = self._program.new_tensor(f"{access.tensor}_readers", sparse_input=True)
+        extents = tuple((loop, self._program.extents[loop]) for loop in loops)
+        self._constants[name] = Readers(access, tuple(dimensions), extents)
+        self._formats[name] = of_kinds(*["compressed"] * (len(targets) + len(loops)))
+        return Stored(indexed(name, [*targets, *(names[loop] for loop in loops)]))
+
+    def _finished(self, seeds: dict[str, str], results: dict[str, str]) -> Gradient:
+        kernel, program = self._kernel, self._program
+        statements, ones = with_extents_settled(program.needed_for(results), program)
+        used = {
+            access.tensor for statement in statements for access in (statement.output, *statement.accesses)
+        }
+        constants = {name: constant for name, constant in (self._constants | ones).items() if name in used}
+        formats = dict.fromkeys(kernel.stated_dense, "dense") | self._formats
+        loops = {loop for statement in statements for loop in statement.variables}
+        derived = Kernel(
+            "; ".join(map(str, statements)),
+            formats={name: format for name, format in formats.items() if name in used},
+            dtype=kernel.dtype,
+            types={name: type for name, type in self._types.items() if name in used}
+            | dict.fromkeys(constants, "bool"),
+            outputs=list(results),
+            views={
+                name: [view.to_dict() for view in views]
+                for name, views in kernel.views.items()
+                if name in used
+            },
+            dynamic=[loop for loop in loops if program.extents[loop] in kernel.dynamic],
+        )
+        operands = {name: source for name, source in self._operands.items() if name in used}
+        seeds = {name: output for name, output in seeds.items() if name in used}
+        return Gradient(derived, operands, seeds, constants, results)

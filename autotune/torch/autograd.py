@@ -1,0 +1,93 @@
+"""Calls that autograd records. A backward pass is such a call too, so it can be differentiated in turn."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from autotune.language.views import Shape
+from autotune.torch.tensors import Operand, Sparse, values_at, values_of
+from autotune.torch.variants import Backward, Variant
+
+F = TypeVar("F", bound=Callable[..., Any])
+_disabled = cache(torch.compiler.disable)
+_NO_VALUES = torch.empty(0)
+
+
+def untraced(function: F) -> F:
+    """Hidden from `torch.compile`. Hiding imports that compiler, so it waits until another has."""
+    return _disabled(function) if "torch._dynamo" in sys.modules else function
+
+
+def call(variant: Variant, operands: Sequence[Operand]) -> list[Operand]:
+    values = [values_of(operand) for operand in operands]
+    if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in values)):
+        return variant.run(operands)
+    *results, patterns = _Call.apply(variant, operands, *values)
+    return [_filled(pattern, result) for pattern, result in zip(patterns, results)]
+
+
+def gradients(
+    backward: Backward,
+    operands: Mapping[int, Operand],
+    patterns: Sequence[Sparse | None],
+    shapes: Sequence[Shape],
+    seeds: Sequence[Any],
+) -> dict[int, Tensor]:
+    """By the number of the input: the gradient of its values. `operands` has at least those that are read."""
+    given = [*(operands[n] for n in backward.operands), *(seeds[n] for n in backward.seeds)]
+    results = call(backward.variant, [*given, *backward.constants(shapes)])
+    return {
+        n: values_of(result) if (pattern := patterns[n]) is None else values_at(result, pattern)
+        for n, result in zip(backward.results, results)
+    }
+
+
+def pattern_of(operand: Operand) -> Sparse | None:
+    return operand.with_values(_NO_VALUES) if isinstance(operand, Sparse) else None
+
+
+def converted(gradient: Tensor, dtype: torch.dtype) -> Tensor:
+    return (
+        (gradient if dtype.is_complex else gradient.real).to(dtype) if gradient.dtype != dtype else gradient
+    )
+
+
+def _filled(pattern: Sparse | None, values: Tensor) -> Operand:
+    return values if pattern is None else pattern.with_values(values)
+
+
+class _Call(torch.autograd.Function):
+    """From the operands' values to the results' values, which the results' patterns follow."""
+
+    @staticmethod
+    def forward(ctx: Any, variant: Variant, operands: Sequence[Operand], *values: Tensor) -> tuple[Any, ...]:
+        results = variant.run(operands)
+        backward = variant.backward(ctx.needs_input_grad[2:], (True,) * len(results))
+        ctx.variant, ctx.read = variant, backward.operands if backward else []
+        ctx.shapes, ctx.dtypes = [operand.shape for operand in operands], [tensor.dtype for tensor in values]
+        ctx.patterns, ctx.result_patterns = list(map(pattern_of, operands)), list(map(pattern_of, results))
+        # Saving the indices makes autograd notice if they change before the backward pass.
+        indices = (tensor for pattern in ctx.patterns if pattern for tensor in pattern.indices)
+        ctx.save_for_backward(*(values[n] for n in ctx.read), *indices)
+        ctx.set_materialize_grads(False)
+        return *map(values_of, results), ctx.result_patterns
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *untraced(_backward)(ctx, seeds[:-1])
+
+
+def _backward(ctx: Any, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
+    backward = ctx.variant.backward(ctx.needs_input_grad[2:], tuple(seed is not None for seed in seeds))
+    found = {}
+    if backward:
+        operands = {n: _filled(ctx.patterns[n], values) for n, values in zip(ctx.read, ctx.saved_tensors)}
+        filled = [seed if seed is None else _filled(p, seed) for p, seed in zip(ctx.result_patterns, seeds)]
+        found = gradients(backward, operands, ctx.patterns, ctx.shapes, filled)
+    return [converted(found[n], dtype) if n in found else None for n, dtype in enumerate(ctx.dtypes)]

@@ -1,0 +1,174 @@
+"""Derived gradients, against finite differences and against PyTorch's own for the dense formula."""
+
+import pytest
+
+from autotune import Kernel
+
+torch = pytest.importorskip("torch")
+
+from autotune.torch import Sparse, function  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+
+ATTENTION = """
+S[i,k] = sum[j](Q[i,j] * K[k,j]) if A[i,k]
+m[i]   = max[k](S[i,k] if A[i,k])
+E[i,k] = exp(S[i,k] - m[i]) if A[i,k]
+z[i]   = E[i,k]
+O[i,j] = E[i,k] * V[k,j] / z[i]
+"""
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(before)
+
+
+def random_operand(spelling, dtype):
+    """From text such as "4 5" or "csr 4 5". A sparse one has an empty first row."""
+    layout, *extents = spelling.split() if spelling[:1].isalpha() else ("dense", *spelling.split())
+    if layout == "real":
+        layout, dtype = "dense", torch.float64
+    values = torch.rand([int(n) for n in extents], dtype=dtype) + 0.3
+    if layout == "dense":
+        return values
+    values = values * (torch.rand(values.shape) < 0.6)
+    values[0] = 0
+    return Sparse.of(values.to_sparse(layout=getattr(torch, f"sparse_{layout}")))
+
+
+def of_values(layer, operands):
+    """The layer as a function of dense tensors, and copies of those that require gradients."""
+
+    def call(*values):
+        given = {
+            name: old.with_values(new) if isinstance(old, Sparse) else new.clone()
+            for (name, old), new in zip(operands.items(), values)
+        }
+        results = layer(**given)
+        results = results if isinstance(results, tuple) else (results,)
+        return tuple(x if x.layout == torch.strided else x.values() for x in results)
+
+    values = [x.values if isinstance(x, Sparse) else x for x in operands.values()]
+    return call, [tensor.clone().requires_grad_() for tensor in values]
+
+
+def case(name, expr, operands, **arguments):
+    return pytest.param(expr, operands, arguments, id=name)
+
+
+A, VECTORS = "csr 4 5", {"x": "5", "b": "4"}
+CASES = [
+    case("spmm", "C[i,j] = A[i,k] * B[k,j] + b[j]", {"A": A, "B": "5 3", "b": "3"}),
+    case("csc", "y[i] = (b[i] - A[i,k] * x[k]) / b[i]", {"A": "csc 4 5", **VECTORS}),
+    case("mttkrp", "Z[i,j] = T[i,k,l] * B[k,j] * C[l,j]", {"T": "coo 3 4 2", "B": "4 2", "C": "2 2"}),
+    case("attention", ATTENTION, {"A": A, "Q": "4 2", "K": "5 2", "V": "5 3"}),
+    case(
+        "sddmm",
+        "C[i,k] = A[i,k] * U[i,j] * V[k,j]",
+        {"A": "coo 4 5", "U": "4 2", "V": "5 2"},
+        formats={"C": "csr"},
+    ),
+    case("spgemm", "C[i,j] = A[i,k] * B[k,j]; t[] = tanh(C[i,j])", {"A": A, "B": "csr 5 4"}),
+    case("union", "C[i,k] = A[i,k] + B[i,k] ** 2", {"A": A, "B": A}, formats={"C": "coo"}),
+    case("twice", "y[j] = A[i,j] * A[i,k] * x[k]", {"A": A, "x": "5"}),
+    case(
+        "functions",
+        "y[i] = exp(a[i]) * log(b[i]) + sqrt(a[i]) * sin(b[i]) + cos(a[i]) / tanh(b[i]) + a[i] ** b[i];"
+        "z[i] = sigmoid(a[i]) * abs(b[i] - 0.8) + relu(a[i] - 0.8) + min(a[i], b[i]) * max(a[i], 0.8) * i"
+        " + conj(a[i]) * real(b[i]) + imag(a[i]) + 2 ** a[i] + b[i] ** 0",
+        {"a": "6", "b": "6"},
+    ),
+    case("absent", "y[i] = exp(A[i,k] * x[k]) + sqrt(A[i,k] * x[k])", {"A": A, "x": "5"}),
+    case(
+        "guards", "y[i] = (log(x[k] - 0.8) if x[k] > 0.8 else b[i]) if A[i,k] and k != i", {"A": A, **VECTORS}
+    ),
+    case("nested", "y[i] = relu(sum[k](A[i,k] * x[k] + b[i]) - 5) * any[k](A[i,k])", {"A": A, **VECTORS}),
+    case("shadowed", "P[i,k] = A[i,k] / sum[k](A[i,k])", {"A": A}, formats={"P": "csr"}),
+    case("max", "y[i] = max[k](sin(A[i,k] * x[k])) + min[k](b[i] - x[k])", {"A": A, **VECTORS}),
+    case("min", "y[i] = exp(-min[k](A[i,k] + x[k] if A[i,k]))", {"A": A, "x": "5"}),
+    case("prod", "y[i] = prod[k](A[i,k] * x[k] if A[i,k]) + prod[k](A[i,k] + b[i])", {"A": A, **VECTORS}),
+    case("broadcast", "Y[i,j] = x[k] + b[i]", VECTORS, sizes={"j": 2}),
+    case("diagonal", "y[i] = A[i,i] * B[i,i] + A[2,i] * B[i,1]", {"A": "csr 4 4", "B": "4 4"}),
+    case("conv", "O[i,j] = tanh(sum[p,q](I[2*i+p,j+q] * F[p,q]))", {"I": "csr 6 4", "F": "2 2"}),
+    case("shifted", "s[i] = x[i] ** 2; y[i] = s[i+1] * x[4-i]", {"x": "5"}),
+    case(
+        "views",
+        "y[i] = A[i,k] * x[k]",
+        {"A": "csr 6 4", "x": "2 3"},
+        views={
+            "A": [{"slice": [[1, 2, 2], [0, 3, 1]]}, {"pad": [[1, 1], [1, 2]]}],
+            "x": {"reshape": {"from": [2, 3], "to": [6]}},
+        },
+    ),
+    case("blocks", "y[i] = A[i,k] * x[k]", {"A": A, "x": "5"}, formats={"A": "bsr(2,2)"}),
+    case("adds", "y[i] += A[i,k] * x[k]; t[] = y[i] ** 2", {"A": A, "x": "5", "y": "4"}),
+    case(
+        "complex",
+        "y[i] = exp(A[i,k] * conj(x[k])) / b[i] + 2j * abs(b[i]) * r[i] + real(b[i]) * imag(b[i] ** 2);"
+        "p[] = prod[k](x[k])",
+        {"A": A, **VECTORS, "r": "real 4"},
+        dtype="c128",
+    ),
+]
+
+
+def prepared(expr, spellings, arguments):
+    dtype = torch.complex128 if "dtype" in arguments else torch.float64
+    operands = {name: random_operand(spelling, dtype) for name, spelling in spellings.items()}
+    return of_values(function(Kernel(expr, **arguments)), operands)
+
+
+@pytest.mark.parametrize(("expr", "operands", "arguments"), CASES)
+def test_gradients_match_finite_differences(expr, operands, arguments):
+    assert torch.autograd.gradcheck(*prepared(expr, operands, arguments), check_undefined_grad=False)
+
+
+@pytest.mark.parametrize(("expr", "operands", "arguments"), [c for c in CASES if c.id in ("csc", "shifted")])
+def test_second_derivatives_match_finite_differences(expr, operands, arguments):
+    assert torch.autograd.gradgradcheck(*prepared(expr, operands, arguments), check_undefined_grad=False)
+
+
+def test_an_output_may_go_unused():
+    assert torch.autograd.gradcheck(*prepared("y[i] = x[i] * b[i]; t[] = x[i]", {"x": "3", "b": "3"}, {}))
+
+
+def test_a_product_with_zeros_has_both_derivatives():
+    x = torch.tensor([[2, 3, 4], [0, 3, 4], [0, 0, 4], [0, 0, 0]], dtype=torch.float64, requires_grad=True)
+    layer = function("y[i] = prod[k](x[i,k])")
+    assert torch.autograd.gradcheck(lambda x: layer(x=x), x)
+    assert torch.autograd.gradgradcheck(lambda x: layer(x=x), x)
+
+
+def test_ties_share_the_gradient_as_in_pytorch_and_absent_zeros_count():
+    dense = torch.tensor([[2.0, 2, 1], [-1, 0, 0], [3, 0, 3]], requires_grad=True)
+    matrix = Sparse("coo", (3, 3), torch.tensor([[0, 0, 0, 1, 1, 2, 2], [0, 1, 2, 0, 1, 0, 2]]), None)
+    values = dense.detach()[tuple(matrix.indices)].requires_grad_()
+    x, own_x = (torch.tensor([2.0, 1, 3], requires_grad=True) for _ in range(2))
+    function("y[i] = max(max[k](A[i,k]), x[i] - 1 + (i < 2))")(
+        A=matrix.with_values(values), x=own_x
+    ).sum().backward()
+    torch.maximum(dense.amax(1), x - torch.tensor([0, 0, 1])).sum().backward()
+    torch.testing.assert_close(values.grad, dense.grad[tuple(matrix.indices)])
+    torch.testing.assert_close(own_x.grad, x.grad)
+    tied = torch.tensor([0.0, 0.0], requires_grad=True)
+    row = Sparse("coo", (1, 4), torch.tensor([[0, 0], [0, 2]]), tied)
+    function("y[i] = max[k](A[i,k])")(A=row).backward(torch.ones(1))
+    assert tied.grad.tolist() == [0.25, 0.25]
+
+
+def test_the_backward_pass_of_attention_follows_the_entries():
+    n = 200_000
+    rows = torch.tensor([5, 5, 5, n - 1, n - 1])
+    columns = torch.tensor([0, 7, n - 1, 7, 9])
+    q, k, v = (torch.randn(n, 2, requires_grad=True) for _ in range(3))
+    graph = Sparse("coo", (n, n), torch.stack([rows, columns]), torch.ones(5))
+    found = torch.autograd.grad(function(ATTENTION)(A=graph, Q=q, K=k, V=v).square().sum(), (q, k, v))
+    weights = (q[rows] * k[columns]).sum(1).exp()
+    weights = weights / torch.zeros(n).index_add(0, rows, weights)[rows]
+    loss = torch.zeros(n, 2).index_add(0, rows, weights[:, None] * v[columns]).square().sum()
+    torch.testing.assert_close(found, torch.autograd.grad(loss, (q, k, v)))
