@@ -76,7 +76,7 @@ class DenseSink(Sink):
         return [loop for loop in self.target.loops if loop in scope.loops and loop not in scope.values]
 
     def _position(self, scope: Scope) -> Expr:
-        return self.tensor.position_of(map(scope.evaluate, self.target.subscripts))
+        return self.tensor.position_of(map(scope.evaluate, self.target.levels))
 
     def _clear(self, loops: Sequence[str], scope: Scope) -> None:
         if not loops:

@@ -20,6 +20,7 @@ from autotune.loops.arithmetic import Operand
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Expr, Var
 from autotune.nests import walking
+from autotune.nests.ranks import rank_name
 from autotune.nests.tree import For
 
 _NEVER = 2**62
@@ -95,9 +96,9 @@ class Merge:
                 name, stretch.begin, stretch.end, loop=self.loop, level_size=level.positions
             ) as at:
                 value, cursor = iterator.at_position(stretch, at)
-                self._visit(
-                    self.builder.let(self.loop, value), {**dict.fromkeys(iterators), min(point): cursor}
-                )
+                scope = self.scope.binding(self.loop, self.builder.let(self.loop, value))
+                ranked = scope.binding(rank_name(self.loop), a.subtract(at, iterator.begin))
+                self.body(self.work.moving({**dict.fromkeys(iterators), min(point): cursor}), ranked)
         return True
 
     def _until_one_ends(

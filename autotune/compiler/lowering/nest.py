@@ -126,7 +126,12 @@ class NestLowering:
             )
             Merge(self._builder, left, nest, limited, body).emit()
 
-        within_extent(self._builder, nest.loop, scope, emit)
+        # A list of entries, unlike a block, has none outside the tensor.
+        formats = (e.storage.format for e in walking.reads(nest) if nest.loop.name in e.listed_loops)
+        if any(format and "unmerged" in format.kinds for format in formats):
+            emit(scope)
+        else:
+            within_extent(self._builder, nest.loop, scope, emit)
 
     def _sequence(self, nest: Sequence, work: Work, outer_sinks: Sinks, scope: Scope) -> None:
         sinks = dict(outer_sinks)

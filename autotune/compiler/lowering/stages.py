@@ -19,11 +19,13 @@ from autotune.loops.builder import Builder
 from autotune.loops.ir import PART, Load, Program
 from autotune.nests import walking
 from autotune.nests.phases import phases
+from autotune.nests.ranks import with_rows_by_rank
 from autotune.nests.tree import Copy, For, Nest, Panels, Tree
 from autotune.nests.values import Element
 
 
 def lower(tree: Tree, vector_bits: int) -> Program:
+    tree = with_rows_by_rank(tree)
     stages = _Stages(tree, vector_bits)
     for nests in phases(tree):
         for nest in nests:

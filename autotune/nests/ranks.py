@@ -1,0 +1,68 @@
+"""A row that follows a mask can be stored compactly, by each entry's *rank*: its place in the mask's row."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from autotune.language.expression import walk
+from autotune.language.index import Index
+from autotune.nests import walking
+from autotune.nests.tree import For, Nest, Sequence, Tree
+from autotune.nests.values import Element, IndexTest, Storage, needed_elements
+
+
+def rank_name(loop: str) -> str:
+    """The lowering binds this name wherever the loop walks one level alone."""
+    return f"{loop}.rank"
+
+
+def with_rows_by_rank(tree: Tree) -> Tree:
+    views = tree.problem.kernel.views
+
+    def compacted(nest: Nest) -> Nest:
+        for storage in nest.temporaries if isinstance(nest, Sequence) else ():
+            if _only_walks_its_mask(nest, storage, views):
+                nest = walking.map_elements(nest, partial(_by_rank, storage))
+        return walking.map_parts(nest, compacted)
+
+    return walking.with_nests(tree, compacted)
+
+
+def _by_rank(storage: Storage, element: Element) -> Element:
+    if element.storage != storage:
+        return element
+    return replace(element, levels=(Index.of(rank_name(element.loops[0])),))
+
+
+def _only_walks_its_mask(nest: Nest, storage: Storage, viewed: Collection[str]) -> bool:
+    uses = [element for element in walking.elements(nest) if element.storage == storage]
+    if len(storage.shape) != 1 or not storage.initialised or not all(use.subscripts[0].bare for use in uses):
+        return False
+    names = {use.loops[0] for use in uses}
+    rows = {
+        _walked_row(part, viewed)
+        for part in walking.walk(nest)
+        if isinstance(part, For) and part.loop.name in names
+    }
+    row = rows.pop() if len(rows) == 1 else None
+    return row is not None and names <= walking.loops(nest).keys()
+
+
+def _walked_row(nest: For, viewed: Collection[str]) -> tuple[Storage, tuple[Index, ...]] | None:
+    """The one row that the loop walks from end to end, as its storage and its place there."""
+    listing = {element for element in walking.reads(nest) if nest.loop.name in element.listed_loops}
+    updates = walking.updates(nest)
+    if len(listing) != 1 or any(isinstance(node, IndexTest) for u in updates for node in walk(u.value)):
+        return None
+    (mask,) = listing
+    *above, last = mask.levels
+    format = mask.storage.format
+    needed = all(
+        mask in needed_elements(u.value) for u in updates if u.target.tensor in walking.results(nest)
+    )
+    known = all(walking.loops(nest).keys().isdisjoint(index.loops) for index in above)
+    plain = format is not None and not format.blocked and format.levels[-1].unique and not mask.slice_height
+    plain = plain and mask.tensor not in viewed
+    return (mask.storage, tuple(above)) if needed and known and plain and last == nest.loop.index else None
