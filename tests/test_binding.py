@@ -10,6 +10,7 @@ from scipy import sparse
 import autotune
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.formats import n_out_of_m
+from autotune.native import indexing
 from autotune.ordering import candidate_for
 from autotune.storage.operands import problem_for
 
@@ -114,8 +115,10 @@ def test_a_mistake_is_refused_and_changes_nothing(mistake):
 
 
 @pytest.mark.parametrize("part", ["indices", "indptr"])
-@pytest.mark.parametrize("value", [-1, 10**6])
-def test_a_repeated_direct_call_still_checks_indices(part, value):
+@pytest.mark.parametrize("value", [-1, 30, 10**6])
+@pytest.mark.parametrize("work_of_loading", [0, 2**62], ids=["natively", "in NumPy"])
+def test_a_repeated_direct_call_still_checks_indices(part, value, work_of_loading, monkeypatch):
+    monkeypatch.setattr(indexing, "_WORK_OF_LOADING", work_of_loading)
     f, a, x = spmv(), matrix(), np.ones(30)
     f(A=a, x=x), f(A=a, x=x)
     getattr(a, part)[-1] = value
@@ -258,3 +261,40 @@ def test_operands_from_torch():
     np.testing.assert_allclose(call(), 3 * a @ x.numpy())
     assert spmv()(A=given, x=x, out=out) is out
     np.testing.assert_allclose(out.numpy(), a @ x.numpy())
+
+
+@pytest.mark.parametrize(
+    ("expr", "order", "in_numpy"),
+    [
+        ("y[i] = A[i,k] * x[k]", "i,k", lambda a, x: a @ x),
+        ("y[i] = A[i,k] * A[i,k] * x[k]", "i,k", lambda a, x: a**2 @ x),
+        ("y[i] = relu(A[i,k] - 0.5) * x[k]", "i,k", lambda a, x: np.maximum(a - 0.5, 0) @ x),
+        ("y[k] = A[i,k] * x[k]", "i,k", lambda a, x: a.sum(axis=0) * x),
+    ],
+)
+def test_repeated_direct_calls_sum_duplicates(expr, order, in_numpy):
+    x = RANDOM.random(30)
+    f = compiled(autotune.Kernel(expr, {"A": "csr"}), {"A": matrix(), "x": x}, order)
+    for a in (matrix(), untidy("csr"), untidy("csr")):
+        np.testing.assert_allclose(f(A=a, x=x), in_numpy(a.toarray(), x))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_repeated_sums_each_keep_their_own_result(format):
+    kernel = autotune.Kernel("C[i,j] = A[i,j] + B[i,j]", dict.fromkeys("ABC", format))
+    f = compiled(kernel, {"A": matrix(), "B": matrix()}, "i,j" if format == "csr" else "j,i")
+    densities = (0.2, 0.2, 0.22, 0.9, 0.1, 0, 0, 0.3)
+    pairs = [[matrix(seed, density=d).asformat(format) for seed in (1, 2)] for d in densities]
+    for (a, b), total in zip(pairs, [f(A=a, B=b) for a, b in pairs]):
+        total.check_format()
+        assert (total.format, total.nnz) == (format, (a + b).nnz)
+        np.testing.assert_array_equal(total.toarray(), (a + b).toarray())
+
+
+def test_values_that_only_a_re_stored_form_has_are_not_lost():
+    a, x = matrix(), RANDOM.random(30)
+    call = spmv("restore=sliced(8)").bind(A=a)
+    call(x=x)
+    for scale in (2, 3, 4):
+        call.update(A=scale * a.data)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(call))(x=x), 4 * a @ x)

@@ -23,7 +23,8 @@ from autotune.storage.unpack import shares_with_scipy, to_scipy
 
 # Room that is never written costs no memory. A first guess is this many times the entries that are read.
 _GENEROSITY = 4
-_GROWTH = 1.25
+GROWTH = 1.25
+"""A later guess is this many times the last result."""
 
 
 class Result(ABC):
@@ -215,7 +216,7 @@ class AppendedResult(SparseResult):
             self._hold(self.packed.shape, copies)
 
     def _plenty(self, last_sizes: Array | None, entries_read: int) -> int:
-        guess = _GENEROSITY * entries_read if last_sizes is None else int(_GROWTH * last_sizes.item())
+        guess = _GENEROSITY * entries_read if last_sizes is None else int(GROWTH * last_sizes.item())
         largest_position = 2 ** (8 * self._types[f"pos{self._regions[0].start}"].itemsize) - 1
         points = math.prod(self._layout.shape)
         return min(max(guess, entries_read), limits.MAX_ENTRIES, largest_position, _GENEROSITY * points)

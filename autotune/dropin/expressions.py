@@ -46,9 +46,10 @@ def einsum(
     """
     is_text = bool(arguments) and isinstance(arguments[0], str)
     subscripts, operands = (arguments[0], arguments[1:]) if is_text else from_sublists(arguments)
-    limits.require_within(len(operands), len(_OPERANDS), "The number of operands")
+    if len(operands) > len(_OPERANDS):
+        limits.require_within(len(operands), len(_OPERANDS), "The number of operands")
     given = dict(zip(_OPERANDS, operands))
-    return _evaluated(_einsum_kernel, subscripts, given, Options(formats, dtype), threads, out)
+    return _evaluated(_einsum_kernel, subscripts, given, (formats, dtype, None, None), threads, out)
 
 
 def evaluate(
@@ -67,7 +68,7 @@ def evaluate(
 
     `formats` is the last result's format, or a table by tensor name. `sizes` and `outputs` are `Kernel`'s.
     """
-    options = Options(formats, dtype, sizes, outputs)
+    options = formats, dtype, sizes, outputs
     return _evaluated(_written_kernel, fields.text(expr, "expr"), operands, options, threads, out)
 
 
@@ -106,13 +107,14 @@ def _written_kernel(
 
 
 def _evaluated(
-    read: _Reader, text: str, given: dict[str, Any], options: Options, threads: int, out: Any
+    read: _Reader, text: str, given: dict[str, Any], stated: tuple[Any, ...], threads: int, out: Any
 ) -> Any:
     summaries = tuple(map(summary, given.values()))
-    stated = repr(options) if any(option is not None for option in options) else None
-    key = read, text, tuple(given), summaries, stated, repr(threads)
+    formats, dtype, sizes, outputs = stated
+    is_plain = formats is dtype is sizes is outputs is None and type(threads) is int
+    key = read, text, *given, *summaries, threads if is_plain else repr((stated, threads))
     if (evaluation := _recent.get(key)) is None:
-        evaluation = _Evaluation(read, text, given, options, limits.checked_threads(threads))
+        evaluation = _Evaluation(read, text, given, Options(*stated), limits.checked_threads(threads))
         if None not in summaries:
             if len(_recent) >= _MOST_RECENT:
                 _recent.clear()

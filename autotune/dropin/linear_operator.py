@@ -45,7 +45,7 @@ class _Matrix:
 
     def product(self, kind: Kind) -> Product:
         if kind not in self.products:
-            format = formats.CSC if self.held.arrays.format == "csc" else formats.CSR
+            format = formats.CSC if self.held.by_columns else formats.CSR
             self.products[kind] = Product(self.held, format, self.dtype, kind, self.threads)
         return self.products[kind]
 

@@ -44,7 +44,7 @@ class Product:
         self._matrix, self._format, self._kind, self._threads = matrix, format, kind, threads
         self._dtype = promoted(dtype, kind.dtype)
         self._is_cast = self._dtype.name.startswith("uint") and self._dtype.itemsize > 1
-        entries = len(matrix.values) + matrix.shape[0]
+        entries = matrix.count + matrix.shape[0]
         work = entries * math.prod(kind.columns) + _COST_OF_A_CALL
         self._calls_left: float = -(-(_PASSES_TO_RESTORE * entries + _COST_OF_PLANNING) // work)
         self._calls_for_an_update = _PASSES_TO_UPDATE * entries / work

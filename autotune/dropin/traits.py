@@ -12,6 +12,7 @@ from autotune.native.arrays import Array
 from autotune.storage.checking import arriving_format, numeric_array
 from autotune.storage.foreign import SparseArrays, adopted
 
+_COMPRESSED = sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix
 _NUMBERS = (bool, int, float, complex)
 
 
@@ -34,14 +35,14 @@ def usable(operand: Any) -> Any:
 
 
 def summary(operand: Any) -> tuple[Any, ...] | None:
-    """Quick to make, and equal only for operands of equal traits and shape. None for the rarer classes."""
+    """Quick to make, and equal for operands that one plan serves. None for the rarer classes."""
     kind = type(operand)
     if kind is np.ndarray:
         return operand.dtype, operand.shape, operand.strides
-    if kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix):
+    if kind in _COMPRESSED:
         values, indices, shape = operand.data, operand.indices, operand.shape
         if type(values) is type(indices) is np.ndarray:
-            return kind, values.dtype, indices.dtype, shape, _fullness(values.size, shape)
+            return kind, values.dtype, indices.dtype, shape, values.size.bit_length()
     return (kind,) if kind in _NUMBERS else None
 
 

@@ -5,6 +5,7 @@ So a short script neither loads a routine nor imports what writes one.
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
@@ -20,6 +21,9 @@ _WORK_OF_LOADING = 2**21
 _WORK_OF_A_CALL = 5000
 _SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
 _work_done: Counter[str] = Counter()
+_compare_bytes = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.CDLL(None))
+)
 
 
 def is_canonical(positions: Array, indices: Array, extent: int) -> bool:
@@ -27,24 +31,37 @@ def is_canonical(positions: Array, indices: Array, extent: int) -> bool:
 
     They may hold anything, but are False unless they are contiguous vectors of int32 or int64.
     """
-    for array in (positions, indices):
-        if type(array) is not np.ndarray or array.dtype not in _SIGNED or array.ndim != 1:
-            return False
-        if not ((flags := array.flags).c_contiguous and flags.aligned):
-            return False
-    if not len(positions):
+    if not (_are_index_arrays(positions, indices) and len(positions)):
         return False
-    room = min(len(indices), limits.MAX_ENTRIES)
-    if _loading_pays("is_canonical", room):
-        routine = _loaded("is_canonical", positions.dtype, indices.dtype, None, None, None)
-        return bool(routine([address(positions), address(indices)], [len(positions) - 1, extent, room]))
-    if positions[0] != 0 or positions[-1] > room or (positions[1:] < positions[:-1]).any():
+    if _loading_pays("is_canonical", len(indices)):
+        return _natively("is_canonical", positions, indices, extent)
+    if not _in_range(positions, indices, extent):
         return False
     used = indices[: positions[-1]]
     rising = np.empty(len(used) + 1, bool)
     np.greater(used[1:], used[:-1], out=rising[1:-1])
     rising[positions] = True
-    return bool(rising.all() and (not len(used) or (used.min() >= 0 and int(used.max()) < extent)))
+    return bool(rising.all())
+
+
+def is_in_range(positions: Array, indices: Array, extent: int) -> bool:
+    """As `is_canonical`, but a row may be in any order and have repeats. That takes less time to check."""
+    if not (_are_index_arrays(positions, indices) and len(positions)):
+        return False
+    if _loading_pays("is_in_range", len(indices)):
+        return _natively("is_in_range", positions, indices, extent)
+    return _in_range(positions, indices, extent)
+
+
+def equal(given: object, own: Array) -> bool:
+    """Whether `given` has the indices of `own`, which is contiguous."""
+    if type(given) is np.ndarray and (given.dtype, given.shape, given.strides) == (
+        own.dtype,
+        own.shape,
+        own.strides,
+    ):
+        return not _compare_bytes(address(given), address(own), own.nbytes)
+    return np.array_equal(np.asarray(given), own)
 
 
 def gather(out: Array, values: Array, sources: Array) -> None:
@@ -60,6 +77,29 @@ def gather(out: Array, values: Array, sources: Array) -> None:
         routine([address(out), address(values), address(sources)], [len(out)])
     else:
         out[...] = np.concatenate([np.zeros(1, values.dtype), values])[sources]
+
+
+def _are_index_arrays(*arrays: Array) -> bool:
+    for array in arrays:
+        if type(array) is not np.ndarray or array.dtype not in _SIGNED or array.ndim != 1:
+            return False
+        if not ((flags := array.flags).c_contiguous and flags.aligned):
+            return False
+    return True
+
+
+def _in_range(positions: Array, indices: Array, extent: int) -> bool:
+    room = min(len(indices), limits.MAX_ENTRIES)
+    if positions[0] != 0 or positions[-1] > room or (positions[1:] < positions[:-1]).any():
+        return False
+    used = indices[: positions[-1]]
+    return not len(used) or bool(used.min() >= 0 and int(used.max()) < extent)
+
+
+def _natively(check: str, positions: Array, indices: Array, extent: int) -> bool:
+    routine = _loaded(check, positions.dtype, indices.dtype, None, None, None)
+    room = min(len(indices), limits.MAX_ENTRIES)
+    return bool(routine([address(positions), address(indices)], [len(positions) - 1, extent, room]))
 
 
 def _loading_pays(routine: str, work: int) -> bool:

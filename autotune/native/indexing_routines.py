@@ -17,13 +17,22 @@ def is_canonical(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: 
 
     The arrays are signed and unchecked: `pos` has `parents + 1` elements, and `crd` at least `room`.
     """
-    falls = code.declare("falls", a.cast(Load(pos, a.expr(0)), "bool"))
-    with code.loop("parent", 0, parents) as parent:
-        code.assign(falls, a.less(Load(pos, a.add(parent, 1)), Load(pos, parent)), "any")
-    entries = code.let("entries", _index(pos, parents))
-    sound = code.declare("sound", a.all_of(a.negation(falls), a.at_most(entries, room)))
+    sound, entries = _positions_are_sound(code, pos, parents, room)
     with code.when(a.all_of(sound, a.less(0, entries))):
         code.assign(sound, _rises_within(code, pos, crd, parents, entries, extent))
+    return a.as_int(sound)
+
+
+@Routine
+def is_in_range(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: Var, room: Var) -> Expr:
+    """As `is_canonical`, but the coordinates need not rise."""
+    sound, entries = _positions_are_sound(code, pos, parents, room)
+    with code.when(a.all_of(sound, a.less(0, entries))):
+        least, most = (code.declare(name, Load(crd, a.expr(0))) for name in ("least", "most"))
+        with code.loop("p", 0, entries) as p:
+            code.assign(least, Load(crd, p), "min")
+            code.assign(most, Load(crd, p), "max")
+        code.assign(sound, a.all_of(a.at_most(0, least), a.less(a.cast(most, "index"), extent)))
     return a.as_int(sound)
 
 
@@ -33,6 +42,15 @@ def gather(code: Builder, out: Buffer, values: Buffer, sources: Buffer, count: V
         source = code.let("source", Load(sources, p))
         value = Load(values, a.subtract(a.maximum(source, 1), 1))
         code.store(out, p, a.select(a.less(0, source), value, 0))
+
+
+def _positions_are_sound(code: Builder, pos: Buffer, parents: Var, room: Var) -> tuple[Var, Expr]:
+    """Whether they start at 0, never fall and end within `room`; and where they end."""
+    falls = code.declare("falls", a.cast(Load(pos, a.expr(0)), "bool"))
+    with code.loop("parent", 0, parents) as parent:
+        code.assign(falls, a.less(Load(pos, a.add(parent, 1)), Load(pos, parent)), "any")
+    entries = code.let("entries", _index(pos, parents))
+    return code.declare("sound", a.all_of(a.negation(falls), a.at_most(entries, room))), entries
 
 
 def _rises_within(code: Builder, pos: Buffer, crd: Buffer, parents: Var, entries: Expr, extent: Var) -> Expr:

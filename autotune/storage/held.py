@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -13,13 +14,13 @@ from autotune.errors import DataError, MisfitError, located
 from autotune.language import Format
 from autotune.language.extents import Problem
 from autotune.levels.packing import starts_of_runs
-from autotune.native.indexing import gather
+from autotune.native.indexing import equal, gather
 from autotune.storage.checking import Checked, checked, numeric_array
 from autotune.storage.entries import Entries, sort_order
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, Packed, address, aligned_copy, index_types
+from autotune.storage.packed import Array, Packed, aligned_copy, index_types
 from autotune.storage.unpack import to_entries
 from autotune.storage.values import DType, converted
 
@@ -34,21 +35,37 @@ class Held:
     def __init__(self, operand: Any, dtype: DType, takes_data: bool = True) -> None:
         operand = adopted(operand)
         self._takes_data = takes_data and getattr(operand, "format", None) in _WITH_INDEX_ARRAYS
-        self.arrays = _private_copy(_with_index_arrays(operand), dtype)
-        """The copy, as a sparse operand."""
-        self.source = checked(self.arrays)
-        self.shape, self.dtype = self.arrays.shape, dtype
-        self.values = _values_of(self.source)
-        self._forms: dict[_Form, Packed] = {}
+        self._arrays = _private_copy(_with_index_arrays(operand), dtype)
+        self._source = checked(self._arrays)
+        self._values = _values_of(self._source)
+        self.shape, self.dtype, self.count = self._arrays.shape, dtype, len(self._values)
+        self.by_columns = self._arrays.format == "csc"
+        # A form that no call uses any more is neither kept nor updated.
+        self._forms: WeakValueDictionary[_Form, Packed] = WeakValueDictionary()
         self._gathers: dict[_Form, Array | None] = {}
+        self._ahead: tuple[Array, Array] | None = None
+        """The values of a form, and its gather, while they are newer than the copy's."""
+        self._was_read = False
         self.repackings = 0
         """Rises when new values make it drop a form, which the calls that used it must then ask for again."""
 
+    @property
+    def arrays(self) -> SparseArrays:
+        """The copy, as a sparse operand."""
+        self._catch_up()
+        return self._arrays
+
+    @property
+    def source(self) -> Checked:
+        self._catch_up()
+        return self._source
+
     def packed(self, format: Format, types: Mapping[str, DType]) -> Packed:
         form = format, tuple(types.items())
-        if form not in self._forms:
-            self._forms[form] = pack(self.source, format, self.dtype, False, types)
-        return self._forms[form]
+        if (packed := self._forms.get(form)) is None:
+            packed = self._forms[form] = pack(self.source, format, self.dtype, False, types)
+            self._gathers.pop(form, None)
+        return packed
 
     def values_from(self, given: Any) -> Array:
         """The values to `assign`, from a sparse array of the same pattern or from its `data`."""
@@ -58,21 +75,39 @@ class Held:
         if tuple(given.shape) != self.shape:
             raise DataError(f"It has the shape {tuple(given.shape)}, but was bound with {self.shape}.")
         given = _with_index_arrays(given)
-        if _same_layout(given, self.arrays):
-            return converted(numeric_array(given.data), self.dtype).ravel()[: len(self.values)]
+        if _same_layout(given, self._arrays):
+            return converted(numeric_array(given.data), self.dtype).ravel()[: self.count]
         return self._reordered(to_entries(checked(given)))
 
     def assign(self, values: Array) -> None:
-        copies = {f: p for f, p in self._forms.items() if address(p.arrays["values"]) != address(self.values)}
-        for form in copies.keys() - self._gathers.keys():
+        stored = {form: packed.arrays["values"] for form, packed in self._forms.items()}
+        apart = {
+            form: array for form, array in stored.items() if not np.may_share_memory(array, self._values)
+        }
+        for form in apart.keys() - self._gathers.keys():
             self._gathers[form] = self._gather_for(form)
-        self.values[...] = values
-        for form, packed in copies.items():
-            if (sources := self._gathers[form]) is not None:
-                gather(packed.arrays["values"], self._values_for(form[0]), sources)
-            else:
+        copy_is_used = self._was_read or len(apart) < len(stored)
+        self._ahead, self._was_read = None, False
+        for form, array in apart.items():
+            if (sources := self._gathers[form]) is None:
                 del self._forms[form]
                 self.repackings += 1
+            elif self._merges(form[0]):
+                gather(array, self._pattern.summed(values), sources)
+            else:
+                gather(array, values, sources)
+                # Filling the copy would take half as long again, and can wait until it is read.
+                self._ahead = None if copy_is_used else (array, sources)
+        if self._ahead is None:
+            self._values[...] = values
+
+    def _catch_up(self) -> None:
+        self._was_read = True
+        if self._ahead is not None:
+            stored, sources = self._ahead
+            values = np.empty(self.count + 1, self.dtype)
+            values[sources] = stored
+            self._values[...], self._ahead = values[1:], None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Held, (self.arrays, self.dtype, self._takes_data)
@@ -83,12 +118,12 @@ class Held:
                 "It was bound in a form that keeps no list of its values. "
                 "Pass a sparse array with its pattern, or bind it as CSR, CSC, COO or BSR."
             )
-        if data.shape != self.arrays.data.shape:
+        if data.shape != self._arrays.data.shape:
             raise DataError(
-                f"The new values have the shape {data.shape}, but its data has {self.arrays.data.shape}. "
+                f"The new values have the shape {data.shape}, but its data has {self._arrays.data.shape}. "
                 "Pass a sparse array with its pattern, or that array's data."
             )
-        return converted(data, self.dtype).ravel()[: len(self.values)]
+        return converted(data, self.dtype).ravel()[: self.count]
 
     def _reordered(self, entries: Entries) -> Array:
         """The values of an array that lists the same coordinates in another way."""
@@ -98,30 +133,28 @@ class Held:
                 f"Its pattern, of {other.count:,} entries, differs from the one of {own.count:,} that was "
                 "bound. Explicit zeros count as entries. For another pattern, start again from the new array."
             )
-        values = np.zeros_like(self.values)
+        values = np.zeros(self.count, self.dtype)
         values[own.firsts] = other.summed(converted(entries.values, self.dtype))
         return values
 
     @cached_property
     def _pattern(self) -> _Pattern:
-        return _Pattern(to_entries(self.source))
+        return _Pattern(to_entries(self._source))
 
     def _merges(self, format: Format) -> bool:
-        has_duplicates = isinstance(self.source, Entries) and self._pattern.count < len(self.values)
+        has_duplicates = isinstance(self._source, Entries) and self._pattern.count < self.count
         return has_duplicates and format.levels[-1].unique
 
-    def _values_for(self, format: Format) -> Array:
-        return self._pattern.summed(self.values) if self._merges(format) else self.values
-
     def _gather_for(self, form: _Form) -> Array | None:
-        """For each stored value, which of `_values_for` it is, counting from 1, or 0 for padding.
+        """For each stored value, which entry it is, counting from 1 after any merging, or 0 for padding.
 
         It is found by packing those numbers in place of the values, so it serves any format. None if the
         values decide more than that, as where they are coded.
         """
         if form[0].values or form[0].triangle:
             return None
-        (format, types), values, real = form, self._values_for(form[0]), self._forms[form].arrays
+        (format, types), values, real = form, _values_of(self.source), self._forms[form].arrays
+        values = self._pattern.summed(values) if self._merges(format) else values
         numbers = np.arange(1, len(values) + 1, dtype=np.float64)
         numbered = (
             Entries(self.shape, self._pattern.coordinates, numbers)
@@ -134,6 +167,8 @@ class Held:
             return None
         sources = arrays.pop("values").astype(np.uint32)
         if sources.shape != real["values"].shape or sources.max(initial=0) > len(values):
+            return None
+        if np.count_nonzero(sources) != len(values):
             return None
         if not all(np.array_equal(array, real[name]) for name, array in arrays.items()):
             return None
@@ -149,6 +184,8 @@ class HeldOperands(Operands):
 
     def __init__(self, problem: Problem, given: Mapping[str, Any]) -> None:
         self._held = {name: operand for name, operand in given.items() if isinstance(operand, Held)}
+        self.held_forms: list[Packed] = []
+        """Those that were asked for. They follow new values for as long as this list is kept."""
         sources = {name: held.source for name, held in self._held.items()}
         super().__init__(problem, {**given, **sources}, copy=False)
 
@@ -157,7 +194,8 @@ class HeldOperands(Operands):
             return super().packed(tensor, format, types)
         types = types or index_types(format, self._compiled_for.shapes[tensor])
         with located(tensor):
-            return self._held[tensor].packed(format, types)
+            self.held_forms.append(self._held[tensor].packed(format, types))
+        return self.held_forms[-1]
 
 
 class _Pattern:
@@ -209,7 +247,7 @@ def _same_layout(given: Any, own: SparseArrays) -> bool:
     if (given.format, np.shape(given.data)) != (own.format, own.data.shape):
         return False
     same_axes = getattr(given, "compressed_axes", ()) == own.compressed_axes
-    return same_axes and all(map(np.array_equal, _index_arrays(given), _index_arrays(own)))
+    return same_axes and all(map(equal, _index_arrays(given), _index_arrays(own)))
 
 
 def _values_of(source: Checked) -> Array:

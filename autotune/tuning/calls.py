@@ -17,7 +17,7 @@ from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.held import Held
 from autotune.storage.operands import Operands, require_names
 from autotune.storage.pack import arrays_of
-from autotune.storage.packed import Array
+from autotune.storage.packed import Array, Packed
 
 
 class _Spare(NamedTuple):
@@ -27,6 +27,7 @@ class _Spare(NamedTuple):
     leftovers: Leftovers
     executable: Executable
     extents: Mapping[str, int]
+    held_forms: list[Packed]
 
 
 class BoundCall:
@@ -150,8 +151,10 @@ class BoundCall:
             leftovers = spare.leftovers if same_patterns else spare.leftovers._replace(structures={})
         bound = Bound(executable, operands, in_place, leftovers)
         result = bound.once()
-        replay = Replay(bound, self._free) if Replay.can_repeat(bound, self._free) else None
-        self._spares.append(_Spare(replay, bound.leftovers, executable, extents))
+        replay = (
+            Replay(bound, self._free, self.code.spelling) if Replay.can_repeat(bound, self._free) else None
+        )
+        self._spares.append(_Spare(replay, bound.leftovers, executable, extents, operands.held_forms))
         if not outs and not operands.targets:
             return result
         for name in outs.keys() - in_place.keys():
