@@ -11,7 +11,6 @@ from typing import Any, Protocol
 from autotune.campaigns.job import Data, Job
 from autotune.campaigns.method import Method
 from autotune.errors import Error, MisfitError
-from autotune.interop.mlir.scope import require_writable
 from autotune.language import Kernel
 from autotune.learn.features import Features
 from autotune.learn.model import bundled_model
@@ -148,8 +147,6 @@ def default_data(kernel: Kernel, bound: Mapping[str, Any]) -> Data:
 
 def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, most: int) -> None:
     """A search of the knobs is shown beside the strategies' picks alone."""
-    if job.method.backend == "mlir":
-        require_writable(job.kernel)
     offered = pool(job.kernel, convert)
     choice = job.blank.choice(offered.candidates)
     picks = [strategy.pick(choice) for strategy in strategies]

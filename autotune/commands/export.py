@@ -16,7 +16,6 @@ from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError
 from autotune.interop.c.export import llvm_ir, unsuited_knobs, write_object
 from autotune.interop.c.names import function_name
-from autotune.interop.mlir.scope import require_writable
 from autotune.interop.mlir.writer import write_mlir
 from autotune.interop.targets import target_cpu
 from autotune.language.extents import Problem
@@ -69,9 +68,7 @@ def export(
         arguments.warn_if_given("mlir", "no order is timed")
     function = "" if suffix == ".mlir" else function_name(output, name)
     found = kernel.one()
-    if suffix == ".mlir":
-        require_writable(found)
-    elif options["dynamic"] is None and found.origin == "mlir":
+    if suffix != ".mlir" and options["dynamic"] is None and found.origin == "mlir":
         # A `?` in a module's types does not add a parameter to the C function unless that is asked for.
         options["dynamic"] = []
     problem, schedule = selection.chosen(found, matrix, options, cpu, measure=True)

@@ -27,6 +27,11 @@ GROWTH = 1.25
 """A later guess is this many times the last result."""
 
 
+def poison(values: Array) -> None:
+    """Fills the array with what a right result is unlikely to hold."""
+    values.fill(np.iinfo(values.dtype).max // 3 if values.dtype.kind in "iu" else np.nan)
+
+
 class Result(ABC):
     unsized = False
     """Whether the next call may find that it lacks room."""
@@ -44,8 +49,7 @@ class Result(ABC):
         return
 
     def poison(self) -> None:
-        kind = self._values.dtype.kind
-        self._values.fill(np.iinfo(self._values.dtype).max // 3 if kind in "iu" else np.nan)
+        poison(self._values)
 
     @abstractmethod
     def value(self) -> Any: ...

@@ -39,9 +39,10 @@ from autotune.ordering.admissible import converted_uses
 _ON_TRUTH = {"any": "sum", "all": "prod"}
 
 
-def plain_tree(problem: Problem, order: Sequence[str]) -> Tree:
+def plain_tree(problem: Problem, order: Sequence[str], as_written: bool = False) -> Tree:
+    """`as_written` is for another compiler: it leaves out what only serves, or only limits, our lowering."""
     kernel = problem.kernel
-    program = _Program(problem)
+    program = _Program(problem, as_written)
     for statement, own_order in zip(kernel.statements, statement_orders(kernel, order)):
         _Statement(program, statement, own_order).add()
     return Tree(problem, tuple(program.nests))
@@ -50,8 +51,8 @@ def plain_tree(problem: Problem, order: Sequence[str]) -> Tree:
 class _Program:
     """What the statements share."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, as_written: bool) -> None:
+        self.problem, self.as_written = problem, as_written
         self.nests: list[Nest] = []
         self.computed: dict[str, Storage] = {}
         """Where later statements find each tensor that an earlier one names."""
@@ -99,8 +100,8 @@ class _Statement:
         """
         kernel, statement = self._kernel, self._statement
         name, format = statement.output.tensor, self._formats[statement.output]
-        returned = name in kernel.outputs
-        if format and not format.buildable:
+        returned, ours = name in kernel.outputs, not self._program.as_written
+        if format and not format.buildable and (ours or not returned):
             if returned:
                 raise KernelError(
                     f"The output {name} cannot be built in the format {format}. An output's levels must be "
@@ -111,10 +112,10 @@ class _Statement:
             )
         read_later = any(access.tensor == name for access in kernel.accesses)
         # A sparse output that no statement reads is narrowed as it is handed over.
-        type = self._type if format and returned and not read_later else kernel.type_of(name)
+        type = self._type if format and returned and not read_later and ours else kernel.type_of(name)
         shape, role = tensor_shape(self._problem, name), "output" if returned else "temporary"
         storages = [Storage(name, shape, type, role, format, initialised=statement.adds)]  # type: ignore[arg-type]
-        if returned and read_later and not format and not statement.adds:
+        if returned and read_later and not format and not statement.adds and ours:
             storages.insert(0, Storage(self._program.fresh(name), shape, type, "temporary"))
         self._program.computed[name] = storages[0]
         if type != self._type:
@@ -124,7 +125,8 @@ class _Statement:
 
     def _update(self, target: Element, reducer: str, variables: frozenset[str], term: Expression) -> None:
         """Adds the nests that combine the term into the target, over these variables."""
-        if isinstance(term, Sum) and reducer == "sum" and not target.storage.format:
+        ours = not self._program.as_written
+        if isinstance(term, Sum) and reducer == "sum" and not target.storage.format and ours:
             # A nest for each is quicker than one that merges them.
             for part in term.terms:
                 self._update(target, reducer, variables, part)
@@ -133,7 +135,7 @@ class _Statement:
             self._update(target, reducer, variables.union(inner.loops), body)
         else:
             nest = self._nest(variables, Update(target, reducer, self._value(term, term), self._type))
-            self._program.nests += skipping_implicit_zeros(nest, self._program.fresh)
+            self._program.nests += skipping_implicit_zeros(nest, self._program.fresh) if ours else [nest]
 
     def _sum_within(self, term: Expression, variables: frozenset[str]) -> Reduction | None:
         """The term's sum, if the rest is guards and a sign, which can move inside without changing it."""

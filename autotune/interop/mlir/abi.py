@@ -68,15 +68,19 @@ def _array_at(memref: Sequence[int], length: int, dtype: np.dtype[Any]) -> Array
     return np.frombuffer(memoryview(memory), dtype)
 
 
-def with_entry(module: str, zeroed_bytes: int) -> tuple[str, int]:
+def with_entry(module: str, zeroed_bytes: Sequence[int]) -> tuple[str, int]:
     """Adds the entry point to LLVM IR, and counts the words of the function's arguments.
 
-    The entry takes words: a buffer to zero, then the function's arguments, then room for its result.
+    The entry takes words: each buffer to zero, then the function's arguments, then room for its results.
     """
     header = re.search(rf"^define (.+) @{FUNCTION}\((.*)\)[^()]*\{{$", module, re.MULTILINE)
     if header is None:
         raise ToolError("mlir-translate gave LLVM IR without the kernel's function.")
-    lines, arguments, word = [], [], 1
+    lines, arguments, word = [], [], len(zeroed_bytes)
+    for number, size in enumerate(zeroed_bytes):
+        lines.append(f"%buffer{number} = getelementptr i64, ptr %words, i64 {number}")
+        lines.append(f"%zeroed{number} = load ptr, ptr %buffer{number}")
+        lines.append(f"call ptr @memset(ptr %zeroed{number}, i32 0, i64 {size})")
     for number, type in enumerate(re.findall(r"(ptr|i64|\{[^}]*\}) %\w+", header[2])):
         lines.append(f"%field{number} = getelementptr i64, ptr %words, i64 {word}")
         lines.append(f"%argument{number} = load {type}, ptr %field{number}")
@@ -86,8 +90,6 @@ def with_entry(module: str, zeroed_bytes: int) -> tuple[str, int]:
     entry = f"""
 define void @{ENTRY}(ptr %words) {{
   call void @{RELEASE}()
-  %zeroed = load ptr, ptr %words
-  call ptr @memset(ptr %zeroed, i32 0, i64 {zeroed_bytes})
   {loads}
   %result = call {header[1]} @{FUNCTION}({", ".join(arguments)}) noinline
   %room = getelementptr i64, ptr %words, i64 {word}
@@ -97,5 +99,6 @@ define void @{ENTRY}(ptr %words) {{
 """
     module = re.sub(r"^declare .*@(malloc|free)\(.*$", "", module, flags=re.MULTILINE)
     module = re.sub(r"@(malloc|free)\(", r"@tracked_\1(", module)
-    heap = files("autotune.interop.mlir").joinpath("heap.ll").read_text()
-    return module + heap + entry, word - 1
+    parts = ["heap.ll", "bfloat.ll"] if "bfloat" in module else ["heap.ll"]
+    support = "".join(files("autotune.interop.mlir").joinpath(name).read_text() for name in parts)
+    return module + support + entry, word - len(zeroed_bytes)

@@ -14,17 +14,21 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.interop.mlir import abi, identity
-from autotune.interop.mlir.nests import Nest, plan_nests
+from autotune.interop.mlir.generics import nests_for
 from autotune.interop.mlir.own_pick import scheduled_candidate, unpinned_module, unpinned_nests
 from autotune.interop.mlir.runner import MlirBuilt
 from autotune.interop.mlir.scheduled import PRINT_SCHEDULED, Scheduled
 from autotune.interop.mlir.writer import write_function
+from autotune.language.expression import Access, Number, Product, Sum, walk
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.mlir.tools import MlirError, find_mlir_opt
 from autotune.measure.backend import Unbuildable
+from autotune.nests import walking
+from autotune.nests.tree import Nest
 from autotune.ordering import Candidate
 
 _OPTIONS = "enable-runtime-library=false reassociate-fp-reductions enable-index-optimizations"
+_C_FUNCTION = re.compile(r"malloc|free|(exp|expm1|log|log1p|sqrt|pow|sin|cos|tanh|atan2|fabs)f?")
 
 
 class MlirBackend:
@@ -61,21 +65,25 @@ class MlirBackend:
             raise Unbuildable("rejected", "MLIR needs every batch to have the same number of entries")
         problem = self._as_compiled(problem)
         try:
-            nests = plan_nests(problem, schedule.candidate)
-            arguments = list(dict.fromkeys((i.access.tensor, i.format) for n in nests for i in n.inputs))
-            output_format = nests[0].output.format
-            module = self._lower(write_function(problem, nests, arguments, output_format, False), nests)
+            nests = nests_for(problem, schedule.candidate)
+            read = (element.storage for element in walking.reads(*nests))
+            arguments = list(dict.fromkeys((s.name, s.format) for s in read if s.role == "input"))
+            written = {target.tensor: target.storage for target in walking.writes(*nests)}
+            outputs = [written[tensor] for tensor in problem.kernel.outputs]
+            results = {storage.name: storage.format for storage in outputs}
+            module = self._lower(write_function(problem, nests, arguments, results, False), nests)
         except (KernelError, MlirError) as error:
             raise Unbuildable("rejected", str(error)) from None
-        output_bytes = math.prod(problem.output_shape) * problem.kernel.numpy_dtype.itemsize
-        module, argument_words = abi.with_entry(module, 0 if output_format else output_bytes)
+        zeroed = [storage for storage in outputs if not (storage.format or storage.initialised)]
+        sizes = [math.prod(problem.shapes[storage.name]) * storage.type.size for storage in zeroed]
+        module, argument_words = abi.with_entry(module, sizes)
         try:
             code = jit.object_code(jit.optimise(module, cpu, vectorise=True), cpu)
         except RuntimeError as error:
             raise Unbuildable(
                 "rejected", f"LLVM {jit.LLVM_VERSION} cannot read MLIR's output: {error}"
             ) from None
-        return MlirBuilt(code, problem, tuple(arguments), argument_words, output_format)
+        return MlirBuilt(code, problem, tuple(arguments), argument_words, tuple(results.items()))
 
     def own_pick(self, problem: Problem) -> Candidate:
         """The order that this build chooses by itself, with its flags. Raises Unbuildable if it has none."""
@@ -116,8 +124,9 @@ class MlirBackend:
         Scheduled(done.stderr).require(nests)
         module = self._translate.run(done.stdout, "--mlir-to-llvmir").stdout
         # An unresolved symbol would end the process when the code is loaded.
-        if needed := re.search(r"^declare .*@(?!llvm\.|malloc\(|free\()(\w+)", module, re.MULTILINE):
-            raise Unbuildable("rejected", f"the code needs {needed[1]} from MLIR's runtime library")
+        declared = re.findall(r"^declare .*@(?!llvm\.)(\w+)", module, re.MULTILINE)
+        if needed := [name for name in declared if not _C_FUNCTION.fullmatch(name)]:
+            raise Unbuildable("rejected", f"the code needs {needed[0]} from MLIR's runtime library")
         return module
 
 
@@ -147,8 +156,11 @@ def _with_whole_blocks(problem: Problem) -> Problem:
     """MLIR has no partial blocks, so operands are padded with zeros where that leaves the result the same."""
     kernel = problem.kernel
     uneven = {v: block for v, block in kernel.blocks.items() if problem.extents[v] % block}
+    if not uneven or kernel.views or kernel.is_program or kernel.adds:
+        return problem
     subscripts = [index for access in kernel.accesses for index in access.subscripts]
-    if not uneven or kernel.views or not all(index.bare for index in subscripts):
+    polynomial = all(isinstance(node, Access | Number | Product | Sum) for node in walk(kernel.right))
+    if not (polynomial and all(index.bare for index in subscripts)):
         return problem
     sizes = {v: extent + -extent % uneven.get(v, 1) for v, extent in problem.extents.items()}
     shapes = {a.tensor: tuple(sizes[str(index.bare)] for index in a.subscripts) for a in kernel.accesses}

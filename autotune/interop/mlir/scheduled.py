@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from autotune.interop.mlir.nests import Nest
+from autotune.interop.mlir.generics import is_copy, operands_of
 from autotune.language.index import Index
 from autotune.language.mlir.affine import dimension
 from autotune.language.mlir.generic import Generic, read_generic
 from autotune.language.mlir.operations import parse_module
 from autotune.language.mlir.syntax import spelled
 from autotune.measure.backend import Unbuildable
+from autotune.nests import walking
+from autotune.nests.tree import Nest
 
 PRINT_SCHEDULED = ("--mlir-print-ir-before=sparsification", "--mlir-disable-threading")
 """With these flags mlir-opt prints that module to standard error."""
@@ -36,12 +38,12 @@ class Scheduled:
         return set(map(int, re.findall(r"sparse_tensor\.convert %arg(\d+)", self._text)))
 
     def has(self, nest: Nest) -> bool:
-        return any(_is_nest(generic, nest) for generic in self.generics)
+        return is_copy(nest) or any(_is_nest(generic, nest) for generic in self.generics)
 
     def require(self, nests: Sequence[Nest]) -> None:
         for nest in nests:
             if not self.has(nest):
-                order = ",".join(nest.extents)
+                order = ",".join(walking.loops(nest))
                 raise Unbuildable("reordered", f"MLIR did not keep the loops in the order {order}")
 
 
@@ -51,11 +53,11 @@ def _is_sparse(generic: Generic) -> bool:
 
 def _is_nest(generic: Generic, nest: Nest) -> bool:
     """MLIR may drop or add an operand that gives only a shape, so the others' maps decide."""
-    numbers = {loop: Index.of(dimension(number)) for number, loop in enumerate(nest.extents)}
+    numbers = {loop: Index.of(dimension(number)) for number, loop in enumerate(walking.loops(nest))}
     found = iter([list(map(_unordered, affine.results)) for affine in generic.maps])
     return len(generic.iterators) == len(numbers) and all(
         [_unordered(index.substituted(numbers, {})) for index in operand.levels] in found
-        for operand in (*nest.inputs, nest.output)
+        for operand in operands_of(nest)
     )
 
 

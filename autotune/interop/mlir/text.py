@@ -8,27 +8,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-import numpy as np
-
 from autotune.language import Format
-from autotune.language.expression import MINUS_ONE, Access, Expression, Number, Product, Sum, multiply
 from autotune.language.index import Index
-from autotune.language.views import Shape, Slice
+from autotune.language.types import ElementType
+from autotune.language.views import Slice
+from autotune.nests.loop import Extent
 
+_SCALAR_TYPES = {"c128": "complex<f64>", "c64": "complex<f32>", "bool": "i1", "u8": "i8"}
 _OPERATORS = ("mod", "floordiv", "ceildiv")
 
 
 @dataclass(frozen=True)
 class Tensor:
     value: str
-    shape: Shape
+    shape: tuple[Extent, ...]
+    element: ElementType
     format: Format | None = None
     slice: Slice | None = None
 
 
 class Function:
-    def __init__(self, dtype: str) -> None:
-        self.dtype = dtype
+    def __init__(self) -> None:
         self.lines: list[str] = []
         self.aliases: dict[str, str] = {}
         self._numbers = count()
@@ -37,13 +37,14 @@ class Function:
         """A number, which no tensor's name can clash with."""
         return f"%{next(self._numbers)}"
 
-    def define(self, operation: str) -> str:
-        value = self.fresh()
+    def define(self, operation: str, name: str = "") -> str:
+        value = name or self.fresh()
         self.lines.append(f"{value} = {operation}")
         return value
 
     def type(self, tensor: Tensor) -> str:
-        shape = "".join(f"{extent}x" for extent in tensor.shape) + self.dtype
+        shape = "".join(f"{'?' if extent.symbol else extent}x" for extent in tensor.shape)
+        shape += scalar_type(tensor.element)
         if tensor.format is None:
             return f"tensor<{shape}>"
         dimensions, _, levels = str(tensor.format).partition(" -> ")
@@ -55,35 +56,9 @@ class Function:
         encoding = f"#sparse_tensor.encoding<{{ map = {dimensions} -> {levels} }}>"
         return f"tensor<{shape}, {self.aliases.setdefault(encoding, f'#format{len(self.aliases)}')}>"
 
-    def constant(self, number: float) -> str:
-        return self.define(f"arith.constant {np.format_float_scientific(number, trim='0')} : {self.dtype}")
 
-    def arithmetic(self, operation: str, *operands: str) -> str:
-        return self.define(f"arith.{operation} {', '.join(operands)} : {self.dtype}")
-
-    def expression(self, expression: Expression, elements: dict[Access, str]) -> str:
-        match expression:
-            case Number(number):
-                return self.constant(number)
-            case Access():
-                return elements[expression]
-        if (positive := _without_sign(expression)) is not expression:
-            return self.arithmetic("negf", self.expression(positive, elements))
-        first, *rest = expression.terms if isinstance(expression, Sum) else expression.factors
-        value = self.expression(first, elements)
-        for part in rest:
-            if isinstance(expression, Product):
-                value = self.arithmetic("mulf", value, self.expression(part, elements))
-            else:
-                positive = _without_sign(part)
-                operation = "addf" if positive is part else "subf"
-                value = self.arithmetic(operation, value, self.expression(positive, elements))
-        return value
-
-
-def _without_sign(expression: Expression) -> Expression:
-    negated = isinstance(expression, Product) and expression.factors[0] == MINUS_ONE
-    return multiply(expression.factors[1:]) if isinstance(expression, Product) and negated else expression
+def scalar_type(type: ElementType) -> str:
+    return _SCALAR_TYPES.get(type.name, type.name)
 
 
 def affine_map(loops: Iterable[str], subscripts: Sequence[Index]) -> str:
