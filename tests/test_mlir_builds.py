@@ -58,19 +58,13 @@ def test_a_build_that_finds_no_order_gives_up_with_its_reason():
     assert any(note.startswith("mlir-opt picks no order: ") for note in line["notes"])
 
 
-@pytest.mark.parametrize(
-    ("words", "feature"),
-    [
-        (["y[i] += A[i,k] * x[k]"], "a +="),
-        (["t[i] = A[i,k] * x[k]; y[i] = 2 * t[i]"], "several statements"),
-        (["y[i] = exp(A[i,k]) * x[k]"], "exp(A[i,k])"),
-        (["spmv", "--dtype", "i32"], "the type i32"),
-        (["spmv", "--type", "A=f16"], "A in f16"),
-    ],
-)
-def test_what_the_writer_cannot_spell_is_refused_by_name(words, feature):
-    for verb, *options in (["run", "--backend", "mlir"], ["export", "-o", "a.mlir"]):
-        assert f"has {feature}." in command(verb, *words, "--format", "A=csr", *options, status=2).stderr
+def test_a_typed_program_is_timed_and_exported():
+    words = "t[i] = A[i,k] * x[k]; y[i] += relu(t[i])", "--format", "A=csr", "--type", "A=f16"
+    (line,) = lines("run", *words, "--backend", "mlir")
+    assert [candidate["status"] for candidate in line["candidates"]] == ["ok"]
+    assert line["strategies"]["mlir"]["order"] == ["t.i", "t.k", "y.i"]
+    command("export", *words, "--strategy", "default", "-o", "a.mlir")
+    assert Path("a.mlir").read_text().count("linalg.generic") == 2
 
 
 def test_a_flag_that_mlir_refuses_ends_the_run_at_once():

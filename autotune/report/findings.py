@@ -148,7 +148,7 @@ class Section:
         suite = {path.stem for path in folders.bundled("kernels").glob("*.toml")}
         numbers: dict[str, list[int]] = {SUITE: [], GENERATED: [], OTHERS: []}
         for number, case in enumerate(self.cases):
-            generated = re.fullmatch(r"generated[-\w]*-\d+", case.kernel.name)
+            generated = re.fullmatch(r"(generated|wide)-\d+", case.kernel.name)
             numbers[SUITE if case.kernel.name in suite else GENERATED if generated else OTHERS].append(number)
         return {origin: self._only(own) for origin, own in numbers.items() if own}
 

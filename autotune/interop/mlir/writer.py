@@ -24,6 +24,7 @@ from autotune.nests.shapes import tensor_shape
 from autotune.nests.tree import Nest, Update
 from autotune.nests.values import Element
 from autotune.ordering import Candidate
+from autotune.storage.packed import ALIGNMENT
 
 FUNCTION = "kernel"
 
@@ -116,6 +117,8 @@ class _Writer(Function):
         self._prepared: dict[Stored, Tensor] = {}
         self._built: dict[str, Tensor] = {}
         """The latest value of each tensor that the generics compute."""
+        self._buffers: dict[str, tuple[str, str]] = {}
+        """The memref of each dense temporary, and its type."""
 
     def generic(self, nest: Nest) -> None:
         loops, update, elements = walking.loops(nest), walking.perfect(nest)[1], inputs_of(nest)
@@ -154,10 +157,12 @@ class _Writer(Function):
         return self._cast("sparse_tensor.convert", self._loaded(built), replace(built, format=format))
 
     def free_temporaries(self) -> None:
-        """This second use also keeps MLIR from fusing a generic into its reader, which would lose the pin."""
-        for name, tensor in self._built.items():
-            if name not in self._kernel.outputs and not tensor.format:
-                self.lines.append(f"bufferization.dealloc_tensor {tensor.value} : {self.type(tensor)}")
+        for name, (buffer, type) in self._buffers.items():
+            tensor = self._built[name]
+            # A second use keeps MLIR from fusing a generic into its reader, which would lose the pin.
+            operands = f"{tensor.value} in writable {buffer} : ({self.type(tensor)}, {type}) -> ()"
+            self.lines += [f"bufferization.materialize_in_destination {operands}"]
+            self.lines += [f"memref.dealloc {buffer} : {type}"]
 
     def _loaded(self, tensor: Tensor) -> Tensor:
         """Without this, MLIR folds a conversion into the generic, whose pinned order then no longer fits."""
@@ -176,15 +181,14 @@ class _Writer(Function):
             built = _by_level(tensor)
             operation = f"bufferization.alloc_tensor({self._sizes(built)}) : {self.type(built)}"
             return replace(tensor, value=self.define(operation, name))
-        # MLIR would turn a linalg.fill with zeros into a constant as large as the tensor.
-        region = self._yielding(REDUCERS[update.reducer].identity(storage.type), tensor)
-        operation = f"tensor.generate {self._sizes(tensor)} {region} : {self.type(tensor)}"
+        # MLIR would turn a tensor that is filled with zeros into a constant of that size.
+        type = self.type(tensor).replace("tensor", "memref", 1)
+        buffer = self.define(f"memref.alloc({self._sizes(tensor)}) {{alignment = {ALIGNMENT}}} : {type}")
+        identity = Scalars(self).constant(REDUCERS[update.reducer].identity(storage.type), storage.type)
+        self.lines.append(f"linalg.fill ins({identity}) outs({buffer} : {type})")
+        self._buffers[storage.name] = buffer, type
+        operation = f"bufferization.to_tensor {buffer} restrict writable : {type} to {self.type(tensor)}"
         return replace(tensor, value=self.define(operation))
-
-    def _yielding(self, number: float, tensor: Tensor) -> str:
-        """A region that gives this number for every element."""
-        indices = ", ".join(f"%dimension.{d}.index: index" for d in range(len(tensor.shape)))
-        return f"{{\n^bb0({indices}):\n  tensor.yield {Scalars(self).constant(number, tensor.element)}\n}}"
 
     def _sizes(self, tensor: Tensor) -> str:
         return ", ".join(self._size(extent) for extent in tensor.shape if extent.symbol)
@@ -255,7 +259,9 @@ class _Writer(Function):
                 return self._derive(operation, source, replace(target, slice=view))
             case Pad(margins):
                 low, high = (listed(margin[side] for margin in margins) for side in range(2))
-                region = self._yielding(0, source)
+                indices = ", ".join(f"%pad.{d}.index: index" for d in range(len(margins)))
+                zero = Scalars(self).constant(0, source.element)
+                region = f"{{\n^bb0({indices}):\n  tensor.yield {zero}\n}}"
                 return self._derive(f"tensor.pad {source.value} low{low} high{high} {region}", source, target)
             case Reshape(_, shape):
                 shape_type = f"tensor<{len(shape)}xindex>"
