@@ -25,77 +25,92 @@ HALVES = A.astype("f2"), x.astype(ml_dtypes.bfloat16)
 OTHERS = [
     (
         "a maximum in every order",
-        dict(expr="C[i,j] = max[k](V[k,j] if A[i,k])", formats=CSR),
-        dict(A=A, V=V),
+        {"expr": "C[i,j] = max[k](V[k,j] if A[i,k])", "formats": CSR},
+        {"A": A, "V": V},
         [np.where(has[:, :, None], V, -np.inf).max(1)],
     ),
     (
         "a minimum over loops on both sides of a parallel one",
-        dict(expr="y[k] = min[i,j](A[i,k] * V[i,j] if A[i,k] and V[i,j] > -1)", formats=CSR),
-        dict(A=A, V=V),
+        {"expr": "y[k] = min[i,j](A[i,k] * V[i,j] if A[i,k] and V[i,j] > -1)", "formats": CSR},
+        {"A": A, "V": V},
         [np.where(has[:, :, None] & (V[:, None] > -1), A[:, :, None] * V[:, None], np.inf).min((0, 2))],
     ),
     (
         "a product of the stored entries",
-        dict(expr="y[i] = prod[k](A[i,k] if A[i,k])", formats=CSR),
-        dict(A=A),
+        {"expr": "y[i] = prod[k](A[i,k] if A[i,k])", "formats": CSR},
+        {"A": A},
         [np.where(has, A, 1).prod(1)],
     ),
     (
         "an integer maximum sees absent entries",
-        dict(expr="y[i] = max[k](-A[i,k] ** 2) + i", formats=CSR, dtype="i32"),
-        dict(A=WHOLE),
+        {"expr": "y[i] = max[k](-A[i,k] ** 2) + i", "formats": CSR, "dtype": "i32"},
+        {"A": WHOLE},
         [(-(WHOLE**2)).max(1) + np.arange(6)],
     ),
     (
         "a mask, a comparison and a choice",
-        dict(expr="y[i] = (sigmoid(x[k]) if A[i,k] > 0 else cos(A[i,k])) if not B[i,k]", formats={"A": "csr", "B": "dcsr"}),
-        dict(A=A, B=B, x=x),
+        {
+            "expr": "y[i] = (sigmoid(x[k]) if A[i,k] > 0 else cos(A[i,k])) if not B[i,k]",
+            "formats": {"A": "csr", "B": "dcsr"},
+        },
+        {"A": A, "B": B, "x": x},
         [(np.where(A > 0, 1 / (1 + np.exp(-x)), np.cos(A)) * (B == 0)).sum(1)],
     ),
     (
         "three sparse operands under a minimum",
-        dict(expr="y[i] = min[k](A[i,k] + B[i,k] * v[k] if A[i,k] or B[i,k])", formats={"A": "csr", "B": "csr", "v": "sparse"}),
-        dict(A=A, B=B, v=B[0]),
+        {
+            "expr": "y[i] = min[k](A[i,k] + B[i,k] * v[k] if A[i,k] or B[i,k])",
+            "formats": {"A": "csr", "B": "csr", "v": "sparse"},
+        },
+        {"A": A, "B": B, "v": B[0]},
         [np.where(has | (B != 0), A + B * B[0], np.inf).min(1)],
     ),
     (
         "a mean whose empty row gives zero",
-        dict(expr="s[i] = A[i,k]; n[i] = 1 if A[i,k]; y[i] = s[i] / n[i]", formats=CSR),
-        dict(A=A),
+        {"expr": "s[i] = A[i,k]; n[i] = 1 if A[i,k]; y[i] = s[i] / n[i]", "formats": CSR},
+        {"A": A},
         [A.sum(1) / np.maximum(has.sum(1), 1)],
     ),
     (
         "half types in memory",
-        dict(expr="y[i] = A[i,k] * x[k]", formats=CSR, types={"A": "f16", "x": "bf16", "y": "bf16"}),
-        dict(A=HALVES[0], x=HALVES[1]),
+        {"expr": "y[i] = A[i,k] * x[k]", "formats": CSR, "types": {"A": "f16", "x": "bf16", "y": "bf16"}},
+        {"A": HALVES[0], "x": HALVES[1]},
         [(HALVES[0].astype("f8") @ HALVES[1].astype("f8")).astype(ml_dtypes.bfloat16)],
     ),
     (
         "unsigned bytes",
-        dict(expr="y[i] = A[i,k] * x[k]", formats=CSR, dtype="f32", types={"A": "u8", "x": "i16"}),
-        dict(A=(has * 200).astype("u1"), x=WHOLE[0].astype("i2")),
+        {"expr": "y[i] = A[i,k] * x[k]", "formats": CSR, "dtype": "f32", "types": {"A": "u8", "x": "i16"}},
+        {"A": (has * 200).astype("u1"), "x": WHOLE[0].astype("i2")},
         [has * 200.0 @ WHOLE[0]],
     ),
     (
         "complex functions of a real matrix",
-        dict(expr="y[i] = A[i,k] * exp(2j * z[k]) / abs(z[i]) - imag(H[i,k])", formats={"A": "csr", "H": "csr"}, dtype="c128", types={"A": "f64"}),
-        dict(A=A, H=H, z=z),
+        {
+            "expr": "y[i] = A[i,k] * exp(2j * z[k]) / abs(z[i]) - imag(H[i,k])",
+            "formats": {"A": "csr", "H": "csr"},
+            "dtype": "c128",
+            "types": {"A": "f64"},
+        },
+        {"A": A, "H": H, "z": z},
         [A @ np.exp(2j * z) / abs(z) - H.imag.sum(1)],
     ),
     (
         "a sparse output that is read again, and a +=",
-        dict(expr="C[i,k] = A[i,k] * Q[i,j] * V[k,j]; y[k] += C[i,k] * x[i]", formats={"A": "csr", "C": "csr"}, outputs=["C", "y"]),
-        dict(A=A, Q=Q, V=V, x=x, y=b),
+        {
+            "expr": "C[i,k] = A[i,k] * Q[i,j] * V[k,j]; y[k] += C[i,k] * x[i]",
+            "formats": {"A": "csr", "C": "csr"},
+            "outputs": ["C", "y"],
+        },
+        {"A": A, "Q": Q, "V": V, "x": x, "y": b},
         [A * (Q @ V.T), b + x @ (A * (Q @ V.T))],
     ),
     (
         "an element-wise statement is not fused into its reader",
-        dict(expr="T[k,j] = tanh(V[k,j]); C[i,j] = A[i,k] * T[k,j]", formats=CSR),
-        dict(A=A, V=V),
+        {"expr": "T[k,j] = tanh(V[k,j]); C[i,j] = A[i,k] * T[k,j]", "formats": CSR},
+        {"A": A, "V": V},
         [A @ np.tanh(V)],
     ),
-]  # fmt: skip
+]
 
 
 def operands_for(kernel, arrays):
@@ -152,7 +167,7 @@ def test_mlir_computes_what_numpy_does(title, fields, arrays, expected):
 )
 def test_a_sparse_output_has_just_the_entries_that_its_guards_leave(expr, stored):
     kernel = Kernel(expr, {name: "csr" for name in "ABC" if f"{name}[" in expr})
-    arrays = {name: array for name, array in dict(A=A, B=B, x=x).items() if name in kernel.inputs}
+    arrays = {name: array for name, array in {"A": A, "B": B, "x": x}.items() if name in kernel.inputs}
     (result,) = results_of(
         problem_for(kernel, arrays), operands_for(kernel, arrays), autotune.orders(kernel)[0]
     )

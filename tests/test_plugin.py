@@ -12,7 +12,7 @@ from mlir_modules import MODULES, assert_same_results, with_main
 
 import autotune
 from autotune import ToolError, folders
-from autotune.interop.mlir.nests import plan_nests
+from autotune.interop.mlir.generics import nests_for
 from autotune.interop.mlir.own_pick import unpinned_module, unpinned_nests
 from autotune.interop.mlir.pinning.sites import sites_in
 from autotune.interop.mlir.scheduled import Scheduled
@@ -87,7 +87,7 @@ def test_it_picks_what_the_rule_picks(ordered):
         left_default += pick != load_strategy("default").pick(choice)
         aliases, module = output.split("module {", 1)
         scheduled = Scheduled(f"// -----//\n{aliases}module {{{module}")
-        if not all(map(scheduled.has, plan_nests(problem, pick))):
+        if not all(map(scheduled.has, nests_for(problem, pick))):
             differing.append(kernel.name)
     assert not differing
     assert left_default > 100

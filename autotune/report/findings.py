@@ -73,7 +73,7 @@ class Standing:
 
     @cached_property
     def losses_to_fastest(self) -> list[Duel]:
-        fastest = [Pick(pick.case, pick.case.best and pick.case.best.candidate) for pick in self.picks]
+        fastest = [Pick(p.case, best.candidate if (best := p.case.best) else None) for p in self.picks]
         return _worst_of_each_kernel(scoring.duels(self.picks, fastest))
 
     def against(self, other: Standing) -> Standing:

@@ -91,7 +91,7 @@ def _section(section: Section) -> dict[str, Any]:
         "against": section.against,
         "best": [standing.name for standing in section.leaders],
         **_extent(section),
-        "noise_floor": _estimate(noise and noise.mean),
+        "noise_floor": _estimate(noise.mean if noise else None),
         "strategies": {s.name: _figures(s) | _details(s) for s in section.standings},
         "ready_list": _figures(limit),
         "parts": {
@@ -111,7 +111,7 @@ def _figures(standing: Standing) -> dict[str, Any]:
     score, risk = standing.score, standing.risk
     return {
         "cases": score.cases if score else 0,
-        "mean": _estimate(score and score.mean),
+        "mean": _estimate(score.mean if score else None),
         "percentile_95": score and percentile_95(score.slowdowns),
         "worst": score and score.worst,
         "gain": _estimate(standing.gain),
@@ -149,4 +149,4 @@ def _pick(pick: Pick) -> dict[str, Any]:
 
 
 def _estimate(estimate: Estimate | None) -> dict[str, float] | None:
-    return estimate and asdict(estimate)
+    return asdict(estimate) if estimate else None

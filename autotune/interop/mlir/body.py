@@ -1,8 +1,9 @@
 """Writes the body of a generic: an update, in operations whose sparsity the sparsifier can follow.
 
-The sparsifier knows sums, products and a few functions that keep zero. Everything else goes into the regions of
-a `sparse_tensor.unary` or `binary`: one region for each set of sparse operands that may be present, holding what
-is left of the expression without the others. A region may use dense operands and loop indices freely.
+The sparsifier knows sums, products and a few functions that keep zero. Everything else goes into the
+regions of a `sparse_tensor.unary` or `binary`. There is one for each set of sparse operands that may be
+present, which holds what is left of the expression without the others. A region may use dense operands and
+loop indices freely.
 """
 
 from __future__ import annotations
@@ -131,10 +132,12 @@ class Body:
 
         fill = pruned(node, dict.fromkeys(operands))
         if len(operands) == 1:
-            stored = self._unary(*operands.values(), type, region(*operands))
+            (only,) = operands
+            stored = self._unary(operands[only], type, region(only))
         elif operands:
             left, right = operands
-            stored = self._binary(*operands.values(), type, region(left, right), region(left), region(right))
+            regions = region(left, right), region(left), region(right)
+            stored = self._binary(operands[left], operands[right], type, *regions)
         if operands and fill is None:
             return stored
         # An `absent` region can only yield a constant, but a constant operand is present everywhere.
@@ -177,8 +180,8 @@ class Body:
         if node in scope:
             return _Maybe(scope[node])
         match node:
-            case Number(value):
-                return _Maybe(scalars.constant(value, self._type))
+            case Number(number):
+                return _Maybe(scalars.constant(number, self._type))
             case Stored() | Guard(_, Stored()):
                 return _Maybe(scalars.constant(1, BOOL))
             case IndexTest(index, comparison):

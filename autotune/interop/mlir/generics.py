@@ -78,7 +78,8 @@ def _with_own_blocks(nest: Nest) -> Nest:
         for loop in index.loops
     }
     around, update = walking.perfect(nest)
-    loops, values = [outer.loop for outer in around], {}
+    loops = [outer.loop for outer in around]
+    values: dict[str, Index] = {}
     for within in [loop for loop in loops if loop.blocks]:
         assert within.blocks and within.whole
         if blocked.isdisjoint([within.name, within.blocks.name]):
@@ -90,7 +91,7 @@ def _with_own_blocks(nest: Nest) -> Nest:
 
 
 def _filtered_afterwards(nest: Nest, names: set[str]) -> Iterator[Nest]:
-    """`sparse_tensor.select` has no effect under a reduction, so a second nest applies a sparse sum's mask."""
+    """`sparse_tensor.select` has no effect under a reduction, so a second nest masks a sparse sum."""
     around, update = walking.perfect(nest)
     target = update.target
     masks = [

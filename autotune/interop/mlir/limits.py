@@ -53,7 +53,7 @@ def require_expressible(nests: Sequence[Nest]) -> None:
 
 
 def require_sparsifiable(kernel: Kernel, nest: Nest) -> None:
-    """An exported file must compile, so the writer asks this. The back end asks the user's own MLIR instead."""
+    """For an exported file, which must compile. The back end asks the user's own MLIR instead."""
     if any(element.storage.format for element in walking.elements(nest)):
         for operand in walking.reads(nest):
             if obstacle := _obstacle(kernel, operand):

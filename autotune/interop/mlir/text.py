@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from autotune.language import Format
@@ -47,14 +47,36 @@ class Function:
         shape += scalar_type(tensor.element)
         if tensor.format is None:
             return f"tensor<{shape}>"
-        dimensions, _, levels = str(tensor.format).partition(" -> ")
-        # Seen level by level, a structured level is a whole dimension.
-        levels = re.sub(r" floordiv \d+ : structured", " : structured", levels)
-        if tensor.slice:
-            windows = enumerate(tensor.slice.windows)
-            dimensions = f"({', '.join(f'd{d} : #sparse_tensor<slice{window}>' for d, window in windows)})"
-        encoding = f"#sparse_tensor.encoding<{{ map = {dimensions} -> {levels} }}>"
-        return f"tensor<{shape}, {self.aliases.setdefault(encoding, f'#format{len(self.aliases)}')}>"
+        alias = self.aliases.setdefault(encoding(tensor.format, tensor.slice), f"#format{len(self.aliases)}")
+        return f"tensor<{shape}, {alias}>"
+
+
+def encoding(format: Format, slice: Slice | None = None) -> str:
+    dimensions, _, levels = str(format).partition(" -> ")
+    # Seen level by level, a structured level is a whole dimension.
+    levels = re.sub(r" floordiv \d+ : structured", " : structured", levels)
+    if slice:
+        windows = enumerate(slice.windows)
+        dimensions = f"({', '.join(f'd{d} : #sparse_tensor<slice{window}>' for d, window in windows)})"
+    return f"#sparse_tensor.encoding<{{ map = {dimensions} -> {levels} }}>"
+
+
+def by_level(format: Format, shape: Sequence[Extent]) -> tuple[Format, tuple[Extent, ...]]:
+    """A blocked tensor, seen with a dimension for each level.
+
+    MLIR renumbers the loops when it splits them for blocks, so only this form can be pinned.
+    """
+    if not format.blocked:
+        return format, tuple(shape)
+    levels, extents = [], []
+    for depth, level in enumerate(format.levels):
+        block = level.block if level.group else None
+        levels.append(replace(level, dimension=depth, block=block, within_block=False))
+        extent = shape[level.dimension]
+        if level.block:
+            extent = Extent(level.block) if level.within_block else extent.in_blocks(level.block)
+        extents.append(extent)
+    return replace(format, levels=tuple(levels)), tuple(extents)
 
 
 def scalar_type(type: ElementType) -> str:

@@ -11,7 +11,7 @@ from autotune.interop.mlir.body import Body
 from autotune.interop.mlir.generics import inputs_of, nests_for
 from autotune.interop.mlir.limits import require_sparsifiable
 from autotune.interop.mlir.scalars import Scalar, Scalars
-from autotune.interop.mlir.text import Function, Tensor, affine_map, comment, listed, scalar_type
+from autotune.interop.mlir.text import Function, Tensor, affine_map, by_level, comment, listed, scalar_type
 from autotune.language import Format, Kernel
 from autotune.language.extents import Problem
 from autotune.language.index import Index
@@ -85,18 +85,10 @@ def write_function(
 
 
 def _by_level(tensor: Tensor) -> Tensor:
-    """MLIR renumbers the loops when it splits them for blocks, so only the split form can be pinned."""
-    if tensor.format is None or not tensor.format.blocked:
+    if tensor.format is None:
         return tensor
-    levels, shape = [], []
-    for depth, level in enumerate(tensor.format.levels):
-        block = level.block if level.group else None
-        levels.append(replace(level, dimension=depth, block=block, within_block=False))
-        extent = tensor.shape[level.dimension]
-        if level.block:
-            extent = Extent(level.block) if level.within_block else extent.in_blocks(level.block)
-        shape.append(extent)
-    return replace(tensor, shape=tuple(shape), format=replace(tensor.format, levels=tuple(levels)))
+    format, shape = by_level(tensor.format, tensor.shape)
+    return replace(tensor, shape=shape, format=format)
 
 
 def _indexing(element: Element) -> tuple[Index, ...]:

@@ -10,11 +10,11 @@ from autotune.errors import KernelError
 from autotune.interop.mlir.pinning.sites import Site
 from autotune.interop.mlir.pinning.source import Edit, Piece
 from autotune.interop.mlir.pinning.stand_in import Stored
-from autotune.interop.mlir.text import Function, Tensor, affine_map, listed
-from autotune.interop.mlir.writer import _by_level as by_level
+from autotune.interop.mlir.text import affine_map, by_level, encoding, listed
 from autotune.language import Format
 from autotune.language.index import Index
 from autotune.language.mlir.syntax import spelled, words
+from autotune.nests.loop import Extent
 from autotune.ordering import Candidate
 from autotune.ordering.admissible import converted_uses
 from autotune.ordering.uses import block_substitution, level_indices
@@ -175,15 +175,14 @@ class _Rewrite:
 
 
 def _by_level(type: Stored, format: Format) -> Stored:
-    seen = by_level(Tensor("", tuple(extent or 0 for extent in type.shape), format))
-    return replace(type, shape=tuple(extent or None for extent in seen.shape), format=seen.format)
+    levels, shape = by_level(format, [Extent(extent or 0) for extent in type.shape])
+    return replace(type, shape=tuple(extent.sample or None for extent in shape), format=levels)
 
 
 def _spelled_type(type: Stored) -> str:
-    function = Function(type.element)
-    function.type(Tensor("", (), type.format))
+    assert type.format
     shape = "".join(f"{'?' if extent is None else extent}x" for extent in type.shape)
-    return f"tensor<{shape}{type.element}, {next(iter(function.aliases))}>"
+    return f"tensor<{shape}{type.element}, {encoding(type.format)}>"
 
 
 def _is_dictionary(piece: Piece) -> bool:
