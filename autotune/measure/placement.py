@@ -6,11 +6,13 @@ which of them share sets of the caches. A time that is to hold for the next allo
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from random import Random
 
 from autotune.errors import LimitError
 from autotune.language import Format
+from autotune.native.arrays import DType
 from autotune.storage.operands import Operands
 from autotune.storage.packed import ALIGNMENT, Array, Packed, address, zeros
 
@@ -34,9 +36,9 @@ class Placement(Operands):
             self._dense_copies[tensor] = self.copy(self._original.dense(tensor))
         return self._dense_copies[tensor]
 
-    def packed(self, tensor: str, format: Format) -> Packed:
+    def packed(self, tensor: str, format: Format, types: Mapping[str, DType] | None = None) -> Packed:
         if (tensor, format) not in self._packed_copies:
-            packed = self._original.packed(tensor, format)
+            packed = self._original.packed(tensor, format, types)
             arrays = {name: self.copy(array) for name, array in packed.arrays.items()}
             self._packed_copies[tensor, format] = replace(packed, arrays=arrays)
         return self._packed_copies[tensor, format]
