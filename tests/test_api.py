@@ -8,6 +8,7 @@ import pytest
 from drawing import draw
 from scipy import sparse
 from test_mlir_support import as_operands, expected, random_arrays, small_problem
+from test_suite import SUMS_OF_PRODUCTS
 
 import autotune
 from autotune.language import load_kernels
@@ -34,7 +35,7 @@ def operands():
 
 
 @pytest.mark.parametrize(
-    "kernel", [*load_kernels("kernels"), *map(generated_kernel, range(1, 41))], ids=lambda k: k.name
+    "kernel", [*SUMS_OF_PRODUCTS, *map(generated_kernel, range(1, 41))], ids=lambda k: k.name
 )
 def test_the_predicted_schedules_are_right(kernel):
     problem = small_problem(kernel)

@@ -48,9 +48,9 @@ def results(expected, change=lambda values: values):
     )
 
 
-def without_a_row(tensor):
+def without_rows(tensor, count=1):
     entries = tensor.tocoo()
-    kept = entries.coords[0] != entries.coords[0][entries.nnz // 2]
+    kept = ~np.isin(entries.coords[0], entries.coords[0][entries.nnz // 2] + np.arange(count))
     return sparse.coo_array((entries.data[kept], tuple(c[kept] for c in entries.coords)), shape=entries.shape)
 
 
@@ -62,7 +62,8 @@ def assert_wrong_results_are_caught(kernel, entries):
     assert check.expected.fault(results(check.expected, np.zeros_like))
     assert check.expected.fault(results(check.expected, np.negative))
     name = kernel.matrix or kernel.sparse_inputs[0]
-    lacking = {**check.arrays, name: without_a_row(check.arrays[name])}
+    # A search may never visit one row, or reach its neighbours by others.
+    lacking = {**check.arrays, name: without_rows(check.arrays[name], 200 if kernel.dtype == "bool" else 1)}
     assert check.expected.fault(results(expected_result(inputs.problem, lacking)))
 
 

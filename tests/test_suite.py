@@ -8,8 +8,10 @@ from running import run_checked
 from scipy import signal, sparse
 from test_mlir_support import as_operands, expected, random_arrays, small_problem
 
+import autotune
 from autotune import Kernel, load_kernel, orders
 from autotune.compiler.schedule import Knobs
+from autotune.language.extents import infer_problem
 from autotune.language.files import load_kernels
 
 SUITE = load_kernels("kernels")
@@ -35,9 +37,59 @@ def thinned(shape, seed=0):
     return random.normal(size=shape) * (random.random(shape) < 0.3)
 
 
-@pytest.mark.parametrize("kernel", SUITE, ids=lambda kernel: kernel.name)
+def attended(A, scores, values):
+    weights = np.where(A != 0, np.exp(scores), 0)
+    return weights @ values / np.maximum(weights.sum(1, keepdims=True), 1e-30)
+
+
+def additive_attention(A, H, a, b):
+    scores = (H @ a)[:, None] + H @ b
+    return attended(A, np.maximum(scores, 0.2 * scores), H)
+
+
+# The kernels that are more than a sum of real products, in NumPy.
+MEANINGS = {
+    "attention": lambda A, Q, K, V: attended(A, Q @ K.T, V),
+    "attention-additive": additive_attention,
+    "bfs": lambda A, q, v: (q @ A) & ~v,
+    "cg": lambda A, p: (A @ p, p @ A @ p),
+    "gnn-max": lambda A, B: np.where(A[:, :, None] != 0, B, -np.inf).max(1),
+    "gnn-relu": lambda A, B, W, b: np.maximum(A @ B @ W + b, 0),
+    "jacobi": lambda A, x, b, d: (b - (A - np.diag(np.diag(A))) @ x) / d,
+    "pagerank": lambda A, r, d, v: 0.85 * (A != 0) @ (r / d) + 0.15 * v,
+    "shortest-paths": lambda A, x: np.where(A != 0, A + x, np.inf).min(1),
+    "spmm-i8": lambda A, B: A.astype(np.int32) @ B,
+    "spmv-complex": lambda A, x: A @ x,
+}
+SUMS_OF_PRODUCTS = [kernel for kernel in SUITE if kernel.name not in MEANINGS]
+
+
+@pytest.mark.parametrize("kernel", SUMS_OF_PRODUCTS, ids=lambda kernel: kernel.name)
 def test_a_bundled_kernel_matches_numpy(kernel):
     check(kernel, some_orders(kernel))
+
+
+def drawn(random, shape, type):
+    if type.exact:
+        return random.integers(*((0, 2) if type.kind == "bool" else (-128, 128)), shape).astype(type.numpy)
+    real, imaginary = random.uniform(-1, 1, (2, *shape))
+    return (real + 1j * imaginary if type.kind == "complex" else real).astype(type.numpy)
+
+
+@pytest.mark.parametrize("name", MEANINGS)
+def test_a_bundled_kernel_in_the_wider_language_matches_numpy(name):
+    kernel, random = load_kernel(name), np.random.default_rng(0)
+    problem = infer_problem(kernel, {"A": (11, 11)}, fallback=11)
+    arrays = {t: drawn(random, problem.shapes[t], kernel.type_of(t)) for t in kernel.inputs}
+    arrays["A"] *= random.random((11, 11)) < 0.3
+    arrays["A"][1] = 0
+    operands, wanted = as_operands(kernel, arrays), MEANINGS[name](**arrays)
+    tolerance = 1e-4 if kernel.dtype == "f32" else 1e-12
+    for order in [*some_orders(kernel, 4), None]:
+        found = autotune.compile(kernel, operands, order)(**operands)
+        for result, right in zip(found, wanted, strict=True) if kernel.outputs[1:] else [(found, wanted)]:
+            result = result.toarray() if sparse.issparse(result) else result
+            np.testing.assert_allclose(result * 1, right * 1, tolerance, tolerance, err_msg=str(order))
 
 
 def test_the_suite_is_described_and_leaves_a_choice():
