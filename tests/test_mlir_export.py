@@ -1,8 +1,8 @@
 import re
-from pathlib import Path
 
 import pytest
 from test_mlir_support import expected, needs_mlir, random_arrays, small_problem
+from test_suite import MEANINGS, SUMS_OF_PRODUCTS
 
 from autotune import Kernel, KernelError, load_kernel, orders
 from autotune.interop.mlir.writer import write_mlir
@@ -11,7 +11,6 @@ from autotune.language.mlir import read_mlir
 from autotune.language.mlir.tools import find_mlir_opt
 from autotune.ordering import candidate_for
 
-SUITE = sorted((Path(__file__).parents[1] / "kernels").glob("*.toml"))
 SPMM = "C[i,j] = A[i,k] * B[k,j]"
 OTHERS = {
     "signs": Kernel("C[i,j] = -A[i,j] * s[] - 2.5e-7 * (B[j,i] - A[i,j])", {"A": "csr"}, dtype="f32"),
@@ -24,9 +23,7 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "kernel", [*map(load_kernel, SUITE), *OTHERS.values()], ids=lambda kernel: kernel.name
-)
+@pytest.mark.parametrize("kernel", [*SUMS_OF_PRODUCTS, *OTHERS.values()], ids=lambda kernel: kernel.name)
 def test_an_export_reads_back_as_the_same_kernel(kernel):
     problem, written = infer_problem(kernel, {}, 16), 0
     candidates = orders(kernel)
@@ -37,6 +34,14 @@ def test_an_export_reads_back_as_the_same_kernel(kernel):
         assert read_mlir(write_mlir(problem, candidate), "export") == kernel.replace(sizes=problem.extents)
         written += 1
     assert written
+
+
+@pytest.mark.parametrize("name", MEANINGS)
+def test_a_bundled_kernel_in_the_wider_language_is_written(name):
+    """It may take several operations, so it need not read back as one kernel."""
+    kernel = load_kernel(name)
+    text = write_mlir(infer_problem(kernel, {}, 16), orders(kernel)[0])
+    assert text.count("linalg.generic") >= len(kernel.statements)
 
 
 def with_main(text, problem):
