@@ -14,8 +14,9 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
-    """No test reads the user's cache, or reaches the collection's site."""
+    """No test reads the user's cache or installed weights, or reaches the collection's site."""
     monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("AUTOTUNE_CONFIG", str(tmp_path_factory.mktemp("config")))
     monkeypatch.setenv("AUTOTUNE_MIRROR", str(tmp_path_factory.mktemp("mirror")))
 
 

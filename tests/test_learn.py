@@ -138,11 +138,9 @@ def test_a_damaged_strategy_file_is_refused(text):
     assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
 
 
-@pytest.mark.parametrize(
-    ("name", "campaigns"), [("adaptive", ["reference"]), ("adaptive-static", ["reference", "zen3"])]
-)
-def test_the_bundled_weights_were_fitted_to_the_stored_results(name, campaigns):
-    stored = read_cases([folders.bundled("results") / campaign for campaign in campaigns])
+@pytest.mark.parametrize("name", ["adaptive", "adaptive-static"])
+def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
+    stored = read_cases([folders.bundled("results") / campaign for campaign in ("reference", "zen3")])
     backends = Counter(c.setting.backend for cases in scoring.comparable(stored).values() for c in cases)
     fits = json.loads((folders.bundled("strategies") / f"{name}.json").read_text())["fits"]
     assert {backend: fit["cases"] for backend, fit in fits.items()} == backends

@@ -13,7 +13,7 @@ from autotune.campaigns.method import Method
 from autotune.errors import Error, MisfitError
 from autotune.language import Kernel
 from autotune.learn.features import Features
-from autotune.learn.model import bundled_model
+from autotune.learn.model import default_model
 from autotune.measure.records import Case, Setting
 from autotune.measure.store import Store
 from autotune.ordering import Candidate, Choice, Strategy, statement_orders
@@ -159,7 +159,7 @@ def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, m
 def _likeliest_first(choice: Choice) -> tuple[Candidate, ...]:
     """The fastest time so far sets the deadline for the candidates that follow."""
     places = [
-        {candidate.order: place for place, candidate in enumerate(bundled_model("adaptive").ranked(own))}
+        {candidate.order: place for place, candidate in enumerate(default_model("adaptive").ranked(own))}
         for own in _by_statement(choice)
     ]
 

@@ -16,7 +16,7 @@ from autotune.interop.mlir.pinning.rewriting import pinning_edits
 from autotune.interop.mlir.pinning.sites import Site
 from autotune.language import Kernel
 from autotune.language.mlir.tools import find_mlir_opt
-from autotune.learn.model import Model, bundled_model
+from autotune.learn.model import Model, default_model
 from autotune.ordering import Candidate, Choice, Strategy
 from autotune.ordering.candidates import sample
 from autotune.progress import Progress, silent
@@ -98,7 +98,7 @@ class Pinner:
         if not site.admits(new):
             return Decision(site, old).left(f"{self.strategy.name} picks {new}, which is not safe to pin")
         function = self.strategy.function
-        model = function if isinstance(function, Model) else bundled_model("adaptive")
+        model = function if isinstance(function, Model) else default_model("adaptive")
         costs = model.explain(replace(choice, candidates=[new, old or new]))
         gain = old and (sum(costs[old].values()) + 1e-12) / (sum(costs[new].values()) + 1e-12)
         return Decision(site, old, new, gain, notes=notes)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import click
 
+from autotune import folders, installed
 from autotune.commands import arguments
 from autotune.errors import DataError
 from autotune.learn import fitting, scoring
-from autotune.learn.model import Model, learned
+from autotune.learn.model import Fit, Model, bundled_model, default_model, install, learned
+from autotune.learn.refit import Verdict, declined
 from autotune.learn.rule.terms import CLEAR_GAIN
+from autotune.learn.scoring import Pick
 from autotune.measure.records import Case, Setting
 from autotune.measure.store import read_cases
 from autotune.ordering import Strategy, load_strategy
@@ -27,7 +31,7 @@ from autotune.report.wording import counted
 @click.option(
     "--trials",
     type=click.IntRange(min=1),
-    default=300,
+    default=100,
     show_default=True,
     help="Try this many sets of weights in each fit: the one on all cases, and one for each held-out fold.",
 )
@@ -38,39 +42,144 @@ from autotune.report.wording import counted
     show_default=True,
     help="Seed the search for the weights with this.",
 )
-def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
-    """Fit the learned strategies to stored results.
+@click.option(
+    "--from-scratch",
+    is_flag=True,
+    help="Start from rough guesses, and write the new weights even if they gain nothing. "
+    "By default it starts from the bundled weights, except on the results that those were fitted to.",
+)
+@click.option(
+    "--install",
+    "installing",
+    is_flag=True,
+    help="Make each refit that helped this user's default. Otherwise it serves through --strategy.",
+)
+@click.option("--uninstall", is_flag=True, help="Go back to the bundled weights, and fit nothing.")
+def learn(
+    sources: list[Path],
+    folder: Path,
+    trials: int,
+    seed: int,
+    from_scratch: bool,
+    installing: bool,
+    uninstall: bool,
+) -> None:
+    """Refit the learned strategies to stored results, and say whether that helped.
 
     It writes adaptive.json and adaptive-static.json to the results folder, for --strategy to take.
+    Where a refit did not help, they hold the bundled weights.
     """
+    if uninstall:
+        if installing:
+            raise click.UsageError("Give --install or --uninstall, not both.")
+        _uninstall()
+        return
+    if installing:
+        # A damaged earlier refit should stop it before the fitting, not after.
+        for name in LEARNED:
+            default_model(name)
     stored = read_cases(sources)
     progress = ProgressLine()
     settings = _usable(scoring.comparable(stored), progress)
     by_backend: dict[str, list[Case]] = {}
     for setting, cases in settings.items():
         by_backend.setdefault(setting.backend, []).extend(cases)
-    models = {}
-    for name in LEARNED:
-        fits = {
-            backend: fitting.fit(
-                cases,
-                name != "adaptive",
-                trials,
-                seed,
-                folder / "studies",
-                partial(progress, f"{name} on {backend}, study"),
-            )
-            for backend, cases in by_backend.items()
-        }
-        models[name] = learned(name, fits)
-        models[name].save(folder / f"{name}.json")
+    seen = any(source.resolve().is_relative_to(folders.bundled("results").resolve()) for source in sources)
+    from_scratch |= seen
+
+    def refit(name: str, backend: str) -> Fit:
+        start = None if from_scratch else bundled_model(name).fit(backend).weights
+        step = partial(progress, f"{name} on {backend}, study")
+        return fitting.fit(
+            by_backend[backend], name != "adaptive", trials, seed, folder / "studies", step, start
+        )
+
+    refits = {name: learned(name, {b: refit(name, b) for b in by_backend}) for name in LEARNED}
     progress.clear()
+    # A refit has to beat the weights as they are used. Only on their own cases would that be unfair.
+    rivals = {name: bundled_model(name) if seen else _as_used(bundled_model(name)) for name in LEARNED}
+    models = {
+        f"{name}, {kind}": own[name]
+        for name in LEARNED
+        for kind, own in [("bundled", rivals), ("refitted", refits)]
+    }
+    strategies = [load_strategy("default"), *(Strategy(name, model) for name, model in models.items())]
+    picks = {
+        s: {each.name: scoring.picks_of(each, cases) for each in strategies} for s, cases in settings.items()
+    }
     for setting, cases in settings.items():
-        _print_scores(setting, cases, stored, models)
-    for backend, fit in models["adaptive-static"].fits.items():
+        folds = refits["adaptive"].fit(setting.backend).folds
+        print(printable(f"{setting}\n{_amount(cases)}, with {folds}\n"))
+        _print_scores(picks[setting], scoring.noise_floor(stored, setting))
+    verdicts = {name: {backend: _verdict(name, backend, picks) for backend in by_backend} for name in LEARNED}
+    written = {
+        name: refits[name] if from_scratch else _where_better(refits[name], verdicts[name])
+        for name in LEARNED
+    }
+    for name, model in written.items():
+        model.save(folder / f"{name}.json")
+    _print_rule(written["adaptive-static"], list(by_backend))
+    for name in LEARNED:
+        for backend, verdict in verdicts[name].items():
+            kept = "" if verdict.helped or from_scratch else " The file keeps the bundled weights."
+            print(f"{name} on the {backend} back end. {verdict}{kept}")
+    print(printable(f"\nWrote {folder / 'adaptive.json'} and {folder / 'adaptive-static.json'}."))
+    better = {
+        name: {b: refits[name].fits[b] for b in by_backend if verdicts[name][b].helped} for name in LEARNED
+    }
+    if installing:
+        _install(better)
+    elif any(better.values()):
+        print("To make what helped your default, run this again with --install.")
+
+
+def _as_used(model: Model) -> Model:
+    return replace(model, fits={backend: Fit(fit.weights) for backend, fit in model.fits.items()})
+
+
+def _verdict(name: str, backend: str, picks: Mapping[Setting, Mapping[str, list[Pick]]]) -> Verdict:
+    own = [by_strategy for setting, by_strategy in picks.items() if setting.backend == backend]
+    refitted, bundled = (
+        [p for each in own for p in each[f"{name}, {kind}"]] for kind in ("refitted", "bundled")
+    )
+    return Verdict.of(refitted, bundled)
+
+
+def _where_better(refit: Model, verdicts: Mapping[str, Verdict]) -> Model:
+    """The refit where it helped, and the bundled weights for every other back end."""
+    bundled = bundled_model(refit.strategy)
+    fits = {b: fit if verdicts[b].helped else declined(fit, bundled.fit(b)) for b, fit in refit.fits.items()}
+    return replace(refit, fits={**bundled.fits, **fits})
+
+
+def _install(better: Mapping[str, Mapping[str, Fit]]) -> None:
+    if not any(better.values()):
+        print("Installed nothing, since no refit helped.")
+        return
+    for name, fits in better.items():
+        if fits:
+            install(name, fits)
+            print(
+                printable(
+                    f"Installed {name} for {' and '.join(fits)} as your default: {installed.path(name)}"
+                )
+            )
+    print(f"To go back to the bundled weights: {installed.UNDO}")
+
+
+def _uninstall() -> None:
+    removed = [name for name in LEARNED if installed.uninstall(name)]
+    for name in removed:
+        print(printable(f"Removed {installed.path(name)}, so {name} has the bundled weights again."))
+    if not removed:
+        print("No refit is installed.")
+
+
+def _print_rule(rule: Model, backends: Sequence[str]) -> None:
+    for backend in backends:
         print(f"adaptive-static on the {backend} back end prices each order, in nanoseconds:\n")
-        descriptions = models["adaptive-static"].meanings
-        rows = [["+", f"{weight:g}", f"* {term}", descriptions[term]] for term, weight in fit.weights.items()]
+        weights = rule.fit(backend).weights
+        rows = [["+", f"{weight:g}", f"* {term}", rule.meanings[term]] for term, weight in weights.items()]
         print_table(
             ["cost", "weight", "term", "which counts"],
             [["=", *rows[0][1:]], *rows[1:]],
@@ -78,7 +187,6 @@ def learn(sources: list[Path], folder: Path, trials: int, seed: int) -> None:
         )
         print()
     print(f"It leaves MLIR's default only for an order predicted to be {CLEAR_GAIN:g} times as fast.\n")
-    print(printable(f"Wrote {folder / 'adaptive.json'} and {folder / 'adaptive-static.json'}."))
 
 
 def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
@@ -99,8 +207,8 @@ def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> d
         usable |= kept
         if len(cases) < fitting.ENOUGH_CASES or fitting.kernels_in(cases) < fitting.ENOUGH_KERNELS:
             progress.say(
-                f"Warning: too little data to trust: {amount}. The bundled weights are likely better, "
-                f"until there are {fitting.ENOUGH_CASES} cases of {fitting.ENOUGH_KERNELS} kernels."
+                f"Warning: too little data to expect a gain: {amount}. The bundled weights are seldom beaten "
+                f"with fewer than {fitting.ENOUGH_CASES} cases of {fitting.ENOUGH_KERNELS} kernels."
             )
     if not usable:
         raise DataError(
@@ -114,17 +222,13 @@ def _amount(cases: Sequence[Case]) -> str:
     return f"{counted(len(cases), 'case')} of {counted(fitting.kernels_in(cases), 'different kernel')}"
 
 
-def _print_scores(
-    setting: Setting, cases: Sequence[Case], stored: Sequence[Case], models: Mapping[str, Model]
-) -> None:
-    folds = models["adaptive"].fit(setting.backend).folds
-    print(printable(f"{setting}\n{_amount(cases)}, with {folds}\n"))
-    default = scoring.picks_of(load_strategy("default"), cases)
-    picks = {"default": default} | {
-        name: scoring.picks_of(Strategy(name, m), cases) for name, m in models.items()
-    }
+def _print_scores(picks: Mapping[str, Sequence[Pick]], floor: scoring.Score | None) -> None:
     scores = {name: scoring.score(own) for name, own in picks.items()}
-    removed = {name: scoring.share_of_loss_removed(picks[name], default) for name in models}
+    removed = {
+        name: scoring.share_of_loss_removed(own, picks["default"])
+        for name, own in picks.items()
+        if name != "default"
+    }
     print_table(
         [
             "strategy",
@@ -145,7 +249,7 @@ def _print_scores(
                 str(sum(pick.status == "cut" for pick in picks.get(name, ())) or ""),
                 "" if (share := removed.get(name)) is None else f"{share:.0%}",
             ]
-            for name, score in {**scores, "(noise floor)": scoring.noise_floor(stored, setting)}.items()
+            for name, score in {**scores, "(noise floor)": floor}.items()
             if score
         ),
         right=["mean slowdown", "95th percentile", "worst", "cut picks"],

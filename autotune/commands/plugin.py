@@ -28,7 +28,7 @@ from autotune.report.console import printable
     "--strategy",
     default="adaptive-static",
     metavar="FILE",
-    help="Take the weights from an adaptive-static.json that `learn` wrote. By default, the bundled ones.",
+    help="Take the weights from this adaptive-static.json. By default, the bundled or installed ones.",
 )
 def plugin(output: Path, strategy: str) -> None:
     """Write the static rule as a pass plug-in for mlir-opt.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from autotune import folders
+from autotune import folders, installed
 from autotune.compiler import jit
 from autotune.compiler.cache import code_cache, key
 from autotune.compiler.cpu import host
@@ -27,7 +27,7 @@ def remembered(question: object, answer: Callable[[], T]) -> T:
 
     The `repr` of `question` must hold all else that decides the answer.
     """
-    name = key(_circumstances(), os.environ.get("AUTOTUNE_CACHE", ""), repr(question))
+    name = key(_circumstances(), installed.digest(), os.environ.get("AUTOTUNE_CACHE", ""), repr(question))
     found = _loaded.get(name)
     if found is None:
         if (content := code_cache().get(name)) is not None:

@@ -199,10 +199,10 @@ def _with_sparse_extents_dynamic(problem: Problem) -> Problem:
 
 def _planned(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
     with forks.importing:
-        from autotune.learn.model import bundled_model
+        from autotune.learn.model import default_model
         from autotune.tuning.predict import choice_for, predicted
 
     choice = choice_for(problem.kernel, operands)
     return Code(
-        problem, Spelling.of(predicted(problem, choice, bundled_model("adaptive"), threads, bound=False))
+        problem, Spelling.of(predicted(problem, choice, default_model("adaptive"), threads, bound=False))
     )

@@ -54,6 +54,10 @@ class Dataset:
         return np.flatnonzero(np.diff(self.case, prepend=-1))
 
     @cached_property
+    def log_nanoseconds(self) -> Array:
+        return np.log(1e9 * self.seconds)
+
+    @cached_property
     def log_slowdowns(self) -> Array:
         return self.above_least(np.log(self.seconds))
 
@@ -80,3 +84,27 @@ class Dataset:
 
     def mean_log_slowdown(self, weights: Array, softness: float = 1e-9) -> float:
         return float(self.chances(weights, softness) @ self.log_slowdowns) / len(self.starts)
+
+    def time_scale(self, weights: Array) -> float:
+        """The factor that makes the weights predict nanoseconds on average."""
+        return float(
+            np.exp(np.average(self.log_nanoseconds - self.log_costs(weights), weights=self.importance))
+        )
+
+    def pick_loss(self, logs: Array, softness: float) -> tuple[float, Array]:
+        """The summed logarithms of the picks' slowdowns, and their gradient in the weights' logarithms."""
+        chances = self.chances(np.exp(logs), softness)
+        slopes = chances * (self.totals(chances * self.log_slowdowns) - self.log_slowdowns) / softness
+        return float(chances @ self.log_slowdowns), self._gradient(logs, slopes)
+
+    def time_error(self, logs: Array) -> tuple[float, Array]:
+        """The squared error of the predicted times' logarithms, and its gradient likewise."""
+        errors = self.log_costs(np.exp(logs)) - self.log_nanoseconds
+        # An error that a whole case shares changes no pick, so it counts for little.
+        slopes = self.importance * (errors - 0.99 * self.totals(self.importance * errors))
+        return float(slopes @ errors), 2 * self._gradient(logs, slopes)
+
+    def _gradient(self, logs: Array, slopes: Array) -> Array:
+        """From the slopes in the logarithms of the predicted costs."""
+        weights = np.exp(logs)
+        return (slopes / (self.counts @ weights + 1e-9)) @ self.counts * weights

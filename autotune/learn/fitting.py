@@ -36,17 +36,32 @@ def fit(
     seed: int,
     folder: Path,
     progress: Callable[[int, int], object],
+    start: Weights | None = None,
 ) -> Fit:
+    """`start` holds weights to refit. Without it the fit starts from the terms' first guesses."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
     terms = (rule_terms.terms_for if static else terms_for)(cases[0].setting.backend)
     data, folds = (RuleDataset if static else Dataset).of(cases, terms), Folds.over(cases)
-    stored = _stored_study(folder, data, folds, seed)
+    guesses = [rule_terms.TERMS[term].first_guess if static else first_guess(term) for term in terms]
+    prior = None if start is None else np.array([start.get(t) or guess for t, guess in zip(terms, guesses)])
+    stored = _stored_study(folder, data, folds, seed, start)
+
+    def search(part: Dataset) -> study.Search:
+        return (RuleSearch if static else study.Search)(part, terms, seed, prior)
+
+    def fitted(part: Dataset) -> list[float]:
+        if not len(part.seconds):
+            return guesses if prior is None else prior.tolist()
+        own = search(part)
+        for _ in range(trials):
+            own.step()
+        return own.weights.tolist()
 
     def named(weights: Sequence[float]) -> Weights:
         return {term: float(f"{weight:.3g}") for term, weight in zip(terms, weights)}
 
-    whole = _search(data, terms, seed)
+    whole = search(data)
     whole.study.add_trials(stored.get_trials(deepcopy=False)[:trials])
     while len(whole.trials) < trials:
         whole.step()
@@ -57,7 +72,7 @@ def fit(
         key = f"fold {fold}, {trials} trials"
         if key not in stored.user_attrs:
             training = np.array([folds.trains(fold, case) for case in cases])
-            stored.set_user_attr(key, named(_weights(data.only(training), terms, trials, seed)))
+            stored.set_user_attr(key, named(fitted(data.only(training))))
         held_out[fold] = stored.user_attrs[key]
     return Fit(
         named(whole.weights.tolist()),
@@ -70,26 +85,12 @@ def fit(
     )
 
 
-def _search(data: Dataset, terms: Sequence[str], seed: int) -> study.Search:
-    return RuleSearch(data, terms, seed) if isinstance(data, RuleDataset) else study.Search(data, terms, seed)
-
-
-def _weights(data: Dataset, terms: Sequence[str], trials: int, seed: int) -> list[float]:
-    if not len(data.seconds):
-        return [
-            rule_terms.TERMS[t].first_guess if isinstance(data, RuleDataset) else first_guess(t)
-            for t in terms
-        ]
-    search = _search(data, terms, seed)
-    for _ in range(trials):
-        search.step()
-    return search.weights.tolist()
-
-
-def _stored_study(folder: Path, data: Dataset, folds: Folds, seed: int) -> optuna.Study:
+def _stored_study(
+    folder: Path, data: Dataset, folds: Folds, seed: int, start: Weights | None
+) -> optuna.Study:
     """One file for each problem, named after a hash of it, so that new results start a new study."""
     digest = hashlib.sha256(
-        repr((study.VERSION, seed, folds)).encode() + data.seconds.tobytes() + data.counts.tobytes()
+        repr((study.VERSION, seed, folds, start)).encode() + data.seconds.tobytes() + data.counts.tobytes()
     )
     return stored_study(folder / f"{digest.hexdigest()[:16]}.journal")
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
-from autotune import folders
+from autotune import folders, installed
 from autotune.errors import DataError, located
 from autotune.learn.features import Features
 from autotune.learn.folds import Folds
@@ -105,9 +105,11 @@ class Model:
         fit = self.fit(backend)
         return replace(self, fits={backend: Fit(fit.held_out.get(fit.folds.of(case), fit.weights))})
 
+    def as_json(self) -> str:
+        return json.dumps({"format_version": self.format_version, **asdict(self)}, indent=1) + "\n"
+
     def save(self, path: Path) -> None:
-        text = json.dumps({"format_version": self.format_version, **asdict(self)}, indent=1)
-        folders.write_whole(path, text + "\n")
+        folders.write_whole(path, self.as_json())
 
 
 @dataclass(frozen=True)
@@ -157,21 +159,50 @@ def tie_broken(cost: float, candidate: Candidate) -> tuple[float, tuple[str, ...
 
 
 def load_model(path: Path) -> Model:
-    with located(path):
-        try:
-            if path.stat().st_size > _MOST_BYTES:
-                raise ValueError("it is too large")
-            return _from_json(json.loads(path.read_bytes()))
-        except DataError:
-            raise
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise DataError(f"This is no strategy that `autotune learn` wrote: {cause}.") from None
+    with located(path), path.open("rb") as file:
+        return _parsed(file.read(_MOST_BYTES + 1))
 
 
 @cache
 def bundled_model(strategy: str) -> Model:
     return load_model(folders.bundled("strategies") / f"{strategy}.json")
+
+
+def default_model(strategy: str) -> Model:
+    """The bundled one, but for the back ends for which this user has installed a refit."""
+    content = installed.contents().get(strategy)
+    return bundled_model(strategy) if content is None else _with_refit(strategy, content)
+
+
+@cache
+def _with_refit(strategy: str, content: bytes) -> Model:
+    bundled = bundled_model(strategy)
+    try:
+        refit = _parsed(content)
+        if refit.meanings != bundled.meanings:
+            raise DataError(f"Its terms are not those of {strategy}.")
+    except DataError as error:
+        raise DataError(f"{installed.path(strategy)}: {error} To remove it: {installed.UNDO}") from None
+    return replace(bundled, fits={**bundled.fits, **refit.fits})
+
+
+def install(strategy: str, fits: Mapping[str, Fit]) -> None:
+    """Makes these fits this user's default. An installed fit for another back end stays."""
+    earlier = installed.contents().get(strategy)
+    kept = {} if earlier is None else _parsed(earlier).fits
+    installed.install(strategy, learned(strategy, {**kept, **fits}).as_json())
+
+
+def _parsed(content: bytes) -> Model:
+    try:
+        if len(content) > _MOST_BYTES:
+            raise ValueError("it is too large")
+        return _from_json(json.loads(content))
+    except DataError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"This is no strategy that `autotune learn` wrote: {cause}.") from None
 
 
 def _from_json(fields: dict[str, Any]) -> Model:

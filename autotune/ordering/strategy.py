@@ -92,6 +92,8 @@ def load_strategy(source: str | os.PathLike[str]) -> Strategy:
     if not isinstance(source, str | os.PathLike):
         raise KernelError(f"A strategy is a name or a path, not {source!r}.")
     name, path = os.fspath(source).lower().replace("_", "-"), Path(source)
+    if name in LEARNED:
+        return Strategy(name, bundled_module("adaptive").from_name(name))
     if name in BUNDLED:
         module = bundled_module(name)
         return Strategy(name, module.strategy)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from autotune.learn.model import Model, bundled_model
+from autotune.learn.model import Model, default_model
 from autotune.learn.scoring import Duel
 from autotune.ordering import Candidate, Choice, statement_orders
 from autotune.report.findings import Standing
@@ -56,7 +56,7 @@ class Cause:
 def causes_of(duel: Duel, standing: Standing) -> list[Cause]:
     """A learned strategy's own account says what misled it. That of `adaptive` comes last."""
     models = {standing.name: standing.model} if standing.model else {}
-    models.setdefault("adaptive", bundled_model("adaptive"))
+    models.setdefault("adaptive", default_model("adaptive"))
     return [_cause(duel, name, model) for name, model in models.items()]
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from autotune import folders
+from autotune import folders, installed
 from autotune.learn import scoring
 from autotune.learn.scoring import Pick
 from autotune.measure.records import MLIR_STRATEGY, Case
@@ -53,7 +53,7 @@ def _cached(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:
     # A campaign that grows keeps its first case, and so replaces its own file.
     path = folders.cache() / "picks" / f"{_digest([cases[0].setting, cases[0].created])}.json"
     runs = [(c.kernel.key, c.digest, c.group, c.created, [t.seconds for t in c.timings]) for c in cases]
-    key = _digest([_installation(), [strategy.name for strategy in strategies], runs])
+    key = _digest([_installation(), installed.digest(), [strategy.name for strategy in strategies], runs])
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = json.loads(path.read_bytes())[key]
         known = [fields and Candidate(*map(tuple, fields)) for fields in stored["candidates"]]

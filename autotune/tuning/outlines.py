@@ -20,7 +20,7 @@ from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
 from autotune.language.extents import Problem
 from autotune.learn.features import Features, estimates_of
-from autotune.learn.model import Model, bundled_model
+from autotune.learn.model import Model, default_model
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.temporaries import fuse_temporaries
@@ -79,7 +79,7 @@ class Outlines:
         estimates_of(tree.nests, statistics)
         computed, effort = set(kernel.tensors) - set(kernel.inputs), _EFFORT / len(firsts)
         # The static rule ranks plain orders only, and has no weights for these counts.
-        weighing = model if model.format_version == Model.format_version else bundled_model("adaptive")
+        weighing = model if model.format_version == Model.format_version else default_model("adaptive")
         self._statements = []
         for own, first, fixed in zip(problem.statements, firsts, pinned):
             shapes = {tensor: own.shapes[tensor] for tensor in own.kernel.inputs}

@@ -16,7 +16,7 @@ from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language import Kernel
-from autotune.learn.model import bundled_model
+from autotune.learn.model import default_model
 from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote
@@ -98,7 +98,7 @@ def _searched(
     Large operands are searched on a sample. Its finalists then race on the whole, if there is time for that.
     """
     problem, sample = operands.problem, row_sample(operands)
-    outlines = Outlines(problem, choice, bundled_model("adaptive"))
+    outlines = Outlines(problem, choice, default_model("adaptive"))
     situation = Situation(
         setting.cpu, choice.statistics, setting.calls != 1, setting.threads, operands.sources
     )

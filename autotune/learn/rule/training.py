@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import optimize
 
 from autotune.language.extents import infer_problem
 from autotune.learn import study
@@ -59,6 +58,12 @@ class RuleDataset(Dataset):
     def log_costs(self, weights: Array) -> Array:
         return super().log_costs(weights) + self.log_handicaps
 
+    def time_scale(self, weights: Array) -> float:
+        """Only counts with every extent known can predict a time."""
+        known = self.case % 2 == 1
+        ratios = self.log_nanoseconds - super().log_costs(weights)
+        return float(np.exp(np.average(ratios[known], weights=self.importance[known])))
+
     @cached_property
     def _losses(self) -> Array:
         excess = np.maximum(0, self.regressions - _NOISE)
@@ -68,7 +73,7 @@ class RuleDataset(Dataset):
             + _REGRESSION_SLOPE * excess
         )
 
-    def objective(self, logs: Array, guesses: Array) -> tuple[float, Array]:
+    def objective(self, logs: Array, guesses: Array, pull: float) -> tuple[float, Array]:
         """Of the weights' logarithms, with its gradient."""
         weights = np.exp(logs)
         predicted, chances = self.counts @ weights + 1e-9, self.chances(weights, _SOFTNESS)
@@ -80,7 +85,7 @@ class RuleDataset(Dataset):
         slopes = chances * (self.totals(chances * self._losses) - self._losses) / _SOFTNESS
         slopes += 2 * _TIME_PULL * self.importance * errors
         gradient = (slopes / predicted) @ self.counts * weights
-        return value + _GUESS_PULL * strayed @ strayed, gradient + 2 * _GUESS_PULL * strayed
+        return value + pull * strayed @ strayed, gradient + 2 * pull * strayed
 
 
 def _rows(
@@ -95,27 +100,12 @@ def _rows(
 
 
 class RuleSearch(study.Search):
-    """Starts where gradient descent ends. The objective has many local minima, which the trials can leave."""
+    _data: RuleDataset
 
-    def __init__(self, data: RuleDataset, terms: Sequence[str], seed: int) -> None:
-        super().__init__(data, terms, seed)
-        guesses = np.log([TERMS[term].first_guess for term in terms])
-        self._objective = partial(data.objective, guesses=guesses)
-        bounds = [(guess - 10, guess + 8) for guess in guesses]
-        self._start = np.exp(optimize.minimize(self._objective, guesses, jac=True, bounds=bounds).x)
-
-    def step(self) -> None:
-        if not self.trials:
-            self.study.enqueue_trial(dict.fromkeys(self._space, 0.0))
-        trial = self.study.ask(self._space)
-        logs = np.log(self._start) + self._logs(trial.params)
-        trial.set_user_attr("slowdown", np.exp(self._data.mean_log_slowdown(np.exp(logs))))
-        self.study.tell(trial, self._objective(logs)[0] / len(self._data.starts))
-
-    @property
-    def weights(self) -> Array:
-        """Scaled to nanoseconds, which changes no pick."""
-        data, weights = self._data, super().weights
-        known = data.case % 2 == 1
-        ratios = 1e9 * data.seconds[known] / (data.counts[known] @ weights + 1e-9)
-        return weights * np.exp(np.average(np.log(ratios), weights=data.importance[known]))
+    def _descent(self, prior: Array | None) -> tuple[study.Objective, Array]:
+        if prior is None:
+            guesses, pull = np.log([TERMS[term].first_guess for term in self._terms]), _GUESS_PULL
+        else:
+            guesses, pull = np.log(prior), study.PRIOR_PULL
+        objective = partial(self._data.objective, guesses=guesses, pull=pull)
+        return objective, study.descended(objective, guesses, furthest_down=10)
