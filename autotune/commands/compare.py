@@ -50,7 +50,7 @@ def compare(old: Path, new: Path, fail_above: float | None, strategy: str | None
     if fail_above is not None and not math.isfinite(fail_above):
         raise click.BadParameter(f"{fail_above} is no percentage.", param_hint="--fail-above")
     choose = as_built if strategy in (None, MLIR_STRATEGY) else picked_by(load_strategy(strategy))
-    before, after = read_cases([old]), read_cases([new])
+    before, after = (read_cases([folder], advice="") for folder in (old, new))
     if strategy == MLIR_STRATEGY:
         before, after = ([case for case in cases if case.recorded_picks] for cases in (before, after))
     comparisons = [found for found in compared(before, after, choose) if found.pairs or found.broken]

@@ -117,14 +117,12 @@ class Store:
         return DataError(f"{self.path}: This is no sound results file: {cause}. {advice}")
 
 
-def read_cases(folders: Iterable[Path]) -> list[Case]:
+def read_cases(folders: Iterable[Path], advice: str = ", or use --reference") -> list[Case]:
     """Oldest first. A case that several folders hold counts once."""
     found: dict[object, Case] = {}
     for folder in folders:
         if not (store := Store(folder)).path.is_file():
-            raise DataError(
-                f"{folder}: The folder has no results. Make some with `autotune run`, or use --reference."
-            )
+            raise DataError(f"{folder}: The folder has no results. Make some with `autotune run`{advice}.")
         found |= {(case.identity, case.created): case for case in store.cases()}
     return sorted(found.values(), key=lambda case: case.created)
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Found, Value
@@ -15,6 +14,8 @@ from autotune.language.operators import OPERATORS
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import TRUE, Const, Expr, type_of
 from autotune.nests.values import Coordinate, IndexTest, Size, divisor, is_divisor
+
+_LONGEST_CHAIN = 32
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Folding:
             others, known = [*others, *known], []
         if len(values) + len(known) < 2 and others:
             return Product((*values, *others))
-        total = reduce(a.multiply, [a.number(1, self.type), *(a.cast(v.expr, self.type) for v in values)])
+        total = self._chain(a.multiply, [a.number(1, self.type), *(v.cast(self.type).expr for v in values)])
         for denominator in (part.children[1] for part in known):
             assert isinstance(denominator, Value)
             total = a.apply("/", total, denominator.cast(self.type).or_identity())
@@ -73,9 +74,18 @@ class Folding:
         if len(values) < 2:
             return Sum((*values, *others))
         terms = [value.cast(self.type).or_identity() for value in values]
-        total = reduce(a.add, [term for term in terms if term != a.number(0, self.type)] or terms[:1])
+        total = self._chain(a.add, [term for term in terms if term != a.number(0, self.type)] or terms[:1])
         value = Value(total, *_either(values))
         return Sum((self._kept(value), *others)) if others else value
+
+    def _chain(self, combine: Callable[[Expr, Expr], Expr], operands: Sequence[Expr]) -> Expr:
+        """From left to right. A long one is cut into named steps, since passes recurse into expressions."""
+        total = operands[0]
+        for count, operand in enumerate(operands[1:], 1):
+            if count % _LONGEST_CHAIN == 0:
+                total = self.arrays.builder.let("partial", total)
+            total = combine(total, operand)
+        return total
 
     def _applied(self, node: Expression) -> Value:
         values = {id(c): c if isinstance(c, Value) else Value(self._number(c)) for c in node.children}

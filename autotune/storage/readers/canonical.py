@@ -45,7 +45,11 @@ def _widened(values: np.ndarray, dtype: DType | None) -> np.ndarray:
     kind = (values.dtype if dtype is None else dtype).kind
     if dtype is None or kind in "fc":
         return converted(values, np.dtype(np.complex128 if kind == "c" else np.float64))
-    return converted(values, dtype if kind == "b" else np.dtype(np.int64))
+    try:
+        return converted(values, dtype if kind == "b" else np.dtype(np.int64))
+    except MisfitError:
+        # They fit the wanted type no better, and its refusal names the type that the user gave.
+        return converted(values, dtype)
 
 
 def dense(array: np.ndarray, dtype: DType | None) -> np.ndarray:
