@@ -26,7 +26,7 @@ GLOSSARY = (
     "95 % intervals."
 )
 _REMARKS = ("cut", "gave up", "not measured", "wrong", "crashed", "rejected", "reordered")
-_ORIGINS = {SUITE: "of the bundled suite", GENERATED: "generated with random layouts", OTHERS: "of your own"}
+_ORIGINS = {SUITE: "of the bundled suite", GENERATED: "generated at random", OTHERS: "of your own"}
 _MOST_NAMES = 3
 
 
