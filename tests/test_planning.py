@@ -68,6 +68,14 @@ def test_a_product_is_split_into_products_with_a_vector(expr, operands, expected
         assert {knob.value for knob in schedule.knobs if knob.name == "temporary"} == temporaries
 
 
+def test_a_loop_of_one_operand_is_summed_first():
+    kernel, operands = Kernel("Z[j,k] = x[k] * b[j] * A[i,k]", CSR), {"A": A, "x": x, "b": x[:64]}
+    assert compiled_and_right(kernel, operands, np.outer(x[:64], x * A.sum(axis=0))).knobs["temporary"] == (
+        0,
+        2,
+    )
+
+
 def test_the_dense_step_of_a_projection_is_jammed():
     kernel = Kernel("G[a,b] = X[i,a] * A[i,k] * X[k,b]", CSR)
     assert {"temporary", "jam"} <= compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X)).knobs.keys()

@@ -92,6 +92,9 @@ def _one_more(estimate: Estimate, so_far: Contraction) -> Iterator[Contraction]:
         taken = [
             bool(f.loops & loop or (f.density is not None and not f.loops & ~loops)) for f in so_far.rest
         ]
+        if sum(taken) == 1:
+            # A temporary needs two factors, so one that sums alone takes those that add no loop.
+            taken = [bool(factor.places) and not factor.loops & ~loops for factor in so_far.rest]
         inside = tuple(factor for factor, is_taken in zip(so_far.rest, taken) if is_taken)
         outside = tuple(factor for factor, is_taken in zip(so_far.rest, taken) if not is_taken)
         if len(inside) < 2 or not any(f.places for f in outside) or not all(f.places for f in inside):

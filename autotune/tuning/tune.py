@@ -11,11 +11,13 @@ from itertools import accumulate
 from numbers import Real
 from typing import Any
 
+from autotune.compiler.cpu import host
 from autotune.compiler.driver import LlvmBackend, generate
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language import Kernel
+from autotune.language.extents import Problem
 from autotune.learn.model import default_model
 from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
@@ -43,7 +45,7 @@ _MOST_SECONDS_FOR_FINALS = 2.0
 _SHARE_FOR_THE_WHOLE = 0.4
 # Binding, checking and timing a finalist convert its operands, and call it, about this often.
 _CONVERSIONS_TO_CONFIRM, _CALLS_TO_CONFIRM = 8, 30
-_MOST_SECONDS_TO_FIND_IDLE_KNOBS = 1.0
+_MOST_KNOBS_TESTED = 12
 
 
 def tune(
@@ -135,11 +137,15 @@ def _searched(
             )
             if affordable[1:]:
                 racing = _raced(whole or harness_for(operands), affordable, deadline) or racing
-    # Finding an idle knob takes one run of the code generator for each knob.
-    seconds = (harness.trials[racing[0]].compile_seconds or 0) * len(list(racing[0].knobs)) / 2
-    if seconds < max(_MOST_SECONDS_TO_FIND_IDLE_KNOBS, deadline - time.monotonic()):
-        racing[0] = generate(problem, racing[0], setting.cpu).schedule
-    return [*racing, direct]
+    winner, *others = racing
+    return [_without_idle(harness, problem, winner), *others, _without_idle(harness, problem, direct)]
+
+
+def _without_idle(harness: Harness, problem: Problem, schedule: Schedule) -> Schedule:
+    """Finding idle knobs runs the code generator once for each knob, so a very long schedule keeps them."""
+    if schedule not in harness.trials or len(list(schedule.knobs)) > _MOST_KNOBS_TESTED:
+        return schedule
+    return generate(problem, schedule, host()).schedule
 
 
 def _raced(harness: Harness, hopeful: Sequence[Schedule], deadline: float) -> list[Schedule]:
