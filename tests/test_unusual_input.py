@@ -16,7 +16,7 @@ MATRIX = np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 0]])
     [
         ("A[i,k]" + "*2" * 500, MATRIX.sum(1) * 2.0**500),
         ("A[i,k]" + "*k" * 500, MATRIX @ np.arange(3.0) ** 500),
-        ("A[i,k] * abs(k" + "+k" * 499 + ")", MATRIX @ np.arange(3.0) * 500),
+        ("A[i,k]" + "+i" * 500, MATRIX.sum(1) + np.arange(3) * 500),
     ],
     ids=["constants", "factors", "terms"],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel
@@ -18,8 +19,10 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    add,
     compared_indices,
     multiply,
+    walk,
 )
 from autotune.language.extents import Problem
 from autotune.language.index import Division, Index
@@ -126,9 +129,10 @@ class _Statement:
     def _update(self, target: Element, reducer: str, variables: frozenset[str], term: Expression) -> None:
         """Adds the nests that combine the term into the target, over these variables."""
         ours = not self._program.as_written
-        if isinstance(term, Sum) and reducer == "sum" and not target.storage.format and ours:
+        parts = _separate_terms(term)
+        if parts[1:] and reducer == "sum" and not target.storage.format and ours:
             # A nest for each is quicker than one that merges them.
-            for part in term.terms:
+            for part in parts:
                 self._update(target, reducer, variables, part)
         elif reducer == "sum" and (inner := self._sum_within(term, variables)):
             body = multiply(inner.body if factor is inner else factor for factor in factors(term))
@@ -233,6 +237,16 @@ def _collapsed(update: Update) -> Iterator[tuple[str, int]]:
             for atom, _ in index.terms:
                 if isinstance(atom, Division) and atom.numerator.bare:
                     yield atom.numerator.bare, atom.divisor
+
+
+def _separate_terms(node: Expression) -> list[Expression]:
+    """The terms of a sum. Neighbours made of numbers and indices alone stay one, as they skip no point."""
+
+    def is_everywhere(term: Expression) -> bool:
+        return not any(isinstance(part, Access | Guard | Reduction | Stored) for part in walk(term))
+
+    runs = groupby(node.terms if isinstance(node, Sum) else [node], is_everywhere)
+    return [part for together, run in runs for part in ([add(run)] if together else run)]
 
 
 def _flattened(node: Expression) -> Expression:
