@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from autotune.language.expression import add
 from autotune.nests import walking
@@ -54,6 +55,13 @@ class _Level:
     bound: frozenset[str]
     kept: Mapping[str, str]
 
+    @cached_property
+    def _tensors(self) -> list[set[str]]:
+        """For each nest, the computed tensors that it uses. Only these are a reason to share a loop."""
+        return [
+            {e.tensor for e in walking.elements(nest) if e.storage.role != "input"} for nest in self.nests
+        ]
+
     def parts(self) -> list[Nest]:
         waiting = dict(enumerate(self.nests))
         done: list[Nest] = []
@@ -77,6 +85,9 @@ class _Level:
             if earlier not in waiting:
                 continue
             tensor = _target(waiting[earlier]).tensor
+            used = set[str]().union(*(self._tensors[place] for place in group.members))
+            if used.isdisjoint(self._tensors[earlier]):
+                continue
             consumed = any(_reads(member, tensor) for member in group.members.values())
             places = [n for n in waiting if _target(waiting[n]).tensor == tensor] if consumed else [earlier]
             joining = {n: nest for n in places if (nest := _renamed(waiting[n], group.loop))}
