@@ -26,7 +26,7 @@ from autotune.storage.checking import shape_of
 from autotune.storage.foreign import adopted
 from autotune.tuning.calls import BoundCall
 
-*_OPERANDS, _RESULT = ascii_uppercase
+_OPERANDS, _RESULT = ascii_uppercase[:-1], ascii_uppercase[-1]
 _MOST_RECENT = 256
 _recent: dict[Hashable, _Evaluation] = {}
 
@@ -158,7 +158,7 @@ class _Evaluation:
         return (
             tuple(map(self._as_in_numpy, outputs, result))
             if outputs[1:]
-            else self._as_in_numpy(*outputs, result)
+            else self._as_in_numpy(outputs[0], result)
         )
 
     def _transpose(self, operands: dict[str, Any]) -> None:

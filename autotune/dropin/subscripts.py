@@ -23,7 +23,7 @@ def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 
 def _letters(sublist: Any) -> str:
-    letters = {**dict(enumerate(ascii_uppercase + ascii_lowercase)), ...: "..."}
+    letters: dict[Any, str] = {**dict(enumerate(ascii_uppercase + ascii_lowercase)), ...: "..."}
     try:
         return "".join(letters[label] for label in sublist)
     except (KeyError, TypeError):

@@ -221,7 +221,7 @@ def _loaded(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
     """Pickles name this function. Arrays that travel beside one may arrive read-only or misaligned."""
 
     def own(x: Any) -> Any:
-        return np.require(x, requirements="CAW") if isinstance(x, np.ndarray) else x
+        return np.require(x, requirements=("C", "A", "W")) if isinstance(x, np.ndarray) else x
 
     outs = tuple(map(own, out)) if isinstance(out, tuple | list) else own(out)
     return BoundCall(code, {name: own(operand) for name, operand in bound.items()}, outs)

@@ -21,8 +21,10 @@ class CompiledKernel:
 
     def __init__(self, problem: Problem, schedule: Schedule, direct_schedule: Schedule | None = None) -> None:
         for_binding = Code(problem, Spelling.of(schedule))
-        same = direct_schedule is None or direct_schedule == schedule
-        self.__setstate__((for_binding, for_binding if same else Code(problem, Spelling.of(direct_schedule))))
+        direct = Spelling.of(direct_schedule or schedule)
+        self.__setstate__(
+            (for_binding, for_binding if direct == for_binding.spelling else Code(problem, direct))
+        )
         # A schedule that does not apply is reported now, and not in the first call.
         _ = for_binding.executable
 
