@@ -74,3 +74,12 @@ def test_it_matches_plain_loops(kernel, knobs, dynamic):
                 np.testing.assert_array_equal(dense(result), output.values, str(candidate))
             tried += 1
     assert tried
+
+
+def test_a_temporary_leaves_an_empty_row_undivided():
+    kernel = Kernel("z[i] = A[i,k]; y[i] = A[i,k] * x[k] / z[i]", {"A": "csr"})
+    operands = {"A": sparse.csr_array([[1.0, 3], [0, 0]]), "x": np.array([4.0, 8])}
+    problem = infer_problem(kernel, {"A": (2, 2), "x": (2,)})
+    for candidate in orders(kernel, convert=True):
+        executable = compile_checked(problem, candidate, Knobs.parse("temporary=1:2"))
+        np.testing.assert_array_equal(results_of(executable, problem, operands)[0], [7, 0])

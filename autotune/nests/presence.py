@@ -51,7 +51,7 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
     It has where it decides an entry of a sparse result (`structural`), or keeps a NaN out of a product.
     """
     if isinstance(node, Element):
-        if structural or (matters and not node.storage.regrouped):
+        if structural or (matters and not (node.storage.regrouped and _only_operands(update.value))):
             yield node
     # A false condition and an absent one have the same effect.
     elif not isinstance(node, Guard | Stored):
@@ -62,6 +62,15 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
             yield from _observed(child, update, risky or (matters and passed_on), structural and passed_on)
     elif isinstance(node, Guard):
         yield from _observed(node.condition, update, False, False)
+
+
+def _only_operands(value: Expression) -> bool:
+    """Whether it only multiplies operands, so that finite ones make no NaN. A quotient, for one, can."""
+    return all(
+        isinstance(factor, Number | Guard)
+        or (isinstance(factor, Element) and (factor.storage.role == "input" or factor.storage.regrouped))
+        for factor in factors(value)
+    )
 
 
 def _is_filled(node: Expression) -> bool:
