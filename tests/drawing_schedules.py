@@ -24,6 +24,7 @@ def draw_words(random, kernel):
 
     plain = [name for name in kernel.tensors if name not in kernel.formats] or ["none"]
     storages = ["dcsr", "bsr(2,3)", "sliced(1)", "sliced(4)", "sliced(8)"]
+    storages += ["diagonals(4)", "columns(4)", "tiles(2,4)", "reordered"]
     choices = [
         (0.6, [f"temporary={places()}" for _ in range(8)]),
         (0.3, ["factor"]),
@@ -44,6 +45,9 @@ def draw_words(random, kernel):
         (0.35, [f"repack={':'.join({pick(*plain): None for _ in range(2)})}"]),
         (0.3, [f"panel={pick(2, 8, 1024)}"]),
         (0.25, ["narrow"]),
+        (0.3, ["nontemporal"]),
+        (0.4, [f"scatter={pick(2, 4)}"]),
+        (0.4, ["gallop"]),
         (0.5, ["inspect"]),
         (0.2, ["filter_loops"]),
         (0.35, [f"threads={pick(2, 3)}"]),
