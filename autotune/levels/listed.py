@@ -23,6 +23,8 @@ class Stretch(NamedTuple):
     begin: Expr
     end: Expr
     coordinate: Callable[[Expr], Expr]
+    is_full: bool = False
+    """Whether it is known to hold no padding."""
 
 
 class Listed(Level):

@@ -7,7 +7,7 @@ end. With a height of 1, the format is CSR with its rows reordered.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from autotune.language import Format, formats
 from autotune.levels.base import Position, ranges
 from autotune.levels.compressed import Compressed
 from autotune.levels.grouped import Grouped
+from autotune.levels.listed import Stretch
 from autotune.levels.packing import Packing, Rows, starts_of_runs
 from autotune.loops.arithmetic import add, divide, less, multiply, rounded_up, subtract
 from autotune.loops.builder import Builder
@@ -92,6 +93,15 @@ class Sliced(Compressed):
 
     def coordinate(self, at: Expr, parent: Position) -> Expr:
         return super().coordinate(self.child(at, parent).at, parent)
+
+    def stretches(self, builder: Builder, parent: Position, begin: Expr, end: Expr) -> Iterator[Stretch]:
+        """The steps up to the end of the last row, which is the shortest, need no mask."""
+        if self.group > 1:
+            last_slot = add(multiply(parent.at, self.group), self.group - 1)
+            middle = builder.let(f"{self.tensor.name}.padded", Load(self.tensor.buffers["end1"], last_slot))
+            yield Stretch(begin, middle, lambda at: self.coordinate(at, parent), is_full=True)
+            begin = middle
+        yield from super().stretches(builder, parent, begin, end)
 
     def child(self, at: Expr, parent: Position) -> Position:
         slot = add(multiply(parent.at, self.group), parent.lane)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
 from autotune.compiler.emission import forms
 from autotune.compiler.emission.casts import cast
 from autotune.compiler.emission.function import Function
@@ -10,7 +14,7 @@ from autotune.compiler.emission.values import Value, constant, constants, joined
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.ir import Buffer, Expr
-from autotune.loops.traversal import is_ramp
+from autotune.loops.traversal import is_ramp, subexpressions
 
 
 class Expressions:
@@ -20,6 +24,7 @@ class Expressions:
         self.values: dict[str, list[Value]] = {}
         self.cells: dict[str, list[Value]] = {}
         """For each mutable variable, its pieces, named by the addresses that they are kept at."""
+        self._split: dict[Expr, Value] = {}
 
     def counts(self, lanes: int) -> list[int]:
         """How many of a vector's lanes each of its pieces holds."""
@@ -35,6 +40,17 @@ class Expressions:
     def scalar(self, expr: Expr) -> Value:
         (piece,) = self.pieces(expr)
         return piece
+
+    def scalars(self, items: tuple[Expr, ...]) -> list[Value]:
+        """The lanes of a gather. Loads limit its speed, so neighbouring indices are loaded as one word."""
+        outer, self._split = self._split, dict(self._split)
+        for loads in _index_words(items):
+            buffer, bits = loads[0].buffer, 64 // len(loads)
+            pointer = self.places(buffer, loads[0].index, len(loads))[0].pointer
+            word = pointer.derived(f"load i64, {pointer}, align {buffer.element_bytes}", "index")
+            self._split |= {load: (word >> bits * n) & (2**bits - 1) for n, load in enumerate(loads)}
+        values, self._split = [self.scalar(item) for item in items], outer
+        return values
 
     def spread(self, expr: Expr, lanes: int) -> list[Value]:
         """The expression at this many lanes, broadcast if it is a scalar."""
@@ -72,12 +88,14 @@ class Expressions:
             case ir.Select(condition, then, otherwise):
                 lanes = ir.lanes_of(expr)
                 return self.select(condition, self.spread(then, lanes), self.spread(otherwise, lanes))
+            case ir.Load() if self._split and expr in self._split:
+                return [self._split[expr]]
             case ir.Load(buffer, index, lanes):
                 return [place.load() for place in self.places(buffer, index, lanes)]
             case ir.Lanes(items) if is_ramp(expr):
                 return self._ramp(self.scalar(items[0]), len(items))
             case ir.Lanes(items):
-                return self._built([self.scalar(item) for item in items])
+                return self._built(self.scalars(items))
             case ir.Shuffle(left, right, picks):
                 return self._shuffled(left, right, picks)
 
@@ -85,9 +103,9 @@ class Expressions:
         tests = self.pieces(condition) * (len(then) if ir.lanes_of(condition) == 1 else 1)
         return [x.where(test, y) for test, x, y in zip(tests, then, otherwise)]
 
-    def places(self, buffer: Buffer, index: Expr, lanes: int) -> list[Place]:
+    def places(self, buffer: Buffer, index: Expr | Value, lanes: int) -> list[Place]:
         """Where each piece of a vector of the buffer's elements is."""
-        first = self.scalar(index)
+        first = index if isinstance(index, Value) else self.scalar(index)
         self.check_bounds(buffer, first, first.like(lanes))
         step = f"getelementptr inbounds {element_type(buffer)}"
         start = first.derived(f'{step}, ptr %"{buffer.name}", {first}', "ptr")
@@ -157,6 +175,18 @@ class Expressions:
         incoming = f"[{str(expr.op == 'or').lower()}, %{decided_in}], [{right.name}, %{function.block}]"
         function.start(done)
         return left.derived(f"phi i1 {incoming}")
+
+
+def _index_words(items: tuple[Expr, ...]) -> Iterator[tuple[ir.Load, ...]]:
+    """Runs of index loads that fill a word, one from each of some neighbouring lanes."""
+    parts = [list(subexpressions(item)) for item in items]
+    if sys.byteorder != "little" or any(isinstance(p, ir.Binary) and p.op in ("and", "or") for p in parts[0]):
+        return
+    for column in zip(*([p for p in lane if isinstance(p, ir.Load)] for lane in parts)):
+        first, count = column[0], 8 // column[0].buffer.element_bytes
+        in_a_row = all(load == replace(first, index=a.add(first.index, n)) for n, load in enumerate(column))
+        if first.buffer.type == "index" and count > 1 and in_a_row:
+            yield from (column[start : start + count] for start in range(0, len(column) - count + 1, count))
 
 
 def _halved(reducer: str, vector: Value, lanes: int) -> Value:

@@ -60,8 +60,8 @@ class Statements:
                     var, self._updated(reducer, expressions.pieces(var), a.cast(value, var.type), var.lanes)
                 )
             case ir.Store(buffer, ir.Lanes(indices), value, reducer):
-                for index, lane in zip(indices, expressions.each_lane(value, len(indices))):
-                    (place,) = expressions.places(buffer, index, 1)
+                for at, lane in zip(expressions.scalars(indices), expressions.each_lane(value, len(indices))):
+                    (place,) = expressions.places(buffer, at, 1)
                     place.store(
                         forms.combine(reducer, _widened(place.load(), value), lane) if reducer else lane
                     )

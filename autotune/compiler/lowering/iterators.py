@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Range, Scope
@@ -78,7 +79,8 @@ class LevelIterator(Iterator):
 
     def at_position(self, stretch: Stretch, at: Expr) -> tuple[Expr, Cursor]:
         value = a.subtract(stretch.coordinate(at), self._base)
-        return value, self._cursor.descended(self.level.child(at, self._cursor.position), TRUE)
+        child = self.level.child(at, self._cursor.position)
+        return value, self._cursor.descended(replace(child, is_entry=TRUE) if stretch.is_full else child, TRUE)
 
     def start(self) -> LevelIterator:
         self._at = self.begin = self._builder.declare(
