@@ -16,7 +16,7 @@ from autotune.language import Format, Kernel, formats
 from autotune.language.extents import equal_extents, infer_problem, resizable
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Shape
-from autotune.learn.model import bundled_model
+from autotune.learn.model import default_model
 from autotune.torch.tensors import Operand, from_arrays, to_arrays
 from autotune.tuning.compiled import CompiledKernel
 from autotune.tuning.predict import choice_for, dynamic_problem, predicted
@@ -93,7 +93,7 @@ class Variant:
             key, dynamic = (threads, "general", *extents), resizable(self.kernel)
         if key not in self._compiled:
             problem, choice = dynamic_problem(self.kernel, given, dynamic), choice_for(self.kernel, given)
-            schedule = predicted(problem, choice, bundled_model("adaptive"), threads, bound=False)
+            schedule = predicted(problem, choice, default_model("adaptive"), threads, bound=False)
             self._compiled[key] = CompiledKernel(problem, schedule)
         return self._compiled[key]
 
