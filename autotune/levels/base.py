@@ -73,7 +73,7 @@ class Level(ABC):
         """Fills its arrays, and moves each entry from its parent's position to its own."""
 
     def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
-        """As a matrix's second level, it may offer a quicker way to all the arrays than `pack`."""
+        """The first level below the top that has coordinates may offer a quicker way to all the arrays."""
         return None
 
     @abstractmethod

@@ -129,12 +129,12 @@ def _from_rows(arrays: dict[str, Array], layout: Layout, dtype: Any, types: Type
         return arrays
     pos, crd = as_indices(arrays["pos1"]), as_indices(arrays["crd1"][:count])
     values = contiguous(arrays["values"][:count].astype(dtype, copy=False))
-    second = layout.levels[1]
-    coordinates_fit = "crd1" in types and second.extent <= 2 ** (8 * types["crd1"].itemsize)
+    listing = next((level for level in layout.levels[1:] if f"crd{level.depth}" in types), None)
     if (
         count >= _ENTRIES_WORTH_A_SHORTCUT
-        and coordinates_fit
-        and (quick := second.pack_rows(Rows(pos, crd, values, types)))
+        and listing
+        and listing.extent <= 2 ** (8 * types[f"crd{listing.depth}"].itemsize)
+        and (quick := listing.pack_rows(Rows(pos, crd, values, types)))
     ):
         return quick
     columns = [expand_positions(pos), crd.astype(np.int64)]

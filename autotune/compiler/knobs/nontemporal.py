@@ -24,7 +24,7 @@ class Nontemporal(Knob):
         """The best guess uses it once an output would push the operands out of the last cache."""
         outputs = [t.storage for t in walking.writes(*tree.nests) if t.storage.role == "output"]
         size = max((storage.dense_bytes for storage in outputs if not storage.format), default=0)
-        if size < situation.cpu.caches[-1]:
+        if size < situation.cpu.caches[-1] / 2:
             yield ()
         if size > 2 * situation.cpu.caches[1]:
             yield (cls(),)

@@ -10,8 +10,10 @@ from autotune.compiler.passes.prefetch import prefetch_rows
 from autotune.loops.ir import Body
 from autotune.nests import walking
 from autotune.nests.tree import Tree
+from autotune.system import CACHE_LINE
 
 _FARTHEST = 1024
+_SCATTERED = 0.15
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,25 @@ class Prefetch(Knob):
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield ()
+        if not _picks_distant_rows(tree, situation):
+            yield ()
         if walking.listed_loops(*tree.nests):
-            yield from ((cls(distance),) for distance in (8, 24))
+            yield from ((cls(distance),) for distance in (16, 6))
 
     def optimise(self, body: Body) -> Body:
         return prefetch_rows(body, self.distance)
+
+
+def _picks_distant_rows(tree: Tree, situation: Situation) -> bool:
+    """Whether entries keep picking new rows, of a cache line or more, that the near caches cannot hold."""
+    listed, caches = walking.listed_loops(*tree.nests), situation.cpu.caches
+    sizes = [
+        element.storage.dense_bytes
+        for element in walking.reads(*tree.nests)
+        if not element.storage.format
+        and len(element.levels) > 1
+        and any(loop in listed for loop in element.levels[0].loops)
+        and element.storage.dense_bytes >= CACHE_LINE * element.storage.shape[0].sample
+    ]
+    scattered = any(matrix.line_novelty[1] > _SCATTERED for matrix in situation.statistics.values())
+    return max(sizes, default=0) > (4 * caches[1] if scattered else caches[-1])

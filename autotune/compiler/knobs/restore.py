@@ -30,10 +30,9 @@ _BLOCKS = ((2, 2), (3, 3), (4, 4), (6, 6), (2, 1), (4, 1))
 _FULL_BLOCKS = 0.4
 _EMPTY_ROWS = 0.2
 _LONG_ROW = 100
-_TILE_SIDE = 32768
 # The time of an aligned slot, and of a row's bookkeeping in sorted slices, over that of a listed slot.
-_ALIGNED_SLOT, _SORTED_ROW = 0.45, 1.0
-_WORTH_TRYING = 1.25
+_ALIGNED_SLOT, _SORTED_ROW = 0.55, 1.0
+_CLEAR_GAIN, _WORTH_TRYING = 0.8, 1.05
 
 
 @dataclass(frozen=True)
@@ -78,17 +77,21 @@ class Restore(Knob):
         ]
         first = next(iter(matrices), "")
         aligned = sorted(_aligned_costs(situation, first)) if first else []
-        if aligned and aligned[0][0] < 1 and short == [first]:
-            yield cls._in_slices(tree, short, *aligned[0][1:])
+        scattered = first and _is_scattered(matrices[first], situation.cpu)
+        if scattered and short == [first]:
+            yield cls._in_tiles(tree, first, situation.cpu)
+        for cost, kind, height in aligned if short == [first] else ():
+            if cost < _CLEAR_GAIN and height == 8:
+                yield cls._in_slices(tree, short, kind, height)
         yield cls._in_slices(tree, short, "sliced", 8)
         yield from (
             cls._in_slices(tree, [first], kind, h) for cost, kind, h in aligned if cost < _WORTH_TRYING
         )
-        if first and _is_scattered(matrices[first], situation.cpu):
-            yield cls._for(tree, [first], f"tiles({_TILE_SIDE},{_TILE_SIDE})")
+        if scattered:
+            yield cls._in_tiles(tree, first, situation.cpu)
         if situation.outgrows_cache(first):
             yield cls._for(tree, [first], "reordered")
-        yield from (cls._in_slices(tree, matrices, "sliced", height) for height in (8, 16, 4, 1))
+        yield from (cls._in_slices(tree, matrices, "sliced", height) for height in (8, 4, 16, 1))
         yield cls._for(tree, [tensor for tensor, known in matrices.items() if _has_empty_rows(known)], "dcsr")
         for rows, columns in _BLOCKS:
             full = [t for t, known in matrices.items() if known.block_fill.get(str(rows), 0) > _FULL_BLOCKS]
@@ -98,6 +101,11 @@ class Restore(Knob):
     def _for(cls, tree: Tree, tensors: list[str], format: str) -> Option:
         named = [] if tensors == list(tree.problem.kernel.sparse_inputs[:1]) else tensors
         return (cls(":".join([*named, format])),) if tensors else ()
+
+    @classmethod
+    def _in_tiles(cls, tree: Tree, tensor: str, cpu: Cpu) -> Option:
+        """A tile's rows of a vector fill half the second-level cache."""
+        return cls._for(tree, [tensor], f"tiles({min(OFFSETS, cpu.caches[1] // 16)},{OFFSETS})")
 
     @classmethod
     def _in_slices(cls, tree: Tree, tensors: Iterable[str], kind: str, height: int) -> Option:
@@ -221,7 +229,7 @@ def _has_empty_rows(matrix: Statistics) -> bool:
 
 
 def _in_blocks(nest: Nest, matrix: Element, format: Format) -> Nest:
-    """The rows within a block go inside the loop over the blocks of columns."""
+    """The loop over the rows within a block moves to where the format stores them."""
     for index, level in zip(matrix.levels, format.levels):
         nest = walking.with_split(nest, index.loops[0], level.block or 1)
     around, update = walking.perfect(nest)
@@ -230,5 +238,6 @@ def _in_blocks(nest: Nest, matrix: Element, format: Format) -> Nest:
         for index in matrix.levels
     )
     around.remove(rows)
-    around.insert(around.index(columns), rows)
+    columns_come_first = format.levels[2].dimension == format.levels[1].dimension
+    around.insert(around.index(columns) + columns_come_first, rows)
     return walking.nested(around, update)

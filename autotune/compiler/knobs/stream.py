@@ -34,7 +34,8 @@ class Stream(Knob):
         large = [
             element for element in walking.reads(*tree.nests) if situation.outgrows_cache(element.tensor)
         ]
-        if not any(element.slice_height for element in large):
+        in_slices = [situation.statistics[element.tensor] for element in large if element.slice_height]
+        if not any(12 * matrix.entries > situation.cpu.caches[-1] for matrix in in_slices):
             yield ()
         if large:
             yield (cls(512),)

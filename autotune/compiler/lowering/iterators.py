@@ -80,7 +80,9 @@ class LevelIterator(Iterator):
     def at_position(self, stretch: Stretch, at: Expr) -> tuple[Expr, Cursor]:
         value = a.subtract(stretch.coordinate(at), self._base)
         child = self.level.child(at, self._cursor.position)
-        return value, self._cursor.descended(replace(child, is_entry=TRUE) if stretch.is_full else child, TRUE)
+        if stretch.is_full:
+            child = replace(child, is_entry=TRUE)
+        return value, self._cursor.descended(child, TRUE)
 
     def start(self) -> LevelIterator:
         self._at = self.begin = self._builder.declare(
