@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 CACHE_LINE = 64
@@ -56,10 +57,15 @@ def cache_sizes() -> tuple[int, ...]:
     return tuple(sizes)
 
 
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def ask_for_huge_pages(address: int, size: int) -> None:
     """For memory that is yet to be touched. It is only advice, which most systems other than Linux lack."""
     if hasattr(mmap, "MADV_HUGEPAGE"):
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        _c_library().madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def busy_seconds() -> float:

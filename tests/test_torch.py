@@ -187,7 +187,7 @@ def edges(*columns):
         (lambda: torch.ones(2, 3).to_sparse(1), "A: It has dense or batch dimensions"),
         (lambda: torch.ones(2, 3).to_sparse_bsr((1, 1)), "A: Its layout is torch.sparse_bsr"),
         (lambda: torch.ones(2, 3, requires_grad=True), "its zeros would get no gradient"),
-        (lambda: torch.full((2, 3), 1j).to_sparse(), "imaginary"),
+        (lambda: torch.full((2, 3), 1j).to_sparse(), "A: It is complex"),
         (lambda: Sparse("coo", (2, 3), edges(0, 1), torch.ones(3)), "A: It has 2 entries"),
         (lambda: Sparse("coo", (2, 3), edges(0, 3), torch.ones(2)), "A: "),
         (lambda: Sparse("coo", (2, 3), edges(0, 1).float(), torch.ones(2)), "A: "),

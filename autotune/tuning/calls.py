@@ -151,9 +151,9 @@ class BoundCall:
             leftovers = spare.leftovers if same_patterns else spare.leftovers._replace(structures={})
         bound = Bound(executable, operands, in_place, leftovers)
         result = bound.once()
-        replay = (
-            Replay(bound, self._free, self.code.spelling) if Replay.can_repeat(bound, self._free) else None
-        )
+        # A replay serves one shape, so it is wasted while the shapes keep changing.
+        repeats = (not spare or spare.extents == extents) and Replay.can_repeat(bound, self._free)
+        replay = Replay(bound, self._free, self.code.spelling) if repeats else None
         self._spares.append(_Spare(replay, bound.leftovers, executable, extents, operands.held_forms))
         if not outs and not operands.targets:
             return result
