@@ -61,7 +61,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")
-    with forks.importing:
+    with forks.importing():
         found = globals()[name] = getattr(import_module(f"autotune.{_HOMES[name]}"), name)
     return found
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -42,9 +44,27 @@ def _renew_property_locks() -> None:
                 attribute.lock = threading.RLock()
 
 
-importing = threading.RLock()
-"""Hold it around an import that is put off until first use, since Python locks a module while it loads."""
-wait_for(importing)
+_importing = threading.RLock()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Goes around an import that is put off until first use, since Python locks a module while it loads.
+
+    It also pauses the garbage collector. The new objects would set off a full collection, which with SciPy
+    loaded takes about as long as the import.
+    """
+    with _importing:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+wait_for(_importing)
 os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
 if sys.version_info < (3, 12):
     os.register_at_fork(after_in_child=_renew_property_locks)

@@ -9,7 +9,8 @@ from scipy import stats
 
 import autotune
 from autotune.campaigns.method import Method
-from autotune.compiler.schedule import Schedule
+from autotune.compiler.driver import LlvmBackend
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.measure.harness import Harness
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
 from autotune.storage.inputs import inputs_for
@@ -64,3 +65,12 @@ def test_the_interval_is_the_narrowest_with_95_percent_confidence(count):
     median, low, high = median_interval(list(np.random.default_rng(0).permutation(count)))
     assert (median, low) == ((count - 1) / 2, count - 1 - high)
     assert 2 * stats.binom.cdf(low, count, 0.5) <= 0.05 < 2 * stats.binom.cdf(low + 1, count, 0.5)
+
+
+@pytest.mark.parametrize("knob", ["values=constant", "values=f32", "values=table", "symmetric"])
+def test_a_schedule_that_rests_on_the_values_is_checked_on_them(knob):
+    kernel, graph = autotune.load_kernel("spmv"), abs(autotune.load_tensor("graph"))
+    inputs = inputs_for(kernel, 0.25 * (graph + graph.T).sign())
+    with closing(Harness(inputs.operands(), LlvmBackend(), Method().setting())) as harness:
+        trial = harness.screen(Schedule(autotune.orders(kernel)[0], Knobs.parse(knob)))
+        assert harness.check(trial) and trial.status == "ok"

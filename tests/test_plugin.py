@@ -66,12 +66,16 @@ def cases():
 
 def with_dynamic_extents(text):
     text = re.sub(rf"(?<=[<x]){terms.UNKNOWN_EXTENT}x", "?x", text)
-    size = f"%size = arith.constant {terms.UNKNOWN_EXTENT} : index\n"
-    return re.sub(
-        r"(%\w+ = tensor.empty)\(\)( : .*)",
-        lambda m: f"{size}{m[1]}({', '.join(['%size'] * m[2].count('?'))}){m[2]}",
-        text,
-    )
+
+    def with_sizes(match):
+        result, operation, rest = match.groups()
+        size = f"%size_of_{result}"
+        sizes = ", ".join([size] * rest.count("?"))
+        return (
+            f"{size} = arith.constant {terms.UNKNOWN_EXTENT} : index\n%{result} = {operation}({sizes}){rest}"
+        )
+
+    return re.sub(r"%(\w+) = (bufferization.alloc_tensor|memref.alloc)\(\)(.*)", with_sizes, text)
 
 
 def test_it_picks_what_the_rule_picks(ordered):

@@ -100,7 +100,7 @@ class Pinner:
         function = self.strategy.function
         model = function if isinstance(function, Model) else default_model("adaptive")
         costs = model.explain(replace(choice, candidates=[new, old or new]))
-        gain = old and (sum(costs[old].values()) + 1e-12) / (sum(costs[new].values()) + 1e-12)
+        gain = (sum(costs[old].values()) + 1e-12) / (sum(costs[new].values()) + 1e-12) if old else None
         return Decision(site, old, new, gain, notes=notes)
 
     def _measured(self, site: Site) -> Decision:

@@ -42,7 +42,7 @@ class Code:
 
     @cached_property
     def schedule(self) -> Schedule:
-        with forks.importing:
+        with forks.importing():
             from autotune.compiler.schedule import Knobs, Schedule
             from autotune.ordering import Candidate
 
@@ -50,7 +50,7 @@ class Code:
         return Schedule(Candidate(order, convert), Knobs.from_dict(knobs))
 
     def generated(self) -> Generated:
-        with forks.importing:
+        with forks.importing():
             from autotune.compiler.driver import generate
 
         return generate(self.problem, self.schedule, host())

@@ -250,6 +250,6 @@ def _takes_any_order(kernel: Kernel, spelling: Spelling) -> bool:
 
 def _conformed(operand: Any, dtype: DType) -> Array | None:
     try:
-        return np.require(converted(numeric_array(operand), dtype), dtype, "CA")
+        return np.require(converted(numeric_array(operand), dtype), dtype, ("C", "A"))
     except Error:
         return None

@@ -120,7 +120,7 @@ class _Derivation:
         gradient = Term((self._intermediate_gradient(output),)).where(*conditions)
         if isinstance(value, Reduction):
             gradient = rule.scaled(gradient, self._by_body(value, output, self._program.pattern(*conditions)))
-            value, scope = value.body, (*scope, *value.loops)
+            scope, value = (*scope, *value.loops), value.body
         return (_Share(access, term, scope) for access, term in rule.shares(value, gradient))
 
     def _by_body(self, reduction: Reduction, result: Access, context: Pattern) -> Expression:

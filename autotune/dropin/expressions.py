@@ -198,7 +198,7 @@ def _with_sparse_extents_dynamic(problem: Problem) -> Problem:
 
 
 def _planned(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
-    with forks.importing:
+    with forks.importing():
         from autotune.learn.model import default_model
         from autotune.tuning.predict import choice_for, predicted
 

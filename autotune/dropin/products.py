@@ -74,7 +74,7 @@ class Product:
         problem = infer_problem(kernel, {"A": self._matrix.shape, "x": x.shape})
 
         def planned() -> Code:
-            with forks.importing:
+            with forks.importing():
                 from autotune.tuning.predict import compile
 
             return Code(problem, Spelling.of(compile(kernel, operands, threads=self._threads).schedule))
@@ -83,7 +83,7 @@ class Product:
             digest = self._call.code.prepared({"A": self._matrix, "x": x})[1].digest_of(["A"])
             code = remembered(("re-stored", kernel.key, problem.extents, digest, self._threads), planned)
         else:
-            with forks.importing:
+            with forks.importing():
                 from autotune.tuning.tune import tune
 
             code = Code(problem, Spelling.of(tune(kernel, operands, budget, self._threads).schedule))

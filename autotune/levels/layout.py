@@ -25,7 +25,7 @@ class Layout:
     @cached_property
     def levels(self) -> tuple[Level, ...]:
         # A matrix that is used as it comes needs no levels, which take long to import.
-        with forks.importing:
+        with forks.importing():
             from autotune.levels.tensor import Tensor
             from autotune.loops.ir import Const
 

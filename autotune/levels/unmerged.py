@@ -99,9 +99,9 @@ def _into_tiles(
             code.loop("row", first, last) as row,
             code.loop("p", Load(pos, row), Load(pos, a.add(row, 1))) as p,
         ):
-            column = code.let("column", Load(crd, p))
-            at = code.let("at", Load(cursors, column))
-            code.store(cursors, column, a.add(at, 1))
-            code.store(tile_crd, a.multiply(at, 2), a.binary("%", column, width))
+            own = code.let("column", Load(crd, p))
+            at = code.let("at", Load(cursors, own))
+            code.store(cursors, own, a.add(at, 1))
+            code.store(tile_crd, a.multiply(at, 2), a.binary("%", own, width))
             code.store(tile_crd, a.add(a.multiply(at, 2), 1), a.subtract(row, first))
             code.store(tile_values, at, Load(values, p))

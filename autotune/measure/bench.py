@@ -20,7 +20,7 @@ import numpy as np
 from autotune import system
 from autotune.compiler import runtime
 from autotune.compiler.schedule import Schedule
-from autotune.errors import Error
+from autotune.errors import Error, UnfitValues
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
@@ -95,7 +95,15 @@ class Bench:
 
     def fault(self, key: str) -> str:
         assert self._check
-        return self._check.fault(self._built[key], self._output)
+        try:
+            return self._check.fault(self._built[key], self._output)
+        except UnfitValues:
+            return self._check_on_own_values.fault(self._built[key], self._output)
+
+    @cached_property
+    def _check_on_own_values(self) -> Check:
+        assert self._check
+        return self._check.with_sparse_values_of(self._operands)
 
     def converted(self, key: str) -> list[str]:
         return list(self._runner(key).conversions)

@@ -63,12 +63,13 @@ class Variant:
             gradient = derive(
                 kernel, inputs, [name for name, marked in zip(kernel.outputs, seeded) if marked]
             )
-            self._gradients[wanted, seeded] = gradient and Backward(self, gradient)
+            self._gradients[wanted, seeded] = Backward(self, gradient) if gradient else None
         return self._gradients[wanted, seeded]
 
     def output_shape(self, output: str, shapes: Sequence[Shape]) -> list[int]:
         """Extents that are symbols stay so, where an operand has them."""
-        equals, found = self._equals, {}
+        equals = self._equals
+        found: dict[frozenset[str] | None, int] = {}
         for name, shape in zip(self.names, shapes):
             found |= {equals.get((name, d)): extent for d, extent in enumerate(shape)}
         groups = [equals[output, d] for d in range(self.kernel.rank(output))]

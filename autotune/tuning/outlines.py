@@ -200,7 +200,8 @@ class _Statement:
         proposals = [contractions(estimate) for estimate in estimates]
         splits = []
         for number in range(max(map(len, proposals), default=0)):
-            temporaries, nests = {}, []
+            temporaries: dict[tuple[int, ...], None] = {}
+            nests = []
             for estimate, own in zip(estimates, proposals):
                 contraction, last = own[min(number, len(own) - 1)]
                 temporaries |= dict.fromkeys(tuple(sorted(places)) for places in contraction.temporaries)

@@ -25,6 +25,6 @@ def run(kernel: KernelArgument, matrices: tuple[str, ...], **options: Any) -> No
     if not options["scheduler"]:
         zygote()
     # The workers' parent does the same imports meanwhile.
-    from autotune.commands.run.session import run_campaign
+    from autotune.commands.run.campaign import run_campaign
 
     run_campaign(kernel, matrices, options)

@@ -98,7 +98,7 @@ def counts_without_data(kernel: Kernel, calls: int) -> RuleCounts:
 
 
 def _loop_extents(problem: Problem) -> dict[str, int]:
-    extents = {}
+    extents: dict[str, int] = {}
     for variable, extent in problem.extents.items():
         block = problem.kernel.blocks.get(variable)
         parts = [extent if extent == UNKNOWN_EXTENT else -(-extent // block), block] if block else [extent]

@@ -44,6 +44,12 @@ class Check:
         runner.repeat(1)
         return self.expected.fault(runner.result())
 
+    def with_sparse_values_of(self, operands: Operands) -> Check:
+        """For code that serves only such values as the user's. The dense operands keep the drawn ones."""
+        own = own_values(operands)
+        arrays = {**self.arrays, **{name: own[name] for name in self.problem.kernel.sparse_inputs}}
+        return Check(self.problem, arrays, expected_result(self.problem, arrays))
+
     @cached_property
     def _added_to(self) -> list[str]:
         return [name for name in self.problem.kernel.outputs if name in self.arrays]
