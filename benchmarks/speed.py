@@ -117,9 +117,12 @@ def _over_libraries(title: str, races: dict[str, dict[str, float]], ours: str) -
 def spmm() -> None:
     kernel = autotune.load_kernel("spmm")
     types = ("f32", "f64") if common.options.full else ("f64",)
-    variants = product(common.matrices(common.LARGE_MATRICES), (8, 32, 128), types)
-    cases = (Case(kernel.replace(sizes={"j": j}, dtype=t), matrix, f" {j} {t}") for matrix, j, t in variants)
-    _against_libraries("SpMM", cases)
+    for (width, quick), type in product(((32, 20), (8, 5), (128, 5)), types):
+        own = kernel.replace(sizes={"j": width}, dtype=type)
+        cases = (
+            Case(own, matrix, f" {width} {type}") for matrix in common.matrices(common.LARGE_MATRICES, quick)
+        )
+        _against_libraries(f"SpMM, width {width}, {type}", cases)
 
 
 def spmv() -> None:

@@ -31,6 +31,8 @@ _APPENDED_ENTRY, _HANDOVER = 3.0, 10_000.0
 _BYTE_PAST_MEMORY = 1e15
 _ENTRY_BYTES, _POSITION_BYTES = 12, 4
 _ALWAYS_FITS = 2**24
+# So many that converting decides only between orders that otherwise tie.
+_CALLS_FOR_A_BINDING = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,11 @@ class Price:
 
     each_call: float
     converting: float
-    """The inputs' conversions, which a bound call does not pay."""
+    """The inputs' conversions, which bound calls pay once between them."""
     repack: tuple[str, ...] = ()
 
     def total(self, bound: bool) -> float:
-        return self.each_call + (0.0 if bound else self.converting)
+        return self.each_call + self.converting / (_CALLS_FOR_A_BINDING if bound else 1)
 
 
 class Pricing:
