@@ -104,8 +104,8 @@ class Restore(Knob):
 
     @classmethod
     def _in_tiles(cls, tree: Tree, tensor: str, cpu: Cpu) -> Option:
-        """A tile's rows of a vector fill half the second-level cache."""
-        return cls._for(tree, [tensor], f"tiles({min(OFFSETS, cpu.caches[1] // 16)},{OFFSETS})")
+        """A tile's rows of a vector fill a quarter of the second-level cache."""
+        return cls._for(tree, [tensor], f"tiles({min(OFFSETS, cpu.caches[1] // 32)},{OFFSETS})")
 
     @classmethod
     def _in_slices(cls, tree: Tree, tensors: Iterable[str], kind: str, height: int) -> Option:

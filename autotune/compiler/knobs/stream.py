@@ -10,6 +10,7 @@ from autotune.compiler.passes.prefetch import prefetch_streams
 from autotune.loops.ir import Body
 from autotune.nests import walking
 from autotune.nests.tree import Tree
+from autotune.nests.values import Element
 
 _FARTHEST = 8192
 
@@ -34,11 +35,19 @@ class Stream(Knob):
         large = [
             element for element in walking.reads(*tree.nests) if situation.outgrows_cache(element.tensor)
         ]
-        in_slices = [situation.statistics[element.tensor] for element in large if element.slice_height]
-        if not any(12 * matrix.entries > situation.cpu.caches[-1] for matrix in in_slices):
+        restored = [
+            situation.statistics[element.tensor] for element in large if _is_in_slices_or_tiles(element)
+        ]
+        if not any(12 * matrix.entries > situation.cpu.caches[-1] for matrix in restored):
             yield ()
         if large:
             yield (cls(512),)
 
     def optimise(self, body: Body) -> Body:
         return prefetch_streams(body, self.distance)
+
+
+def _is_in_slices_or_tiles(element: Element) -> bool:
+    return bool(
+        element.slice_height or (element.storage.format and "unmerged" in element.storage.format.kinds)
+    )
