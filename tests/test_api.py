@@ -11,6 +11,7 @@ from test_mlir_support import as_operands, expected, random_arrays, small_proble
 from test_suite import SUMS_OF_PRODUCTS
 
 import autotune
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import load_kernels
 from autotune.learn.generator import generated_kernel
 from autotune.storage.operands import problem_for
@@ -270,7 +271,8 @@ def test_a_kernel_prints_as_the_call_that_makes_it():
 
 def test_a_streamed_matrix_gives_the_right_product():
     a = autotune.load_tensor("mesh:1e6")
-    x = np.arange(a.shape[1], dtype=float)
-    compiled = autotune.compile(SPMV, {"A": a, "x": x})
+    operands = {"A": a, "x": np.arange(a.shape[1], dtype=float)}
+    schedule = Schedule(autotune.orders(SPMV)[0], Knobs.parse("restore=sliced(8) tile=i:8 stream=512"))
+    compiled = autotune.CompiledKernel(problem_for(SPMV, operands), schedule)
     assert "prefetch A.values" in compiled.loops()
-    assert np.allclose(compiled.bind(A=a, x=x)(), a @ x)
+    assert np.allclose(compiled.bind(**operands)(), a @ operands["x"])
