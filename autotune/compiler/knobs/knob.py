@@ -53,9 +53,13 @@ class Situation:
     operands: Mapping[str, Checked] = field(default_factory=dict)
     """Those that are at hand. They may be large, so a knob reads only a sample."""
 
+    def sparse_bytes(self, tensor: str) -> float:
+        """At about 12 bytes an entry. It is 0 for any but a sparse operand that has data."""
+        return 12 * self.statistics[tensor].entries if tensor in self.statistics else 0
+
     def outgrows_cache(self, tensor: str) -> bool:
-        """Whether a sparse operand is well past the second-level cache, at about 12 bytes an entry."""
-        return tensor in self.statistics and 12 * self.statistics[tensor].entries > 2 * self.cpu.caches[1]
+        """Whether a sparse operand is well past the second-level cache."""
+        return self.sparse_bytes(tensor) > 2 * self.cpu.caches[1]
 
 
 Option = tuple["Knob", ...]

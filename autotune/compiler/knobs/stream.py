@@ -35,10 +35,8 @@ class Stream(Knob):
         large = [
             element for element in walking.reads(*tree.nests) if situation.outgrows_cache(element.tensor)
         ]
-        restored = [
-            situation.statistics[element.tensor] for element in large if _is_in_slices_or_tiles(element)
-        ]
-        if not any(12 * matrix.entries > situation.cpu.caches[-1] for matrix in restored):
+        restored = filter(_is_in_slices_or_tiles, large)
+        if not any(situation.sparse_bytes(element.tensor) > situation.cpu.caches[-1] for element in restored):
             yield ()
         if large:
             yield (cls(512),)
