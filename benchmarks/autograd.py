@@ -18,13 +18,6 @@ from autotune.torch import function, variants
 
 _WIDTH = 64
 _BATCHES = 4
-_ATTENTION = """
-S[i,k] = sum[j](Q[i,j] * K[k,j]) if A[i,k]
-m[i]   = max[k](S[i,k] if A[i,k])
-E[i,k] = exp(S[i,k] - m[i]) if A[i,k]
-z[i]   = E[i,k]
-O[i,j] = E[i,k] * V[k,j] / z[i]
-"""
 
 
 def _adjacency(pattern: Any) -> Tensor:
@@ -106,7 +99,7 @@ def attention() -> None:
         extents = (a.shape[0], a.shape[1], a.shape[1])
         learned = [_dense(rows, seed).requires_grad_() for seed, rows in enumerate(extents)]
         variants.variant.cache_clear()
-        attend = partial(function(_ATTENTION), A=a)
+        attend = partial(function(common.ATTENTION), A=a)
         layers = {
             "autotune": lambda q, k, v, attend=attend: attend(Q=q, K=k, V=v),
             "gather and scatter": partial(_gather_and_scatter, *a.to_sparse_coo().indices()),

@@ -57,6 +57,13 @@ LARGE_MATRICES = (
 SQUARE_MATRICES = tuple(name for name in LARGE_MATRICES if name.split("/")[0] not in ("Barabasi", "Bates"))
 HUGE_MATRICES = ("mesh:1e7", "powerlaw:1e7")
 CONSTANT_VALUES = "stencil:1e7"
+ATTENTION = """
+S[i,k] = sum[j](Q[i,j] * K[k,j]) if A[i,k]
+m[i]   = max[k](S[i,k] if A[i,k])
+E[i,k] = exp(S[i,k] - m[i]) if A[i,k]
+z[i]   = E[i,k]
+O[i,j] = E[i,k] * V[k,j] / z[i]
+"""
 _ROUNDS = 9
 _BATCH_SECONDS = 1e-3
 _WARMING_BATCHES = 3

@@ -21,13 +21,6 @@ _WIDTH = 32
 _CSR = {"A": "csr"}
 _SPMV = "y[i] = A[i,k] * x[k]"
 _SPMM = "C[i,j] = A[i,k] * x[k,j]"
-_ATTENTION = """
-S[i,k] = sum[j](Q[i,j] * K[k,j]) if A[i,k]
-m[i]   = max[k](S[i,k] if A[i,k])
-E[i,k] = exp(S[i,k] - m[i]) if A[i,k]
-z[i]   = E[i,k]
-O[i,j] = E[i,k] * V[k,j] / z[i]
-"""
 
 
 def _bound(
@@ -106,7 +99,7 @@ def attention() -> None:
         extents = (a.shape[0], a.shape[1], a.shape[1])
         q, k, v = (common.dense(n, _WIDTH, dtype=np.float32, seed=seed) for seed, n in enumerate(extents))
         operands = {"A": a, "Q": q, "K": k, "V": v}
-        program = common.tuned(Kernel(_ATTENTION, formats=_CSR, dtype="f32"), operands)
+        program = common.tuned(Kernel(common.ATTENTION, formats=_CSR, dtype="f32"), operands)
         held[matrix] = _largest_temporary(program, operands) / a.nnz
         calls = {"program": program.bind(**operands), "steps": _attention_in_steps(a, q, k, v)}
         times = common.checked_race(
