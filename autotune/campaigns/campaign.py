@@ -150,7 +150,7 @@ def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, m
     offered = pool(job.kernel, convert)
     choice = job.blank.choice(offered.candidates)
     picks = [strategy.pick(choice) for strategy in strategies]
-    chosen = sample(offered.candidates, picks, most if job.method.budget is None else 0)
+    chosen = sample(offered.candidates, picks, 0 if job.method.has_knobs else most)
     job.candidates = _likeliest_first(replace(choice, candidates=chosen))
     job.picks = tuple(filter(None, picks))
     job.complete = offered.complete and set(offered.candidates) <= set(chosen)

@@ -11,15 +11,21 @@ from typing import Any
 
 from autotune.campaigns.method import Method
 from autotune.compiler.driver import generate
+from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.language import Kernel
+from autotune.learn.model import default_model
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
 from autotune.progress import Progress, silent
 from autotune.storage.inputs import Inputs, inputs_for
 from autotune.storage.operands import Operands
+from autotune.tuning.outlines import Outlines
+from autotune.tuning.survey import survey
 from autotune.tuning.tune import finalists
+
+_PATIENCE_SECONDS = 0.6
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,10 @@ class Job:
         harness = Harness(self.operands, method.code_generator(), blank.setting, method.timeout)
         with closing(harness):
             schedules = self._tuned(harness, progress) if method.budget is not None else []
+            for done, schedule in enumerate(self._surveyed() if method.survey else []):
+                progress("compiling and checking", done, method.survey)
+                harness.check(harness.screen(schedule))
+                schedules.append(schedule)
             for done, candidate in enumerate(candidates):
                 progress("compiling and checking", done, len(candidates))
                 harness.check(harness.screen(plain(candidate)))
@@ -86,7 +96,9 @@ class Job:
             harness.cut_hopeless(spared=[harness.trials[plain(pick)] for pick in picks])
             rounds = iter(range(1, ROUNDS + 1))
             trials = list(dict.fromkeys(harness.trials[schedule] for schedule in schedules))
-            harness.race(trials, advance=lambda: progress("timing", next(rounds), ROUNDS))
+            harness.race(
+                trials, advance=lambda: progress("timing", next(rounds), ROUNDS), patience=_PATIENCE_SECONDS
+            )
             timings = sorted(map(harness.timing, schedules), key=lambda timing: timing.rank_key)
         created = datetime.now(UTC).isoformat(timespec="microseconds")
         notes = blank.notes + notes + self._idle_options(timings)
@@ -109,6 +121,14 @@ class Job:
             harness, self.operands, blank.choice(()), blank.setting, self.method.budget, progress
         )
         return [self._without_idle_knobs(schedule, harness) for schedule in found]
+
+    def _surveyed(self) -> list[Schedule]:
+        problem, setting = self.inputs.problem, self.blank.setting
+        outlines = Outlines(problem, self.blank.choice(()), default_model("adaptive"))
+        situation = Situation(
+            setting.cpu, self.blank.statistics, setting.calls != 1, setting.threads, self.operands.sources
+        )
+        return survey(problem, outlines, situation, self.method.survey, self.kernel.key + self.blank.digest)
 
     def _without_idle_knobs(self, schedule: Schedule, harness: Harness) -> Schedule:
         """The code is the same, so the trial is too."""

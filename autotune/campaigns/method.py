@@ -31,6 +31,12 @@ class Method:
     """The seconds that a search of the knobs may take. None compares plain orders."""
     mlir_flags: tuple[str, ...] = ()
     """For the run in which mlir-opt chooses an order by itself."""
+    survey: int = 0
+    """How many schedules with knobs to draw and time, in place of a search."""
+
+    @property
+    def has_knobs(self) -> bool:
+        return self.budget is not None or self.survey > 0
 
     def code_generator(self) -> Backend:
         return self._mlir if self.backend == "mlir" else LlvmBackend()
@@ -42,7 +48,8 @@ class Method:
             cold=self.cold,
             calls=self.calls,
             threads=self.threads,
-            tuned=self.budget is not None,
+            tuned=self.has_knobs,
+            surveyed=self.survey > 0,
             filter_loops=self.filter_loops,
             build=self._mlir.digest if self.backend == "mlir" else "",
             flags=self.mlir_flags,

@@ -10,8 +10,8 @@ from autotune.language import Kernel
 _DTYPES = {"f64": 8, "f32": 8, "c128": 1, "c64": 1, "i32": 2, "i64": 1, "bool": 1}
 _NARROW_TYPES = {"f64": "f32", "f32": "f16", "c128": "c64", "i32": "i8", "i64": "i32"}
 _FORMATS = {"csr": 9, "csc": 4, "dcsr": 2, "coo": 2}
-_WIDTHS = (4, 5, 8, 12, 16, 24, 32, 32, 48, 64)
-_MIXED_WIDTHS = (4, 8, 16)
+_WIDTHS = (3, 4, 5, 7, 8, 12, 16, 19, 24, 32, 32, 33, 48, 64)
+_MIXED_WIDTHS = (4, 6, 8, 13, 16)
 # By kind of type, where they are defined.
 _FUNCTIONS = {
     "f": ("relu", "relu", "tanh", "sigmoid", "abs", "exp"),
@@ -34,17 +34,20 @@ class _Drawing:
         self._target, self._source = ("i", "k") if self._chance(0.75) else ("k", "i")
         self._sizes = {"j": random.choice(_WIDTHS)}
         self._statements: list[str] = []
+        self._layouts: dict[str, tuple[str, str]] = {}
 
     def kernel(self, name: str) -> Kernel:
         gathered = self._searched() if self._kind == "b" else self._gathered()
         outputs = self._finish(gathered)
         narrow = _NARROW_TYPES.get(self._dtype) if self._chance(0.15) else None
+        views = {t: [view] for t in ("X", "W") if t in self._layouts and (view := self._view(t))}
         return Kernel(
             "; ".join(self._statements),
             {"A": self._weighted(_FORMATS)},
             self._sizes,
             dtype=self._dtype,
             types={"X": narrow} if narrow else None,
+            views=views,
             outputs=outputs,
             matrix="A",
             name=name,
@@ -115,7 +118,16 @@ class _Drawing:
         return ["Z"]
 
     def _dense(self, tensor: str, long: str, short: str) -> str:
-        return f"{tensor}[{long},{short}]" if self._chance(0.7) else f"{tensor}[{short},{long}]"
+        self._layouts[tensor] = (long, short) if self._chance(0.7) else (short, long)
+        return f"{tensor}[{','.join(self._layouts[tensor])}]"
+
+    def _view(self, tensor: str) -> dict[str, list[list[int]]] | None:
+        """A slice must state every size, so a tensor with one of the matrix's loops is padded instead."""
+        loops = self._layouts[tensor]
+        if all(loop in self._sizes for loop in loops):
+            parts = [[self._random.randint(0, 2), self._sizes[v], self._random.randint(1, 2)] for v in loops]
+            return {"slice": parts} if self._chance(0.4) else None
+        return {"pad": [[1, 1] if loop == "j" else [0, 0] for loop in loops]} if self._chance(0.1) else None
 
     def _applied(self, argument: str) -> str:
         # An exponential of a sum would overflow.

@@ -9,7 +9,7 @@ import time
 import traceback
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -21,6 +21,7 @@ from autotune import system
 from autotune.compiler import runtime
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, UnfitValues
+from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
@@ -46,6 +47,8 @@ class Sample:
     """Another process had this core for part of the time."""
     touched_new_pages: bool = False
     """As a first call does, in its scratch arrays and its result."""
+    pace: float = 0.0
+    """The slower of two probes of the core's speed, from before and after it."""
 
 
 class Bench:
@@ -116,8 +119,16 @@ class Bench:
             times.append(time.perf_counter() - start)
         return times
 
+    def wait_for_speed(self, limit: float, seconds: float) -> None:
+        pace.wait_for_speed(limit, seconds)
+
     def sample(self, key: str, estimate: float) -> Sample:
         newly_bound, runner = key not in self._runners, self._runner(key)
+        before = pace.probe()
+        sample = self._warm_sample(runner, estimate, newly_bound)
+        return replace(sample, pace=max(before, pace.probe()))
+
+    def _warm_sample(self, runner: Runner, estimate: float, newly_bound: bool) -> Sample:
         count = 1 if self._setting.cold else max(1, int(BATCH_SECONDS / max(estimate, 1e-9)))
         sample = self._batch(runner, count)
         if newly_bound and sample.touched_new_pages:

@@ -14,6 +14,7 @@ from typing import Any
 from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError, LimitError, ToolError
 from autotune.language.extents import Problem
+from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Unbuildable
 from autotune.measure.bench import BATCH_SECONDS, Sample
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
@@ -27,6 +28,7 @@ from autotune.storage.operands import Operands
 ROUNDS = 15
 _SECONDS_A_CANDIDATE = 0.06
 _RETRIES = 2
+_LONGEST_WAIT_SECONDS = 0.1
 _CODE_DIGITS = 12
 _PAIRS = 3
 # Copying the arrays for a round takes about as long as a call that reads them all.
@@ -147,11 +149,16 @@ class Harness:
                 self.release(trial)
 
     def race(
-        self, trials: Sequence[Trial], rounds: int = ROUNDS, advance: Callable[[], object] = lambda: None
+        self,
+        trials: Sequence[Trial],
+        rounds: int = ROUNDS,
+        advance: Callable[[], object] = lambda: None,
+        patience: float = 0.0,
     ) -> None:
         """Times the trials in shuffled rounds. Slow ones take part in fewer, evenly spread.
 
         Each round has the arrays in new places, so a trial's samples are independent draws of its placement.
+        `patience` is how many seconds it may spend on waiting out spells in which the core is slow.
         """
         turns = {
             trial: max(FEWEST_SAMPLES, min(rounds, int(_SECONDS_A_CANDIDATE / trial.estimate)))
@@ -167,7 +174,8 @@ class Harness:
                 due = (number + 1) * turns[trial] // rounds > number * turns[trial] // rounds
                 if due and trial.status == "ok":
                     with self._blaming(trial):
-                        sample = self._undisturbed_sample(trial)
+                        sample, waited = self._sample_at_full_speed(trial, patience, watch)
+                        patience -= waited
                         trial.samples[number] = sample.seconds
                         disturbed += sample.disturbed
             advance()
@@ -199,6 +207,7 @@ class Harness:
         trial = self.trials[schedule]
         known: dict[str, Any] = {"compile_seconds": trial.compile_seconds, "detail": trial.detail}
         known["code"] = trial.key[:_CODE_DIGITS] if trial.built else ""
+        known["drift"] = drift = self._setting.drift
         if trial.status not in ("ok", "cut"):
             return Timing(schedule, trial.status, **known)
         added, known["conversions"] = self._charge(trial.conversions), trial.conversions
@@ -207,7 +216,8 @@ class Harness:
         _, low, high = median_interval(list(trial.samples.values()))
         median, low, high = trial.median, min(low, trial.median), max(high, trial.median)
         least, most = map(self._charge, trial.conversion_bounds)
-        return Timing(schedule, "ok", median + added, low + least, high + most, median, **known)
+        low, high = (low + least) / drift, (high + most) * drift
+        return Timing(schedule, "ok", median + added, low, high, median, **known)
 
     def _move_arrays(self) -> None:
         """A worker that is lost here is replaced, and the new one's arrays are in new places too."""
@@ -255,6 +265,15 @@ class Harness:
             if not sample.disturbed:
                 break
         return sample
+
+    def _sample_at_full_speed(self, trial: Trial, patience: float, watch: Watch) -> tuple[Sample, float]:
+        """Also gives the seconds that this cost. Where other programs here are the cause, waiting is no use."""
+        sample, began = self._undisturbed_sample(trial), time.monotonic()
+        limit = pace.slow_above(sample.pace)
+        while sample.pace > limit and (left := began + patience - time.monotonic()) > 0 and not watch.busy():
+            self._ask("wait_for_speed", limit, min(left, _LONGEST_WAIT_SECONDS))
+            sample = self._undisturbed_sample(trial)
+        return sample, time.monotonic() - began
 
     def _deadline(self, trial: Trial) -> float:
         best = min(map(self.cost, self._by_code.values()), default=math.inf)

@@ -23,6 +23,8 @@ STATUSES = ("ok", "cut", "wrong", "crashed", "rejected", "reordered")
 FAILURES = ("wrong", "crashed")
 # The same code, loaded at another address, differs by this much however long it is timed.
 TIE = 1.02
+# A core's clock follows the load of its whole host, and moves by about this much from one run to the next.
+CLOCK_DRIFT = 1.04
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Setting:
     """What mlir-opt was given when it chose an order by itself."""
     moved: bool = False
     """The arrays moved between rounds, so a time and its interval hold for any placement, not for one."""
+    drift: float = 1.0
+    """Each interval was widened by this factor both ways, so that it holds for another run too."""
+    surveyed: bool = False
+    """With `tuned`: the schedules were drawn to learn from, and are not the finalists of a search."""
 
     @classmethod
     def here(cls, backend: Backend, **fields: Any) -> Setting:
@@ -52,7 +58,9 @@ class Setting:
         # Reading results should not wait for LLVM.
         from autotune.compiler.jit import LLVM_VERSION
 
-        return cls(host(), backend.name, backend.version, LLVM_VERSION, moved=True, **fields)
+        return cls(
+            host(), backend.name, backend.version, LLVM_VERSION, moved=True, drift=CLOCK_DRIFT, **fields
+        )
 
     def __str__(self) -> str:
         ours = f"code generator {self.generator}, LLVM {self.llvm}"
@@ -63,7 +71,8 @@ class Setting:
             f"conversions spread over {self.calls} calls": self.calls > 1,
             f"{self.threads} threads": self.threads > 1,
             "filter loops": self.filter_loops,
-            "tuned": self.tuned,
+            "tuned": self.tuned and not self.surveyed,
+            "a survey of knobs": self.surveyed,
             "moving arrays": self.moved,
         }
         stated = [text for text, holds in extras.items() if holds]
@@ -102,6 +111,8 @@ class Timing:
     detail: str = ""
     code: str = ""
     """A hash of the code and its storage, equal from run to run. Empty where none was built or recorded."""
+    drift: float = 1.0
+    """That of its setting."""
 
     @property
     def candidate(self) -> Candidate:
@@ -112,9 +123,11 @@ class Timing:
         return STATUSES.index(self.status), self.seconds or 0.0
 
     def ties_with(self, other: Timing) -> bool:
+        """For two timings of one run. They shared the clock, so the allowance for its drift is taken out."""
         if self.low is None or self.high is None or other.low is None or other.high is None:
             return False
-        return self.low <= other.high * TIE and other.low <= self.high * TIE
+        reach = TIE / (self.drift * other.drift)
+        return self.low <= other.high * reach and other.low <= self.high * reach
 
 
 @dataclass(frozen=True)

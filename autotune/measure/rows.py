@@ -79,6 +79,7 @@ def to_rows(case: Case) -> tuple[CaseRow, list[TimingRow]]:
 
 
 def from_rows(row: CaseRow, timings: Sequence[TimingRow]) -> Case:
+    setting = _setting(row.setting)
     return Case(
         kernel=_kernel(row.kernel),
         matrix=row.matrix,
@@ -87,8 +88,8 @@ def from_rows(row: CaseRow, timings: Sequence[TimingRow]) -> Case:
         digest=row.digest,
         shapes={tensor: tuple(shape) for tensor, shape in json.loads(row.shapes).items()},
         statistics={t: Statistics.from_dict(fields) for t, fields in json.loads(row.statistics).items()},
-        setting=_setting(row.setting),
-        timings=tuple(map(_timing, timings)),
+        setting=setting,
+        timings=tuple(_timing(timing, setting.drift) for timing in timings),
         complete=bool(row.complete),
         busy=bool(row.busy),
         notes=tuple(json.loads(row.notes)),
@@ -135,7 +136,7 @@ def _timing_row(rank: int, timing: Timing) -> TimingRow:
     )
 
 
-def _timing(row: TimingRow) -> Timing:
+def _timing(row: TimingRow, drift: float) -> Timing:
     return Timing(
         schedule=_schedule(row.loops, row.convert, row.knobs),
         status=row.status,
@@ -147,6 +148,7 @@ def _timing(row: TimingRow) -> Timing:
         compile_seconds=row.compile_seconds,
         detail=row.detail,
         code=row.code,
+        drift=drift,
     )
 
 

@@ -61,15 +61,21 @@ def run_campaign(kernel: KernelArgument, matrices: Sequence[str], options: Mappi
 
 def _method(options: Mapping[str, Any]) -> Method:
     tuned = options["tune"] or options["budget"] is not None
-    if options["backend"] == "mlir" and (tuned or options["threads"] > 1 or options["filter_loops"]):
-        raise KernelError("--backend mlir has no knobs, so it takes no --tune, --threads or --filter-loops.")
+    if tuned and options["survey"]:
+        raise KernelError("--tune searches for the best schedule, and --survey draws at random. Give one.")
+    varied = tuned or options["survey"]
+    if options["backend"] == "mlir" and (varied or options["threads"] > 1 or options["filter_loops"]):
+        raise KernelError(
+            "--backend mlir has no knobs, so it takes no --tune, --survey, --threads or --filter-loops."
+        )
     for name in ("vl", "mlir_flags"):
         if options[name] and options["backend"] != "mlir":
             raise KernelError(f"{arguments.flag(name)} is an option for MLIR. Add --backend mlir.")
     return Method(
         mlir_folder=arguments.mlir_folder(),
         vector_length=options["vl"],
-        calls=options["calls"] or (0 if tuned else 1),
+        calls=options["calls"] or (0 if varied else 1),
+        survey=options["survey"] or 0,
         budget=(options["budget"] or DEFAULT_BUDGET) if tuned else None,
         **{n: options[n] for n in ("backend", "cold", "threads", "filter_loops", "timeout", "mlir_flags")},
     )
@@ -83,8 +89,8 @@ def _check_options(campaign: Campaign, options: Mapping[str, Any]) -> None:
         arguments.warn_if_given("sample", "no MATRIX is named")
     if backend != "mlir":
         arguments.warn_if_given("vl", "it is for --backend mlir")
-    if campaign.method.budget is not None:
-        arguments.warn_if_given("max_orders", "a search chooses the orders that it times")
+    if campaign.method.has_knobs:
+        arguments.warn_if_given("max_orders", "a search or a survey chooses the orders that it times")
     for strategy in campaign.strategies:
         if backend == "mlir" and strategy.name == MLIR_STRATEGY:
             raise KernelError(f'"{MLIR_STRATEGY}" names the pick of mlir-opt. Rename your strategy\'s file.')

@@ -12,7 +12,7 @@ from autotune import limits
 from autotune.commands import arguments
 from autotune.commands.arguments import Seconds
 
-_REPEATED = ("backend", "vl", "calls", "threads", "max_orders", "timeout", "budget")
+_REPEATED = ("backend", "vl", "calls", "threads", "max_orders", "timeout", "budget", "survey")
 _REPEATED_FLAGS = ("convert", "cold", "filter_loops", "tune")
 
 run_options = arguments.together(
@@ -30,7 +30,7 @@ run_options = arguments.together(
         "--calls",
         type=click.IntRange(1, 10**12),
         help="Spread the cost of converting an input over this many calls. By default one call bears it, "
-        "or with --tune none.",
+        "or with --tune or --survey none.",
     ),
     click.option(
         "--threads",
@@ -54,6 +54,13 @@ run_options = arguments.together(
         "--tune", is_flag=True, help="Search the knobs too, and time bound calls. By default knobs are off."
     ),
     arguments.budget_option,
+    click.option(
+        "--survey",
+        type=click.IntRange(2, 1000),
+        metavar="N",
+        help="Time bound calls of N schedules with knobs, drawn around the predicted one, for `learn` to "
+        "train on. None by default.",
+    ),
     click.option(
         "--backend",
         type=click.Choice(["llvm", "mlir"], False),
