@@ -16,20 +16,24 @@ Misses = list[float]
 
 
 class Caches:
-    def __init__(self, estimate: Estimate, sizes: Sequence[int]) -> None:
+    def __init__(self, estimate: Estimate, sizes: Sequence[int], all_bytes: float = 0) -> None:
+        """`all_bytes` is what a whole call touches, where that is more than this nest."""
         self._estimate, self._sizes = estimate, sizes
         self._operands = [*estimate.inputs, estimate.output]
         self._touched: dict[int, tuple[list[float], float]] = {}
         self._missed: dict[tuple[int, int], list[Misses]] = {}
         lines, footprint = self._lines(0)
-        self._first_touches = [self._cyclic(count, footprint) for count in lines]
+        self._first_touches = [self._cyclic(count, max(footprint, all_bytes)) for count in lines]
 
-    def count(self, counts: Counts, order: Sequence[int]) -> None:
+    def count(self, counts: Counts, order: Sequence[int], shared: int = 0) -> None:
+        """Operands that only the `shared` loops move were fetched by the nest that these loops ran before."""
         by_loop, outer = [self._first_touches], 0
         for loop in order:
             by_loop.append(self._misses(outer, loop))
             outer |= loop
         for operand, shares in zip(self._operands, zip(*by_loop)):
+            if shared and not operand.loops & ~shared and operand is not self._estimate.output:
+                continue
             jumps, written = self._jumping(operand, order), operand is self._estimate.output
             by_level = list(map(sum, zip(*shares)))
             last = next((loop for loop in reversed(order) if loop & operand.loops), 0)

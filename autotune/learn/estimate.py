@@ -249,7 +249,10 @@ class Estimate:
         operand = self._operand(element)
         if not operand.format:
             return operand
-        known = statistics.get(element.tensor) or assumed_statistics(_shape(element))
+        name = element.written.tensor if element.written else element.tensor
+        known = statistics.get(element.tensor) or statistics.get(name) or assumed_statistics(_shape(element))
+        if operand.format.triangle:
+            known = replace(known, entries=(known.entries + known.shape[0]) / 2)
         # A temporary with another operand's entries rules out no iteration that the other lets through.
         twin = any(
             o.statistics is known

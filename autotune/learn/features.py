@@ -48,11 +48,7 @@ class Features:
         estimates = self.plain_estimates(candidate)
         for estimate in estimates:
             self.count(counts, estimate, estimate.in_order(candidate.order), candidate)
-        for tensor in candidate.convert:
-            operand = next((o for each in estimates for o in each.inputs if o.element.tensor == tensor), None)
-            calls = self._calls if tensor in self._kernel.inputs else 1
-            if calls and operand and operand.format and operand.statistics:
-                count_conversion(counts, operand.format, operand.statistics, calls)
+        count_conversions(counts, estimates, candidate, self._kernel, self._calls)
         if self._static:
             counts |= {term: sum(counts[part] for part in parts) for term, parts in STATIC_SUMS.items()}
         return counts
@@ -65,14 +61,7 @@ class Features:
             if estimate not in self._caches:
                 self._caches[estimate] = Caches(estimate, self._cpu.caches)
             self._caches[estimate].count(counts, order)
-        if estimate.output.format:
-            products = estimate.trips(estimate.loops)
-            if not estimate.pattern and not estimate.appends_in(order):
-                counts["sorted entry"] += products
-            elif estimate.update.target.tensor in candidate.convert:
-                counts["sorted entry"] += estimate.distinct(estimate.parallel) / 4
-            if estimate.gathers_in(order):
-                counts["workspace update"] += products
+        count_sparse_result(counts, estimate, order, candidate)
 
     def work(self, candidate: Candidate) -> float:
         """Its products, the coordinates that it merges, and its dense elements. No weight enters."""
@@ -100,6 +89,29 @@ def estimates_of(nests: Sequence[Nest], statistics: dict[str, Statistics]) -> li
         if (target := walking.perfect(nest)[1].target).storage.format:
             statistics[target.tensor] = estimate.result_statistics(statistics.get(target.tensor))
     return estimates
+
+
+def count_sparse_result(counts: Counts, estimate: Estimate, order: Sequence[int], candidate: Candidate) -> None:
+    if not estimate.output.format:
+        return
+    products = estimate.trips(estimate.loops)
+    if not estimate.pattern and not estimate.appends_in(order):
+        counts["sorted entry"] += products
+    elif estimate.update.target.tensor in candidate.convert:
+        counts["sorted entry"] += estimate.distinct(estimate.parallel) / 4
+    if estimate.gathers_in(order):
+        counts["workspace update"] += products
+
+
+def count_conversions(
+    counts: Counts, estimates: Sequence[Estimate], candidate: Candidate, kernel: Kernel, calls: int
+) -> None:
+    """`calls` share those of the inputs; with 0 these are left out."""
+    for tensor in candidate.convert:
+        operand = next((o for each in estimates for o in each.inputs if o.element.tensor == tensor), None)
+        sharing = calls if tensor in kernel.inputs else 1
+        if sharing and operand and operand.format and operand.statistics:
+            count_conversion(counts, operand.format, operand.statistics, sharing)
 
 
 def count_conversion(counts: Counts, format: Format, statistics: Statistics, calls: int = 1) -> None:

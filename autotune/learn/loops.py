@@ -16,14 +16,10 @@ _SHORT_STRIDE = 4
 
 
 def count_loops(counts: Counts, estimate: Estimate, order: Sequence[int], lanes: int, backend: str) -> None:
-    outer = previous = 0
+    count_walks(counts, estimate, order)
+    outer = 0
     for loop in order:
-        starts, steps, walkers = estimate.trips(outer), estimate.trips(outer | loop), estimate.walkers(loop)
-        for operand, listing in walkers:
-            _count_walk(counts, estimate, outer, loop, previous, operand, listing)
-        if len(walkers) > 1:
-            counts["merge start"] += starts
-            counts["merge step"] += starts * sum(listing.length for _, listing in walkers)
+        steps, walkers = estimate.trips(outer | loop), estimate.walkers(loop)
         if loop != order[-1]:
             counts["outer sparse" if walkers else "outer dense"] += steps
         elif walkers:
@@ -32,7 +28,7 @@ def count_loops(counts: Counts, estimate: Estimate, order: Sequence[int], lanes:
             vectors.count_mlir(counts, estimate, order, lanes)
         else:
             vectors.count_ours(counts, estimate, order, lanes)
-        outer, previous = outer | loop, loop
+        outer |= loop
     if (
         order
         and (not order[0] & estimate.parallel or estimate.walkers(order[0]))
@@ -41,6 +37,19 @@ def count_loops(counts: Counts, estimate: Estimate, order: Sequence[int], lanes:
         counts["cleared line"] += (
             estimate.space(estimate.parallel) * estimate.output.element_bytes / LINE_BYTES
         )
+
+
+def count_walks(counts: Counts, estimate: Estimate, order: Sequence[int], skipped: int = 0) -> None:
+    """How the loops find their sparse coordinates, but for so many outer ones."""
+    outer, previous = sum(order[:skipped]), order[skipped - 1] if skipped else 0
+    for loop in order[skipped:]:
+        starts, walkers = estimate.trips(outer), estimate.walkers(loop)
+        for operand, listing in walkers:
+            _count_walk(counts, estimate, outer, loop, previous, operand, listing)
+        if len(walkers) > 1:
+            counts["merge start"] += starts
+            counts["merge step"] += starts * sum(listing.length for _, listing in walkers)
+        outer, previous = outer | loop, loop
 
 
 def _count_walk(

@@ -102,6 +102,10 @@ class Aligned(Compressed):
     def positions(self) -> Expr:
         return Load(self.pos_buffer, multiply(self.parents, 2))
 
+    def typical_position(self, array: str, index: Array | int, lengths: Array) -> Array:
+        """The format is chosen only where most steps are aligned."""
+        return index // 2 * lengths + index % 2 * (3 * lengths // 4)
+
     def children(self, parent: Position) -> tuple[Expr, Expr]:
         return Load(self.pos_buffer, multiply(parent.at, 2)), Load(
             self.pos_buffer, add(multiply(parent.at, 2), 2)

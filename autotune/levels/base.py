@@ -80,6 +80,10 @@ class Level(ABC):
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         """How many children each parent has, then the positions and the coordinates of all of them."""
 
+    def typical_position(self, array: str, index: Array | int, lengths: Array) -> Array:
+        """For the cost model: what an array of positions would hold there, if all rows had one of `lengths`."""
+        return index * lengths
+
     @property
     def parents(self) -> Expr:
         return self.tensor.levels[self.depth - 1].positions if self.depth else Const(1)

@@ -88,8 +88,8 @@ class Builder:
         with self._nested(lambda body: [ir.For(var, expr(start), expr(stop), body, **fields)]):
             yield var
 
-    def repeat_while(self, condition: Expr) -> AbstractContextManager[None]:
-        return self._nested(lambda body: [ir.While(condition, body)])
+    def repeat_while(self, condition: Expr, loop: str | None = None) -> AbstractContextManager[None]:
+        return self._nested(lambda body: [ir.While(condition, body, loop)])
 
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         return self._nested(lambda body: list(body) if condition == ir.TRUE else [ir.If(condition, body)])

@@ -191,6 +191,8 @@ class For:
 class While:
     condition: Expr
     body: Body
+    loop: str | None = None
+    """The kernel's loop that this one runs, if it is no search."""
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Merge:
         self, point: Point, cases: Sequence[Point], iterators: Mapping[int, Iterator]
     ) -> None:
         builder = self.builder
-        with builder.repeat_while(a.all_of(*(iterators[number].alive for number in sorted(point)))):
+        with builder.repeat_while(a.all_of(*(iterators[number].alive for number in sorted(point))), self.loop):
             values = {number: builder.let(self.loop, iterators[number].value) for number in sorted(point)}
             levels = [it for number in sorted(point) if isinstance(it := iterators[number], LevelIterator)]
             if not (self.scope.gallop and len(cases) == 1 and len(levels) == len(point) > 1):
@@ -154,7 +154,7 @@ class Merge:
         counter = builder.declare("counter", start) if everywhere != FALSE else None
         some_left = self.work.presence({number: iterator.alive for number, iterator in iterators.items()})
         counting = a.all_of(everywhere, a.less(counter, stop)) if counter else FALSE
-        with builder.repeat_while(a.any_of(counting, a.all_of(a.negation(everywhere), some_left))):
+        with builder.repeat_while(a.any_of(counting, a.all_of(a.negation(everywhere), some_left)), self.loop):
             values = {
                 n: builder.guarded(self.loop, it.alive, it.value, _NEVER) for n, it in iterators.items()
             }
