@@ -16,7 +16,8 @@ from autotune.campaigns.method import Method
 from autotune.compiler.memo import remembered
 from autotune.compiler.schedule import Schedule
 from autotune.learn.generator import wide_kernel
-from autotune.learn.model import Fit, bundled_model, default_model, install, load_model
+from autotune.learn.linear import Fit
+from autotune.learn.model import bundled_model, default_model, install, load_model
 from autotune.measure.records import Timing
 from autotune.ordering import load_strategy
 from autotune.ordering.candidates import pool

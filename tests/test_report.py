@@ -19,7 +19,8 @@ from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Schedule
 from autotune.language import Kernel
 from autotune.learn import scoring
-from autotune.learn.model import Fit, Model, bundled_model
+from autotune.learn.linear import Fit, Model
+from autotune.learn.model import bundled_model
 from autotune.measure.records import Case, Setting, Timing
 from autotune.measure.store import Store
 from autotune.ordering import Candidate

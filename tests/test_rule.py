@@ -12,7 +12,8 @@ import autotune
 from autotune import folders
 from autotune.learn import scoring
 from autotune.learn.generator import generated_kernel
-from autotune.learn.model import Fit, Rule, bundled_model, load_model
+from autotune.learn.linear import Fit, Rule
+from autotune.learn.model import bundled_model, load_model
 from autotune.learn.rule import terms
 from autotune.measure.store import read_cases
 from autotune.ordering import Candidate, Choice, load_strategy

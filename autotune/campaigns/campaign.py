@@ -13,6 +13,7 @@ from autotune.campaigns.method import Method
 from autotune.errors import Error, MisfitError
 from autotune.language import Kernel
 from autotune.learn.features import Features
+from autotune.learn.linear import Model
 from autotune.learn.model import default_model
 from autotune.measure.records import Case, Setting
 from autotune.measure.store import Store
@@ -158,8 +159,9 @@ def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, m
 
 def _likeliest_first(choice: Choice) -> tuple[Candidate, ...]:
     """The fastest time so far sets the deadline for the candidates that follow."""
+    first_look = Model("adaptive", default_model("adaptive").fits)
     places = [
-        {candidate.order: place for place, candidate in enumerate(default_model("adaptive").ranked(own))}
+        {candidate.order: place for place, candidate in enumerate(first_look.ranked(own))}
         for own in _by_statement(choice)
     ]
 

@@ -16,7 +16,8 @@ from autotune.interop.mlir.pinning.rewriting import pinning_edits
 from autotune.interop.mlir.pinning.sites import Site
 from autotune.language import Kernel
 from autotune.language.mlir.tools import find_mlir_opt
-from autotune.learn.model import Model, default_model
+from autotune.learn.linear import Model
+from autotune.learn.model import default_model
 from autotune.ordering import Candidate, Choice, Strategy
 from autotune.ordering.candidates import sample
 from autotune.progress import Progress, silent

@@ -13,7 +13,8 @@ from autotune import folders, installed
 from autotune.commands import arguments
 from autotune.errors import DataError
 from autotune.learn import fitting, scoring
-from autotune.learn.model import Fit, Model, bundled_model, default_model, install, learned
+from autotune.learn.linear import Fit, Model
+from autotune.learn.model import bundled_model, default_model, install, learned
 from autotune.learn.refit import Verdict, declined
 from autotune.learn.rule.terms import CLEAR_GAIN
 from autotune.learn.scoring import Pick
@@ -84,11 +85,14 @@ def learn(
     by_backend: dict[str, list[Case]] = {}
     for setting, cases in settings.items():
         by_backend.setdefault(setting.backend, []).extend(cases)
+    kinds = set(map(_kind, settings))
+    for survey in (case for case in scoring.surveys(stored) if _kind(case.setting) in kinds):
+        by_backend[survey.setting.backend].append(survey)
     seen = any(source.resolve().is_relative_to(folders.bundled("results").resolve()) for source in sources)
     from_scratch |= seen
 
     def refit(name: str, backend: str) -> Fit:
-        start = None if from_scratch else bundled_model(name).fit(backend).weights
+        start = None if from_scratch else bundled_model(name).fit(backend)
         step = partial(progress, f"{name} on {backend}, study")
         return fitting.fit(
             by_backend[backend], name != "adaptive", trials, seed, folder / "studies", step, start
@@ -134,7 +138,7 @@ def learn(
 
 
 def _as_used(model: Model) -> Model:
-    return replace(model, fits={backend: Fit(fit.weights) for backend, fit in model.fits.items()})
+    return replace(model, fits={backend: fit.in_fold(None) for backend, fit in model.fits.items()})
 
 
 def _verdict(name: str, backend: str, picks: Mapping[Setting, Mapping[str, list[Pick]]]) -> Verdict:
@@ -190,13 +194,14 @@ def _print_rule(rule: Model, backends: Sequence[str]) -> None:
 
 
 def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
-    """For each back end: the cases of its commonest code generator, cache state and thread count."""
+    """For each back end: its commonest cache state and thread count, and each CPU's commonest generator."""
     usable: dict[Setting, list[Case]] = {}
     for backend in dict.fromkeys(setting.backend for setting in settings):
         own = {setting: cases for setting, cases in settings.items() if setting.backend == backend}
         most = next(iter(own))
         alike = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
-        kept = {s: cases for s, cases in alike.items() if s.generator == most.generator}
+        generators = {s.cpu: s.generator for s in reversed(alike)}
+        kept = {s: cases for s, cases in alike.items() if s.generator == generators[s.cpu]}
         for setting in own.keys() - kept.keys():
             progress.say(f"Left out {counted(len(own[setting]), 'case')} of another kind: {setting}.")
         cases = [case for listed in kept.values() for case in listed]
@@ -216,6 +221,10 @@ def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> d
             "kernels with more than one candidate each. Measure more: autotune run generated:100 smoke"
         )
     return usable
+
+
+def _kind(setting: Setting) -> tuple[object, ...]:
+    return setting.backend, setting.generator, setting.cold, setting.threads
 
 
 def _amount(cases: Sequence[Case]) -> str:

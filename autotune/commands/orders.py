@@ -13,7 +13,7 @@ import click
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
 from autotune.language import Kernel
-from autotune.learn.model import Model
+from autotune.learn.linear import Model
 from autotune.ordering import Candidate, Choice, Strategy, load_strategy
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
@@ -157,20 +157,36 @@ def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[st
 
 
 def _costs_as_json(name: str, model: Model, choice: Choice) -> dict[str, Any]:
-    listed = [{**vars(candidate), **vars(price)} for candidate, price in prices_of(model, choice).items()]
+    shortlist = model.shortlist(choice)
+    listed = [
+        {**vars(candidate), **vars(price), "shortlisted": candidate in shortlist}
+        for candidate, price in prices_of(model, choice).items()
+    ]
     return {"explained_by": name, "backend": choice.backend, "costs": listed}
 
 
 def _explain(name: str, model: Model, choice: Choice) -> None:
-    if choice.kernel.is_program:
+    if choice.kernel.is_program and not model.sees_programs(choice.backend):
         for statement in choice.statements():
             print(printable(statement.kernel.expr))
             _explain(name, model, statement)
         return
-    rows = []
-    for candidate, price in sorted(prices_of(model, choice).items(), key=lambda pair: pair[1].total):
+    rows, shortlist = [], model.shortlist(choice)
+    prices = prices_of(model, replace(choice, candidates=shortlist) if choice.kernel.is_program else choice)
+    for candidate, price in sorted(
+        prices.items(), key=lambda pair: (pair[0] not in shortlist, pair[1].total)
+    ):
         total = price.total
-        rows.append([str(candidate), duration(total), "", "", "", ""])
+        rows.append(
+            [
+                str(candidate),
+                duration(total),
+                "" if candidate in shortlist else "(not shortlisted)",
+                "",
+                "",
+                "",
+            ]
+        )
         rows += [
             ["", "", term, f"{price.counts[term]:,.0f}", duration(seconds), f"{seconds / total:.0%}"]
             for term, seconds in sorted(price.seconds.items(), key=lambda pair: -pair[1])

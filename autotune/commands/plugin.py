@@ -10,7 +10,8 @@ import click
 from autotune import folders
 from autotune.errors import DataError
 from autotune.interop.mlir.plugin import PASS_NAME, plugin_files
-from autotune.learn.model import Model, Rule, Weights
+from autotune.learn.linear import Model, Rule
+from autotune.learn.terms import Weights
 from autotune.ordering import load_strategy
 from autotune.report.console import printable
 

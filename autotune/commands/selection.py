@@ -19,7 +19,7 @@ from autotune.errors import KernelError, ToolError, warn
 from autotune.language import Kernel
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
 from autotune.learn.features import ASSUMED_EXTENT
-from autotune.learn.model import Model
+from autotune.learn.linear import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import pool
 from autotune.ordering.strategy import CONFINED

@@ -10,15 +10,20 @@ import numpy as np
 
 from autotune.learn.features import Features
 from autotune.measure.harness import WARMING_ALLOWANCE
-from autotune.measure.records import Case
+from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
 from autotune.storage.packed import Array
 
 
+def likely_time(timing: Timing) -> float:
+    """In seconds. A cut timing gets its likely time, not its bound."""
+    return (timing.seconds or 0.0) / (WARMING_ALLOWANCE if timing.status == "cut" else 1)
+
+
 def likely_seconds(case: Case) -> dict[Candidate, float]:
-    """Of each timed candidate. A cut one gets its likely time, not its bound."""
+    """Of each timed candidate."""
     return {
-        timing.candidate: timing.seconds / (WARMING_ALLOWANCE if timing.status == "cut" else 1)
+        timing.candidate: likely_time(timing)
         for timing in sorted(case.timings, key=lambda timing: timing.candidate.order)
         if timing.seconds
     }
@@ -79,8 +84,17 @@ class Dataset:
 
     def chances(self, weights: Array, softness: float) -> Array:
         """Of each candidate's being picked, if predicted costs that differ by `softness` are a toss-up."""
-        odds = np.exp(-self.above_least(self.log_costs(weights)) / softness)
+        return self._chances(self.log_costs(weights), softness)
+
+    def _chances(self, log_costs: Array, softness: float) -> Array:
+        odds = np.exp(-self.above_least(log_costs) / softness)
         return odds / self.totals(odds)
+
+    def lost_by(self, log_costs: Array, softness: float) -> tuple[float, Array]:
+        """The summed logarithms of the picks' slowdowns, and their slopes in the costs' logarithms."""
+        chances = self._chances(log_costs, softness)
+        slopes = chances * (self.totals(chances * self.log_slowdowns) - self.log_slowdowns) / softness
+        return float(chances @ self.log_slowdowns), slopes
 
     def mean_log_slowdown(self, weights: Array, softness: float = 1e-9) -> float:
         return float(self.chances(weights, softness) @ self.log_slowdowns) / len(self.starts)
@@ -92,10 +106,9 @@ class Dataset:
         )
 
     def pick_loss(self, logs: Array, softness: float) -> tuple[float, Array]:
-        """The summed logarithms of the picks' slowdowns, and their gradient in the weights' logarithms."""
-        chances = self.chances(np.exp(logs), softness)
-        slopes = chances * (self.totals(chances * self.log_slowdowns) - self.log_slowdowns) / softness
-        return float(chances @ self.log_slowdowns), self._gradient(logs, slopes)
+        """What the picks lose, and its gradient in the weights' logarithms."""
+        lost, slopes = self.lost_by(self.log_costs(np.exp(logs)), softness)
+        return lost, self._gradient(logs, slopes)
 
     def time_error(self, logs: Array) -> tuple[float, Array]:
         """The squared error of the predicted times' logarithms, and its gradient likewise."""

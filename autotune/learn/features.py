@@ -15,7 +15,7 @@ from autotune.learn.caches import Caches
 from autotune.learn.estimate import Estimate
 from autotune.learn.loops import count_loops
 from autotune.learn.strides import count_strides
-from autotune.learn.terms import STATIC_SUMS, Counts
+from autotune.learn.terms import LINE_BYTES, STATIC_SUMS, Counts
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Nest
@@ -35,11 +35,7 @@ class Features:
         self._kernel, self._static, self._backend = choice.kernel, static, choice.backend
         self._cpu, self._calls = choice.cpu or host(), choice.calls
         self._statistics = {} if static else choice.statistics
-        self._problem = (
-            _assumed(choice.kernel)
-            if static or not choice.shapes
-            else infer_problem(choice.kernel, choice.shapes, 1)
-        )
+        self._problem = _assumed(choice.kernel) if static else problem_of(choice)
         self._plain: dict[object, list[Estimate]] = {}
         self._caches: dict[Estimate, Caches] = {}
 
@@ -81,6 +77,10 @@ class Features:
         return self._plain[key]
 
 
+def problem_of(choice: Choice) -> Problem:
+    return infer_problem(choice.kernel, choice.shapes, 1) if choice.shapes else _assumed(choice.kernel)
+
+
 def estimates_of(nests: Sequence[Nest], statistics: dict[str, Statistics]) -> list[Estimate]:
     """Of perfect nests that run in turn. The statistics of their sparse results are added to those given."""
     estimates = []
@@ -91,7 +91,9 @@ def estimates_of(nests: Sequence[Nest], statistics: dict[str, Statistics]) -> li
     return estimates
 
 
-def count_sparse_result(counts: Counts, estimate: Estimate, order: Sequence[int], candidate: Candidate) -> None:
+def count_sparse_result(
+    counts: Counts, estimate: Estimate, order: Sequence[int], candidate: Candidate
+) -> None:
     if not estimate.output.format:
         return
     products = estimate.trips(estimate.loops)
@@ -121,6 +123,13 @@ def count_conversion(counts: Counts, format: Format, statistics: Statistics, cal
     )
     counts[term] += (statistics.entries + rows) / calls
     counts["conversion"] += 1 / calls
+
+
+def count_copy(counts: Counts, moved_bytes: float, caches: Sequence[int], all_bytes: float) -> None:
+    """`all_bytes` is what the whole call touches."""
+    lines = moved_bytes / LINE_BYTES
+    counts["copied line"] += lines
+    counts["far copied line"] += lines / (1 + (caches[1] / max(1.0, all_bytes)) ** 2)
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from autotune.learn import scoring
 from autotune.learn.fitting import kernels_in
-from autotune.learn.model import Fit
+from autotune.learn.linear import Fit
 from autotune.learn.scoring import Estimate, Pick
 
 FEWEST_TO_JUDGE = 10
@@ -46,4 +46,7 @@ class Verdict:
 
 def declined(refit: Fit, bundled: Fit) -> Fit:
     """The record of the refit's study, with the bundled weights in place of its own."""
-    return replace(refit, weights=bundled.weights, held_out=dict.fromkeys(refit.held_out, bundled.weights))
+    held_out = dict.fromkeys(refit.held_out, bundled.weights)
+    return replace(
+        refit, weights=bundled.weights, held_out=held_out, network=bundled.network, held_out_networks={}
+    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from autotune.language import Kernel
 from autotune.learn.folds import family
-from autotune.learn.model import Model
+from autotune.learn.linear import Model
 from autotune.measure.records import Case, Setting, Timing
 from autotune.ordering import Candidate, Strategy
 from autotune.ordering.candidates import confined_picks
@@ -140,9 +140,18 @@ def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
     """By setting, largest first: the latest run of each case that compares two or more plain orders."""
     by_setting: dict[Setting, list[Case]] = {}
     for case in latest_runs(cases):
-        if not case.setting.tuned and case.best and sum(t.seconds is not None for t in case.timings) > 1:
+        if not case.setting.tuned and _compares(case):
             by_setting.setdefault(case.setting, []).append(case)
     return dict(sorted(by_setting.items(), key=lambda pair: -len(pair[1])))
+
+
+def surveys(cases: Iterable[Case]) -> list[Case]:
+    """The latest run of each survey of the knobs that timed two or more schedules."""
+    return [case for case in latest_runs(cases) if case.setting.surveyed and _compares(case)]
+
+
+def _compares(case: Case) -> bool:
+    return case.best is not None and sum(timing.seconds is not None for timing in case.timings) > 1
 
 
 def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:

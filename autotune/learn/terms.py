@@ -1,10 +1,13 @@
 """The terms of the cost model. A candidate's cost is the sum of each term's count times its weight."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from autotune.system import CACHE_LINE
 
 Counts = defaultdict[str, float]
+Weights = Mapping[str, float]
+"""In nanoseconds for each count."""
 LINE_BYTES = CACHE_LINE
 
 TERMS = {
@@ -26,17 +29,17 @@ TERMS = {
     "scalar update": "output elements that are written after a sum",
     "inner start": "starts of an innermost dense loop",
     "vector step": "vectors that an innermost dense loop computes",
-    "vector load": "vectors that it loads, where the enclosing loop cannot keep them in registers",
-    "vector store": "vectors that it adds to memory, likewise",
+    "vector load": "vectors that are loaded, where a loop cannot keep them in registers",
+    "vector store": "vectors that are written to memory, likewise",
     "split vector": "those loads and stores that straddle two cache lines",
     "kept vector": "vectors that are loaded or stored once around the enclosing loop",
     "chained step": "vector additions that wait for the one before",
     "lane sum": "vectors whose lanes are added up",
-    "gathered element": "elements that it loads with a stride",
+    "gathered element": "elements that an innermost dense loop loads with a stride",
     "kept element": "elements that are loaded with a stride once around the enclosing loop",
     "scalar step": "its iterations that update the output one element at a time",
-    "scalar load": "elements that an innermost loop loads one at a time",
-    "scalar store": "elements that it adds to memory one at a time",
+    "scalar load": "elements that are loaded one at a time",
+    "scalar store": "elements that are written to memory one at a time",
     "serial step": "elements that an innermost dense loop sums one at a time",
     "scattered element": "elements that its vectors store with a stride",
     "far access": "accesses that go across more rows of an array than the prefetcher follows",
@@ -59,6 +62,40 @@ TERMS = {
     "transposed entry": "entries converted between CSR and CSC",
     "repacked entry": "entries converted between other formats",
 }
+
+CODE_ONLY = {
+    "scalar operation": "additions and multiplications of single values",
+    "vector operation": "additions and multiplications of vectors",
+    "index operation": "arithmetic on indices, and their tests",
+    "comparison": "minima, maxima and choices between values",
+    "division": "divisions and square roots",
+    "function": "functions such as exp, written out in vector code",
+    "library call": "functions that the C library computes, one value at a time",
+    "shuffle": "vectors that are rearranged or change their type",
+    "partial load": "loads of less than a whole vector",
+    "partial store": "stores of less than a whole vector",
+    "split load": "loads that straddle two cache lines",
+    "split store": "stores that straddle two cache lines",
+    "gathered lane": "lanes of vectors that are filled one at a time",
+    "scattered lane": "lanes of vectors that are stored one at a time",
+    "spilled register": "values that an innermost loop keeps, beyond the registers that there are",
+    "prefetch": "prefetches",
+    "chain wait": "cycles that an innermost loop waits for its own sum",
+    "short chain wait": "the same in short loops, where the processor can look ahead to the next",
+    "unrolled chain wait": "the same within one iteration",
+    "loop start": "starts of a loop",
+    "uneven loop": "the same, where its length differs from row to row",
+    "outer step": "iterations of the loops that have others inside",
+    "inner step": "iterations of the innermost loops",
+    "branch": "tests of an index or of a row's length",
+    "uneven branch": "those that go the less usual way",
+    "data branch": "tests of a value or a coordinate",
+    "copied line": "cache lines that repacking reads and writes",
+    "far copied line": "the same, past the second-level cache",
+    "appended entry": "entries that are appended to a sparse result",
+    "phase": "returns from native code, to hand a sparse temporary on",
+}
+"""Counted on the generated code, beside some of `TERMS`."""
 
 STATIC_ONLY = {
     "strided sweep": "accesses to a plain array whose last loop stands outside a long loop of the same array",
@@ -105,14 +142,31 @@ _NEVER_COUNTED = {
     },
 }  # fmt: skip
 
+_FROM_THE_NESTS_ALONE = {
+    "outer dense", "outer sparse", "short entry", "long entry", "scattered entry", "indexed load",
+    "scalar update", "inner start", "vector step", "split vector", "kept vector", "chained step",
+    "gathered element", "kept element", "scalar step", "serial step", "scattered element",
+}  # fmt: skip
+CODE_TERMS = tuple(term for term in TERMS | CODE_ONLY if term not in _FROM_THE_NESTS_ALONE)
+
 _FIRST_GUESSES = {
+    0.05: ("index operation", "partial load", "branch", "inner step", "outer step"),
+    0.15: (
+        "scalar operation", "vector operation", "comparison", "shuffle", "gathered lane", "scattered lane",
+        "partial store", "split load", "prefetch", "spilled register", "chain wait", "short chain wait",
+        "unrolled chain wait",
+    ),
+    0.8: ("division", "copied line", "far copied line", "data branch", "uneven loop"),
+    2.0: ("uneven branch", "appended entry"),
+    6.0: ("function", "library call"),
+    5000.0: ("phase",),
     0.1: ("vector step", "vector load", "scalar step", "scalar load", "indexed load", "L1 write"),
     1.0: ("row start", "row restart", "merge start", "lane sum", "workspace update", "L2 miss", "L2 jump"),
     3.0: ("row exit", "merge step", "L3 miss", "L3 jump"),
     10.0: ("call", "window step", "search", "transposed entry"),
     30.0: ("sorted entry", "repacked entry"),
     50_000.0: ("conversion",),
-}
+}  # fmt: skip
 
 
 def terms_for(backend: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from random import Random
+from typing import Any
 
 from autotune.language import Kernel
 
@@ -40,7 +41,9 @@ class _Drawing:
         gathered = self._searched() if self._kind == "b" else self._gathered()
         outputs = self._finish(gathered)
         narrow = _NARROW_TYPES.get(self._dtype) if self._chance(0.15) else None
-        views = {t: [view] for t in ("X", "W") if t in self._layouts and (view := self._view(t))}
+        views: dict[str, Any] = {
+            t: [view] for t in ("X", "W") if t in self._layouts and (view := self._view(t))
+        }
         return Kernel(
             "; ".join(self._statements),
             {"A": self._weighted(_FORMATS)},

@@ -81,7 +81,7 @@ class Level(ABC):
         """How many children each parent has, then the positions and the coordinates of all of them."""
 
     def typical_position(self, array: str, index: Array | int, lengths: Array) -> Array:
-        """For the cost model: what an array of positions would hold there, if all rows had one of `lengths`."""
+        """For the cost model: what an array of positions holds there, if all rows have one of `lengths`."""
         return index * lengths
 
     @property

@@ -267,7 +267,7 @@ class Harness:
         return sample
 
     def _sample_at_full_speed(self, trial: Trial, patience: float, watch: Watch) -> tuple[Sample, float]:
-        """Also gives the seconds that this cost. Where other programs here are the cause, waiting is no use."""
+        """Also gives the seconds that this cost. It does not wait where programs here are the cause."""
         sample, began = self._undisturbed_sample(trial), time.monotonic()
         limit = pace.slow_above(sample.pace)
         while sample.pace > limit and (left := began + patience - time.monotonic()) > 0 and not watch.busy():

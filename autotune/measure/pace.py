@@ -1,6 +1,6 @@
 """Notices when the core itself runs slowly, as it does while another tenant of the host shares it.
 
-Such spells last up to seconds, slow some code more than other code, and leave no trace in the system's counters.
+Such spells last up to seconds, slow some code more than other code, and show in no counter of the system.
 """
 
 from __future__ import annotations

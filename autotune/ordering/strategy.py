@@ -76,11 +76,12 @@ class Strategy:
     path: Path | None = None
 
     def pick(self, choice: Choice) -> Candidate | None:
-        """A strategy is asked about one statement at a time, and not at all if the order is pinned."""
+        """It is asked about one statement at a time, unless it `sees_programs`. A pinned order stands."""
         kernel = choice.kernel
         if kernel.pinned:
             return candidate_if_possible(kernel, kernel.pinned)
-        if kernel.is_program:
+        sees_programs = getattr(self.function, "sees_programs", None)
+        if kernel.is_program and not (sees_programs and sees_programs(choice.backend)):
             return joined(kernel, map(self.pick, choice.statements()))
         with located(f"The strategy {self.name}"), _blamed_on(self.path):
             picked = self.function(choice)

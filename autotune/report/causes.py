@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from autotune.learn.model import Model, default_model
+from autotune.learn.linear import Model
+from autotune.learn.model import default_model
 from autotune.learn.scoring import Duel
 from autotune.ordering import Candidate, Choice, statement_orders
 from autotune.report.findings import Standing
@@ -61,13 +62,14 @@ def causes_of(duel: Duel, standing: Standing) -> list[Cause]:
 
 
 def prices_of(model: Model, choice: Choice) -> dict[Candidate, Price]:
-    """The price of a program's candidate is the sum of its statements' prices."""
+    """Unless the model sees programs whole, a program's price is the sum of its statements' prices."""
     prices = {candidate: Price() for candidate in choice.candidates}
-    for number, part in enumerate(choice.statements() if choice.kernel.is_program else [choice]):
+    apart = choice.kernel.is_program and not model.sees_programs(choice.backend)
+    for number, part in enumerate(choice.statements() if apart else [choice]):
         features, costs = model.features(part), model.explain(part)
         by_order = {candidate.order: candidate for candidate in part.candidates}
         for candidate, price in prices.items():
-            own = by_order[statement_orders(choice.kernel, candidate.order)[number]]
+            own = by_order[statement_orders(choice.kernel, candidate.order)[number]] if apart else candidate
             for totals, terms in ((price.counts, features.of(own)), (price.seconds, costs[own])):
                 for term, amount in terms.items():
                     totals[term] += amount

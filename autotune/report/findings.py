@@ -11,7 +11,7 @@ from itertools import combinations
 
 from autotune import folders
 from autotune.learn import scoring
-from autotune.learn.model import Fit, Model
+from autotune.learn.linear import Fit, Model
 from autotune.learn.scoring import Duel, Estimate, Pick, Risk, Score
 from autotune.measure.records import Case, Setting
 from autotune.ordering import Candidate, Strategy

@@ -22,13 +22,15 @@ class Completion:
     schedule: Schedule
     exhausted: frozenset[str]
     """The knobs that have fewer options than were asked for, and so were left unused."""
+    trees: Mapping[str, Tree]
+    """By knob: the tree for which it was asked for its options."""
 
 
 def completed(
     problem: Problem, outline: Schedule, situation: Situation, picks: Mapping[str, int] = {}
 ) -> Completion:
     """`picks` says which option to take, by the knob's name. The default, 0, is its best guess."""
-    knobs, exhausted = list(outline.knobs), set()
+    knobs, exhausted, trees = list(outline.knobs), set(), {}
     tree = plain_tree(problem, outline.candidate.order)
     for step in Step:
         tree = finished(tree) if step == Step.FUSION else tree
@@ -38,12 +40,23 @@ def completed(
                     tree = knob.apply(tree, situation.cpu)
                 except IllegalKnob:
                     knobs.remove(knob)
+            trees[kind.name] = tree
             if picked := next(islice(_usable(kind, tree, situation), picks.get(kind.name, 0), None), None):
                 knobs += picked[0]
                 tree = picked[1]
             else:
                 exhausted.add(kind.name)
-    return Completion(replace(outline, knobs=Knobs(*knobs)), frozenset(exhausted))
+    return Completion(replace(outline, knobs=Knobs(*knobs)), frozenset(exhausted), trees)
+
+
+def priced_options(completion: Completion, situation: Situation) -> Iterator[tuple[str, int]]:
+    """The options that the cost model can judge against a knob's best guess, by name and number."""
+    for name, tree in completion.trees.items():
+        if not (kind := KNOBS[name]).is_priced(()):
+            continue
+        options = (option for option, _ in _usable(kind, tree, situation))
+        if kind.is_priced(next(options)):
+            yield from ((name, number) for number, option in enumerate(options, 1) if kind.is_priced(option))
 
 
 def _usable(kind: type[Knob], tree: Tree, situation: Situation) -> Iterator[tuple[Option, Tree]]:

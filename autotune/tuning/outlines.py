@@ -1,6 +1,6 @@
 """Ranks outlines by predicted cost.
 
-An outline is a schedule with only the choices that the cost model sees: the loop order with its conversions,
+An outline is a schedule with only the choices that the first look sees: the loop order with its conversions,
 the temporaries, and the repacking.
 """
 
@@ -20,10 +20,12 @@ from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
 from autotune.language.extents import Problem
 from autotune.learn.features import Features, estimates_of
-from autotune.learn.model import Model, default_model
+from autotune.learn.linear import Model, Rule
+from autotune.learn.model import bundled_model, default_model
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.temporaries import fuse_temporaries
+from autotune.nests.tree import Nest
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy, statement_orders
 from autotune.ordering.admissible import candidate_if_possible, joined
 from autotune.ordering.candidates import pool
@@ -31,6 +33,7 @@ from autotune.ordering.conversions import graph_with_all_converted
 from autotune.tuning.completion import completed
 from autotune.tuning.contraction import contractions
 from autotune.tuning.pricing import Price, Pricing, copyable_tensors
+from autotune.tuning.refinement import Guess, Refinement
 
 MOST_OUTLINES = 16
 # Pricing an order takes about the square of its accesses and loops in steps. A bound on those, and not on
@@ -38,10 +41,7 @@ MOST_OUTLINES = 16
 _EFFORT = 16_000
 _LISTED_ORDERS = 60
 _FIRST_ORDERS = 24
-_JOINTLY_PRICED = 6
-_CLEAR_GAIN = 0.95
-# Nanoseconds to write a byte of an intermediate that is not fused, and read it back.
-_STORED_BYTE = 0.1
+_SHORTLISTED, _WITHIN = 5, 2.5
 
 
 @dataclass(frozen=True)
@@ -79,20 +79,34 @@ class Outlines:
         estimates_of(tree.nests, statistics)
         computed, effort = set(kernel.tensors) - set(kernel.inputs), _EFFORT / len(firsts)
         # The static rule ranks plain orders only, and has no weights for these counts.
-        weighing = model if model.format_version == Model.format_version else default_model("adaptive")
-        self._statements = []
+        weighing = default_model("adaptive") if isinstance(model, Rule) else model
+        fit, bundled = weighing.fit(choice.backend), bundled_model("adaptive").fit("llvm").network
+        self._choice = choice
+        self._network = fit.network if weighing.sees_programs(choice.backend) else None
+        # Plain orders neither copy nor hand on, so only a network has weights for that.
+        weights = {**getattr(self._network or bundled, "weights", {}), **fit.weights}
+        self._statements, self._intermediate_bytes = [], _temporary_bytes(tree.nests)
         for own, first, fixed in zip(problem.statements, firsts, pinned):
             shapes = {tensor: own.shapes[tensor] for tensor in own.kernel.inputs}
             known = replace(choice, kernel=own.kernel, shapes=shapes, statistics=statistics)
-            pricing = Pricing(own, known, weighing, copyable_tensors(tree), computed)
+            pricing = Pricing(own, known, weights, copyable_tensors(tree), computed)
             if model.static and not fixed:
                 fixed = model.ranked(replace(known, candidates=pool(own.kernel).candidates))[0].order
                 first = _first_orders(own.kernel, fixed)
-            self._statements.append(_Statement(own, known, weighing, pricing, first, bool(fixed), effort))
+            self._statements.append(_Statement(own, known, pricing, first, bool(fixed), effort))
 
     def best(self, situation: Situation) -> Schedule:
-        """The cheapest, with each other knob's best guess."""
-        return completed(self._problem, self.ranked(situation.bound)[0].schedule, situation).schedule
+        """The schedule that is predicted to be fastest."""
+        guess = self.guess(situation)
+        return completed(self._problem, guess.outline, situation, guess.picks).schedule
+
+    def guess(self, situation: Situation) -> Guess:
+        first, *others = self.ranked(situation.bound)[:_SHORTLISTED]
+        if not self._network:
+            return Guess(first.schedule)
+        likely = [first, *(other for other in others if other.nanoseconds <= _WITHIN * first.nanoseconds)]
+        refinement = Refinement(self._problem, self._choice, self._network, situation)
+        return refinement.best([outline.schedule for outline in likely])
 
     def ranked(self, bound: bool) -> list[Outline]:
         """Cheapest first. A program's have the best of each statement, or another choice in one of them."""
@@ -104,12 +118,8 @@ class Outlines:
         ]
         chosen.sort(key=lambda parts: _rounded(sum(part.price.total(bound) for part in parts)))
         outlines = [self._joined(parts, bound) for parts in chosen[:MOST_OUTLINES]]
-        if 1 < len(options) <= _JOINTLY_PRICED:
-            priced: list[Outline] = []
-            for outline in outlines[:_JOINTLY_PRICED]:
-                if all(outline.nanoseconds < _CLEAR_GAIN * other.nanoseconds for other in priced):
-                    priced.append(self._with_stored_intermediates(outline))
-            outlines[: len(priced)] = sorted(priced, key=lambda outline: outline.nanoseconds)
+        if options[1:] and self._statements[0].pricing.overflow(self._intermediate_bytes):
+            outlines = sorted(map(self._with_stored_intermediates, outlines), key=lambda o: o.nanoseconds)
         return outlines
 
     def _joined(self, parts: Sequence[_Priced], bound: bool) -> Outline:
@@ -128,13 +138,7 @@ class Outlines:
     def _with_stored_intermediates(self, outline: Outline) -> Outline:
         """Statements fuse only where their orders agree, which none of them can see alone."""
         nests = fuse_temporaries(outline.schedule.tree(self._problem, self._cpu, Step.FUSION)).nests
-        stored = {
-            t.storage
-            for t in walking.writes(*nests)
-            if t.storage.role == "temporary" and not t.storage.format
-        }
-        size = sum(storage.type.size * math.prod(e.sample for e in storage.shape) for storage in stored)
-        cost = size * _STORED_BYTE + self._statements[0].pricing.overflow(size)
+        cost = self._statements[0].pricing.overflow(_temporary_bytes(nests))
         return replace(outline, nanoseconds=outline.nanoseconds + cost)
 
 
@@ -145,13 +149,12 @@ class _Statement:
         self,
         problem: Problem,
         choice: Choice,
-        model: Model,
         pricing: Pricing,
         first: list[Candidate],
         fixed: bool,
         effort: float,
     ) -> None:
-        self._problem, self._kernel, self._choice, self._model = problem, problem.kernel, choice, model
+        self._problem, self._kernel, self._choice = problem, problem.kernel, choice
         self.pricing, self._first, self._fixed, self._effort = pricing, first, fixed, effort
         self._priced: dict[object, list[_Priced]] = {}
 
@@ -214,6 +217,13 @@ class _Statement:
         while splits and splits[0] != plain and not self._price(splits[0], self._first[0]):
             del splits[0]
         return list(dict.fromkeys(splits or [plain]))
+
+
+def _temporary_bytes(nests: Sequence[Nest]) -> int:
+    written = {element.storage for element in walking.writes(*nests)}
+    return sum(
+        storage.dense_bytes for storage in written if storage.role == "temporary" and not storage.format
+    )
 
 
 def _first_orders(statement: Kernel, fixed: Sequence[str]) -> list[Candidate]:

@@ -14,7 +14,7 @@ from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, located
 from autotune.language import Kernel, formats
 from autotune.language.extents import Problem, infer_problem
-from autotune.learn.model import Model
+from autotune.learn.linear import Model
 from autotune.limits import checked_threads
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import confined_picks, pool, require_kernel

@@ -14,25 +14,20 @@ from autotune.compiler.cpu import host
 from autotune.compiler.knobs.repack import layout_for, repackable
 from autotune.language.extents import Problem
 from autotune.learn.estimate import Estimate
-from autotune.learn.features import Features, count_conversion, estimates_of
-from autotune.learn.model import Model
-from autotune.learn.terms import Counts
+from autotune.learn.features import Features, count_conversion, count_copy, estimates_of
+from autotune.learn.terms import Weights
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, Storage
 from autotune.ordering import Candidate, Choice
 from autotune.storage.statistics import Statistics
 
-# All in nanoseconds. Transposing one element, within the second-level cache and past it:
-_NEAR_COPY, _FAR_COPY = 0.12, 0.3
-# Appending an entry to a sparse temporary, and handing such a temporary on to its readers:
-_APPENDED_ENTRY, _HANDOVER = 3.0, 10_000.0
 # A schedule that does not fit in memory ranks behind all that do.
 _BYTE_PAST_MEMORY = 1e15
 _ENTRY_BYTES, _POSITION_BYTES = 12, 4
 _ALWAYS_FITS = 2**24
 # So many that converting decides only between orders that otherwise tie.
-_CALLS_FOR_A_BINDING = 10_000
+CALLS_FOR_A_BINDING = 10_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,7 @@ class Price:
     repack: tuple[str, ...] = ()
 
     def total(self, bound: bool) -> float:
-        return self.each_call + self.converting / (_CALLS_FOR_A_BINDING if bound else 1)
+        return self.each_call + self.converting / (CALLS_FOR_A_BINDING if bound else 1)
 
 
 class Pricing:
@@ -55,13 +50,13 @@ class Pricing:
         self,
         problem: Problem,
         choice: Choice,
-        model: Model,
+        weights: Weights,
         copyable: Collection[str],
         computed: Collection[str],
     ) -> None:
         self._kernel, self._statistics, self._cpu = problem.kernel, choice.statistics, choice.cpu or host()
         self._copyable, self._computed = copyable, computed
-        self._features, self._weights = Features(choice), model.fit(choice.backend).weights
+        self._features, self._weights = Features(choice), weights
         self._options: dict[object, list[tuple[float, tuple[str, ...]]]] = {}
 
     def prices(self, tree: Tree, candidate: Candidate) -> list[Price]:
@@ -104,9 +99,10 @@ class Pricing:
         return sorted(options, key=lambda option: float(f"{option[0]:.6g}"))
 
     def _copying(self, storage: Storage) -> float:
-        size = _elements(storage)
-        near = size * storage.type.size < self._cpu.caches[1]
-        return size * (_NEAR_COPY if near else _FAR_COPY) + self.overflow(size * storage.type.size)
+        counts, size = defaultdict[str, float](float), storage.dense_bytes
+        # A panel will keep one side of the copy in the cache.
+        count_copy(counts, size, self._cpu.caches, 2 * size)
+        return self._weighed(counts) + self.overflow(size)
 
     def _nanoseconds(self, nest: Nest, estimate: Estimate, candidate: Candidate) -> float:
         # A tiled loop runs across the lanes, as an innermost one does.
@@ -118,7 +114,7 @@ class Pricing:
         self._features.count(counts, estimate, order, candidate)
         storage, cost = estimate.update.target.storage, self._weighed(counts)
         if not storage.format:
-            return cost + self.overflow(_elements(storage) * storage.type.size * storage.regrouped)
+            return cost + self.overflow(storage.dense_bytes * storage.regrouped)
         appends = estimate.pattern or estimate.appends_in(order)
         entries = estimate.result_statistics(None).entries if appends else estimate.trips(estimate.loops)
         needed = entries * _ENTRY_BYTES + _dense_level_bytes(storage)
@@ -126,7 +122,8 @@ class Pricing:
             needed += storage.format.levels[-1].size([e.sample for e in storage.shape]) * (
                 storage.type.size + 1
             )
-        return cost + self.overflow(needed) + (entries * _APPENDED_ENTRY + _HANDOVER) * storage.regrouped
+        handing_on = self._weighed({"appended entry": entries, "phase": 1})
+        return cost + self.overflow(needed) + handing_on * storage.regrouped
 
     def _conversions(self, estimates: Sequence[Estimate]) -> tuple[float, float]:
         """Those that every call pays for, and those of the inputs."""
@@ -146,7 +143,7 @@ class Pricing:
                     converting += self._weighed(counts)
         return each_call, converting
 
-    def _weighed(self, counts: Counts) -> float:
+    def _weighed(self, counts: Mapping[str, float]) -> float:
         return sum(count * self._weights.get(term, 0.0) for term, count in counts.items())
 
     def overflow(self, needed_bytes: float) -> float:
@@ -174,10 +171,6 @@ def _laid_out(nest: Nest, element: Element) -> Element:
     layout = layout_for(nest, element)
     storage = replace(element.storage, shape=tuple(element.storage.shape[d] for d in layout))
     return Element.of(storage, tuple(element.subscripts[d] for d in layout))
-
-
-def _elements(storage: Storage) -> int:
-    return math.prod(extent.sample for extent in storage.shape)
 
 
 def _dense_level_bytes(storage: Storage) -> int:

@@ -17,6 +17,7 @@ from autotune.measure.harness import Harness
 from autotune.progress import Progress
 from autotune.tuning.completion import completed
 from autotune.tuning.outlines import Outline
+from autotune.tuning.refinement import Guess
 
 FINALISTS = 5
 _WORST_PREDICTION = 5
@@ -34,11 +35,17 @@ Point = dict[str, int]
 
 class Search:
     def __init__(
-        self, harness: Harness, problem: Problem, situation: Situation, outlines: Sequence[Outline]
+        self,
+        harness: Harness,
+        problem: Problem,
+        situation: Situation,
+        outlines: Sequence[Outline],
+        guess: Guess,
     ) -> None:
         self._harness, self._problem, self._situation = harness, problem, situation
         worst = _WORST_PREDICTION * outlines[0].nanoseconds
-        self._outlines = [outline.schedule for outline in outlines if outline.nanoseconds <= worst]
+        likely = (outline.schedule for outline in outlines if outline.nanoseconds <= worst)
+        self._outlines, self._guess = list(dict.fromkeys([guess.outline, *likely])), guess
         self._sizes = {_OUTLINE: len(self._outlines)}
         """How many values each part of a point has been seen to have."""
         self._costs: dict[Schedule, float] = {}
@@ -67,7 +74,9 @@ class Search:
         return [s for s in best[:FINALISTS] if self._costs[s] <= _COULD_WIN * self._costs[best[0]]]
 
     def _favourites(self, outlines_until: float) -> Iterator[object]:
-        """Tries each outline with the best guesses; then single changes to the best, while they gain."""
+        """Tries the prediction and each outline; then single changes to the best, while they gain."""
+        if self._guess.picks:
+            yield self._try({_OUTLINE: 0, **self._guess.picks})
         for number in range(len(self._outlines)):
             if number < 2 or not self.best() or time.monotonic() < outlines_until:
                 yield self._try({_OUTLINE: number})

@@ -117,7 +117,9 @@ def _searched(
             (time.monotonic() - began) * (sample.scale if sample else 0),
         )
         until = deadline - _SHARE_FOR_THE_WHOLE * left * (0 < 2 * preparing < _SHARE_FOR_THE_WHOLE * left)
-        search = Search(harness, problem, situation, outlines.ranked(situation.bound))
+        search = Search(
+            harness, problem, situation, outlines.ranked(situation.bound), outlines.guess(situation)
+        )
         search.run(until - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left), progress)
         if time.monotonic() + search.longest_trial < until:
             harness.screen(direct, check=False)

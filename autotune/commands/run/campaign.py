@@ -13,7 +13,7 @@ from autotune.commands.arguments import KernelArgument
 from autotune.commands.run.options import repeated_options
 from autotune.commands.run.output import print_outcomes
 from autotune.errors import Error, KernelError, ToolError, warn
-from autotune.learn.model import Model
+from autotune.learn.linear import Model
 from autotune.measure.records import MLIR_STRATEGY
 from autotune.measure.store import Store
 from autotune.report.progress import ProgressLine

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
 from autotune.compiler.passes.jam import split_accumulators
 from autotune.loops.ir import Body
 from autotune.nests import walking
@@ -34,6 +34,10 @@ class Accumulators(Knob):
         yield ()
         if walking.listed_loops(*tree.nests):
             yield from ((cls(count),) for count in (2, 4))
+
+    @classmethod
+    def is_priced(cls, option: Option) -> bool:
+        return True
 
     def optimise(self, body: Body) -> Body:
         return split_accumulators(body, self.count)

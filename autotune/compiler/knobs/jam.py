@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Options, Situation, vector_bits
+from autotune.compiler.knobs.knob import Option, Options, Situation, vector_bits
 from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product, rows_in_registers
 from autotune.nests.tree import For, Tree, Update
 
@@ -27,6 +27,10 @@ class Jam(Strip):
         for width in (0, 2, 4):
             jams = (cls._for_nest(*loops, width, tree, situation.cpu) for loops in dense_loops(tree))
             yield tuple({jam.loop: jam for jam in jams if jam and jam.width > 1}.values())
+
+    @classmethod
+    def is_priced(cls, option: Option) -> bool:
+        return True
 
     @classmethod
     def _for_nest(

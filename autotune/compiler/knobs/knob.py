@@ -97,6 +97,11 @@ class Knob:
         """
         yield ()
 
+    @classmethod
+    def is_priced(cls, option: Option) -> bool:
+        """Whether the cost model sees what the option does, and so may prefer it to the best guess."""
+        return False
+
     @property
     def subject(self) -> object:
         """A schedule may use a knob several times, for different subjects."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
 from autotune.language.index import Index
 from autotune.levels.grouped import WINDOW
 from autotune.nests import walking
@@ -48,6 +48,10 @@ class Panel(Knob):
             yield from ((cls(size),) for size in (64, 16, 256))
         elif situation.threads == 1:
             yield (cls(WINDOW),)
+
+    @classmethod
+    def is_priced(cls, option: Option) -> bool:
+        return True
 
     def _panels(self, nest: For, copies: list[Copy]) -> Panels:
         start, index = f"{nest.loop.name}.panel", nest.loop.index

@@ -98,6 +98,11 @@ class Restore(Knob):
             yield cls._for(tree, full[:1], f"bsr({rows},{columns})")
 
     @classmethod
+    def is_priced(cls, option: Option) -> bool:
+        """What the other formats gain depends on more of the matrix than its statistics tell."""
+        return all(knob.storage.endswith("sliced(4)") for knob in option if isinstance(knob, Restore))
+
+    @classmethod
     def _for(cls, tree: Tree, tensors: list[str], format: str) -> Option:
         named = [] if tensors == list(tree.problem.kernel.sparse_inputs[:1]) else tensors
         return (cls(":".join([*named, format])),) if tensors else ()

@@ -105,7 +105,9 @@ class Merge:
         self, point: Point, cases: Sequence[Point], iterators: Mapping[int, Iterator]
     ) -> None:
         builder = self.builder
-        with builder.repeat_while(a.all_of(*(iterators[number].alive for number in sorted(point))), self.loop):
+        with builder.repeat_while(
+            a.all_of(*(iterators[number].alive for number in sorted(point))), self.loop
+        ):
             values = {number: builder.let(self.loop, iterators[number].value) for number in sorted(point)}
             levels = [it for number in sorted(point) if isinstance(it := iterators[number], LevelIterator)]
             if not (self.scope.gallop and len(cases) == 1 and len(levels) == len(point) > 1):

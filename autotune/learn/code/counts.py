@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 
-from autotune.compiler.driver import Generated
+from autotune.compiler.cpu import host
+from autotune.compiler.driver import Generated, generate
 from autotune.compiler.knobs.knob import Step, vector_bits
 from autotune.compiler.lowering.arrays import extent_variable
+from autotune.compiler.schedule import Schedule
 from autotune.learn.caches import Caches
 from autotune.learn.code.operations import Machine
 from autotune.learn.code.paths import perfect_nests
@@ -16,16 +19,47 @@ from autotune.learn.code.rows import index_arrays
 from autotune.learn.code.totals import count_operations
 from autotune.learn.code.tracing import Tracer
 from autotune.learn.estimate import Estimate
-from autotune.learn.features import count_conversions, count_sparse_result, estimates_of
+from autotune.learn.features import (
+    count_conversions,
+    count_copy,
+    count_sparse_result,
+    estimates_of,
+    problem_of,
+)
 from autotune.learn.loops import count_walks
 from autotune.learn.strides import count_strides
-from autotune.learn.terms import LINE_BYTES, Counts
+from autotune.learn.terms import Counts
 from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.tree import Copy, Nest, Tree
+from autotune.ordering import Candidate, Choice
 from autotune.storage.statistics import Statistics
 
 _COORDINATE_BYTES = 4
+
+
+class CodeFeatures:
+    def __init__(self, choice: Choice) -> None:
+        self._choice, self._problem, self._cpu = choice, problem_of(choice), choice.cpu or host()
+        self._known = counted_for(
+            choice.kernel, self._cpu, choice.calls, repr((choice.shapes, choice.statistics))
+        )
+
+    def of(self, candidate: Candidate) -> Mapping[str, float]:
+        return self.of_schedule(Schedule(candidate))
+
+    def of_schedule(self, schedule: Schedule) -> Mapping[str, float]:
+        if schedule not in self._known:
+            code = generate(self._problem, schedule, self._cpu)
+            counts = count_code(code, self._choice.statistics, self._choice.calls)
+            self._known[schedule] = {term: count for term, count in counts.items() if count}
+        return self._known[schedule]
+
+
+@lru_cache(maxsize=2**13)
+def counted_for(*question: Hashable) -> dict[Schedule, Mapping[str, float]]:
+    """The counts found so far. Fitting, scoring and reporting ask about the same cases again and again."""
+    return {}
 
 
 def count_code(code: Generated, given: Mapping[str, Statistics], calls: int) -> Counts:
@@ -56,9 +90,13 @@ def _count_nest(
     if estimate.output.format and not estimate.pattern:
         counts["appended entry"] += estimate.result_statistics(None).entries
     # A tiled loop runs across the lanes, as an innermost one does. Sparse rows stay where they are.
-    in_lanes = [bit for bit, outer in zip(order, around) if outer.tile and not _leads_to_entries(estimate, bit)]
+    in_lanes = [
+        bit for bit, outer in zip(order, around) if outer.tile and not _leads_to_entries(estimate, bit)
+    ]
     by_memory = [*(bit for bit in order if bit not in in_lanes), *in_lanes]
-    count_walks(counts, estimate, [*order[:shared], *(bit for bit in by_memory if bit in order[shared:])], shared)
+    count_walks(
+        counts, estimate, [*order[:shared], *(bit for bit in by_memory if bit in order[shared:])], shared
+    )
     count_strides(counts, estimate, by_memory)
     Caches(estimate, code.cpu.caches, all_bytes).count(counts, by_memory, sum(order[:shared]))
 
@@ -70,16 +108,17 @@ def _leads_to_entries(estimate: Estimate, loop: int) -> bool:
 def _count_copy(counts: Counts, copy: Copy, caches: Sequence[int], all_bytes: float) -> None:
     """A panel's side of the copy stays in the cache."""
     whole = math.prod(loop.extent.sample for loop in copy.loops) * copy.source.storage.type.size
-    lines = sum(min(whole, side.storage.dense_bytes) for side in (copy.source, copy.target)) / LINE_BYTES
-    counts["copied line"] += lines
-    counts["far copied line"] += lines / (1 + (caches[1] / max(1.0, all_bytes)) ** 2)
+    moved = sum(min(whole, side.storage.dense_bytes) for side in (copy.source, copy.target))
+    count_copy(counts, moved, caches, all_bytes)
 
 
 def _bytes_touched(tree: Tree, estimates: Sequence[Estimate]) -> float:
     sizes = {e.storage: float(e.storage.dense_bytes) for e in walking.elements(*tree.nests) if not e.sparse}
     for operand in (operand for estimate in estimates for operand in estimate.inputs if operand.statistics):
         assert operand.statistics
-        sizes[operand.element.storage] = operand.statistics.entries * (operand.element_bytes + _COORDINATE_BYTES)
+        sizes[operand.element.storage] = operand.statistics.entries * (
+            operand.element_bytes + _COORDINATE_BYTES
+        )
     return sum(sizes.values())
 
 
@@ -96,6 +135,8 @@ def _count_program(counts: Counts, code: Generated, estimates: Sequence[Estimate
 
 def _walk_length(estimate: Estimate, path: Sequence[str]) -> float:
     """How often the path's last loop finds work, each time it starts."""
-    found = estimate.trips(estimate.mask(set(path))) / max(1e-9, estimate.trips(estimate.mask(set(path[:-1]))))
+    found = estimate.trips(estimate.mask(set(path))) / max(
+        1e-9, estimate.trips(estimate.mask(set(path[:-1])))
+    )
     listed = sum(listing.length for _, listing in estimate.walkers(estimate.bits[path[-1]]))
     return min(found, listed or found)

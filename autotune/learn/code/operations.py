@@ -29,7 +29,11 @@ class Machine:
         whole, rest = divmod(size, self.vector_bytes)
         pieces, aligned = whole + rest.bit_count(), math.gcd(multiple * buffer.element_bytes, CACHE_LINE)
         straddling = pieces * max(0, min(size, self.vector_bytes) - aligned) / CACHE_LINE
-        return [(f"vector {kind}", whole), (f"partial {kind}", rest.bit_count()), (f"split {kind}", straddling)]
+        return [
+            (f"vector {kind}", whole),
+            (f"partial {kind}", rest.bit_count()),
+            (f"split {kind}", straddling),
+        ]
 
     def addition(self, value: ir.Expr, type: str, lanes: int) -> Tally:
         """Of a value to a total. It is free where it fuses with a product."""
@@ -51,7 +55,11 @@ class Machine:
                 return [("shuffle", self.vectors(ir.type_of(expr), lanes))]
             case ir.Binary(op) | ir.Unary(op) if type not in ("index", "bool"):
                 if (kind := cost(expr)) != "light":
-                    return [("library call", lanes) if kind == "scalar" else ("function", self.vectors(type, lanes))]
+                    return [
+                        ("library call", lanes)
+                        if kind == "scalar"
+                        else ("function", self.vectors(type, lanes))
+                    ]
                 if op in _SLOW:
                     return [("division", self.vectors(type, lanes))]
                 if op == "*" and ir.element(type).kind == "complex":

@@ -1,4 +1,4 @@
-"""Stands in for the index arrays of sparse operands, by a sample of rows with the lengths that they likely have."""
+"""Stands in for the index arrays of sparse operands, by sample rows of likely lengths."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class IndexArray:
 
 
 def index_arrays(tree: Tree, estimates: Iterable[Estimate]) -> dict[Buffer, IndexArray]:
-    arrays, found = Arrays(Builder(), tree), {}
+    arrays, found = Arrays(Builder(), tree), dict[Buffer, IndexArray]()
     for operand in {o.element.storage: o for e in estimates for o in e.sparse}.values():
         tensor = arrays.tensor(operand.element.storage)
         listed = (level for level in tensor.levels if not level.spec.dense)
@@ -58,7 +58,9 @@ def index_arrays(tree: Tree, estimates: Iterable[Estimate]) -> dict[Buffer, Inde
             assert operand.statistics
             extent, skew = level.spec.size(operand.statistics.shape), _skew(operand, level)
             for name in level.array_types(np.dtype(int), np.dtype(int)):
-                array = IndexArray(level, name, extent, listing.length * max(1.0, listing.run), skew, listing.run)
+                array = IndexArray(
+                    level, name, extent, listing.length * max(1.0, listing.run), skew, listing.run
+                )
                 found.setdefault(tensor.buffers[name], array)
     return found
 

@@ -65,7 +65,8 @@ def _tally(counts: Counts, run: Run, starts: float) -> None:
     busy = sum(amount * _INSTRUCTIONS.get(term, 1) for term, amount in own.items()) / 4
     busy = max(busy, own["vector operation"] / 2, sum(own[term] for term in _LOADS) / 2)
     carried, local = (
-        _LATENCY * max((n for (_, loops), (n, _) in run.totals.items() if bool(loops & run.bit) == new), default=0)
+        _LATENCY
+        * max((n for (_, loops), (n, _) in run.totals.items() if bool(loops & run.bit) == new), default=0)
         for new in (False, True)
     )
     if not run.inner:

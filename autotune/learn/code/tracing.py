@@ -78,7 +78,11 @@ class Run:
 
 class Tracer:
     def __init__(
-        self, machine: Machine, arrays: Mapping[ir.Buffer, IndexArray], extents: Mapping[str, int], walk: WalkLength
+        self,
+        machine: Machine,
+        arrays: Mapping[ir.Buffer, IndexArray],
+        extents: Mapping[str, int],
+        walk: WalkLength,
     ) -> None:
         self._machine, self._arrays, self._walk = machine, arrays, walk
         self._known = {name: Known(value) for name, value in extents.items()}
@@ -159,10 +163,13 @@ class Tracer:
         self._inside(bit, trips, traversal.trip_count(loop) is not None, loop.loop, loop.body)
 
     def _while(self, loop: ir.While) -> None:
-        """Only a loop of the kernel is entered. The tree's counts cover searches, and draining a workspace."""
+        """Only a loop of the kernel is entered. The tree's counts cover searches and workspaces."""
         parts = list(traversal.subexpressions(loop.condition))
-        cursors = [p for p in parts if isinstance(p, ir.Binary) and p.op == "<" and isinstance(p.left, ir.Var)]
-        ends = {str(getattr(test.left, "name")): self._visit(test.right, 0).value for test in cursors}  # noqa: B009
+        ends = {
+            test.left.name: self._visit(test.right, 0).value
+            for test in parts
+            if isinstance(test, ir.Binary) and test.op == "<" and isinstance(test.left, ir.Var)
+        }
         if loop.loop:
             bit = self._new_bit()
             # Panels share the outermost loop's iterations out among them.
@@ -173,7 +180,9 @@ class Tracer:
         scanned = (self._arrays.get(part.buffer) for part in parts if isinstance(part, ir.Load))
         if array := next((array for array in scanned if array and array.run), None):
             for name in (name for name in ends if self._known[name].value is not None):
-                self._known[name] = Known(self._known[name].value + row_lengths(array.run, array.skew), EVERY_LOOP)
+                self._known[name] = Known(
+                    self._known[name].value + row_lengths(array.run, array.skew), EVERY_LOOP
+                )
 
     def _new_bit(self) -> int:
         self._loops += 1
@@ -201,7 +210,7 @@ class Tracer:
         else:
             chance = 1.0 * test.value
             taken = _mean(self._weights * chance) / self._share
-            self._add([("branch", 1), ("uneven branch", min(taken, 1 - taken))], test.loops)
+            self._add([("branch", 1), ("uneven branch", max(0.0, min(taken, 1 - taken)))], test.loops)
         for body, share in ((branch.body, chance), (branch.otherwise, 1 - chance)):
             self._weights, self._guards = outside[0] * share, outside[2] | test.loops
             self._share = _mean(self._weights)

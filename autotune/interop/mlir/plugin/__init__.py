@@ -8,8 +8,8 @@ import jinja2
 
 from autotune import __version__
 from autotune.interop.mlir.fusion import FUSING_PASSES
-from autotune.learn.model import Weights
 from autotune.learn.rule import terms
+from autotune.learn.terms import Weights
 
 PASS_NAME = "autotune-order-loops"
 _HERE = Path(__file__).parent
