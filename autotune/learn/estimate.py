@@ -155,6 +155,9 @@ class Estimate:
 
     def distinct(self, loops: int) -> float:
         """How many different values these loops take together, over the whole nest."""
+        if loops == self.loops:
+            # The shares below would take a sum of sparse operands for their product.
+            return max(1e-9, self.trips(loops))
         if (count := self._distinct.get(loops)) is None:
             count = self.space(loops) * self._skew(loops)
             for operand in self.sparse:

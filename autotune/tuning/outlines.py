@@ -41,7 +41,8 @@ MOST_OUTLINES = 16
 _EFFORT = 16_000
 _LISTED_ORDERS = 60
 _FIRST_ORDERS = 24
-_SHORTLISTED, _WITHIN = 5, 2.5
+# How many outlines get a close look, and within what factor of the cheapest: for a bound call, and a direct one.
+_SHORTLISTS = {True: (5, 2.5), False: (3, 1.5)}
 
 
 @dataclass(frozen=True)
@@ -101,10 +102,11 @@ class Outlines:
         return completed(self._problem, guess.outline, situation, guess.picks).schedule
 
     def guess(self, situation: Situation) -> Guess:
-        first, *others = self.ranked(situation.bound)[:_SHORTLISTED]
+        most, within = _SHORTLISTS[situation.bound]
+        first, *others = self.ranked(situation.bound)[:most]
         if not self._network:
             return Guess(first.schedule)
-        likely = [first, *(other for other in others if other.nanoseconds <= _WITHIN * first.nanoseconds)]
+        likely = [first, *(other for other in others if other.nanoseconds <= within * first.nanoseconds)]
         refinement = Refinement(self._problem, self._choice, self._network, situation)
         return refinement.best([outline.schedule for outline in likely])
 

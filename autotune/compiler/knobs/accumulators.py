@@ -37,7 +37,7 @@ class Accumulators(Knob):
 
     @classmethod
     def is_priced(cls, option: Option) -> bool:
-        return True
+        return option in ((), (cls(4),))
 
     def optimise(self, body: Body) -> Body:
         return split_accumulators(body, self.count)
