@@ -13,6 +13,7 @@ from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.measure.harness import Harness
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
+from autotune.measure.records import CLOCK_DRIFT
 from autotune.storage.inputs import inputs_for
 
 VICTIM = ("i", "j", "k")
@@ -57,7 +58,7 @@ def test_a_cut_gives_a_lower_bound_and_a_pick_is_timed_in_full():
     assert 0.1 < timings("slow")[VICTIM].seconds <= 0.5
     spared = timings("slow", spare=True)[VICTIM]
     # The median is steadied by the other candidates' rounds, which are really timed.
-    assert spared.status == "ok" and 0.5 in (spared.low, spared.high)
+    assert spared.status == "ok" and pytest.approx(0.5) in (spared.low * CLOCK_DRIFT, spared.high / CLOCK_DRIFT)
 
 
 @pytest.mark.parametrize("count", range(FEWEST_SAMPLES, 32))

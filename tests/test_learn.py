@@ -17,6 +17,7 @@ from autotune.campaigns.job import Data, Job
 from autotune.campaigns.method import Method
 from autotune.compiler.schedule import Schedule
 from autotune.learn import scoring
+from autotune.learn.code.counts import CodeFeatures
 from autotune.learn.features import Features
 from autotune.learn.folds import Folds, family
 from autotune.learn.generator import generated_kernel
@@ -33,10 +34,10 @@ def made_up(number, group):
     """A machine on which vector code is terribly slow, which the first guesses get quite wrong."""
     kernel = generated_kernel(number)
     case = Job(kernel, Data(group, group, matrix=autotune.load_tensor(group)), Method()).blank
-    features, timings = Features(case.choice(())), []
+    features, timings = CodeFeatures(case.choice(())), []
     for candidate in autotune.orders(kernel)[:12]:
-        counts = features.of(candidate)
-        seconds = 1e-9 * (100 * counts["vector step"] + counts["indexed load"] + counts["scalar step"] + 50)
+        counts = Counter(features.of(candidate))
+        seconds = 1e-9 * (50 * counts["vector operation"] + counts["scalar operation"] + 50)
         timings.append(Timing(Schedule(candidate), "ok", seconds, seconds, seconds, seconds))
     return replace(case, timings=tuple(sorted(timings, key=lambda t: t.rank_key)), created=str(number))
 

@@ -109,16 +109,14 @@ def fit(
 def _network(
     close_look: Callable[[], CloseLook], chosen: Array, trials: int, seed: int, prior: Network | None
 ) -> Network:
-    """A refit keeps the weights that the network's inputs rest on, and changes only its layers."""
+    """A study finds the terms' plain weights, and gradient descent the factors on them."""
     part = close_look().only(chosen)
     prior = prior if prior and list(prior.weights) == list(part.terms) else None
     if not chosen.any():
         return prior or Network.plain({term: first_guess(term) for term in part.terms})
-    if prior:
-        return part.network(prior.weights, seed, prior)
-    return part.network(
-        _named(part.terms, _searched(study.Search(part.data, part.terms, seed), trials)), seed
-    )
+    start = np.array([prior.weights[term] or first_guess(term) for term in part.terms]) if prior else None
+    weights = _searched(study.Search(part.data, part.terms, seed, start), trials)
+    return part.network(_named(part.terms, weights), seed, prior)
 
 
 def _searched(search: study.Search, trials: int) -> Array:

@@ -13,7 +13,7 @@ from autotune.learn.dataset import Dataset
 from autotune.learn.terms import first_guess
 from autotune.storage.packed import Array
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to the objective, so that stored studies are not resumed under another."""
 # Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
 _SOFTNESS = 0.05
