@@ -9,7 +9,9 @@ import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import count, cycle, islice, product
+from typing import Any
 
 import common
 import psutil
@@ -22,6 +24,7 @@ from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.executable import Executable
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
+from autotune.learn.code.counts import counted_for
 from autotune.measure.harness import Harness
 from autotune.measure.reference import expected_result
 from autotune.report.console import duration
@@ -98,15 +101,17 @@ def memory() -> None:
     common.row("resident memory over compiles", _COMPILES, ", ".join(sizes))
 
 
+def _picked_afresh(kernel: autotune.Kernel, operands: dict[str, Any]) -> None:
+    counted_for.cache_clear()
+    autotune.pick(kernel, "adaptive", operands)
+
+
 def picking() -> None:
     matrix, times = common.load("powerlaw:1e6"), {}
     for name in (*common.SPEED_KERNELS, "gnn-grad", "spgemm-outer", "sddmm"):
         kernel = autotune.load_kernel(name)
         operands = inputs_for(kernel, matrix).arrays
-        picker = common.timer(
-            lambda kernel=kernel, operands=operands: autotune.pick(kernel, "adaptive", operands)
-        )
-        times[name] = race({name: picker})[name]
+        times[name] = race({name: common.timer(partial(_picked_afresh, kernel, operands))})[name]
     slowest = max(times, key=times.__getitem__)
     median, worst = duration(statistics.median(times.values())), f"{duration(times[slowest])} ({slowest})"
     common.row("`adaptive`'s time to pick", len(times), f"median {median}", worst)

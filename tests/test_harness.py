@@ -11,9 +11,11 @@ import autotune
 from autotune.campaigns.method import Method
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.measure import pace
 from autotune.measure.harness import Harness
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval
-from autotune.measure.records import CLOCK_DRIFT
+from autotune.measure.records import CLOCK_DRIFT, Timing
+from autotune.ordering import Candidate
 from autotune.storage.inputs import inputs_for
 
 VICTIM = ("i", "j", "k")
@@ -58,7 +60,10 @@ def test_a_cut_gives_a_lower_bound_and_a_pick_is_timed_in_full():
     assert 0.1 < timings("slow")[VICTIM].seconds <= 0.5
     spared = timings("slow", spare=True)[VICTIM]
     # The median is steadied by the other candidates' rounds, which are really timed.
-    assert spared.status == "ok" and pytest.approx(0.5) in (spared.low * CLOCK_DRIFT, spared.high / CLOCK_DRIFT)
+    assert spared.status == "ok" and pytest.approx(0.5) in (
+        spared.low * CLOCK_DRIFT,
+        spared.high / CLOCK_DRIFT,
+    )
 
 
 @pytest.mark.parametrize("count", range(FEWEST_SAMPLES, 32))
@@ -75,3 +80,18 @@ def test_a_schedule_that_rests_on_the_values_is_checked_on_them(knob):
     with closing(Harness(inputs.operands(), LlvmBackend(), Method().setting())) as harness:
         trial = harness.screen(Schedule(autotune.orders(kernel)[0], Knobs.parse(knob)))
         assert harness.check(trial) and trial.status == "ok"
+
+
+def test_the_allowance_for_drift_makes_no_tie_within_a_run():
+    def timed(seconds):
+        low, high = seconds / CLOCK_DRIFT, seconds * CLOCK_DRIFT
+        return Timing(Schedule(Candidate(VICTIM)), "ok", seconds, low, high, seconds, drift=CLOCK_DRIFT)
+
+    assert timed(1.0).high > timed(1.05).low
+    assert timed(1.0).ties_with(timed(1.01)) and not timed(1.0).ties_with(timed(1.05))
+
+
+def test_a_slow_spell_does_not_become_the_usual_pace(monkeypatch):
+    monkeypatch.setattr(pace, "_seen", [])
+    limits = [pace.slow_above(seconds) for seconds in [1.0] * 10 + [2.0] * 20]
+    assert all(1.0 < limit < 2.0 for limit in limits)

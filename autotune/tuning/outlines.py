@@ -41,7 +41,7 @@ MOST_OUTLINES = 16
 _EFFORT = 16_000
 _LISTED_ORDERS = 60
 _FIRST_ORDERS = 24
-# How many outlines get a close look, and within what factor of the cheapest: for a bound call, and a direct one.
+# For a bound call and a direct one: how many outlines get a close look, within what factor of the cheapest.
 _SHORTLISTS = {True: (5, 2.5), False: (3, 1.5)}
 
 
