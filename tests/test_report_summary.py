@@ -119,12 +119,14 @@ def test_cached_picks_are_the_asked_ones_and_follow_the_cases(tmp_path, monkeypa
 
 
 def test_orders_explains_for_each_back_end_with_raw_counts():
-    def costs(backend):
-        words = ["orders", "spmm", "--explain", "--json", "--backend", backend]
+    def costs(backend, strategy="adaptive-static"):
+        words = ["orders", "spmm", "--explain", "--json", "--backend", backend, "--strategy", strategy]
         return json.loads(CliRunner().invoke(main, words).stdout)["costs"]
 
     ours, theirs = costs("llvm"), costs("mlir")
-    assert ours != theirs
+    assert ours != theirs and costs("llvm", "adaptive") != costs("mlir", "adaptive")
+    for cost in costs("llvm", "adaptive"):
+        assert cost["seconds"].keys() == cost["counts"].keys()
     for listed in (ours, theirs):
         first, second = listed[:2]
         shared = [t for t in first["seconds"] if first["seconds"][t] and second["seconds"].get(t)]
