@@ -126,7 +126,7 @@ def test_orders_explains_for_each_back_end_with_raw_counts():
     ours, theirs = costs("llvm"), costs("mlir")
     assert ours != theirs and costs("llvm", "adaptive") != costs("mlir", "adaptive")
     for cost in costs("llvm", "adaptive"):
-        assert cost["seconds"].keys() == cost["counts"].keys()
+        assert all(cost["counts"][term] > 0 for term, seconds in cost["seconds"].items() if seconds)
     for listed in (ours, theirs):
         first, second = listed[:2]
         shared = [t for t in first["seconds"] if first["seconds"][t] and second["seconds"].get(t)]
