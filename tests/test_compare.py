@@ -1,4 +1,4 @@
-"""`autotune compare` on made-up times, and on the repeated cases of the reference results."""
+"""`autotune compare` on made-up times, and on the repeated cases of a stored campaign."""
 
 import json
 from dataclasses import replace
@@ -109,9 +109,9 @@ def test_a_slowdown_too_large_for_drift_counts_though_the_code_is_the_same(tmp_p
     assert "too much for drift" in result.stdout
 
 
-def test_the_two_runs_of_the_repeated_reference_cases_pass():
+def test_the_two_runs_of_a_campaigns_repeated_cases_pass():
     runs = {}
-    for stored in read_cases([folders.bundled("results") / "reference"]):
+    for stored in read_cases([folders.bundled("results") / "zen5"]):
         runs.setdefault(stored.identity, []).append(stored)
     first, second = zip(*(both[:2] for both in runs.values() if len(both) > 1))
     for old, new in ((first, second), (second, first)):

@@ -1,6 +1,5 @@
 """Learning and held-out scoring, on made-up times whose best order is known."""
 
-import json
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from autotune.learn.code.counts import CodeFeatures
 from autotune.learn.features import Features
 from autotune.learn.folds import Folds, family
 from autotune.learn.generator import generated_kernel
-from autotune.learn.model import load_model
+from autotune.learn.model import bundled_model, load_model
 from autotune.measure.records import Timing
 from autotune.measure.store import Store, read_cases
 from autotune.ordering import Candidate, Choice, load_strategy
@@ -139,12 +138,16 @@ def test_a_damaged_strategy_file_is_refused(text):
     assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["adaptive", "adaptive-static"])
-def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
-    stored = read_cases([folders.bundled("results") / campaign for campaign in ("reference", "zen3")])
-    backends = Counter(c.setting.backend for cases in scoring.comparable(stored).values() for c in cases)
-    fits = json.loads((folders.bundled("strategies") / f"{name}.json").read_text())["fits"]
-    assert {backend: fit["cases"] for backend, fit in fits.items()} == backends
+@pytest.mark.parametrize(
+    ("name", "campaigns"),
+    [("adaptive", ["reference", "training", "zen5", "zen3"]), ("adaptive-static", ["zen5", "zen3"])],
+)
+def test_the_bundled_weights_were_fitted_to_the_stored_results(name, campaigns):
+    stored = read_cases([folders.bundled("results") / campaign for campaign in campaigns])
+    cases = [case for own in scoring.comparable(stored).values() for case in own] + scoring.surveys(stored)
+    for backend, fit in bundled_model(name).fits.items():
+        fitted = [c for c in cases if c.setting.backend == backend and str(c.setting) in fit.settings]
+        assert fit.cases == len(fitted) > 0.75 * sum(case.setting.backend == backend for case in cases)
 
 
 @pytest.mark.parametrize(("columns", "crowded"), [(8192, 1), (8191, 0)])

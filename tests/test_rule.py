@@ -77,7 +77,7 @@ def test_every_bundled_kernel_gets_a_pick(path):
     assert autotune.pick(kernel, "adaptive-static").order
 
 
-@pytest.mark.parametrize("campaign", ["reference", "zen3"])
+@pytest.mark.parametrize("campaign", ["zen5", "zen3"])
 def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(campaign):
     by_setting = scoring.comparable(read_cases([folders.bundled("results") / campaign]))
     cases = next(cases for setting, cases in by_setting.items() if setting.backend == "mlir")
