@@ -11,6 +11,7 @@ import click
 
 from autotune import folders, installed
 from autotune.commands import arguments
+from autotune.compiler import driver
 from autotune.errors import DataError
 from autotune.learn import fitting, scoring
 from autotune.learn.linear import Fit, Model
@@ -194,14 +195,17 @@ def _print_rule(rule: Model, backends: Sequence[str]) -> None:
 
 
 def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
-    """For each back end: its commonest cache state and thread count, and each CPU's commonest generator."""
+    """For each back end, its commonest cache state and thread count.
+
+    Of each CPU's results, those of its commonest code generator and of today's.
+    """
     usable: dict[Setting, list[Case]] = {}
     for backend in dict.fromkeys(setting.backend for setting in settings):
         own = {setting: cases for setting, cases in settings.items() if setting.backend == backend}
         most = next(iter(own))
         alike = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
-        generators = {s.cpu: s.generator for s in reversed(alike)}
-        kept = {s: cases for s, cases in alike.items() if s.generator == generators[s.cpu]}
+        commonest = {s.cpu: s.generator for s in reversed(alike)}
+        kept = {s: cases for s, cases in alike.items() if s.generator in (commonest[s.cpu], driver.VERSION)}
         for setting in own.keys() - kept.keys():
             progress.say(f"Left out {counted(len(own[setting]), 'case')} of another kind: {setting}.")
         cases = [case for listed in kept.values() for case in listed]
