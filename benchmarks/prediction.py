@@ -15,6 +15,7 @@ from autotune.learn.generator import generated_kernel, wide_kernel
 from autotune.measure.reference import expected_result
 from autotune.ordering.candidates import pool
 from autotune.storage.inputs import inputs_for
+from autotune.storage.packed import aligned_copy
 from autotune.tuning.predict import choice_for
 
 _SHORT, _LONG = 0.5, 5.0
@@ -58,9 +59,12 @@ def _raced(kernel: Kernel, operands: dict[str, Any], compiled: dict[str, Any]) -
     """Equal schedules share a time."""
     distinct = {str(own.schedule): own for own in compiled.values()}
     expected = expected_result(inputs_for(kernel, bound=operands).problem, operands)
-    times = common.race(
-        {name: common.checked_timer(own.bind(**operands), expected, name) for name, own in distinct.items()}
-    )
+    timers = {}
+    for name, own in distinct.items():
+        # Each call adds to a `+=` target, so each schedule is checked on its own copy.
+        targets = {tensor: aligned_copy(operands[tensor]) for tensor in kernel.outputs if tensor in operands}
+        timers[name] = common.checked_timer(own.bind(**operands | targets), expected, name)
+    times = common.race(timers)
     return {name: times[str(own.schedule)] for name, own in compiled.items()}
 
 
