@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from commandline import autotune as command
 from handbuilt import compiled, elementwise
 from scipy.special import expit
 
@@ -165,3 +166,10 @@ def test_phases_share_their_extents_and_a_bool_array_serves_as_flags():
     found = np.zeros(2, "u8")
     compiled(builder.program())(37, flags=np.zeros(64, bool), bits=found)
     assert found.tolist() == [2**37 - 2, 37]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 assembly.")
+@pytest.mark.parametrize(("kernel", "aligned"), [("spmm", True), ("add", False)])
+def test_vector_code_aligns_the_stack_for_its_spills(kernel, aligned):
+    assembly = command("show", kernel, "--emit", "asm").stdout
+    assert "retq" in assembly and ("andq\t$-64, %rsp" in assembly) == aligned

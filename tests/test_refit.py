@@ -13,7 +13,6 @@ import autotune
 from autotune import installed
 from autotune.campaigns.job import Data, Job
 from autotune.campaigns.method import Method
-from autotune.compiler import driver
 from autotune.compiler.memo import remembered
 from autotune.compiler.schedule import Schedule
 from autotune.learn.generator import wide_kernel
@@ -98,12 +97,13 @@ def test_a_damaged_installed_file_is_named_with_its_remedy():
     command("orders", "spmm")
 
 
-def test_results_of_todays_generator_count_beside_more_of_an_older_one():
+def test_results_of_later_generators_count_beside_more_of_an_older_one():
     def made_by(generator, kernels):
         cases = (made_up(number, "graph") for number in kernels)
         return [replace(case, setting=replace(case.setting, generator=generator)) for case in cases]
 
-    store([*made_by("1", range(1, 6)), *made_by(driver.VERSION, range(6, 9)), *made_by("0", [9])])
+    later = [*made_by("2", range(6, 9)), *made_by("10", range(10, 13))]
+    store([*made_by("1", range(1, 6)), *later, *made_by("0", [9])])
     learned = command("learn", "--trials", 2)
     assert "Left out 1 case of another kind" in learned.stderr and "code generator 0" not in learned.stdout
-    assert "code generator 1," in learned.stdout and f"code generator {driver.VERSION}," in learned.stdout
+    assert all(f"code generator {version}," in learned.stdout for version in (1, 2, 10))

@@ -11,7 +11,6 @@ import click
 
 from autotune import folders, installed
 from autotune.commands import arguments
-from autotune.compiler import driver
 from autotune.errors import DataError
 from autotune.learn import fitting, scoring
 from autotune.learn.linear import Fit, Model
@@ -194,10 +193,15 @@ def _print_rule(rule: Model, backends: Sequence[str]) -> None:
     print(f"It leaves MLIR's default only for an order predicted to be {CLEAR_GAIN:g} times as fast.\n")
 
 
+def _is_at_least(generator: str, other: str) -> bool:
+    """Only our own code generators are numbered. A build of MLIR is described in words."""
+    return int(generator) >= int(other) if generator.isdecimal() and other.isdecimal() else generator == other
+
+
 def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
     """For each back end, its commonest cache state and thread count.
 
-    Of each CPU's results, those of its commonest code generator and of today's.
+    Of each CPU's results, those of its commonest code generator and of later ones.
     """
     usable: dict[Setting, list[Case]] = {}
     for backend in dict.fromkeys(setting.backend for setting in settings):
@@ -205,7 +209,7 @@ def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> d
         most = next(iter(own))
         alike = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
         commonest = {s.cpu: s.generator for s in reversed(alike)}
-        kept = {s: cases for s, cases in alike.items() if s.generator in (commonest[s.cpu], driver.VERSION)}
+        kept = {s: cases for s, cases in alike.items() if _is_at_least(s.generator, commonest[s.cpu])}
         for setting in own.keys() - kept.keys():
             progress.say(f"Left out {counted(len(own[setting]), 'case')} of another kind: {setting}.")
         cases = [case for listed in kept.values() for case in listed]

@@ -5,6 +5,8 @@ An entry takes one array of words, which `words.layout` describes.
 
 from __future__ import annotations
 
+import re
+
 from autotune.compiler import words
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.emission.expressions import Expressions
@@ -14,6 +16,9 @@ from autotune.compiler.emission.statements import METADATA, Statements
 from autotune.compiler.emission.values import Value
 from autotune.loops import ir
 from autotune.loops.traversal import vector_lanes, walk
+from autotune.system import CACHE_LINE
+
+_VECTOR_TYPE = re.compile(r"<\d+ x ")
 
 
 def entry_name(phase: int) -> str:
@@ -39,9 +44,11 @@ def emit(
     else:
         functions += [_should_stop(layout), *(_entry(program, phase, layout) for phase in program.phases)]
     width = f'"prefer-vector-width"="{cpu.vector_bits}" "min-legal-vector-width"="{cpu.vector_bits}"'
-    attributes = (
-        f'attributes #0 = {{ nounwind "target-cpu"="{cpu.name}" "target-features"="{cpu.features}" {width} }}'
-    )
+    target = f'"target-cpu"="{cpu.name}" "target-features"="{cpu.features}"'
+    # LLVM spills vectors wherever the caller left the stack. A spill across two pages can double the time.
+    # Aligning the stack takes a register, which scalar code keeps.
+    aligned = f"alignstack={CACHE_LINE} " if any(map(_VECTOR_TYPE.search, functions)) else ""
+    attributes = f"attributes #0 = {{ nounwind {aligned}{target} {width} }}"
     return "\n\n".join([*functions, "\n".join(declarations), attributes, METADATA]) + "\n"
 
 
