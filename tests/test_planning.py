@@ -136,6 +136,14 @@ def test_a_tile_fills_half_the_registers_in_any_type(dtype, size):
     assert 8 * size * width == host().vector_bits * host().vector_registers // 2
 
 
+@pytest.mark.parametrize("rows", [2, 4])
+def test_the_tiles_of_all_the_rows_of_a_block_fit_in_the_registers(rows):
+    wide = np.random.default_rng(2).random((N, 128))
+    kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", {"A": f"bsr({rows},{rows})"})
+    width = compiled_and_right(kernel, {"A": A, "B": wide}, A @ wide).knobs["tile"][1]
+    assert rows * 64 * width == host().vector_bits * host().vector_registers // 2
+
+
 def test_a_registered_knob_is_predicted_with_the_knobs_that_it_brings(monkeypatch):
     @dataclass(frozen=True)
     class Halved(Knob):

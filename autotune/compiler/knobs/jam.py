@@ -36,28 +36,23 @@ class Jam(Strip):
     def _for_nest(
         cls, around: list[For], free: list[For], update: Update, width: int, tree: Tree, cpu: Cpu
     ) -> Jam | None:
-        """The rows of a block are jammed whole. Otherwise it is the last dense loop outside the lanes."""
+        """It is the rows of a block, whole if their sums stay in registers; or else the last dense loop."""
         tiled, kept = next((outer for outer in around if outer.tile), None), update.target.loops
         across = free[-1] if free[-1] is around[-1] and not tiled else None
         loops = [outer.loop for outer in free if outer is not across]
         if not loops or any(outer.jam for outer in around):
             return None
         block_rows = [loop for loop in loops if loop.blocks and loop.name in kept]
-        if block_rows and not (across and across.loop.name in kept):
-            return cls(block_rows[-1].name, block_rows[-1].extent.sample)
-        if not width and is_dense_product(update):
-            # Sums in registers share loads across rows. Sums in memory share stores across the reduction.
-            in_memory = across is not None and across.loop.name in kept
-            if rows := [loop for loop in loops if (loop.name in kept) != in_memory]:
-                vectors = (
-                    math.ceil(8 * update.type.size * tiled.tile / vector_bits(tree, cpu))
-                    if tiled
-                    else 1
-                    if in_memory
-                    else 2
-                )
-                return cls(
-                    rows[-1].name,
-                    min(rows[-1].extent.sample, rows_in_registers(cpu.vector_registers, vectors)),
-                )
-        return cls(loops[-1].name, width)
+        in_memory = across is not None and across.loop.name in kept
+        if block_rows:
+            return cls(block_rows[-1].name, (width or 2) if in_memory else block_rows[-1].extent.sample)
+        # Sums in registers share loads across rows. Sums in memory share stores across the reduction.
+        rows = [loop for loop in loops if (loop.name in kept) != in_memory]
+        if width or not (rows and is_dense_product(update)):
+            return cls(loops[-1].name, width)
+        if tiled:
+            vectors = math.ceil(8 * update.type.size * tiled.tile / vector_bits(tree, cpu))
+        else:
+            vectors = 1 if in_memory else 2
+        fitting = rows_in_registers(cpu.vector_registers, vectors)
+        return cls(rows[-1].name, min(rows[-1].extent.sample, fitting))
