@@ -6,7 +6,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 from autotune.compiler.knobs import KNOBS
@@ -23,6 +23,7 @@ FINALISTS = 5
 _WORST_PREDICTION = 5
 _SHARE_FOR_OUTLINES = 0.35
 _NEIGHBOURING_OUTLINES = 4
+_TURNS_BEHIND = 2
 _MOST_FRUITLESS_DRAWS = 60
 _SECONDS_TO_IMPORT_OPTUNA = 0.5
 # A first look at the speed is good to about this much.
@@ -70,8 +71,11 @@ class Search:
         return sorted({trials[s]: s for s in reversed(ran)}.values(), key=self._costs.__getitem__)
 
     def could_win(self) -> list[Schedule]:
-        best = self.best()
-        return [s for s in best[:FINALISTS] if self._costs[s] <= _COULD_WIN * self._costs[best[0]]]
+        """The prediction comes second, so that a leader that was only lucky does not replace it."""
+        best, trials = self.best(), self._harness.trials
+        predicted = [s for s in best if trials[s] is trials[next(iter(self._costs))]]
+        ranked = dict.fromkeys([*best[:1], *predicted, *best])
+        return [s for s in ranked if self._costs[s] <= _COULD_WIN * self._costs[best[0]]][:FINALISTS]
 
     def _favourites(self, outlines_until: float) -> Iterator[object]:
         """Tries the prediction and each outline; then single changes to the best, while they gain."""
@@ -83,17 +87,23 @@ class Search:
         before = math.inf
         while self.best() and self._costs[self.best()[0]] < _IMPROVEMENT * before:
             before = self._costs[self.best()[0]]
-            for name in KNOBS:
-                start = self._points[self.best()[0]]
-                for number in count():
-                    if number != start.get(name, 0):
-                        yield (cost := self._try({**start, name: number}))
-                        if cost is None:
-                            break
-                    self._sizes[name] = max(self._sizes.get(name, 0), number + 1)
+            yield from self._single_changes()
             start = self._points[self.best()[0]]
             for number in range(min(_NEIGHBOURING_OUTLINES, len(self._outlines))):
                 yield self._try({**start, _OUTLINE: number})
+
+    def _single_changes(self) -> Iterator[object]:
+        """The knobs take turns, so that a short search does not spend its time on one knob's last options."""
+        waiting = [(0 if kind.often_gains else _TURNS_BEHIND, name, 0) for name, kind in KNOBS.items()]
+        while waiting:
+            waiting.remove(first := min(waiting, key=lambda entry: entry[0]))
+            (turn, name, number), start = first, self._points[self.best()[0]]
+            if number != start.get(name, 0):
+                yield (cost := self._try({**start, name: number}))
+                if cost is None:
+                    continue
+            self._sizes[name] = max(self._sizes.get(name, 0), number + 1)
+            waiting.append((turn + 1, name, number + 1))
 
     def _drawn(self, deadline: float) -> Iterator[object]:
         """Tries the combinations that TPE proposes, until it finds nothing new."""

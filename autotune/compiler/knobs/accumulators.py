@@ -24,6 +24,7 @@ class Accumulators(Knob):
     example = 2
     unset = 1
     step = Step.UNROLLING
+    often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= _MOST, f"it must be 1 to {_MOST}")

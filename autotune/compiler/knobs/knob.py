@@ -78,6 +78,8 @@ class Knob:
     step: ClassVar[Step] = Step.SETTINGS
     rests_on_values: ClassVar[bool] = False
     """Whether other values on the same pattern may not suit it. A call then does without it."""
+    often_gains: ClassVar[bool] = False
+    """Whether another option often beats its best guess. The search tries those knobs first."""
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         """Raises `IllegalKnob` if the condition does not hold."""

@@ -24,6 +24,7 @@ class Panel(Knob):
     example = 64
     unset = 0
     step = Step.PANELS
+    often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         sliced = any(element.slice_height for element in walking.reads(*tree.nests))

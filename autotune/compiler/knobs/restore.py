@@ -48,6 +48,7 @@ class Restore(Knob):
     example = "sliced(8)"
     unset = ""
     step = Step.FORMATS
+    often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         inputs, (*tensors, format) = tree.problem.kernel.sparse_inputs, self.storage.split(":")

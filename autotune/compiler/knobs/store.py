@@ -31,6 +31,7 @@ class Store(Knob):
     example = ("S", "row")
     unset = None
     step = Step.FORMATS
+    often_gains = True
 
     @property
     def subject(self) -> object:

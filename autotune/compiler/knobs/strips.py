@@ -22,6 +22,7 @@ class Strip(Knob):
 
     unset = None
     step = Step.STRIPS
+    often_gains = True
 
     @property
     def subject(self) -> object:
