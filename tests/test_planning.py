@@ -23,6 +23,7 @@ from autotune.storage.operands import Operands, problem_for
 from autotune.storage.unpack import to_entries
 from autotune.tuning import pricing, sampling
 from autotune.tuning.predict import choice_for
+from autotune.tuning.refinement import Refinement
 
 N = 3000
 CSR = {"A": "csr"}
@@ -78,7 +79,14 @@ def test_a_loop_of_one_operand_is_summed_first():
 
 def test_the_dense_step_of_a_projection_is_jammed():
     kernel = Kernel("G[a,b] = X[i,a] * A[i,k] * X[k,b]", CSR)
-    assert {"temporary", "jam"} <= compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X)).knobs.keys()
+    compiled = compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X))
+    assert {"temporary", "jam"} <= compiled.knobs.keys()
+
+
+def test_a_masked_product_called_directly_converts_nothing():
+    lower = sparse.tril(matrix(400, 400, 60), -1, "csr")
+    kernel, operands = autotune.load_kernel("spgemm-masked"), dict.fromkeys("ABM", lower)
+    assert not compiled_and_right(kernel, operands, (lower @ lower) * lower).direct_schedule.candidate.convert
 
 
 def test_a_galerkin_product_goes_through_a_sparse_temporary():
@@ -96,10 +104,11 @@ def test_a_galerkin_product_goes_through_a_sparse_temporary():
 def test_a_long_chain_is_planned_from_few_orders(monkeypatch):
     priced, prices = [], pricing.Pricing.prices
     monkeypatch.setattr(pricing.Pricing, "prices", lambda *given: priced.append(1) or prices(*given))
+    monkeypatch.setattr(Refinement, "_completed", (looked := []).append)
     loops, small = "abcdefghijklmnop", matrix(8, 8, 3)
     kernel = Kernel(f"y[a] = {' * '.join(f'A[{i},{k}]' for i, k in pairwise(loops))} * x[p]", CSR)
     compiled_and_right(kernel, {"A": small, "x": x[:8]}, np.linalg.matrix_power(small.toarray(), 15) @ x[:8])
-    assert len(priced) < 40
+    assert len(priced) < 40 and not looked
 
 
 @pytest.mark.parametrize(

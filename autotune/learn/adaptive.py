@@ -18,13 +18,13 @@ from autotune.ordering.admissible import joined
 SHORTLISTED = 4
 WITHIN = 2.0
 """A candidate is shortlisted if the first look predicts at most this many times the least cost."""
-# Generating code takes about as many steps as the kernel has accesses and loops, squared. A bound on those,
+# Generating code takes about as many steps as the kernel has accesses and loops, cubed. A bound on those,
 # and not on time, keeps picking quick for any kernel and gives the same answer on a busy machine.
-_EFFORT = 5000
+_EFFORT = 40_000
 
 
 def affordable_looks(kernel: Kernel) -> int:
-    return _EFFORT // sum((len(own.accesses) + len(own.loops)) ** 2 for own in kernel.statements)
+    return _EFFORT // sum((len(own.accesses) + len(own.loops)) ** 3 for own in kernel.statements)
 
 
 @dataclass(frozen=True)

@@ -40,22 +40,32 @@ class Refinement:
     def best(self, outlines: Sequence[Schedule]) -> Guess:
         """The outlines come likeliest first."""
         guess = Guess(outlines[0])
+        if not self._can_compare:
+            return guess
         completion = self._completed(guess)
+        if any(knob.misjudged for knob in completion.schedule.knobs):
+            return guess
         for rival in map(Guess, outlines[1:]):
-            if self._beats(other := self._completed(rival), completion, _BETTER_OUTLINE):
+            if self._can_compare and self._beats(
+                other := self._completed(rival), completion, _BETTER_OUTLINE
+            ):
                 guess, completion = rival, other
         # A direct call is often a program's only one, and would never repay the time that this takes.
         for name, number in priced_options(completion, self._situation) if self._situation.bound else ():
             rival = replace(guess, picks={**guess.picks, name: number})
-            if self._beats(other := self._completed(rival), completion, _BETTER_OPTION):
+            if self._can_compare and self._beats(other := self._completed(rival), completion, _BETTER_OPTION):
                 guess, completion = rival, other
         return guess
+
+    @property
+    def _can_compare(self) -> bool:
+        return self._looks_left >= 2
 
     def _completed(self, guess: Guess) -> Completion:
         return completed(self._problem, guess.outline, self._situation, guess.picks)
 
     def _beats(self, rival: Completion, holder: Completion, share: float) -> bool:
-        if rival.exhausted or self._looks_left < 2:
+        if rival.exhausted:
             return False
         with suppress(KernelError):
             return self._nanoseconds(rival.schedule) < share * self._nanoseconds(holder.schedule)

@@ -10,6 +10,8 @@ from autotune.compiler.knobs.knob import Option, Options, Situation, vector_bits
 from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product, rows_in_registers
 from autotune.nests.tree import For, Tree, Update
 
+_WIDTHS = (2, 4)
+
 
 @dataclass(frozen=True)
 class Jam(Strip):
@@ -24,13 +26,14 @@ class Jam(Strip):
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
-        for width in (0, 2, 4):
+        for width in (0, *_WIDTHS):
             jams = (cls._for_nest(*loops, width, tree, situation.cpu) for loops in dense_loops(tree))
             yield tuple({jam.loop: jam for jam in jams if jam and jam.width > 1}.values())
 
     @classmethod
     def is_priced(cls, option: Option) -> bool:
-        return True
+        """The model underrates the wider jams of dense products, so those guesses stand."""
+        return all(jam.width <= max(_WIDTHS) for jam in option if isinstance(jam, Jam))
 
     @classmethod
     def _for_nest(

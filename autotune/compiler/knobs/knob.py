@@ -80,6 +80,8 @@ class Knob:
     """Whether other values on the same pattern may not suit it. A call then does without it."""
     often_gains: ClassVar[bool] = False
     """Whether another option often beats its best guess. The search tries those knobs first."""
+    misjudged: ClassVar[bool] = False
+    """Whether the close look misprices code with this knob, and so must not overrule the first look there."""
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         """Raises `IllegalKnob` if the condition does not hold."""

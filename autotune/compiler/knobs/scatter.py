@@ -27,6 +27,7 @@ class Scatter(Knob):
     example = 2
     unset = None
     step = Step.SCATTERING
+    misjudged = True
 
     @property
     def subject(self) -> object:
