@@ -171,5 +171,5 @@ def test_phases_share_their_extents_and_a_bool_array_serves_as_flags():
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 assembly.")
 @pytest.mark.parametrize(("kernel", "aligned"), [("spmm", True), ("add", False)])
 def test_vector_code_aligns_the_stack_for_its_spills(kernel, aligned):
-    assembly = command("show", kernel, "--emit", "asm").stdout
+    assembly = command("show", kernel, "--cpu", "haswell", "--emit", "asm").stdout
     assert "retq" in assembly and ("andq\t$-64, %rsp" in assembly) == aligned
