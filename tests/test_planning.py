@@ -79,8 +79,7 @@ def test_a_loop_of_one_operand_is_summed_first():
 
 def test_the_dense_step_of_a_projection_is_jammed():
     kernel = Kernel("G[a,b] = X[i,a] * A[i,k] * X[k,b]", CSR)
-    compiled = compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X))
-    assert {"temporary", "jam"} <= compiled.knobs.keys()
+    assert {"temporary", "jam"} <= compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X)).knobs.keys()
 
 
 def test_a_masked_product_called_directly_converts_nothing():

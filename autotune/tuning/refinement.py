@@ -46,15 +46,17 @@ class Refinement:
         if any(knob.misjudged for knob in completion.schedule.knobs):
             return guess
         for rival in map(Guess, outlines[1:]):
-            if self._can_compare and self._beats(
-                other := self._completed(rival), completion, _BETTER_OUTLINE
-            ):
+            if self._beats(other := self._completed(rival), completion, _BETTER_OUTLINE):
                 guess, completion = rival, other
+            if not self._can_compare:
+                return guess
         # A direct call is often a program's only one, and would never repay the time that this takes.
         for name, number in priced_options(completion, self._situation) if self._situation.bound else ():
             rival = replace(guess, picks={**guess.picks, name: number})
-            if self._can_compare and self._beats(other := self._completed(rival), completion, _BETTER_OPTION):
+            if self._beats(other := self._completed(rival), completion, _BETTER_OPTION):
                 guess, completion = rival, other
+            if not self._can_compare:
+                return guess
         return guess
 
     @property

@@ -94,16 +94,20 @@ class Search:
 
     def _single_changes(self) -> Iterator[object]:
         """The knobs take turns, so that a short search does not spend its time on one knob's last options."""
-        waiting = [(0 if kind.often_gains else _TURNS_BEHIND, name, 0) for name, kind in KNOBS.items()]
-        while waiting:
-            waiting.remove(first := min(waiting, key=lambda entry: entry[0]))
-            (turn, name, number), start = first, self._points[self.best()[0]]
+        next_option = dict.fromkeys(KNOBS, 0)
+
+        def turn(name: str) -> int:
+            return next_option[name] + (0 if KNOBS[name].often_gains else _TURNS_BEHIND)
+
+        while next_option:
+            name = min(next_option, key=turn)
+            number, start = next_option.pop(name), self._points[self.best()[0]]
             if number != start.get(name, 0):
                 yield (cost := self._try({**start, name: number}))
                 if cost is None:
                     continue
             self._sizes[name] = max(self._sizes.get(name, 0), number + 1)
-            waiting.append((turn + 1, name, number + 1))
+            next_option[name] = number + 1
 
     def _drawn(self, deadline: float) -> Iterator[object]:
         """Tries the combinations that TPE proposes, until it finds nothing new."""
