@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.dropin.promotion import arithmetic_for, promoted, type_in_memory
+from autotune.dropin.result_formats import result_format
 from autotune.dropin.traits import Traits
 from autotune.errors import DataError, KernelError
 from autotune.language import Format, Kernel, dataflow, formats
-from autotune.language.absence import absent_without
 from autotune.language.expression import Access, Expression, rewritten
 from autotune.language.statement import Assignment
 from autotune.language.typecheck import typed
@@ -71,7 +71,7 @@ def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], op
     require_names(kernel, traits)
     for number, tensor in enumerate(statement.output.tensor for statement in statements):
         is_free = tensor in outputs and tensor not in (*stated, *targets)
-        if is_free and (format := _result_format(kernel.statements[number])):
+        if is_free and (format := result_format(kernel.statements[number])):
             kernel = kernel_with(chosen := chosen | {tensor: format})
     return Completed(kernel, axes, dtype)
 
@@ -119,28 +119,3 @@ def _operand_types(traits: Mapping[str, Traits], dtype: DType, targets: set[str]
         if name in targets or np.can_cast(own.kind, dtype):
             types[name] = type_in_memory(own.kind)
     return types
-
-
-def _result_format(statement: Kernel) -> Format | None:
-    """Sparse if it has a sparse operand's subscripts as a factor or a guard, or all operands are sparse."""
-    output = statement.output
-    operands = [access for access in statement.accesses if access.subscripts]
-    sparse = {
-        access: statement.formats[access.tensor] for access in operands if access.tensor in statement.formats
-    }
-    within = [a for a in sparse if len(a.loops) == len(a.subscripts) and a.free_loops <= output.free_loops]
-    all_sparse = operands and all(access in sparse for access in operands)
-    if len(output.loops) < 2 or not (all_sparse or absent_without(statement.right, within.__contains__)):
-        return None
-    for access in within:
-        format, loops = sparse[access], [index.bare for index in access.subscripts]
-        if set(loops) == output.free_loops and format.buildable and not format.pads:
-            # In the operand's own order, so that neither needs converting.
-            return format.permuted([output.loops.index(loops[d] or "") for d in format.dimensions])
-    if len(output.loops) > 2:
-        return formats.of_kinds(*["compressed"] * len(output.loops))
-    if all(format.kinds[0] == "compressed" for format in sparse.values()):
-        return formats.DCSR
-    return (
-        formats.CSC if all(format.levels == formats.CSC.levels for format in sparse.values()) else formats.CSR
-    )

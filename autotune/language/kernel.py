@@ -14,12 +14,13 @@ import numpy as np
 from autotune import limits
 from autotune.errors import KernelError, located
 from autotune.language import dataflow, fields
-from autotune.language.expression import Access, Expression, Stored, by_reductions, walk
+from autotune.language.expression import Access, Expression, Stored, walk
 from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
 from autotune.language.syntax import require_readable
+from autotune.language.terms import by_reductions
 from autotune.language.typecheck import arithmetic_type, element_type, typed
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import View, stored_indices

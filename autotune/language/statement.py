@@ -17,12 +17,12 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     accesses,
-    count_terms,
     loops_of,
     rewritten,
     walk,
 )
 from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.terms import count_terms
 
 
 @dataclass(frozen=True)

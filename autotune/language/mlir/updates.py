@@ -17,13 +17,13 @@ from autotune.language.expression import (
     Sum,
     accesses,
     add,
-    by_reductions,
     multiply,
     negate,
     rewritten,
 )
 from autotune.language.mlir.values import OLD, ZERO, joined, negation, reads_output
 from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.terms import by_reductions
 from autotune.language.types import ElementType
 
 _REDUCER_OF = {reducer.operator: name for name, reducer in REDUCERS.items()}

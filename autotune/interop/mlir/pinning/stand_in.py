@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel
-from autotune.language.expression import Access, Expression, accesses, add, by_reductions, multiply
+from autotune.language.expression import Access, Expression, accesses, add, multiply
 from autotune.language.index import Index
 from autotune.language.mlir.affine import dimension
 from autotune.language.mlir.generic import Generic
@@ -20,6 +20,7 @@ from autotune.language.mlir.loops import identifier
 from autotune.language.mlir.operations import Operation
 from autotune.language.mlir.syntax import Item, after, inside, parse_items, spelled, split, words
 from autotune.language.mlir.types import Extents, extents, parse_type
+from autotune.language.terms import by_reductions
 
 _PRODUCTS = re.compile(r"(arith|complex)\.(mul|and|div|sh[lr])[a-z]*")
 _SUMS = ("arith.addf", "arith.addi", "arith.ori", "arith.xori", "complex.add")
