@@ -15,7 +15,7 @@ import autotune
 from autotune.learn.model import load_model
 from autotune.measure.store import read_cases
 
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
+VERSIONS = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/results.sqlite"))
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
