@@ -1,10 +1,23 @@
-"""Refuses work that the memory at hand cannot hold, before it is allocated."""
+"""The memory at hand: refuses work that it cannot hold, and bounds what is kept between calls."""
+
+import weakref
+from typing import Protocol
 
 from autotune import system
 from autotune.errors import LimitError
 
 # Asking the system takes longer than an allocation this small.
 _ALWAYS_FITS = 16 * 2**20
+KEPT_SCRATCH_BYTES = 128 * 2**20
+"""What all keepers but the largest may hold together. A repeated call on one problem so never reallocates."""
+
+
+class ScratchKeeper(Protocol):
+    def drop_scratch(self) -> None: ...
+
+
+# The bytes that each keeper holds, oldest first. It is read through copies, since any thread may change it.
+_keepers: dict[weakref.ref[ScratchKeeper], int] = {}
 
 
 def available_bytes() -> int:
@@ -20,10 +33,33 @@ def available_bytes() -> int:
 
 
 def require_memory(needed: float, what: str) -> None:
-    if needed > _ALWAYS_FITS and needed > (available := available_bytes()):
+    if needed <= _ALWAYS_FITS or needed <= available_bytes():
+        return
+    for keeper in _keepers.copy():
+        _drop_scratch(keeper)
+    if needed > (available := available_bytes()):
         raise LimitError(
             f"{what} needs {byte_size(needed)} of memory, past the {byte_size(available)} at hand."
         )
+
+
+def keep_scratch(keeper: ScratchKeeper, size: int) -> None:
+    """Notes that `keeper` holds this many bytes for its next call. Past the bound, the oldest drop theirs."""
+    if size <= _keepers.get(weakref.ref(keeper), 0):
+        return
+    newest = weakref.ref(keeper, lambda dead: _keepers.pop(dead, None))
+    _keepers.pop(newest, None)
+    _keepers[newest] = size
+    sizes = _keepers.copy()
+    while sum(sizes.values()) - max(sizes.values(), default=0) > KEPT_SCRATCH_BYTES:
+        del sizes[oldest := next(iter(sizes))]
+        _drop_scratch(oldest)
+
+
+def _drop_scratch(reference: weakref.ref[ScratchKeeper]) -> None:
+    _keepers.pop(reference, None)
+    if (keeper := reference()) is not None:
+        keeper.drop_scratch()
 
 
 def byte_size(count: float) -> str:
