@@ -13,6 +13,7 @@ from autotune import forks, limits
 from autotune.compiler.code import Code, Spelling
 from autotune.compiler.memo import remembered
 from autotune.dropin.kernels import Completed, Options, completed
+from autotune.dropin.numpy_options import cast, laid_out
 from autotune.dropin.subscripts import from_sublists, loops_for
 from autotune.dropin.traits import Traits, summary, traits_of, usable
 from autotune.errors import DataError, KernelError, located
@@ -35,6 +36,8 @@ def einsum(
     *arguments: Any,
     out: Any = None,
     dtype: Any = None,
+    order: str | None = None,
+    casting: str | None = None,
     formats: Any = None,
     threads: int = 1,
     optimize: Any = True,
@@ -42,6 +45,7 @@ def einsum(
     """`numpy.einsum` for sparse and dense operands, as in `einsum("ik,kj", A, B)`.
 
     `formats` is the result's format, or a table in which the operands are A, B, C... and the result is Z.
+    Without `order` a dense result is row-major, and without `casting` any operand whose values fit is taken.
     `optimize` changes nothing: the order of the contractions is always chosen.
     """
     is_text = bool(arguments) and isinstance(arguments[0], str)
@@ -49,7 +53,13 @@ def einsum(
     if len(operands) > len(_OPERANDS):
         limits.require_within(len(operands), len(_OPERANDS), "The number of operands")
     given = dict(zip(_OPERANDS, operands))
-    return _evaluated(_einsum_kernel, subscripts, given, (formats, dtype, None, None), threads, out)
+    if casting is not None:
+        given, dtype = cast(given, dtype, out, casting)
+        if out is not None and (out_type := traits_of(usable(out)).kind) != dtype:
+            result = einsum(subscripts, *given.values(), dtype=dtype, formats=formats, threads=threads)
+            return einsum("...", result.astype(out_type), out=out)
+    result = _evaluated(_einsum_kernel, subscripts, given, (formats, dtype, None, None), threads, out)
+    return result if order is None or out is not None else laid_out(result, order, subscripts, operands)
 
 
 def evaluate(
