@@ -4,10 +4,15 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=200, help="How many random kernels to test.")
     parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")
+    parser.addoption("--modules", type=int, default=24, help="How many random MLIR modules to test.")
+    parser.addoption("--first-module", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--refresh-golden", action="store_true", help="Rewrite the golden loop nests.")
 
 
 def pytest_generate_tests(metafunc):
+    if "module_seed" in metafunc.fixturenames:
+        first, count = map(metafunc.config.getoption, ("first_module", "modules"))
+        metafunc.parametrize("module_seed", range(first, first + count))
     if metafunc.definition.path.name == "test_random_kernels.py" and "seed" in metafunc.fixturenames:
         metafunc.parametrize("seed", range(metafunc.config.getoption("draws")))
 
@@ -25,3 +30,11 @@ def here(tmp_path, monkeypatch):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def ordered(request, tmp_path_factory):
+    """Runs the built MLIR plug-in on a module."""
+    from mlir_modules import built_plugin
+
+    return built_plugin(tmp_path_factory.mktemp("plugin"), request.config.cache.mkdir("plugins"))

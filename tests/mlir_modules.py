@@ -1,13 +1,28 @@
 """Runs every function of an MLIR module on seeded operands, with mlir-opt and mlir-runner alone."""
 
+import hashlib
+import os
 import re
+import resource
+import shutil
+import subprocess
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import pytest
+from commandline import autotune as command
 
+from autotune import ToolError
 from autotune.language.mlir.tools import find_mlir_opt
 
 MODULES = Path(__file__).parent / "modules"
+CASES = Path(__file__).parent / "cases" / "mlir"
+SPARSIFIERS = [
+    f"--sparsifier=enable-runtime-library={library} vl={length}"
+    for library in ("true", "false")
+    for length in (0, 4)
+]
 _SIGNATURE = re.compile(r"func\.func @(\w+)\((.*)\) -> (tensor<[^>]*>)")
 _TYPE = re.compile(r"tensor<([\d?x]*)xf32(, #\w+)?>")
 
@@ -43,14 +58,43 @@ def with_main(module):
     return module[: module.rindex("}")] + main + "}\n" if "\nmodule" in module else module + main
 
 
-def run(module):
-    """What @main prints: a flat array for each call."""
+def _limit():
+    """Wrong code may loop for ever, and allocate as it goes."""
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _output_of(tool, text, *options):
+    # With this glibc overwrites what is freed, so that a later read of it shows.
+    environment = {"MALLOC_PERTURB_": "85", "LLVM_DISABLE_SYMBOLIZATION": "1"}
+    done = subprocess.run(
+        [tool.path, *options], input=text, capture_output=True, text=True, env=environment, preexec_fn=_limit
+    )
+    return None if done.returncode else done.stdout
+
+
+@lru_cache(maxsize=16)
+def _executed(lowered):
+    """Kept, since many modules are lowered alike at every vector length."""
     mlir_opt = find_mlir_opt()
     libraries = mlir_opt.path.resolve().parents[1] / "lib"
     shared = (str(next(libraries.glob(f"libmlir_{kind}runner_utils.so*"))) for kind in ("", "c_"))
-    lowered = mlir_opt.run(module, "--sparsifier").stdout
     options = "--entry-point-result=void", f"--shared-libs={','.join(shared)}"
-    printed = mlir_opt.sibling("mlir-runner").run(lowered, *options).stdout
+    return _output_of(mlir_opt.sibling("mlir-runner"), lowered, *options)
+
+
+def printed_by(module, sparsifier="--sparsifier"):
+    """What @main prints. None if it cannot be compiled, crashes or hangs."""
+    lowered = _output_of(
+        find_mlir_opt(), module, sparsifier, "--mlir-disable-threading", "--verify-each=false"
+    )
+    return lowered and _executed(lowered)
+
+
+def run(module):
+    """What @main prints: a flat array for each call."""
+    printed = printed_by(module)
     blocks = [block.partition("data =")[2] for block in printed.split("Unranked Memref")[1:]]
     return [np.array(re.findall(r"[-\w.+]+", block), float) for block in blocks]
 
@@ -61,3 +105,25 @@ def assert_same_results(module, other):
     for ours, theirs in zip(run(other), results, strict=True):
         assert theirs.any()
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
+def built_plugin(folder, kept):
+    """A function that runs the pass on a module. Each source is built once, and its library put in `kept`."""
+    try:
+        mlir_opt = find_mlir_opt()
+    except ToolError as error:
+        pytest.skip(str(error))
+    package = mlir_opt.path.resolve().parents[1] / "lib" / "cmake" / "mlir"
+    if not package.is_dir() or not shutil.which("cmake"):
+        pytest.skip("Building the plug-in takes cmake and MLIR's headers (libmlir-22-dev, llvm-22-dev).")
+    command("plugin", "-o", folder)
+    sources = [path.read_text() for path in sorted(folder.iterdir())]
+    digest = hashlib.sha256(repr((sources, mlir_opt.path.stat().st_ctime_ns)).encode()).hexdigest()
+    if not (library := kept / f"{digest}.so").exists():
+        for step in (["-S", folder, "-B", folder / "b", f"-DMLIR_DIR={package}"], ["--build", folder / "b"]):
+            done = subprocess.run(["cmake", *step], capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+        # Another worker may be loading the same library.
+        Path(shutil.copy(folder / "b" / "autotune_plugin.so", kept / f"{os.getpid()}.new")).replace(library)
+    flags = f"--load-pass-plugin={library}", "--pass-pipeline=builtin.module(autotune-order-loops)"
+    return lambda text, *options: mlir_opt.run(text, *flags, *options).stdout

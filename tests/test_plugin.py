@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,42 +9,18 @@ from commandline import autotune as command
 from mlir_modules import MODULES, assert_same_results, with_main
 
 import autotune
-from autotune import ToolError, folders
+from autotune import folders
 from autotune.interop.mlir.generics import nests_for
 from autotune.interop.mlir.own_pick import unpinned_module, unpinned_nests
 from autotune.interop.mlir.pinning.sites import sites_in
 from autotune.interop.mlir.scheduled import Scheduled
 from autotune.language.extents import infer_problem
-from autotune.language.mlir.tools import find_mlir_opt
 from autotune.learn.generator import generated_kernel
 from autotune.learn.model import bundled_model
 from autotune.learn.rule import terms
 from autotune.ordering import Choice, load_strategy
 
 SUITE = "conv1d conv2d conv2d-channels conv2d-strided mttkrp mttkrp-coo sddmm spgemm spmm-2to4 spmm-bsr ttm"
-
-
-@pytest.fixture(scope="module")
-def ordered(tmp_path_factory):
-    """Runs the built pass on a module."""
-    try:
-        mlir_opt = find_mlir_opt()
-    except ToolError as error:
-        pytest.skip(str(error))
-    package = mlir_opt.path.resolve().parents[1] / "lib" / "cmake" / "mlir"
-    if not package.is_dir() or not shutil.which("cmake"):
-        pytest.skip("Building the plug-in takes cmake and MLIR's headers (libmlir-22-dev, llvm-22-dev).")
-    folder = tmp_path_factory.mktemp("plugin")
-    command("plugin", "-o", folder)
-    for step in (
-        ["-S", folder, "-B", folder / "build", f"-DMLIR_DIR={package}"],
-        ["--build", folder / "build"],
-    ):
-        done = subprocess.run(["cmake", *step], capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-    library = folder / "build" / "autotune_plugin.so"
-    flags = f"--load-pass-plugin={library}", "--pass-pipeline=builtin.module(autotune-order-loops)"
-    return lambda text, *options: mlir_opt.run(text, *flags, *options).stdout
 
 
 def cases():
