@@ -167,7 +167,12 @@ def as_dcsr(matrix):
 def as_padded_blocks(matrix):
     blocks = sparse.bsr_array(np.pad(matrix.toarray(), [(0, 1), (0, 1)]), blocksize=(2, 3))
     blocks.sort_indices()
-    return compressed("A", blocks, np.uint16)
+    arrays, bits = (
+        compressed("A", blocks, np.uint16),
+        np.packbits(blocks.data != 0, axis=2, bitorder="little"),
+    )
+    values = arrays.pop("A_values")
+    return arrays | {"A_bits3": bits.ravel(), "A_values": values}
 
 
 @needs_cc

@@ -6,6 +6,7 @@ from test_storage import MATRIX_FORMATS, entries_with_duplicates
 
 from autotune.language.format_parser import parse_format
 from autotune.levels.aligned import aligned_format
+from autotune.levels.bitmap import blocked_format
 from autotune.levels.layout import layout_of
 from autotune.levels.sliced import sliced_format
 from autotune.levels.tensor import KINDS
@@ -19,6 +20,7 @@ FORMATS = [
     *(sliced_format(dimensions, height) for dimensions in ((0, 1), (1, 0)) for height in (1, 4)),
     sliced_format((0, 1), 1, "reordered"),
     tiled_format((0, 1), 4, 8),
+    blocked_format(2, 3),
     *(aligned_format((0, 1), kind, height) for kind in ("diagonals", "columns") for height in (2, 8)),
 ]
 

@@ -23,6 +23,8 @@ STORAGES = [
     "restore=columns(4) tile=i:4",
     "restore=reordered",
     "restore=tiles(16,32)",
+    "restore=bsr(2,3)",
+    "restore=diagonals(32) tile=i:32",
     "restore=sliced(8) tile=i:8",
 ]
 KERNELS = {
@@ -77,11 +79,44 @@ def test_padding_makes_no_nan_of_an_infinity(storage):
     np.testing.assert_array_equal(run(SPMV, "i,k", storage, A=a, x=x), a @ x)
 
 
+@pytest.mark.parametrize("rows", [40, 4000])
+@pytest.mark.parametrize("storage", STORAGES)
+def test_an_explicit_zero_stays_an_entry(storage, rows):
+    a, x = matrix(rows, rows), vector(rows)
+    a.data[::7], x[::5] = 0, np.nan
+    np.testing.assert_array_equal(run(SPMV, "i,k", storage, A=a, x=x), a @ x)
+    degrees = Kernel("y[i] = sum[k](1 if A[i,k])", {"A": "csr"})
+    np.testing.assert_array_equal(run(degrees, "i,k", storage, A=a), np.diff(a.indptr))
+
+
+@pytest.mark.parametrize("storage", ["sliced(8)", "sliced(1)", "reordered", "diagonals(4)"])
+def test_two_restored_matrices_each_keep_their_rows(storage):
+    a, b, x = matrix(75, 75), matrix(75, 75, seed=1), vector(75)
+    kernel = Kernel("y[i] = A[i,k] * x[k] + B[i,k] * x[k]", {"A": "csr", "B": "csr"})
+    np.testing.assert_array_equal(run(kernel, "i,k", f"restore=A:B:{storage}", A=a, B=b, x=x), (a + b) @ x)
+
+
+@pytest.mark.parametrize("form", ["f32", "table"])
+def test_a_negative_zero_keeps_its_sign(form):
+    a = sparse.csr_array(([0.0, -0.0, 2.0], [0, 1, 2], [0, 1, 2, 3]))
+    kernel = Kernel("y[i] = min[k](1 / A[i,k] if A[i,k])", {"A": "csr"})
+    assert run(kernel, "i,k", f"values={form}", A=a).tolist() == [np.inf, -np.inf, 0.5]
+
+
 @pytest.mark.parametrize(
     ("form", "values", "unfit"),
-    [("constant", [0.3], 0.4), ("i8", [-128, 127], 128), ("i16", [300, -7], 0.5), ("f32", [0.25, 1e10], 0.1)],
+    [
+        ("constant", [0.3], 0.4),
+        ("constant", [0.0], -0.0),
+        ("i8", [-128, 127], 128),
+        ("i8", [0, 1], -0.0),
+        ("i16", [300, -7], 0.5),
+        ("f32", [0.25, 1e10], 0.1),
+    ],
 )
-@pytest.mark.parametrize("storage", ["", "restore=sliced(8) tile=i:8 narrow"])
+@pytest.mark.parametrize(
+    "storage", ["", "restore=sliced(8) tile=i:8 narrow", STORAGES[0], "restore=bsr(2,3)"]
+)
 def test_smaller_values_are_exact_or_refused(storage, form, values, unfit):
     a, x = matrix(40, 50), vector(50)
     a.data = np.resize(np.array(values, float), a.nnz)

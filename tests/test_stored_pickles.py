@@ -107,7 +107,6 @@ def test_calls_with_every_operand_bound_compute():
         require_equal(call(), D @ D)
 
 
-@pytest.mark.xfail(reason="Two matrices that are each re-stored in slices sort their rows differently.")
 def test_a_call_whose_two_matrices_were_both_sliced_computes():
     for call in loaded("bound", "two-matrices"):
         require_equal(call(), (2 * D + D.T) @ x)

@@ -27,7 +27,8 @@ class Level:
 
     @property
     def dense(self) -> bool:
-        return self.kind in DENSE_KINDS
+        """Whether every coordinate has a position. Only a knob makes a bitmap level."""
+        return self.kind in DENSE_KINDS or self.kind == "bitmap"
 
     def size(self, shape: Sequence[int]) -> int:
         extent = shape[self.dimension]

@@ -2,11 +2,12 @@
 
 The rows of a slice step together, one entry each. In an *aligned* step the entries lie on one diagonal, or in
 one column, so the step has one coordinate, and a dense operand is read with one load. The slice's other
-entries follow in *listed* steps, as 16-bit offsets from the step's base. Zeros fill the gaps.
+entries follow in *listed* steps, as 16-bit offsets from the step's base.
 
 - `pos1[2 * s]`, `pos1[2 * s + 1]`: the first aligned and the first listed step of slice `s`.
 - `base1[step]`: the coordinate of the first row's entry, or what the offsets count from.
 - `crd1`: the offsets, for listed steps only. `skip1[s]` counts the aligned steps up to the end of slice `s`.
+- `bits1[step]`: a bit for each row that has an entry in the step. Zeros fill the gaps.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import numpy as np
 
 from autotune.language import Format, formats
 from autotune.levels.base import Position, ranges
+from autotune.levels.bitmap import are_entries, word_type, words_for
 from autotune.levels.compressed import Compressed
 from autotune.levels.listed import Stretch
 from autotune.levels.packing import Packing, Rows
@@ -46,16 +48,23 @@ def least_fill(height: int) -> int:
 
 
 class Aligned(Compressed):
+    has_gaps = True
     slope: ClassVar[int]
     """How far the coordinate moves from one row of an aligned step to the next."""
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
-        return {"pos1": position, "skip1": position, "base1": coordinate, "crd1": np.dtype(np.uint16)}
+        return {
+            "pos1": position,
+            "skip1": position,
+            "base1": coordinate,
+            "bits1": word_type(self.group),
+            "crd1": np.dtype(np.uint16),
+        }
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         """`crd1` has at most this size."""
-        slices = parents // self.group
-        return {"pos1": 2 * slices + 1, "skip1": slices, "base1": positions // self.group, "crd1": positions}
+        slices, steps = parents // self.group, positions // self.group
+        return {"pos1": 2 * slices + 1, "skip1": slices, "base1": steps, "bits1": steps, "crd1": positions}
 
     def pack(self, packing: Packing) -> None:
         lengths = np.bincount(packing.position, minlength=self.tensor.levels[0].extent)
@@ -81,12 +90,11 @@ class Aligned(Compressed):
         count = choose_steps(pos, crd, fill, steps, bounds, skips, bases, places, rows, self.extent, **shape)
         offsets = zeros((count - int(skips[-1] if slices else 0)) * height, np.uint16, what)
         write_offsets(pos, crd, bounds, skips, bases, places, offsets, rows, height=height)
-        return {"pos1": bounds, "skip1": skips, "base1": bases[:count], "crd1": offsets}, places.view(
-            np.int64
-        )
+        positions = places.view(np.int64)
+        arrays = {"pos1": bounds, "skip1": skips, "base1": bases[:count], "crd1": offsets}
+        return {**arrays, "bits1": words_for(positions, count, height)}, positions
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
-        """The zeros that fill the gaps come too."""
         height, bounds = self.group, arrays["pos1"].astype(np.int64)
         own_slice, lane = np.divmod(parents, height)
         lengths = bounds[2 * own_slice + 2] - bounds[2 * own_slice]
@@ -96,7 +104,10 @@ class Aligned(Compressed):
         )
         listed, offsets = step >= bounds[2 * own_slice + 1], lane * self.slope
         offsets[listed] = arrays["crd1"][((step - arrays["skip1"][own_slice]) * height + lane)[listed]]
-        return lengths, step * height + lane, arrays["base1"][step].astype(np.int64) + offsets
+        positions, coordinates = step * height + lane, arrays["base1"][step].astype(np.int64) + offsets
+        kept = are_entries(arrays["bits1"], positions, height)
+        lengths = np.bincount(np.repeat(np.arange(len(parents)), lengths)[kept], minlength=len(parents))
+        return lengths, positions[kept], coordinates[kept]
 
     @property
     def positions(self) -> Expr:
@@ -112,7 +123,8 @@ class Aligned(Compressed):
         )
 
     def child(self, at: Expr, parent: Position) -> Position:
-        return Position(add(multiply(at, self.group), parent.lane))
+        is_entry = a.binary("bit", Load(self.tensor.buffers["bits1"], at), parent.lane)
+        return Position(add(multiply(at, self.group), parent.lane), is_entry=is_entry)
 
     def stretches(self, builder: Builder, parent: Position, begin: Expr, end: Expr) -> Iterator[Stretch]:
         buffers, name = self.tensor.buffers, self.tensor.name

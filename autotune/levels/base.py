@@ -29,7 +29,7 @@ class Position:
     lane: Expr = Const(0)
     """The row within a slice."""
     is_entry: Expr = TRUE
-    """False for the padding that fills up a slice."""
+    """False for the gaps that fill up a slice or a block."""
 
 
 class Level(ABC):
@@ -41,6 +41,8 @@ class Level(ABC):
 
     keeps_zeros: ClassVar[bool] = True
     """Whether an explicit zero is packed like any other entry."""
+    has_gaps: ClassVar[bool] = False
+    """Whether some positions hold no entry. `Position.is_entry` then tells which do."""
 
     def __init__(self, tensor: Tensor, depth: int) -> None:
         self.tensor, self.format, self.depth = tensor, tensor.format, depth

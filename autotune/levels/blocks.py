@@ -1,4 +1,4 @@
-"""CSR to block CSR, in native code."""
+"""CSR to block CSR, in native code. It also gives the words of a bitmap level, for a format that has one."""
 
 from __future__ import annotations
 
@@ -21,12 +21,10 @@ def pack_rows(rows: Rows, height: int, width: int) -> dict[str, Array]:
     def merge(room: int) -> tuple[int, dict[str, Array]]:
         crd = zeros(room, rows.types["crd1"], "The blocks")
         values = zeros(room * height * width, rows.values.dtype, "The blocks")
-        arrays = (rows.pos, rows.crd, rows.values, pos, crd, values, cursors)
-        return _merge_rows(*arrays, count, room, height=height, width=width), {
-            "pos1": pos,
-            "crd1": crd,
-            "values": values,
-        }
+        bits = zeros(room * height, rows.types.get("bits3", np.dtype(np.uint8)), "The blocks")
+        arrays = (rows.pos, rows.crd, rows.values, pos, crd, values, bits, cursors)
+        blocks = _merge_rows(*arrays, count, room, height=height, width=width, marks="bits3" in rows.types)
+        return blocks, {"pos1": pos, "crd1": crd, "bits3": bits, "values": values}
 
     return merge(merge(room=0)[0])[1]
 
@@ -40,12 +38,14 @@ def _merge_rows(
     block_pos: Buffer,
     block_crd: Buffer,
     block_values: Buffer,
+    block_bits: Buffer,
     cursors: Buffer,
     rows: Var,
     room: Var,
     *,
     height: int,
     width: int,
+    marks: bool,
 ) -> Expr:
     """Counts the blocks, and fills as many as there is room for."""
     blocks = code.declare("blocks", 0)
@@ -70,10 +70,15 @@ def _merge_rows(
                     code.declare("at", Load(cursors, lane)),
                     code.let("end", Load(pos, a.add(top, lane, 1))),
                 )
-                first = a.subtract(a.multiply(a.add(a.multiply(blocks, height), lane), width), left)
+                row = a.add(a.multiply(blocks, height), lane)
                 with code.repeat_while(a.all_of(a.less(at, end), a.less(Load(crd, at), a.add(left, width)))):
                     with code.when(fits):
-                        code.store(block_values, a.add(first, Load(crd, at)), Load(values, at))
+                        within = code.let("within", a.subtract(Load(crd, at), left))
+                        code.store(block_values, a.add(a.multiply(row, width), within), Load(values, at))
+                        if marks:
+                            code.store(
+                                block_bits, row, a.add(Load(block_bits, row), a.binary("<<", 1, within))
+                            )
                     code.assign(at, a.add(at, 1))
                 stop_at(lane, at)
             with code.when(fits):

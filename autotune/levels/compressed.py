@@ -10,6 +10,7 @@ import numpy as np
 from autotune.language import formats
 from autotune.levels import blocks
 from autotune.levels.base import Position, ranges
+from autotune.levels.bitmap import blocked_format
 from autotune.levels.listed import Listed
 from autotune.levels.packing import Packing, Rows
 from autotune.loops.arithmetic import add, maximum
@@ -48,8 +49,9 @@ class Compressed(Listed):
                 "crd1": rows.crd,
                 "values": rows.values,
             }
-        if levels == formats.bsr(levels[0].block or 1, levels[1].block or 1).levels:
-            return blocks.pack_rows(rows, levels[0].block or 1, levels[1].block or 1)
+        block = levels[0].block or 1, levels[1].block or 1
+        if levels in (formats.bsr(*block).levels, blocked_format(*block).levels):
+            return blocks.pack_rows(rows, *block)
         return None
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:

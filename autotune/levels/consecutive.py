@@ -15,6 +15,8 @@ from autotune.native.arrays import Array, DType
 
 
 class Consecutive(Grouped):
+    reorders = False
+
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {}
 

@@ -6,6 +6,7 @@ A row's position is called its slot. A slice is `group` consecutive slots, and t
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,6 +34,9 @@ def rows_by_length(lengths: Array) -> Array:
 
 class Grouped(Level):
     """It can only be walked, never searched."""
+
+    reorders: ClassVar[bool] = True
+    """Whether the matrix decides the order of the rows."""
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"crd0": np.dtype(np.uint32)}

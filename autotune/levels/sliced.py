@@ -33,6 +33,8 @@ def sliced_format(dimensions: Sequence[int], height: int, rows: str = "grouped")
 class Sliced(Compressed):
     """The rows of a slice step together, so that all have the same loop bounds and can share a vector."""
 
+    has_gaps = True
+
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"pos1": position, "end1": np.dtype(np.uint32), "crd1": coordinate}
 

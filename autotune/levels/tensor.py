@@ -9,6 +9,7 @@ from functools import cached_property
 from autotune.language import Format
 from autotune.levels.aligned import Columns, Diagonals
 from autotune.levels.base import Level
+from autotune.levels.bitmap import Bitmap
 from autotune.levels.compressed import Compressed
 from autotune.levels.consecutive import Consecutive
 from autotune.levels.dense import Dense
@@ -36,6 +37,7 @@ KINDS: dict[str, type[Level]] = {
     "diagonals": Diagonals,
     "columns": Columns,
     "unmerged": Unmerged,
+    "bitmap": Bitmap,
 }
 
 
@@ -47,8 +49,6 @@ class Tensor:
     format: Format
     shape: tuple[Expr, ...]
     buffers: Mapping[str, Buffer]
-    zeros_are_absent: bool = False
-    """True for blocks that the compiler chose, whose filling must not turn an infinity into NaN."""
     offset: Expr = Const(0)
     """Where its values start in their buffer, which may hold a copy for each thread."""
 

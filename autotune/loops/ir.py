@@ -60,8 +60,9 @@ class Var:
 
 @dataclass(frozen=True)
 class Binary:
-    """A row of `OPERATORS`, `-`, or on indices one of `// % & | << >>`. Both sides have one type.
+    """A row of `OPERATORS`, `-`, or on indices one of `// % & | << >> bit`. Both sides have one type.
 
+    `bit` tells whether the left side has that bit set.
     `//` and `%` round down. `and` and `or` skip a scalar right side where the left decides.
     """
 
@@ -257,6 +258,8 @@ def type_of(expr: Expr) -> str:
             return expr.type
         case Unary("flags"):
             return "index"
+        case Binary("bit"):
+            return "bool"
         case Binary(op, first) | Unary(op, first):
             return "bool" if op in OPERATORS and OPERATORS[op].gives_truth else type_of(first)
         case Load(buffer):

@@ -108,12 +108,12 @@ class _Level:
         return len({target.subscripts for target in map(_target, nests) if target.tensor == tensor}) == 1
 
     def _same_walk(self, group: _Group, joining: Mapping[int, For]) -> bool:
-        """Slices visit their rows out of order and pad them, so nothing else may be walked with them."""
+        """Slices visit their rows out of order and pad them, so only equal slices share their loop."""
         name, nests = group.loop.name, [*group.members.values(), *joining.values()]
-        sliced = [element for element in walking.reads(*nests) if element.slice_height]
-        if not any(name in element.free_loops for element in sliced):
-            return True
-        return name not in walking.listed_loops(*nests) and not group.sparse
+        orders = {e.row_order for e in walking.reads(*nests) if e.slice_height and name in e.free_loops}
+        return not orders or (
+            len(orders) == 1 and name not in walking.listed_loops(*nests) and not group.sparse
+        )
 
     def _may_feed(self, group: _Group, producers: Mapping[int, For]) -> bool:
         target = _target(next(iter(producers.values())))

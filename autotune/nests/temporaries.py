@@ -97,7 +97,7 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
         mask
         for mask in needed_elements(producers[0].value)
         if mask.storage.role == "input"
-        and not (mask.slice_height or mask.storage.padded)
+        and not mask.has_gaps
         and mask.free_loops.issubset(target.loops)
         and all(mask in needed_elements(producer.value) for producer in producers)
     ]

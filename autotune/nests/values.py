@@ -6,7 +6,7 @@ Products are kept flat: `v if c` is `v * when(c)`, and `a / b` is `a * divisor(b
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -44,8 +44,6 @@ class Storage:
     type: ElementType
     role: Literal["input", "output", "temporary"]
     format: Format | None = None
-    padded: bool = False
-    """A knob filled it up with zeros, which are no entries."""
     regrouped: bool = False
     """It holds some factors of a product. Regrouping may move NaNs, so its absence need not stop one."""
     flagged: bool = False
@@ -109,6 +107,19 @@ class Element(Access):
         """How many rows step together, if the storage has its rows in slices; otherwise 0."""
         format = self.storage.format
         return format.levels[0].group if format and _has_every_row(format.kinds[0]) else 0
+
+    @property
+    def row_order(self) -> Hashable:
+        """Equal for sliced elements whose slices have the same rows, and so can share a loop over them."""
+        format = self.storage.format
+        assert format
+        rows = KINDS[format.kinds[0]]
+        return self.slice_height, issubclass(rows, Grouped) and rows.reorders and (self.tensor, format)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a knob has stored it with positions that hold no entry."""
+        return self.storage.format is not None and KINDS[self.storage.format.kinds[-1]].has_gaps
 
     def stored_in(self, storage: Storage, blocks: Mapping[str, int] = {}) -> Element:
         levels = level_indices(storage.format, self.subscripts, blocks)

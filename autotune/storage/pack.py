@@ -77,8 +77,8 @@ def _usable(array: Array, borrowed: list[Array] | None) -> bool:
 def _with_smaller_values(source: Checked, format: Format, dtype: Any, types: Types | None) -> Packed:
     full = pack(source, replace(format, values=""), dtype, True, types)
     values = full.arrays["values"]
-    if format.values == CONSTANT and format.kinds[-1] == "sliced":
-        # The zeros that pad a slice are never used.
+    if format.values == CONSTANT and layout_of(format, full.shape).levels[-1].has_gaps:
+        # The zeros that fill the gaps are never used.
         values = pack(source, replace(formats.CSR, triangle=format.triangle), dtype, False).arrays["values"]
     arrays = {name: aligned_copy(array) for name, array in encoded(values, format.values).items()}
     return Packed(format, full.shape, {**full.arrays, **arrays})

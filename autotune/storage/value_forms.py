@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from autotune.errors import UnfitValues
@@ -30,22 +28,27 @@ def fits(values: Array, form: str) -> bool:
     return smaller and _attempt(padded, form) is not None
 
 
+def same_bits(values: Array, others: Array) -> bool:
+    """Unlike `==`, it tells -0.0 from 0.0, and finds a NaN equal to itself. The arrays broadcast."""
+    return bool((_bits(values) == _bits(others)).all())
+
+
 def _attempt(values: Array, form: str) -> dict[str, Array] | None:
     if form == CONSTANT:
         first = np.append(values[:1], values.dtype.type(0))[:1]
-        return {"values": first} if _same(values, first) else None
+        return {"values": first} if same_bits(values, first) else None
     if form == TABLE:
-        table = np.unique(values[: 16 * CODES])
-        table = table if len(table) > CODES else np.unique(values)
+        bits = _bits(values)
+        table = np.unique(bits[: 16 * CODES])
+        table = table if len(table) > CODES else np.unique(bits)
         if len(table) > CODES:
             return None
-        codes = np.minimum(np.searchsorted(table, values), CODES - 1).astype(np.uint8)
-        return {"values": codes, "table": table} if _same(values, table[codes]) else None
+        return {"values": np.searchsorted(table, bits).astype(np.uint8), "table": table.view(values.dtype)}
     with np.errstate(all="ignore"):
         narrow = values.real.astype(TYPES[form].numpy)
-        return {"values": narrow} if _same(values, narrow.astype(values.dtype)) else None
+        return {"values": narrow} if same_bits(values, narrow.astype(values.dtype)) else None
 
 
-def _same(values: Array, others: Any) -> bool:
-    """A NaN equals nothing, so values that hold one keep their full form."""
-    return bool((values == others).all())
+def _bits(values: Array) -> Array:
+    """No integer is as wide as a complex128."""
+    return np.ascontiguousarray(values).view(f"u{values.itemsize}" if values.itemsize <= 8 else "S16")

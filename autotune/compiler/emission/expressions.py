@@ -10,7 +10,7 @@ from autotune.compiler.emission import forms
 from autotune.compiler.emission.casts import cast
 from autotune.compiler.emission.function import Function
 from autotune.compiler.emission.memory import Place, element_type, padded
-from autotune.compiler.emission.values import Value, constant, constants, joined
+from autotune.compiler.emission.values import Value, constant, constants, joined, llvm_type
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.ir import Buffer, Expr
@@ -73,6 +73,8 @@ class Expressions:
                 return self.values[name]
             case ir.Binary("and" | "or") if ir.lanes_of(expr) == 1:
                 return [self._short_circuit(expr)]
+            case ir.Binary("bit", word, ir.Lanes(bits) as ramp) if is_ramp(ramp) and ir.lanes_of(word) == 1:
+                return self._mask(self.scalar(word) >> self.scalar(bits[0]), len(bits))
             case ir.Binary(op, left, right):
                 lanes = ir.lanes_of(expr)
                 pairs = zip(self.spread(left, lanes), self.spread(right, lanes))
@@ -138,6 +140,14 @@ class Expressions:
             first.broadcast(width) + constants(self.function, range(start, start + width), "index")
             for start, width in starts
         ]
+
+    def _mask(self, word: Value, lanes: int) -> list[Value]:
+        """Its low bits, as conditions. LLVM makes that one move to a mask register, where there are any."""
+        masks = []
+        for start, width in zip(range(0, lanes, self._lanes), map(padded, self.counts(lanes))):
+            bits = (word >> start).converted("trunc", f"i{width}")
+            masks.append(bits.derived(f"bitcast {bits} to {llvm_type('bool', width)}", "bool", width))
+        return masks
 
     def _shuffled(self, left: Expr, right: Expr, picks: tuple[int, ...]) -> list[Value]:
         lanes = ir.lanes_of(left)

@@ -191,5 +191,6 @@ FORMS = {
     "|": Form(operator.or_),
     "<<": Form(operator.lshift),
     ">>": Form(operator.rshift),
+    "bit": Form(lambda word, bit: (word >> bit & 1).test("!=", 0)),
     "lowest_bit": Form(_lowest_bit),
 }

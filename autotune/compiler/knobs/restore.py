@@ -12,8 +12,8 @@ from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
 from autotune.compiler.knobs.tile import Tile
 from autotune.language import Format, formats
-from autotune.language.expression import Stored, walk
 from autotune.levels.aligned import OFFSETS, aligned_format
+from autotune.levels.bitmap import blocked_format
 from autotune.levels.sliced import sliced_format
 from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
@@ -133,8 +133,7 @@ class Restore(Knob):
         nests = [self._restored(nest, matrix) if matrix else None for nest, matrix in zip(tree.nests, found)]
         self.require(
             any(nests),
-            "all but dcsr and bsr need one sparse input, in a product, with its rows outermost; "
-            "a matrix that is a condition cannot be filled up with zeros",
+            "all but dcsr and bsr need one sparse input, in a product, with its rows outermost",
         )
         return replace(tree, nests=tuple(new or old for old, new in zip(tree.nests, nests)))
 
@@ -142,12 +141,9 @@ class Restore(Knob):
         assert matrix.storage.format
         name, numbers = self._parts
         format = _format(name, numbers, matrix.storage.format.dimensions)
-        padded = name in ("bsr", "diagonals", "columns")
-        if padded and Stored(matrix) in walk(walking.perfect(nest)[1].value):
-            return None
         if name not in ("dcsr", "bsr") and not _walks_only(nest, matrix):
             return None
-        storage = replace(matrix.storage, format=format, padded=padded)
+        storage = replace(matrix.storage, format=format)
         nest = walking.map_reads(nest, lambda e: e.stored_in(storage) if e == matrix else e)
         return _in_blocks(nest, matrix, format) if format.blocked else nest
 
@@ -157,7 +153,7 @@ def _format(name: str, numbers: list[int], dimensions: tuple[int, ...]) -> Forma
         case "dcsr":
             return formats.DCSR.permuted(dimensions)
         case "bsr":
-            return formats.bsr(*numbers).permuted(dimensions * 2)
+            return blocked_format(*numbers).permuted(dimensions * 2)
         case "sliced":
             return sliced_format(dimensions, numbers[0])
         case "reordered":

@@ -67,4 +67,4 @@ class Values(Knob):
 
 
 def _is_padded_with_zeros(element: Element) -> bool:
-    return element.storage.padded or bool(element.storage.format and element.storage.format.pads)
+    return bool(element.storage.format and element.storage.format.pads and not element.has_gaps)

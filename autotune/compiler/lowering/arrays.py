@@ -71,7 +71,7 @@ class Arrays:
                 array: self.builder.buffer(f"{name}.{array}", own, role)
                 for array, own in {**types, **_value_types(format.values, type)}.items()
             }
-            return Tensor(name, format, shape, buffers, storage.padded)
+            return Tensor(name, format, shape, buffers)
         plain = formats.of_kinds(*["dense"] * len(shape))
         if storage.role != "temporary":
             return Tensor(name, plain, shape, {"values": self.builder.buffer(name, type, storage.role)})

@@ -66,6 +66,4 @@ def _load(builder: Builder, cursor: Cursor, arithmetic: str) -> Value:
             builder.assign(total, a.cast(tensor.value_at(duplicate), arithmetic), "sum")
     if tensor.flags:
         return Value(value, cursor.present, builder.let(f"{name}.flag", Load(tensor.flags, at)))
-    return Value(
-        value, cursor.present, a.cast(value, "bool") if tensor.zeros_are_absent else position.is_entry
-    )
+    return Value(value, cursor.present, position.is_entry)
