@@ -12,6 +12,7 @@ from autotune.compiler.code import Code
 from autotune.compiler.executable import Bound, Executable, Leftovers
 from autotune.compiler.replay import Replay
 from autotune.errors import DataError, located, suggestion
+from autotune.memory import keep_scratch
 from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.held import Held
@@ -58,13 +59,14 @@ class BoundCall:
         if unnamed:
             raise by_name(self._free)
         out = operands.pop("out", self._out) if self._takes_out else None
+        spares = self._spares
         try:
-            spare = self._spares.pop()
+            spare = spares.pop()
         except IndexError:
             return self._in_full(operands, out, None)
         if spare.replay is None or (result := spare.replay(operands, out)) is None:
             return self._in_full(operands, out, spare)
-        self._spares.append(spare)
+        spares.append(spare)
         return result
 
     def update(self, /, *unnamed: Any, **operands: Any) -> None:
@@ -93,6 +95,13 @@ class BoundCall:
             self.code, self._repackings, self._spares = code, repackings, []
             if self._whole is not None:
                 self._bind_whole()
+
+    def drop_scratch(self) -> None:
+        """The next call allocates its scratch again. A running call returns its own to the old list."""
+        self._spares = [
+            spare._replace(replay=None, leftovers=spare.leftovers._replace(scratch={}))
+            for spare in self._spares
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy has its own copies of the bound operands."""
@@ -155,6 +164,7 @@ class BoundCall:
         repeats = (not spare or spare.extents == extents) and Replay.can_repeat(bound, self._free)
         replay = Replay(bound, self._free, self.code.spelling) if repeats else None
         self._spares.append(_Spare(replay, bound.leftovers, executable, extents, operands.held_forms))
+        keep_scratch(self, sum(x.nbytes for kept in self._spares for x in kept.leftovers.scratch.values()))
         if not outs and not operands.targets:
             return result
         for name in outs.keys() - in_place.keys():
