@@ -139,3 +139,38 @@ def test_a_budget_tunes_it():
     op = autotune.operator(a, budget=0.2)
     assert list(op.schedules) == ["A @ float64 vector"]
     require_same(op @ x, a @ x)
+
+
+def unsorted_product(format):
+    a = sparse.random_array((50, 50), density=0.1, format="csr", rng=0)
+    product = (a @ a).asformat(format)
+    assert not product.has_canonical_format
+    return product
+
+
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_new_data_is_never_taken_in_the_wrong_order(format):
+    a, x = unsorted_product(format), np.arange(50.0)
+    dense, op = a.toarray(), autotune.operator(a)
+    op.update(2 * a.data)
+    np.testing.assert_allclose(op @ x, 2 * dense @ x)
+    copy = pickle.loads(pickle.dumps(op))
+
+    a.max()
+    with pytest.raises(autotune.DataError, match="sorted the array in place"):
+        op.update(3 * a.data)
+    with pytest.raises(autotune.DataError, match="pickled"):
+        copy.update(a.data)
+    np.testing.assert_allclose(op @ x, 2 * dense @ x)
+    op.update(a.data), copy.update(a)
+    np.testing.assert_allclose([op @ x, copy @ x], [dense @ x] * 2)
+
+
+def test_assembled_values_keep_their_order_once_scipy_has_summed_the_duplicates():
+    rows, columns, values = np.array([1, 0, 1, 0]), np.array([0, 1, 0, 0]), np.array([1.0, 2, 3, 4])
+    a = sparse.coo_array((values, (rows, columns)))
+    op = autotune.operator(a)
+    a.sum_duplicates()
+    for each in (op, pickle.loads(pickle.dumps(op))):
+        each.update(2 * values)
+        assert (each @ np.eye(2)).tolist() == [[8, 4], [8, 0]]

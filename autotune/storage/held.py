@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from scipy import sparse
 
 from autotune.errors import DataError, MisfitError, located
 from autotune.language import Format
@@ -38,6 +39,9 @@ class Held:
         self._arrays = _private_copy(_with_index_arrays(operand), dtype)
         self._source = checked(self._arrays)
         self._values = _values_of(self._source)
+        may_move = self._takes_data and isinstance(self._source, Entries) and sparse.issparse(operand)
+        self._unsorted_original = operand if may_move and not operand.has_canonical_format else None
+        """SciPy may yet sort it in place, as `A.max()` does, which changes the order of its `data`."""
         self.shape, self.dtype, self.count = self._arrays.shape, dtype, len(self._values)
         self.by_columns = self._arrays.format == "csc"
         # A form that no call uses any more is neither kept nor updated.
@@ -110,14 +114,26 @@ class Held:
             self._values[...], self._ahead = values[1:], None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self.arrays, self.dtype, self._takes_data)
+        # The copy cannot watch the original. Sorting a COO array with duplicates shortens it, which shows.
+        shows = self._unsorted_original is None or (self._arrays.format == "coo" and self._has_duplicates)
+        return Held, (self.arrays, self.dtype, self._takes_data and shows)
 
     def _from_data(self, data: Array) -> Array:
         if not self._takes_data:
             raise DataError(
-                "It was bound in a form that keeps no list of its values. "
-                "Pass a sparse array with its pattern, or bind it as CSR, CSC, COO or BSR."
+                "The order of its data is not known: it was bound in a form that keeps no list of its "
+                "values, or was unsorted and has been pickled since. Pass a sparse array with its pattern, "
+                "or bind a sorted CSR, CSC, COO or BSR array."
             )
+        if (original := self._unsorted_original) is not None:
+            if data is original.data:
+                return self.values_from(original)
+            if original.data.shape == self._arrays.data.shape and not _same_layout(original, self._arrays):
+                raise DataError(
+                    "SciPy has sorted the array in place since it was bound, so these values could be in "
+                    "either order. Pass a sparse array with its pattern, or call sum_duplicates() on the "
+                    "array before you bind it."
+                )
         if data.shape != self._arrays.data.shape:
             raise DataError(
                 f"The new values have the shape {data.shape}, but its data has {self._arrays.data.shape}. "
@@ -133,7 +149,7 @@ class Held:
                 f"Its pattern, of {other.count:,} entries, differs from the one of {own.count:,} that was "
                 "bound. Explicit zeros count as entries. For another pattern, start again from the new array."
             )
-        values = np.zeros(self.count, self.dtype)
+        values = _negative_zeros(self.count, self.dtype)
         values[own.firsts] = other.summed(converted(entries.values, self.dtype))
         return values
 
@@ -141,9 +157,12 @@ class Held:
     def _pattern(self) -> _Pattern:
         return _Pattern(to_entries(self._source))
 
+    @property
+    def _has_duplicates(self) -> bool:
+        return isinstance(self._source, Entries) and self._pattern.count < self.count
+
     def _merges(self, format: Format) -> bool:
-        has_duplicates = isinstance(self._source, Entries) and self._pattern.count < self.count
-        return has_duplicates and format.levels[-1].unique
+        return format.levels[-1].unique and self._has_duplicates
 
     def _gather_for(self, form: _Form) -> Array | None:
         """For each stored value, which entry it is, counting from 1 after any merging, or 0 for padding.
@@ -213,10 +232,15 @@ class _Pattern:
         self._places[order] = np.cumsum(starts) - 1
 
     def summed(self, values: Array) -> Array:
-        sums = np.zeros(self.count, values.dtype)
+        sums = _negative_zeros(self.count, values.dtype)
         with np.errstate(all="ignore"):
             np.add.at(sums, self._places, values)
         return sums
+
+
+def _negative_zeros(count: int, dtype: DType) -> Array:
+    """Adding one changes no value, where adding 0.0 would change a -0.0."""
+    return np.full(count, complex(-0.0, -0.0) if dtype.kind == "c" else -0.0).astype(dtype)
 
 
 def _with_index_arrays(operand: Any) -> Any:
