@@ -104,6 +104,7 @@ class Bound:
                 self._clean_scratch()
                 raise
             return self._only
+        self.operands.copy_in()
         for phase, entry in self._phases:
             self._run(phase, entry, runtime.Arguments.run)
         self.operands.copy_back()

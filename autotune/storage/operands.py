@@ -98,6 +98,12 @@ class Operands:
             self._packed[tensor, format] = packed
         return packed
 
+    def copy_in(self) -> None:
+        """Before a repeated call: the caller may have changed a target since `copy_back`."""
+        for name, target in self.targets.items():
+            if self.sources[name] is not target:
+                self.dense(name)[...] = target
+
     def copy_back(self) -> None:
         """After a call: updates each target that was strided or overlapped an input, and so was copied."""
         for name, target in self.targets.items():
