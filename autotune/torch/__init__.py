@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from autotune.errors import ToolError
 
 if find_spec("torch") is None:
-    raise ToolError("autotune.torch needs PyTorch. Install it with: pip install 'sparse-autotune[torch]'")
+    raise ToolError('autotune.torch needs PyTorch. In your clone of autotune, run: pip install ".[torch]"')
 
 from autotune.torch.functions import Function, function
 from autotune.torch.tensors import Sparse
