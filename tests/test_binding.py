@@ -298,3 +298,27 @@ def test_values_that_only_a_re_stored_form_has_are_not_lost():
     for scale in (2, 3, 4):
         call.update(A=scale * a.data)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(call))(x=x), 4 * a @ x)
+
+
+@pytest.mark.parametrize("role", ["x", "out"])
+def test_a_bound_array_cannot_be_resized_under_the_call(role):
+    owner = np.ones(50)
+    operands = {"A": matrix(), "x": np.ones(30), role: owner[: 30 if role == "x" else 40]}
+    call = spmv().bind(**operands)
+    with pytest.raises(ValueError, match="cannot resize"):
+        owner.resize(10**6, refcheck=False)
+    np.testing.assert_allclose(call(), matrix() @ np.ones(30))
+    del call, operands
+    owner.resize(10**6, refcheck=False)
+
+
+@pytest.mark.parametrize("kind", ["strided", "an operand too"])
+def test_a_bound_target_that_is_copied_is_read_in_each_call(kind):
+    a, x = matrix(shape=(30, 30)), np.ones(30)
+    y = np.zeros(60)[::2] if kind == "strided" else x
+    kernel = autotune.Kernel("y[i] += A[i,k] * x[k]", {"A": "csr"})
+    call = compiled(kernel, {"A": a, "x": x, "y": y}).bind(A=a, x=x, y=y)
+    for start in (2, 3):
+        y[:] = start
+        right = y + a @ x
+        np.testing.assert_allclose(call(), right)

@@ -182,7 +182,7 @@ def edges(*columns):
     [
         (lambda: [[1.0]], "A: It must be a torch.Tensor, not a list"),
         (lambda: torch.ones(3), "A: It must have rank 2"),
-        (lambda: torch.ones(2, 3, device="meta"), "A: It is on meta"),
+        (lambda: torch.ones(2, 3, device="meta"), "A: It is on the device meta"),
         (lambda: torch.ones(2, 4).to_sparse(), "The sizes clash"),
         (lambda: torch.ones(2, 3).to_sparse(1), "A: It has dense or batch dimensions"),
         (lambda: torch.ones(2, 3).to_sparse_bsr((1, 1)), "A: Its layout is torch.sparse_bsr"),

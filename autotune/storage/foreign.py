@@ -7,11 +7,11 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from scipy import sparse
 
 from autotune.errors import DataError
 from autotune.language.types import TYPES
+from autotune.storage.tensor_memory import active_tracer, is_tensor, require_on_cpu, require_plain
 from autotune.storage.values import Array
 
 
@@ -39,9 +39,9 @@ class SparseArrays:
 
 def adopted(operand: Any) -> Any:
     """A NumPy array or `SparseArrays` that shares a foreign operand's memory. Others come back unchanged."""
-    # Whoever holds such an operand has imported its package already.
-    if isinstance(operand, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if is_tensor(operand):
         return _from_torch(operand)
+    # Whoever holds such an operand has imported its package already.
     if isinstance(operand, getattr(sys.modules.get("sparse"), "SparseArray", ())):
         array: Any = operand
         listed = array if hasattr(array, "indptr") else array.asformat("coo")
@@ -76,16 +76,21 @@ def from_pydata(parts: Any) -> SparseArrays:
 
 
 def _from_torch(tensor: Any) -> Array | SparseArrays:
+    if tracer := active_tracer():
+        raise DataError(
+            f"It is a tensor, and {tracer} cannot follow this call. "
+            "Use autotune.torch.function, or make the call outside it."
+        )
+    require_on_cpu(tensor)
+    require_plain(tensor)
     if tensor.requires_grad:
         raise DataError(
             "It requires a gradient, which this call would lose. "
             "Use autotune.torch.function, or pass its detach()."
         )
-    if tensor.device.type != "cpu":
-        raise DataError(f"It is on the device {tensor.device}, and kernels run on the CPU. Pass its cpu().")
     layout = str(tensor.layout).removeprefix("torch.")
     if layout == "strided":
-        return _shared(tensor)
+        return shared_array(tensor)
     if layout not in ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr"):
         raise DataError(f"Its layout, {layout}, is not supported. Pass its to_sparse_coo() or to_dense().")
     shape, format = tuple(tensor.shape), layout.removeprefix("sparse_")
@@ -96,21 +101,27 @@ def _from_torch(tensor: Any) -> Array | SparseArrays:
         )
     if format == "coo":
         # The public accessors refuse a tensor that is not coalesced.
-        return SparseArrays(format, shape, _shared(tensor._values()), tuple(_shared(tensor._indices())))
+        return SparseArrays(
+            format, shape, shared_array(tensor._values()), tuple(shared_array(tensor._indices()))
+        )
     positions, coordinates = (
         (tensor.ccol_indices(), tensor.row_indices())
         if format == "csc"
         else (tensor.crow_indices(), tensor.col_indices())
     )
-    return SparseArrays(format, shape, _shared(tensor.values()), (), _shared(positions), _shared(coordinates))
+    return SparseArrays(
+        format, shape, shared_array(tensor.values()), (), shared_array(positions), shared_array(coordinates)
+    )
 
 
-def _shared(tensor: Any) -> Array:
+def shared_array(tensor: Any) -> Array:
+    """A dense tensor's memory. A conjugate or a negative view is copied."""
     torch = sys.modules["torch"]
     try:
-        tensor = tensor.resolve_conj().resolve_neg()
-        if tensor.dtype == torch.bfloat16:
-            return tensor.view(torch.int16).numpy().view(TYPES["bf16"].numpy)
-        return np.asarray(tensor.numpy())
+        if not tensor.untyped_storage().nbytes() and tensor.numel():
+            raise DataError("Its storage has been freed, so it holds no values.")
+        is_bf16 = tensor.dtype == torch.bfloat16
+        array: Array = (tensor.resolve_neg().view(torch.int16) if is_bf16 else tensor).numpy(force=True)
     except (TypeError, RuntimeError) as error:
         raise DataError(f"NumPy cannot read this tensor: {error}") from None
+    return array.view(TYPES["bf16"].numpy) if is_bf16 else array

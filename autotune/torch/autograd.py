@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from autotune.language.views import Shape
-from autotune.torch.tensors import Operand, Sparse, values_at, values_of
+from autotune.torch.eager import require_eager_gradients, untraced
+from autotune.torch.tensors import Operand, Sparse, pattern_of, values_at, values_of
 from autotune.torch.variants import Backward, Variant
-
-F = TypeVar("F", bound=Callable[..., Any])
-_disabled = cache(torch.compiler.disable)
-_NO_VALUES = torch.empty(0)
-
-
-def untraced(function: F) -> F:
-    """Hidden from `torch.compile`. Hiding imports that compiler, so it waits until another has."""
-    return _disabled(function) if "torch._dynamo" in sys.modules else function
 
 
 def call(variant: Variant, operands: Sequence[Operand]) -> list[Operand]:
@@ -46,10 +36,6 @@ def gradients(
         n: values_of(result) if (pattern := patterns[n]) is None else values_at(result, pattern)
         for n, result in zip(backward.results, results)
     }
-
-
-def pattern_of(operand: Operand) -> Sparse | None:
-    return operand.with_values(_NO_VALUES) if isinstance(operand, Sparse) else None
 
 
 def converted(gradient: Tensor, dtype: torch.dtype) -> Tensor:
@@ -84,6 +70,7 @@ class _Call(torch.autograd.Function):
 
 
 def _backward(ctx: Any, seeds: Sequence[Tensor | None]) -> list[Tensor | None]:
+    require_eager_gradients(seeds)
     backward = ctx.variant.backward(ctx.needs_input_grad[2:], tuple(seed is not None for seed in seeds))
     found = {}
     if backward:

@@ -12,12 +12,19 @@ from autotune.differentiation import without_targets
 from autotune.errors import DataError, KernelError, located
 from autotune.language import Kernel
 from autotune.storage.operands import require_names
-from autotune.torch.autograd import call, untraced
-from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, to_torch, values_of
+from autotune.storage.tensor_memory import active_tracer, require_on_cpu, require_plain
+from autotune.torch.autograd import call
+from autotune.torch.eager import untraced
+from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
 from autotune.torch.variants import Variant, description, variant
 
-_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_NUMBERS = {
+    **dict.fromkeys((bool, torch.SymBool), torch.bool),
+    **dict.fromkeys((int, torch.SymInt), torch.int64),
+    **dict.fromkeys((float, torch.SymFloat), torch.float64),
+    complex: torch.complex128,
+}
 
 
 def function(kernel: Kernel | str) -> Function:
@@ -45,13 +52,13 @@ class Function:
         """Several outputs come as a tuple."""
         if unnamed:
             raise DataError(f"Pass the operands by name: {', '.join(f'{name}=...' for name in self._ranks)}.")
-        if torch.compiler.is_compiling() and self._can_trace(operands):
-            return self._returned(traced_call(self._described, self._checked(operands)), operands)
-        return untraced(Function._eagerly)(self, operands)
+        if torch.compiler.is_dynamo_compiling() and self._can_trace(operands):
+            return self._as_operator(operands)
+        return untraced(Function._outside_compile)(self, operands)
 
     def backward_kernel(self, /, **operands: Any) -> Kernel | None:
         """The kernel that gives the gradients of those operands that require one, or None if all are zero."""
-        checked = self._checked(operands)
+        checked = self._checked(operands, torch.is_grad_enabled())
         wanted = tuple(values_of(operand).requires_grad for operand in checked)
         backward = self._variant(checked).backward(wanted, (True,) * len(self._outputs))
         return backward.variant.kernel if backward else None
@@ -65,13 +72,30 @@ class Function:
             isinstance(operand, Sparse)
             or (
                 name not in self._must_be_sparse
-                and getattr(operand, "layout", torch.strided) == torch.strided
+                and (not isinstance(operand, Tensor) or operand.layout == torch.strided)
             )
             for name, operand in operands.items()
         )
 
+    def _outside_compile(self, operands: Mapping[str, Any]) -> Any:
+        if not (tracer := active_tracer()):
+            return self._eagerly(operands)
+        if not self._can_trace(operands):
+            raise DataError(
+                f"Under {tracer}, results must be dense, and a sparse operand must be a Sparse. "
+                "Pass Sparse.of(A), or make this call outside."
+            )
+        return self._as_operator(operands)
+
+    def _as_operator(self, operands: Mapping[str, Any]) -> Any:
+        # A graph that is traced with no gradients may be run with them.
+        checked = self._checked(operands, may_differentiate=True)
+        return self._returned(traced_call(self._described, checked), operands)
+
     def _eagerly(self, operands: Mapping[str, Any]) -> Any:
-        checked = self._checked(operands)
+        checked = self._checked(operands, torch.is_grad_enabled())
+        for name, operand in zip(self._ranks, checked):
+            require_plain(values_of(operand), name)
         return self._returned(
             [to_torch(result) for result in call(self._variant(checked), checked)], operands
         )
@@ -88,48 +112,53 @@ class Function:
             results[place] = operands[target].copy_(results[place])
         return tuple(results) if len(results) > 1 else results[0]
 
-    def _checked(self, operands: Mapping[str, Any]) -> list[Operand]:
+    def _checked(self, operands: Mapping[str, Any], may_differentiate: bool) -> list[Operand]:
         if operands.keys() != self._ranks.keys():
             require_names(self.kernel, operands)
         checked = []
         for name in self._ranks:
             try:
-                checked.append(self._operand(name, operands[name]))
+                checked.append(self._operand(name, operands[name], may_differentiate))
             except DataError:
                 with located(name):
                     raise
         return checked
 
-    def _operand(self, name: str, given: Any) -> Operand:
+    def _operand(self, name: str, given: Any, may_differentiate: bool) -> Operand:
         if name in self._targets and getattr(given, "layout", None) != torch.strided:
             raise DataError("+= adds to it in place, so it must be a dense tensor.")
         if type(given) in _NUMBERS:
-            given = torch.tensor(given, dtype=_NUMBERS[type(given)])
+            given = _scalar(given)
         if isinstance(given, Sparse):
             given = _well_formed(given)
         elif not isinstance(given, Tensor):
             raise DataError(f"It must be a torch.Tensor, not a {type(given).__name__}.")
+        require_on_cpu(values_of(given))
         if len(given.shape) != self._ranks[name]:
             raise DataError(f"It must have rank {self._ranks[name]}, but has the shape {tuple(given.shape)}.")
-        if not values_of(given).is_cpu:
-            raise DataError(
-                f"It is on {values_of(given).device}, and kernels run on the CPU. Pass its cpu()."
-            )
         if isinstance(given, Sparse):
             if name in self._must_be_dense:
                 raise DataError('It is sparse, but the kernel gives it the format "dense".')
             return given
         if given.layout != torch.strided:
-            return given.to_dense() if name in self._must_be_dense or not given.dim() else Sparse.of(given)
+            return given.to_dense() if name in self._must_be_dense or not given.dim() else parts_of(given)
         if name in self._must_be_sparse:
-            if given.requires_grad and torch.is_grad_enabled():
+            if given.requires_grad and may_differentiate:
                 raise DataError(
                     "It is dense, but has a sparse format, so its zeros would get no gradient. "
                     "Pass its to_sparse(), or leave the format out."
                 )
-            return Sparse.of(given.to_sparse())
+            return parts_of(given.to_sparse())
         # The backward pass may need a target's value from before the addition.
-        return given.clone() if name in self._targets and torch.is_grad_enabled() else given
+        return given.clone() if name in self._targets and may_differentiate else given
+
+
+def _scalar(number: Any) -> Tensor:
+    dtype = _NUMBERS[type(number)]
+    if dtype == torch.float64:
+        # Only in arithmetic does torch.compile keep a float as a symbol, and not compile for each value.
+        return torch.ones((), dtype=dtype, device="cpu") * number
+    return torch.tensor(number, dtype=dtype, device="cpu")
 
 
 def _parsed(expression: str) -> Kernel:

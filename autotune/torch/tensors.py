@@ -12,10 +12,13 @@ from autotune.errors import DataError
 from autotune.language.types import TYPES
 from autotune.levels.packing import starts_of_runs
 from autotune.storage.entries import sort_order
-from autotune.storage.foreign import SparseArrays, adopted
+from autotune.storage.foreign import SparseArrays, shared_array
+from autotune.storage.tensor_memory import active_tracer
+from autotune.torch.eager import require_eager_gradients, untraced
 
 _LAYOUTS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
 INDEX_TENSORS = {"csr": 2, "csc": 2, "coo": 1}
+_NO_VALUES = torch.empty(0, device="cpu")
 
 
 class Sparse(NamedTuple):
@@ -33,23 +36,7 @@ class Sparse(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> Sparse:
         """Shares the memory of a sparse tensor, and passes gradients on to it."""
-        layout = _LAYOUTS.get(tensor.layout)
-        if layout is None:
-            raise DataError(f"Its layout is {tensor.layout}, not CSR, CSC or COO. Pass its to_sparse_coo().")
-        if tensor.sparse_dim() != tensor.dim():
-            raise DataError(
-                "It has dense or batch dimensions beside its sparse ones. "
-                "Pass a COO tensor whose dimensions are all sparse, or its to_dense()."
-            )
-        indices: tuple[Tensor, ...]
-        if layout == "coo":
-            tensor = tensor.coalesce()
-            indices = (tensor.indices(),)
-        elif layout == "csr":
-            indices = tensor.crow_indices(), tensor.col_indices()
-        else:
-            indices = tensor.ccol_indices(), tensor.row_indices()
-        return Sparse(layout, tuple(tensor.shape), indices, tensor.values())
+        return untraced(_standalone_parts_of)(tensor)
 
     def with_values(self, values: Tensor) -> Sparse:
         """The same pattern, with a value for each entry."""
@@ -59,18 +46,67 @@ class Sparse(NamedTuple):
 Operand = Tensor | Sparse
 
 
+def parts_of(tensor: Tensor) -> Sparse:
+    """They are views of the sparse tensor."""
+    layout = _LAYOUTS.get(tensor.layout)
+    if layout is None:
+        raise DataError(f"Its layout is {tensor.layout}, not CSR, CSC or COO. Pass its to_sparse_coo().")
+    if tensor.sparse_dim() != tensor.dim():
+        raise DataError(
+            "It has dense or batch dimensions beside its sparse ones. "
+            "Pass a COO tensor whose dimensions are all sparse, or its to_dense()."
+        )
+    indices: tuple[Tensor, ...]
+    if layout == "coo":
+        tensor = tensor.coalesce()
+        indices = (tensor.indices(),)
+    elif layout == "csr":
+        indices = tensor.crow_indices(), tensor.col_indices()
+    else:
+        indices = tensor.ccol_indices(), tensor.row_indices()
+    return Sparse(layout, tuple(tensor.shape), indices, tensor.values())
+
+
+def _standalone_parts_of(tensor: Tensor) -> Sparse:
+    """`torch.compile` fails on a view of a sparse tensor. Other tracers would record the detaching."""
+    if not isinstance(tensor, Tensor):
+        raise DataError(f"Sparse.of takes a sparse torch.Tensor, not a {type(tensor).__name__}.")
+    layout, shape, indices, values = parts = parts_of(tensor)
+    if active_tracer():
+        return parts
+    return Sparse(layout, shape, tuple(part.detach() for part in indices), _Alias.apply(values))
+
+
+class _Alias(torch.autograd.Function):
+    """Shares a tensor's memory, version counter and gradient, without being a view of it."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        return gradients[0]
+
+
 def values_of(operand: Operand) -> Tensor:
     return operand.values if isinstance(operand, Sparse) else operand
+
+
+def pattern_of(operand: Operand) -> Sparse | None:
+    return operand.with_values(_NO_VALUES) if isinstance(operand, Sparse) else None
 
 
 def to_arrays(operand: Operand) -> Any:
     """Shares the memory. The kernel's call checks the indices."""
     if not isinstance(operand, Sparse):
-        return _array(operand)
+        return shared_array(operand)
     layout, shape, indices, values = operand
     if layout == "coo":
-        return SparseArrays(layout, shape, _array(values), tuple(_array(indices[0])))
-    return SparseArrays(layout, shape, _array(values), (), _array(indices[0]), _array(indices[1]))
+        return SparseArrays(layout, shape, shared_array(values), tuple(shared_array(indices[0])))
+    return SparseArrays(
+        layout, shape, shared_array(values), (), shared_array(indices[0]), shared_array(indices[1])
+    )
 
 
 def from_arrays(result: Any) -> Operand:
@@ -84,13 +120,6 @@ def from_arrays(result: Any) -> Operand:
     return Sparse(result.format, result.shape, tuple(map(torch.from_numpy, indices)), _tensor(result.data))
 
 
-def _array(tensor: Tensor) -> Any:
-    try:
-        return tensor.numpy(force=True)
-    except TypeError:
-        return adopted(tensor.detach())
-
-
 def _tensor(array: Any) -> Tensor:
     if array.dtype.kind == "V" and array.dtype == TYPES["bf16"].numpy:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
@@ -102,7 +131,8 @@ def values_at(source: Operand, pattern: Sparse) -> Tensor:
     if not isinstance(source, Sparse):
         return source[tuple(torch.from_numpy(column.astype(np.int64)) for column in _coordinates(pattern))]
     if source.layout == pattern.layout and all(
-        np.array_equal(_array(own), _array(other)) for own, other in zip(source.indices, pattern.indices)
+        np.array_equal(shared_array(own), shared_array(other))
+        for own, other in zip(source.indices, pattern.indices)
     ):
         return source.values
     own, other = _coordinates(source), _coordinates(pattern)
@@ -120,8 +150,8 @@ def values_at(source: Operand, pattern: Sparse) -> Tensor:
 
 def _coordinates(operand: Sparse) -> tuple[Any, ...]:
     if operand.layout == "coo":
-        return tuple(_array(operand.indices[0]))
-    positions, inner = map(_array, operand.indices)
+        return tuple(shared_array(operand.indices[0]))
+    positions, inner = map(shared_array, operand.indices)
     outer = np.repeat(np.arange(len(positions) - 1), np.diff(positions))
     return (outer, inner) if operand.layout == "csr" else (inner, outer)
 
@@ -135,16 +165,28 @@ class _Assembly(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, parts: Sparse) -> Tensor:
-        ctx.pattern = parts.with_values(torch.empty(0))
+        ctx.pattern = pattern_of(parts)
         arguments: tuple[Any, ...] = (*parts.indices, values, parts.shape)
+        settings: dict[str, Any] = {"device": "cpu", "check_invariants": False}
         if parts.layout == "coo":
-            return torch.sparse_coo_tensor(*arguments, is_coalesced=True, check_invariants=False)
+            in_order = _is_coalesced(parts)
+            return torch.sparse_coo_tensor(*arguments, is_coalesced=in_order, **settings).coalesce()
         make = torch.sparse_csr_tensor if parts.layout == "csr" else torch.sparse_csc_tensor
-        return make(*arguments, check_invariants=False)
+        return make(*arguments, **settings)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        (gradient,) = gradients
-        return values_at(
-            gradient if gradient.layout == torch.strided else Sparse.of(gradient), ctx.pattern
-        ), None
+        return untraced(_gradient_of_values)(gradients[0], ctx.pattern), None
+
+
+def _gradient_of_values(gradient: Tensor, pattern: Sparse) -> Tensor:
+    require_eager_gradients([gradient])
+    return values_at(gradient if gradient.layout == torch.strided else parts_of(gradient), pattern)
+
+
+def _is_coalesced(operand: Sparse) -> bool:
+    columns = _coordinates(operand)
+    return (
+        sort_order(columns, operand.shape) is None
+        and starts_of_runs(columns, len(operand.values)).all().item()
+    )

@@ -1,4 +1,4 @@
-"""The two operators that stand for a kernel in the graphs of `torch.compile`. They take flat lists."""
+"""The two operators that stand for a kernel in the graphs of PyTorch's tracers. They take flat lists."""
 
 from __future__ import annotations
 
@@ -8,19 +8,42 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
+from torch.autograd import forward_ad
 
-from autotune.torch.autograd import converted, gradients, pattern_of
-from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, values_of
+from autotune.errors import DataError
+from autotune.torch.autograd import converted, gradients
+from autotune.torch.eager import require_eager_gradients
+from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, pattern_of, values_of
 from autotune.torch.variants import Variant, variant
 
 
 def traced_call(described: str, operands: Sequence[Operand]) -> list[Tensor]:
     """For a kernel whose outputs are dense."""
+    _refuse_transforms()
     sparse = [operand for operand in operands if isinstance(operand, Sparse)]
     layouts = " ".join([operand.layout if isinstance(operand, Sparse) else "dense" for operand in operands])
     indices = [tensor for operand in sparse for tensor in operand.indices]
     extents = [extent for operand in sparse for extent in operand.shape]
-    return _forward(described, layouts, [values_of(operand) for operand in operands], indices, extents)
+    if any(isinstance(extent, Tensor) for extent in extents):
+        raise DataError(
+            "A Sparse's shape holds a tensor, as any size is under torch.jit.trace. "
+            "Make the Sparse outside, or fix its shape in the graph with int()."
+        )
+    return list(_forward(described, layouts, [values_of(operand) for operand in operands], indices, extents))
+
+
+def _refuse_transforms() -> None:
+    """The operators have no rules for these, and PyTorch would take a missing tangent for zero."""
+    if forward_ad._current_level >= 0:
+        raise DataError("Kernels have no forward mode, as in dual tensors, jvp and jacfwd. Use reverse mode.")
+    if torch._C._are_functorch_transforms_active() and any(
+        transform.key() != TransformType.Functionalize for transform in get_interpreter_stack()
+    ):
+        raise DataError(
+            "Of torch.func, only functionalize can take a kernel. In place of vmap, give the kernel a "
+            "subscript for the batch. In place of grad, vjp and jacrev, use torch.autograd."
+        )
 
 
 def _rebuilt(
@@ -40,6 +63,8 @@ def _rebuilt(
 def _forward(
     described: str, layouts: str, values: list[Tensor], indices: list[Tensor], extents: list[int]
 ) -> list[Tensor]:
+    # A graph that was traced without a transform may be run under one.
+    _refuse_transforms()
     found, operands = _rebuilt(described, layouts, values, indices, extents)
     return list(map(values_of, found.run(operands)))
 
@@ -48,14 +73,14 @@ def _forward(
 def _(*arguments: Any) -> list[Tensor]:
     found, operands = _rebuilt(*arguments)
     kernel, shapes = found.kernel, [operand.shape for operand in operands]
+    new = values_of(operands[0]).new_empty
     return [
-        torch.empty(found.output_shape(name, shapes), dtype=getattr(torch, kernel.type_of(name).numpy_name))
+        new(found.output_shape(name, shapes), dtype=getattr(torch, kernel.type_of(name).numpy_name))
         for name in kernel.outputs
     ]
 
 
-@torch.library.custom_op("autotune::backward", mutates_args=())
-def _backward(
+def _gradients(
     described: str,
     layouts: str,
     values: list[Tensor],
@@ -67,14 +92,16 @@ def _backward(
     found, operands = _rebuilt(described, layouts, values, indices, extents)
     backward = found.backward(tuple(n in wanted for n in range(len(values))), (True,) * len(seeds))
     patterns, shapes = list(map(pattern_of, operands)), [operand.shape for operand in operands]
-    with torch.no_grad():
-        results = gradients(backward, dict(enumerate(operands)), patterns, shapes, seeds) if backward else {}
+    results = gradients(backward, dict(enumerate(operands)), patterns, shapes, seeds) if backward else {}
     return [
         converted(results[n], values[n].dtype).contiguous()
         if n in results
         else values[n].new_zeros(values[n].shape)
         for n in wanted
     ]
+
+
+_backward = torch.library.custom_op("autotune::backward", _gradients, mutates_args=())
 
 
 @_backward.register_fake
@@ -91,7 +118,11 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 def _differentiate(ctx: Any, seeds: list[Tensor]) -> tuple[Any, ...]:
     saved = list(ctx.saved_tensors)
     values, indices = saved[: ctx.count], saved[ctx.count :]
-    results = _backward(ctx.described, ctx.layouts, values, indices, ctx.extents, seeds, ctx.wanted)
+    # With create_graph, the gradients come from a call that autograd records, and not from the operator.
+    if create_graph := torch.is_grad_enabled():
+        require_eager_gradients(seeds)
+    run = _gradients if create_graph else _backward
+    results = run(ctx.described, ctx.layouts, values, indices, ctx.extents, seeds, ctx.wanted)
     by_number = dict(zip(ctx.wanted, results))
     # PyTorch takes an empty list of extents for one of tensors.
     no_extents: list[None] | None = None if ctx.extents else []

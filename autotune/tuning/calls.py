@@ -13,12 +13,14 @@ from autotune.compiler.executable import Bound, Executable, Leftovers
 from autotune.compiler.replay import Replay
 from autotune.errors import DataError, located, suggestion
 from autotune.memory import keep_scratch
+from autotune.storage.borrowed import BorrowedArray, BorrowedTensor, borrowed, may_move
 from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.held import Held
 from autotune.storage.operands import Operands, require_names
 from autotune.storage.pack import arrays_of
 from autotune.storage.packed import Array, Packed
+from autotune.storage.tensor_memory import active_tracer, announce_write, is_tensor
 
 
 class _Spare(NamedTuple):
@@ -42,6 +44,7 @@ class BoundCall:
         self._kernel = kernel = code.problem.kernel
         require_names(kernel, bound, complete=False)
         self._bound = {name: self._kept(name, operand) for name, operand in bound.items()}
+        self._borrowed = self._borrow()
         self._held = {name: operand for name, operand in self._bound.items() if isinstance(operand, Held)}
         self._free = tuple(name for name in kernel.inputs if name not in bound)
         self._takes_out = "out" not in kernel.inputs
@@ -92,9 +95,8 @@ class BoundCall:
         repackings = self._repackings_now()
         code = self.code.for_any_values
         if densified or repackings != self._repackings or code is not self.code:
-            self.code, self._repackings, self._spares = code, repackings, []
-            if self._whole is not None:
-                self._bind_whole()
+            self.code, self._repackings = code, repackings
+            self._bind_again()
 
     def drop_scratch(self) -> None:
         """The next call allocates its scratch again. A running call returns its own to the old list."""
@@ -105,7 +107,9 @@ class BoundCall:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy has its own copies of the bound operands."""
-        return _loaded, (self.code, self._bound, self._out)
+        outputs = self._kernel.outputs
+        bound = {name: x if name in outputs else adopted(x) for name, x in self._bound.items()}
+        return _loaded, (self.code, bound, self._out)
 
     def __repr__(self) -> str:
         return f"<bound {self._kernel.expr}: takes {', '.join(self._free) or 'nothing'}>"
@@ -124,7 +128,11 @@ class BoundCall:
                 f"bind would have to copy {name}, and so would miss later changes to it. "
                 f'Pass np.array({name}, "{dtype}", order="C").'
             )
-        return array
+        return operand if is_tensor(operand) else array
+
+    def _borrow(self) -> list[BorrowedArray | BorrowedTensor]:
+        named = *self._bound.items(), *(("out", x) for x in self._by_output(self._out).values())
+        return [each for name, operand in named if (each := borrowed(name, operand))]
 
     def _shape(self, name: str) -> tuple[int, ...]:
         return self._held[name].shape if name in self._held else shape_of(self._bound[name])
@@ -138,6 +146,11 @@ class BoundCall:
         if name in self._free:
             return f"{name} is not bound. Pass it in the call."
         return f'The kernel has no input "{name}". {suggestion(name, self._held)}'
+
+    def _bind_again(self) -> None:
+        self._spares = []
+        if self._whole is not None:
+            self._bind_whole()
 
     def _bind_whole(self) -> None:
         executable, operands = self.code.prepared(self._bound)
@@ -159,25 +172,33 @@ class BoundCall:
             same_patterns = spare.extents == extents and self._held.keys() >= set(self._kernel.sparse_inputs)
             leftovers = spare.leftovers if same_patterns else spare.leftovers._replace(structures={})
         bound = Bound(executable, operands, in_place, leftovers)
+        written = self._written(given, out) if outs or operands.targets else {}
+        _announce_writes(written)
         result = bound.once()
         # A replay serves one shape, so it is wasted while the shapes keep changing.
         repeats = (not spare or spare.extents == extents) and Replay.can_repeat(bound, self._free)
         replay = Replay(bound, self._free, self.code.spelling) if repeats else None
         self._spares.append(_Spare(replay, bound.leftovers, executable, extents, operands.held_forms))
         keep_scratch(self, sum(x.nbytes for kept in self._spares for x in kept.leftovers.scratch.values()))
-        if not outs and not operands.targets:
+        if not written:
             return result
         for name in outs.keys() - in_place.keys():
             outs[name][...] = bound.dense_results[name]
-        # The caller's own objects come back, which may be another library's tensors.
+        return self._with_own(result, written)
+
+    def _written(self, given: Mapping[str, Any], out: Any) -> dict[str, Any]:
+        """The caller's own objects that a call changes, by output: targets of `+=`, and `out`."""
+        operands = {**self._bound, **given}
+        return {name: operands[name] for name in self._kernel.outputs if name in operands} | self._by_output(
+            out
+        )
+
+    def _with_own(self, result: Any, written: Mapping[str, Any]) -> Any:
+        """The caller's own objects come back, which may be tensors."""
         outputs = self._kernel.outputs
-        own = {
-            **self._bound,
-            **given,
-            **{name: x for name, x in self._by_output(out).items() if name in outs},
-        }
-        results = [own.get(name, x) for name, x in zip(outputs, result if outputs[1:] else [result])]
-        return tuple(results) if outputs[1:] else results[0]
+        if not outputs[1:]:
+            return written.get(outputs[0], result)
+        return tuple(written.get(name, x) for name, x in zip(outputs, result))
 
     def _by_output(self, out: Any) -> dict[str, Any]:
         outputs = self._kernel.outputs
@@ -190,7 +211,11 @@ class BoundCall:
         return {name: array for name, array in zip(outputs, out) if array is not None}
 
     def _outs(self, out: Any, operands: Operands) -> dict[str, Array]:
-        outs = {name: adopted(array) for name, array in self._by_output(out).items()}
+        if out is None:
+            return {}
+        given = self._by_output(out)
+        with located("out"):
+            outs = {name: adopted(array) for name, array in given.items()}
         for name, array in outs.items():
             if name in self._kernel.formats:
                 raise DataError(f"out= fills a dense array, but {name} is sparse.")
@@ -207,6 +232,49 @@ class BoundCall:
             if any(np.shares_memory(array, other) for other in others):
                 raise DataError(f"The out for {name} shares memory with another result.")
         return outs
+
+
+class _CallOnTensors(BoundCall):
+    """Bound to memory of PyTorch's, which may move between calls. Other calls are spared these checks."""
+
+    def __call__(self, /, *unnamed: Any, **operands: Any) -> Any:
+        self._follow_tensors()
+        written = self._written({}, None if "out" in operands else self._out)
+        _announce_writes(written)
+        return self._with_own(super().__call__(*unnamed, **operands), written)
+
+    def follow_values(self) -> None:
+        self._follow_tensors()
+        super().follow_values()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._follow_tensors()
+        return super().__reduce__()
+
+    def _follow_tensors(self) -> None:
+        # Under a tracer, the checks of binding refuse any tensor.
+        if active_tracer() or [each for each in self._borrowed if each.has_changed()]:
+            for name, operand in self._bound.items():
+                self._kept(name, operand)
+            now = self._borrow()
+            self._bind_again()
+            self._borrowed = now
+
+
+def bound_call(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
+    dense = [operand for name, operand in bound.items() if name not in code.problem.kernel.formats]
+    dense += out if isinstance(out, tuple | list) else [out]
+    return (_CallOnTensors if any(map(may_move, dense)) else BoundCall)(code, bound, out)
+
+
+def _announce_writes(written: Mapping[str, Any]) -> None:
+    for name, operand in written.items():
+        if is_tensor(operand):
+            try:
+                announce_write(operand)
+            except DataError:
+                with located(name):
+                    raise
 
 
 def by_name(names: tuple[str, ...]) -> DataError:
@@ -234,4 +302,4 @@ def _loaded(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
         return np.require(x, requirements=("C", "A", "W")) if isinstance(x, np.ndarray) else x
 
     outs = tuple(map(own, out)) if isinstance(out, tuple | list) else own(out)
-    return BoundCall(code, {name: own(operand) for name, operand in bound.items()}, outs)
+    return bound_call(code, {name: own(operand) for name, operand in bound.items()}, outs)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.compiler.code import Code, Spelling
 from autotune.language.extents import Problem
-from autotune.tuning.calls import BoundCall, by_name
+from autotune.tuning.calls import BoundCall, bound_call, by_name
 
 if TYPE_CHECKING:
     from autotune.compiler.schedule import Schedule
@@ -65,7 +65,7 @@ class CompiledKernel:
             raise by_name(kernel.inputs)
         out = None if "out" in kernel.inputs else operands.pop("out", None)
         all_sparse_bound = operands.keys() >= set(kernel.sparse_inputs)
-        return BoundCall(self._for_binding if all_sparse_bound else self._for_calling, operands, out)
+        return bound_call(self._for_binding if all_sparse_bound else self._for_calling, operands, out)
 
     def __repr__(self) -> str:
         return f"<compiled {self.kernel.expr}: {self.schedule}>"

@@ -1,0 +1,34 @@
+"""Guards for the code that works on tensors' memory, which no tracer of PyTorch's can follow."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from autotune.errors import DataError
+from autotune.storage.tensor_memory import active_tracer, require_plain
+
+F = TypeVar("F", bound=Callable[..., Any])
+_disabled = cache(torch.compiler.disable)
+
+
+def untraced(function: F) -> F:
+    """Hidden from `torch.compile`. Hiding imports that compiler, so it waits until another has."""
+    return _disabled(function) if "torch._dynamo" in sys.modules else function
+
+
+def require_eager_gradients(gradients: Iterable[Tensor | None]) -> None:
+    """At the start of a backward pass that is not one operator."""
+    if tracer := active_tracer():
+        raise DataError(
+            f"This backward pass cannot run under {tracer}. Trace its forward pass too, "
+            "with no create_graph, or run it outside."
+        )
+    for gradient in gradients:
+        if gradient is not None:
+            require_plain(gradient, "A result's gradient")
