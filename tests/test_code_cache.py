@@ -97,3 +97,12 @@ def test_writers_and_readers_at_once_see_whole_entries(tmp_path, memory_bytes):
 
     with ThreadPoolExecutor(8) as threads:
         assert all(threads.map(is_whole, range(600)))
+
+
+def test_a_write_looks_at_few_of_the_entries(tmp_path, monkeypatch):
+    cache, listed, listdir = CodeCache(tmp_path), [], os.listdir
+    for number in range(1000):
+        cache.put(str(number), b"code")
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.extend(names := listdir(folder)) or names)
+    cache.put("one more", b"code")
+    assert 0 < len(listed) < 20

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from autotune import folders
 
-MEMORY_BYTES = 64 * 2**20
+MEMORY_BYTES = 4 * 2**20
 DISK_BYTES = 256 * 2**20
-# Entries are spread over this many folders, each with its share of the room, so that a write lists just one.
-_SHARDS = 16
+# Entries are spread over folders of this size. A write lists one, so it stays quick when the cache is full.
+_SHARD_BYTES = 2**20
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -33,7 +33,8 @@ class CodeCache:
     """When it is full, it drops what was used least recently. Threads and processes can share it freely."""
 
     def __init__(self, folder: Path, memory_bytes: int = MEMORY_BYTES, disk_bytes: int = DISK_BYTES) -> None:
-        self._folder, self._memory_bytes, self._shard_bytes = folder, memory_bytes, disk_bytes // _SHARDS
+        self._folder, self._memory_bytes = folder, memory_bytes
+        self._shards, self._shard_bytes = max(1, disk_bytes // _SHARD_BYTES), min(disk_bytes, _SHARD_BYTES)
         self._memory: dict[str, bytes] = {}
 
     def get(self, key: str) -> bytes | None:
@@ -69,9 +70,11 @@ class CodeCache:
 
     def _place(self, key: str) -> tuple[Path, str]:
         digest = hashlib.sha256(key.encode())
-        return self._folder / f"{digest.digest()[0] % _SHARDS:x}", digest.hexdigest()
+        return self._folder / f"{digest.digest()[0] % self._shards:x}", digest.hexdigest()
 
     def _read(self, key: str) -> bytes | None:
+        if not self._shard_bytes:
+            return None
         shard, name = self._place(key)
         with _private_folder(shard) as folder, open(name, "rb", opener=_opener(folder)) as file:
             _require_private(file.fileno())
@@ -113,7 +116,9 @@ class CodeCache:
 
 
 def code_cache() -> CodeCache:
-    """This user's."""
+    """This user's. On Windows no mode shows who could have written a file, so it stays in memory."""
+    if not hasattr(os, "geteuid"):
+        return _cache_in(Path(), disk_bytes=0)
     return _cache_in(folders.cache() / f"code-{os.geteuid()}")
 
 
