@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,16 @@ _awaited: list[Any] = []
 def wait_for(lock: Any) -> None:
     """Makes each fork wait until it holds this reentrant lock. They are taken in the order of these calls."""
     _awaited.append(lock)
+
+
+def in_each_child(action: Callable[[], object]) -> None:
+    _register(after_in_child=action)
+
+
+def _register(**actions: Callable[[], object]) -> None:
+    # Windows has no fork.
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**actions)
 
 
 def _acquire() -> None:
@@ -65,6 +75,6 @@ def importing() -> Iterator[None]:
 
 
 wait_for(_importing)
-os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
+_register(before=_acquire, after_in_parent=_release, after_in_child=_release)
 if sys.version_info < (3, 12):
-    os.register_at_fork(after_in_child=_renew_property_locks)
+    in_each_child(_renew_property_locks)

@@ -1,14 +1,16 @@
-"""What the operating system knows of the machine. Every Linux-only call is here, with a portable fallback."""
+"""What the operating system knows of the machine, and the calls that differ from one system to another."""
 
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
 import os
 import platform
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -24,10 +26,20 @@ TRACE_LOADING = {"LD_DEBUG": "libs"}
 _CPU_INFO = Path("/proc/cpuinfo")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _OWN_PROCESS = Path("/proc/self")
-# By file system: the files with a group's limit and use, and the prefix of its totals in memory.stat.
+_SYNCHRONIZE, _FOR_EVER = 0x100000, -1
+# By file system: the files with a group's limits, the one with its use, and the counts in memory.stat of what
+# the kernel reclaims before it kills a process. Past memory.high it slows the process to a crawl.
 _CGROUP_MEMORY = {
-    "cgroup2": ("memory.max", "memory.current", ""),
-    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    "cgroup2": (
+        ("memory.max", "memory.high"),
+        "memory.current",
+        ("active_file", "inactive_file", "slab_reclaimable"),
+    ),
+    "cgroup": (
+        ("memory.limit_in_bytes",),
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
 }
 
 
@@ -58,14 +70,39 @@ def cache_sizes() -> tuple[int, ...]:
 
 
 @cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+def c_library() -> ctypes.CDLL:
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+
+
+def start_thread(thread: ctypes.c_void_p, function: int, argument: object) -> int:
+    """Starts a thread that Python does not know of, and returns an error number. The system sets `thread`."""
+    place, entry = ctypes.byref(thread), ctypes.c_void_p(function)
+    if sys.platform != "win32":
+        return c_library().pthread_create(place, None, entry, argument)
+    handle = ctypes.windll.kernel32.CreateThread(None, None, entry, argument, 0, place)
+    ctypes.windll.kernel32.CloseHandle(handle)
+    return 0 if handle else errno.EAGAIN
+
+
+def join_thread(thread: ctypes.c_void_p) -> None:
+    if sys.platform != "win32":
+        c_library().pthread_join(thread, None)
+    elif handle := ctypes.windll.kernel32.OpenThread(_SYNCHRONIZE, False, thread):
+        ctypes.windll.kernel32.WaitForSingleObject(handle, _FOR_EVER)
+        ctypes.windll.kernel32.CloseHandle(handle)
+
+
+def native_calls() -> dict[str, str]:
+    """In LLVM IR: the call that writes a `timespec` to `%time`, and the one that yields to other threads."""
+    if sys.platform == "win32":
+        return {"READ_CLOCK": "@_timespec64_get(ptr %time, i32 1)", "YIELD": "@SwitchToThread()"}
+    return {"READ_CLOCK": f"@clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %time)", "YIELD": "@sched_yield()"}
 
 
 def ask_for_huge_pages(address: int, size: int) -> None:
     """For memory that is yet to be touched. It is only advice, which most systems other than Linux lack."""
     if hasattr(mmap, "MADV_HUGEPAGE"):
-        _c_library().madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        c_library().madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def busy_seconds() -> float:
@@ -82,6 +119,12 @@ def thread_usage() -> tuple[int, int]:
 
     usage = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
     return usage.ru_nivcsw, usage.ru_minflt
+
+
+def forgo_core_dumps() -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def volunteer_for_the_memory_killer() -> None:
@@ -114,16 +157,23 @@ def cgroup_room() -> int | None:
     """The bytes left under the tightest memory limit of this process's control groups, v1 or v2."""
     rooms = []
     for folder, file_system in _memory_cgroups():
-        limit_file, usage_file, total = _CGROUP_MEMORY[file_system]
-        # A group with no limit lacks the file, or has "max" in it.
-        with suppress(OSError, ValueError):
-            rooms.append(int((folder / limit_file).read_text()))
-            usage = int((folder / usage_file).read_text())
-            counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            # The kernel drops cached files before it kills a process.
-            cached = sum(int(counts.get(f"{total}{age}_file", 0)) for age in ("active", "inactive"))
-            rooms[-1] -= max(0, usage - cached)
+        for limit_file in _CGROUP_MEMORY[file_system][0]:
+            # A group with no limit lacks the file, or has "max" in it.
+            with suppress(OSError, ValueError):
+                rooms.append(int((folder / limit_file).read_text()))
+                rooms[-1] -= _unreclaimable_bytes(folder, file_system)
     return min(rooms, default=None)
+
+
+def _unreclaimable_bytes(folder: Path, file_system: str) -> int:
+    _, usage_file, reclaimable = _CGROUP_MEMORY[file_system]
+    usage = int((folder / usage_file).read_text())
+    counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+    usage -= sum(int(counts.get(name, 0)) for name in reclaimable)
+    # Version 1 does not split the kernel's memory. Where that is large, it is the cache of file names.
+    with suppress(FileNotFoundError):
+        usage -= int((folder / "memory.kmem.usage_in_bytes").read_text())
+    return max(0, usage)
 
 
 def _memory_cgroups() -> Iterator[tuple[Path, str]]:

@@ -54,3 +54,32 @@ def test_v1_on_the_host_and_in_a_container(lay_out, root, folder):
 
 def test_without_control_groups_there_is_no_limit(lay_out):
     assert system.cgroup_room() is None
+
+
+@pytest.mark.parametrize(("high", "room"), [("max", 70), (80 * MIB, 50), (200 * MIB, 70)])
+def test_reclaimable_slab_is_free_and_memory_high_is_a_limit(lay_out, high, room):
+    lay_out(
+        {
+            "cgroup": "0::/job",
+            "mountinfo": "35 24 0:30 / HERE/v2 rw - cgroup2 cgroup2 rw",
+            "v2/job/memory.max": 100 * MIB,
+            "v2/job/memory.high": high,
+            "v2/job/memory.current": 90 * MIB,
+            "v2/job/memory.stat": f"slab_reclaimable {60 * MIB}\nslab_unreclaimable {5 * MIB}",
+        }
+    )
+    assert system.cgroup_room() == room * MIB
+
+
+def test_the_kernels_caches_are_free_in_v1(lay_out):
+    lay_out(
+        {
+            "cgroup": "4:memory:/",
+            "mountinfo": "4 2 0:5 / HERE/v1 ro - cgroup x rw,memory",
+            "v1/memory.limit_in_bytes": 100 * MIB,
+            "v1/memory.usage_in_bytes": 90 * MIB,
+            "v1/memory.kmem.usage_in_bytes": 60 * MIB,
+            "v1/memory.stat": "total_inactive_file 0",
+        }
+    )
+    assert system.cgroup_room() == 70 * MIB

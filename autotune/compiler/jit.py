@@ -36,7 +36,9 @@ def _target() -> Any:
     for library in system.runtime_libraries():
         with suppress(RuntimeError):
             llvm.load_library_permanently(library)
-    return llvm.Target.from_triple(llvm.get_process_triple())
+    triple = llvm.get_process_triple()
+    # On Windows too, LLVM's loader is at home only with ELF.
+    return llvm.Target.from_triple(f"{triple}-elf" if "windows" in triple else triple)
 
 
 @cache
@@ -87,7 +89,7 @@ class Library:
 
     def __init__(self, code: bytes) -> None:
         # The engine takes ownership of its target machine, so each library needs its own.
-        machine = _target().create_target_machine()
+        machine = _target().create_target_machine(codemodel="small")
         # llvmlite's memory manager keeps code and constants together. LLVM's can map them over 2 GiB apart,
         # and then aborts the process.
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)

@@ -7,7 +7,7 @@ import os
 import threading
 from ctypes import c_char, c_int, c_int64, c_size_t, c_void_p
 
-from autotune import limits
+from autotune import forks, limits, system
 from autotune.compiler.jit import Library
 from autotune.errors import LimitError
 from autotune.system import CACHE_LINE
@@ -31,10 +31,7 @@ class _Mailbox(ctypes.Structure):
     )
 
 
-_libc = ctypes.CDLL(None)
-_calloc = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_size_t)(("calloc", _libc))
-_create_thread = ctypes.CFUNCTYPE(c_int, *[c_void_p] * 4)(("pthread_create", _libc))
-_join_thread = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)(("pthread_join", _libc))
+_calloc = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_size_t)(("calloc", system.c_library()))
 _new_lock = ctypes.PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire_lock = ctypes.PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
 
@@ -50,7 +47,7 @@ class Pool:
         """Of the mailboxes, one for each part of a stage."""
         self._mailboxes = (_Mailbox * limits.MAX_THREADS).from_address(self.address)
         self._forget_threads()
-        os.register_at_fork(after_in_child=self._forget_threads)
+        forks.in_each_child(self._forget_threads)
 
     def _forget_threads(self) -> None:
         self._helpers: list[c_void_p] = []
@@ -83,7 +80,7 @@ class Pool:
         self._helpers.append(thread := c_void_p())
         error = -1
         try:
-            error = _create_thread(ctypes.byref(thread), None, self._serve, ctypes.byref(mailbox))
+            error = system.start_thread(thread, self._serve, ctypes.byref(mailbox))
         finally:
             if error > 0 or not thread:
                 self._helpers.pop()
@@ -95,4 +92,4 @@ class Pool:
             mailbox = self._mailboxes[len(self._helpers)]
             thread, mailbox.stage = self._helpers.pop(), None
             self._post(ctypes.byref(mailbox.assigned))
-            _join_thread(thread, None)
+            system.join_thread(thread)

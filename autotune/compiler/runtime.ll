@@ -1,6 +1,8 @@
-; Beyond POSIX, this uses only Python's own locks and its check for signals, which every platform has.
+; Of the system, this uses only a clock and a yield: POSIX's or Windows'. The rest is Python's.
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @sched_yield()
+declare i32 @_timespec64_get(ptr, i32)
+declare i32 @SwitchToThread()
 declare i64 @PyThread_get_thread_ident()
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
@@ -10,22 +12,20 @@ declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_Restore(ptr, ptr, ptr)
 
-@clock = internal global i32 0
 @main.thread = internal global i64 0
 @last.check = internal global i64 0
 ; What a signal handler raised: its type, value and traceback.
 @raised = internal global [3 x ptr] zeroinitializer
 
-define void @configure(i32 %clock, i64 %main.thread) {
-  store i32 %clock, ptr @clock
+define void @configure(i64 %main.thread) {
   store i64 %main.thread, ptr @main.thread
   ret void
 }
 
 define internal i64 @nanoseconds() {
   %time = alloca [2 x i64]
-  %clock = load i32, ptr @clock
-  call i32 @clock_gettime(i32 %clock, ptr %time)
+  store [2 x i64] zeroinitializer, ptr %time
+  call i32 $READ_CLOCK
   %seconds = load i64, ptr %time
   %second.field = getelementptr i64, ptr %time, i64 1
   %fraction = load i64, ptr %second.field
@@ -144,7 +144,7 @@ again:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %yield, label %spin
 yield:
-  call i32 @sched_yield()
+  call i32 $YIELD
   %patient = icmp slt i64 %next, 16384
   br i1 %patient, label %spin, label %take
 take:

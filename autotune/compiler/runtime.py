@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import array
 import ctypes
-import os
 import platform
 import re
 import threading
-import time
 from collections.abc import Sequence
-from ctypes import c_int32, c_int64, c_ulong, c_void_p
+from ctypes import c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 from string import Template
 
+from autotune import forks, system
 from autotune.compiler import jit, words
 from autotune.compiler.cache import code_cache, key
 from autotune.compiler.cpu import host
@@ -37,7 +36,9 @@ class _Runtime:
     def __init__(self) -> None:
         template = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
         cpu, pause = host(), _PAUSES.get(platform.machine(), "")
-        text = Template(template).substitute(PADDINGS, INTERRUPTED=words.INTERRUPTED, PAUSE=pause)
+        text = Template(template).substitute(
+            PADDINGS | system.native_calls(), INTERRUPTED=words.INTERRUPTED, PAUSE=pause
+        )
         code = code_cache().get_or_make(
             key(text, jit.TOOLCHAIN, cpu.name, cpu.features),
             lambda: jit.object_code(jit.optimise(text, cpu), cpu),
@@ -56,9 +57,9 @@ class _Runtime:
         )
         self.raise_kept = ctypes.PYFUNCTYPE(None)(library.address("raise.kept"))
         self.pool = Pool(library)
-        configure = ctypes.CFUNCTYPE(None, c_int32, c_ulong)(library.address("configure"))
-        configure(time.CLOCK_MONOTONIC, threading.main_thread().ident)
-        os.register_at_fork(after_in_child=lambda: configure(time.CLOCK_MONOTONIC, threading.get_ident()))
+        configure = ctypes.CFUNCTYPE(None, c_int64)(library.address("configure"))
+        configure(threading.main_thread().ident)
+        forks.in_each_child(lambda: configure(threading.get_ident()))
 
 
 _runtime = cache(_Runtime)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import pickle
-import resource
 import time
 import traceback
 from collections import deque
@@ -186,7 +185,7 @@ def preload() -> None:
 
 def serve(connection: Connection) -> None:
     """A request is a method's name and arguments. An answer is a value and an exception, or None."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    system.forgo_core_dumps()
     # When memory runs out, the system should take the worker and spare the campaign.
     system.volunteer_for_the_memory_killer()
     bench = None

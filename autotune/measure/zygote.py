@@ -83,6 +83,10 @@ def _started_by(pid: int) -> Zygote:
 
 def zygote() -> Zygote:
     """This process's own. Ask early: it does its imports while the caller does other work."""
+    if not hasattr(os, "fork"):
+        raise ToolError(
+            "Measuring needs fork, which this system lacks. compile predicts a schedule without it."
+        )
     if _started_by(os.getpid()).process.poll() is not None:
         _started_by.cache_clear()
     return _started_by(os.getpid())

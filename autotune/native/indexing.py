@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from autotune import limits
+from autotune import limits, system
 from autotune.native.arrays import Array, DType, address
 
 # NumPy passes over this many elements in the time that a routine takes to load from the code cache.
@@ -22,7 +22,7 @@ _WORK_OF_A_CALL = 5000
 _SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
 _work_done: Counter[str] = Counter()
 _compare_bytes = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
-    ("memcmp", ctypes.CDLL(None))
+    ("memcmp", system.c_library())
 )
 
 
