@@ -190,7 +190,7 @@ def test_without_a_network_the_cache_serves_and_the_message_says_what_was_tried(
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         monkeypatch.setenv("AUTOTUNE_MIRROR", url)
         assert load_tensor("HB/small").nnz == 1
-        with pytest.raises(DataError, match=f"{url}/files/ssstats.csv.*connection failed.*local file"):
+        with pytest.raises(DataError, match=f"files/ssstats.csv.*{url}.*connection failed.*local file"):
             resolve("HB/twin")
 
 
@@ -276,3 +276,34 @@ def test_the_standard_suite_works_offline_from_a_folder(monkeypatch):
     assert load_tensor("bcsstk13").nnz == 83883
     assert fetch("standard").exit_code == 0
     assert "--limit" in fetch().stderr
+
+
+@pytest.mark.parametrize(
+    "mirror",
+    [
+        "http://me:hush@{}/gone",
+        "http://hush@{}/gone",
+        "http://{}/t/hush",
+        "http://{}/gone?token=hush",
+        "http://me:hush@{}x/",
+        "http://me:hush€@{}/",
+        "http://127.0.0.1:hush/hush@{}/",
+        "htp://me:hush@{}/",
+        "me:hush@{}",
+    ],
+)
+def test_no_message_or_log_shows_the_mirrors_secret(site, monkeypatch, caplog, mirror):
+    monkeypatch.setenv("AUTOTUNE_MIRROR", mirror.format(f"127.0.0.1:{site.server_port}"))
+    site.faults["/t/hush/files/ssstats.csv"] = ["busy"]
+    caplog.set_level("DEBUG")
+    done = fetch("HB/small")
+    assert done.exit_code == 2 and "AUTOTUNE_MIRROR" in done.output
+    assert "hush" not in done.output + caplog.text
+
+
+def test_a_token_in_the_query_reaches_the_mirror_and_is_not_stored(site, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_MIRROR", f"http://me:hush@127.0.0.1:{site.server_port}/?token=hush")
+    site.files = {f"{path}?token=hush": body for path, body in site.files.items()}
+    done = CliRunner().invoke(main, ["run", "spmv", "HB/small", "--results", "kept"])
+    assert done.exit_code == 0 and f"{SMALL}?token=hush" in site.requests and "hush" not in done.output
+    assert not any(b"hush" in path.read_bytes() for path in Path().rglob("*") if path.is_file())

@@ -1,11 +1,13 @@
-"""Downloads one file into the cache, whole or not at all."""
+"""Downloads one file of the mirror into the cache, whole or not at all. No message shows the whole URL."""
 
 import gzip
+import logging
 import shutil
 import sys
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import requests
@@ -16,6 +18,7 @@ from urllib3 import BaseHTTPResponse, Retry, exceptions
 
 from autotune import limits
 from autotune.errors import ToolError
+from autotune.storage import mirror
 
 BACKOFF_SECONDS = 0.5
 
@@ -25,6 +28,7 @@ _SILENCE_SECONDS = 30
 _LONGEST_WAIT_SECONDS = 120
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _CHUNK_BYTES = 2**16
+_HTTP_LOGS = [logging.getLogger(f"urllib3.{part}") for part in ("connection", "connectionpool", "util.retry")]
 _COLUMNS = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
 _WAY_ON = "Name a local file instead, or set AUTOTUNE_MIRROR to a folder or URL that has the collection."
 
@@ -43,31 +47,49 @@ class _Retry(Retry):
         return seconds
 
 
-def download(url: str, target: Path, check: Callable[[Path], object]) -> None:
+def download(name: str, target: Path, check: Callable[[Path], object]) -> None:
     """`target` appears only once the whole body is there, and `check` has raised no ValueError on it."""
     # Unlike a temporary file, this one follows the umask, so that users can share a cache.
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    url = mirror.url_of(name)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _fetch_whole(url, partial, check)
+            with _unlogged(name):
+                _fetch_whole(url, partial, check, target.name)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except _Failure as failure:
-        raise ToolError(f"{url} could not be downloaded{failure}. {_WAY_ON}") from None
+        raise ToolError(
+            f"{name} could not be downloaded from {mirror.shown(url)}{failure}. {_WAY_ON}"
+        ) from None
     except OSError as error:
         raise ToolError(
             f"{target} cannot be written: {error.strerror}. Set AUTOTUNE_CACHE to another folder."
         ) from None
 
 
-def _fetch_whole(url: str, file: Path, check: Callable[[Path], object]) -> None:
+@contextmanager
+def _unlogged(name: str) -> Iterator[None]:
+    """urllib3 would log the path and the query of the file's URL."""
+
+    def is_of_other_work(record: logging.LogRecord) -> bool:
+        return name not in record.getMessage()
+
+    with ExitStack() as undo:
+        for log in _HTTP_LOGS:
+            log.addFilter(is_of_other_work)
+            undo.callback(log.removeFilter, is_of_other_work)
+        yield
+
+
+def _fetch_whole(url: str, file: Path, check: Callable[[Path], object], title: str) -> None:
     retry = _Retry(_TRIES - 1, backoff_factor=BACKOFF_SECONDS, status_forcelist=_PASSING_STATUSES)
     while True:
         with _answer(url, retry) as response:
             try:
-                _save(response, file)
+                _save(response, file, title)
                 check(file)
                 return
             except (exceptions.HTTPError, ValueError, gzip.BadGzipFile, EOFError, zlib.error):
@@ -98,8 +120,10 @@ def _answer(url: str, retry: Retry) -> requests.Response:
         ) from None
     except (requests.ConnectionError, requests.Timeout):
         raise _Failure(f" in {_TRIES} tries: the connection failed, or the server stayed silent") from None
+    except ValueError:
+        raise _Failure(": the URL is malformed. In a password, write / ? # as %2F %3F %23") from None
     except (requests.RequestException, exceptions.HTTPError) as error:
-        raise _Failure(f": {str(error).rstrip('.')}") from None
+        raise _Failure(f": the request failed with {type(error).__name__}") from None
     if not response.ok:
         response.close()
         tries = f" in {_TRIES} tries" if response.status_code in _PASSING_STATUSES else ""
@@ -107,16 +131,14 @@ def _answer(url: str, retry: Retry) -> requests.Response:
     return response
 
 
-def _save(response: requests.Response, file: Path) -> None:
+def _save(response: requests.Response, file: Path, title: str) -> None:
     with (
         Progress(
             *_COLUMNS, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
         ) as bars,
         file.open("wb") as sink,
     ):
-        task = bars.add_task(
-            f"Downloading {response.url.rpartition('/')[2]}", total=response.raw.length_remaining
-        )
+        task = bars.add_task(f"Downloading {title}", total=response.raw.length_remaining)
         for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
             sink.write(chunk)
             limits.require_within(sink.tell(), limits.MAX_UNPACKED_BYTES, "The download's size in bytes")

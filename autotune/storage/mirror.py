@@ -1,6 +1,7 @@
 """Where the SuiteSparse collection's files come from: its site, another URL, or a folder."""
 
 import os
+import re
 from pathlib import Path
 
 from autotune.errors import ToolError
@@ -12,8 +13,21 @@ def location() -> str | Path:
     """A URL, or a folder."""
     setting = os.environ.get("AUTOTUNE_MIRROR") or SITE
     if setting.lower().startswith(("http://", "https://")):
-        return setting.rstrip("/")
+        return setting
     folder = Path(setting.removeprefix("file://")).expanduser()
     if not folder.is_dir():
-        raise ToolError(f"AUTOTUNE_MIRROR is {setting}, which is no folder and no http or https URL.")
+        # A mistyped URL may hold a password.
+        named = "" if re.search("[@:?]", setting) else f" {setting}, which is"
+        raise ToolError(f"AUTOTUNE_MIRROR is{named} no folder and no http or https URL.")
     return folder
+
+
+def url_of(file: str) -> str:
+    base, mark, query = str(location()).partition("?")
+    return f"{base.rstrip('/')}/{file}{mark}{query}"
+
+
+def shown(url: str) -> str:
+    """Only its scheme and host, since a password or a token may be anywhere else."""
+    parts = re.fullmatch(r"(\w+://)(?:[^/?#]*@)?([\w.\[\]:-]+)(?:[/?#][^@]*)?", url)
+    return parts[1] + parts[2] if parts else "the URL in AUTOTUNE_MIRROR"

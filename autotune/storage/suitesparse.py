@@ -116,7 +116,7 @@ def _download(file: str, check: Callable[[Path], object]) -> None:
     # The HTTP libraries take longer to import than most matrices take to read.
     from autotune.storage.download import download
 
-    download(f"{mirror.location()}/{file}", _cache() / file, check)
+    download(file, _cache() / file, check)
 
 
 def _cache() -> Path:
