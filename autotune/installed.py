@@ -21,7 +21,7 @@ def contents() -> dict[str, bytes]:
 
 
 def install(strategy: str, text: str) -> None:
-    folders.write_whole(path(strategy), text)
+    folders.write_outputs({path(strategy): text})
     _contents_of.cache_clear()
 
 

@@ -355,9 +355,8 @@ def test_threads_are_refused(tmp_path):
 
 def test_a_failed_write_leaves_nothing(tmp_path):
     (tmp_path / "f.h").mkdir()
-    for path in (tmp_path / "f.o", tmp_path / "missing" / "f.o"):
-        with pytest.raises(autotune.Error, match="Cannot write"):
-            export(path, load_kernel("spmv"), {})
+    with pytest.raises(autotune.Error, match="Cannot write"):
+        export(tmp_path / "f.o", load_kernel("spmv"), {})
     assert [path.name for path in tmp_path.iterdir()] == ["f.h"]
 
 

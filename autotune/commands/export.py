@@ -75,12 +75,11 @@ def export(
     schedule = _for_any_input(problem, schedule, cpu, Knobs.parse(" ".join(options["knobs"])))
     written, dynamic = [output], options["dynamic"] or ()
     if suffix == ".o":
-        output.parent.mkdir(parents=True, exist_ok=True)
         written.append(write_object(problem, schedule, cpu, output, name, dynamic))
     elif suffix == ".ll":
-        folders.write_whole(output, llvm_ir(problem, schedule, cpu, function, dynamic))
+        folders.write_outputs({output: llvm_ir(problem, schedule, cpu, function, dynamic)})
     else:
-        folders.write_whole(output, write_mlir(problem, schedule.candidate))
+        folders.write_outputs({output: write_mlir(problem, schedule.candidate)})
     click.echo(f"Wrote {' and '.join(map(str, written))}: {schedule}")
     restored = any(getattr(schedule.knobs, knob) for knob in ("restore", "narrow", "values", "symmetric"))
     if suffix != ".mlir" and (schedule.candidate.convert or restored):

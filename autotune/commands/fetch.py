@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from autotune import folders
 from autotune.errors import DataError, LimitError, ToolError, suggestion
 from autotune.storage import sources, suitesparse
 from autotune.storage.suitesparse import Listing
@@ -84,7 +85,7 @@ def fetch(
         )
     _print_table(chosen)
     if suite:
-        suite.write_text("".join(f"{listing.reference}\n" for listing in chosen), encoding="utf-8")
+        folders.write_outputs({suite: "".join(f"{listing.reference}\n" for listing in chosen)})
         click.echo(f"Wrote {suite}. Use it with: autotune run spmm {suite}", err=True)
     elif not list_only:
         _download(chosen)

@@ -40,9 +40,12 @@ def write_page(
     files: Mapping[str, str],
 ) -> Path:
     """`output` is a folder in the results folder. `files` is as for `gaps_of`."""
+    pictures = [_draw(section, output, number) for number, section in enumerate(sections, 1)]
+    drawn = {stem for of_section in pictures for stem, _ in of_section.values()}
     # An earlier report may have had more sections, and its plots would pass for this one's.
-    for stale in [path for path in output.iterdir() if _PLOT_FILE.fullmatch(path.name)]:
-        stale.unlink()
+    for path in list(output.iterdir()):
+        if _PLOT_FILE.fullmatch(path.name) and path.stem not in drawn:
+            path.unlink()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -53,7 +56,7 @@ def write_page(
     )
     text = environment.get_template("page.html.jinja").render(
         sections=sections,
-        pictures=[_draw(section, output, number) for number, section in enumerate(sections, 1)],
+        pictures=pictures,
         agreements=agreements,
         left_out=left_out,
         files=files,
@@ -76,7 +79,8 @@ def write_page(
         claims=claims,
         grids=grids,
     )
-    folders.write_whole(page := output / "index.html", text)
+    page = output / "index.html"
+    folders.write_outputs({page: text})
     return page
 
 
