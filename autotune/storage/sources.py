@@ -22,6 +22,7 @@ from autotune.errors import DataError, MisfitError, ToolError, located
 from autotune.language.typecheck import element_type
 from autotune.storage import readers, suitesparse, synthetic
 from autotune.storage.readers.canonical import canonical
+from autotune.storage.readers.unpacking import refuse_other_packers
 from autotune.storage.values import DType, converted, is_half
 
 _DEFAULT_SAMPLES = {2: "unsymmetric", 3: "tensor3"}
@@ -29,6 +30,7 @@ _SUITES = ("smoke", "standard")
 _MAX_SUITE_BYTES = 4 * 2**20
 _GENERATED = re.compile(r"[A-Za-z]{2,}:[^/]*")
 _ROW_OF_NUMBERS = re.compile(rb"^[ \t]*-?\d[-+\d.eE]*+(?:[ \t,;]++-?\d[-+\d.eE]*+)+[ \t\r]*$", re.MULTILINE)
+_UNKNOWN = "The file is in no known matrix format, so it was read as a suite, with a matrix's name a line."
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -138,7 +140,8 @@ def _file(path: Path, reference: str) -> Source:
 
 def _folder(folder: Path) -> list[Source]:
     visible = (p for p in folder.rglob("*") if not any(s[0] == "." for s in p.relative_to(folder).parts))
-    files = sorted(p for p in visible if os.path.isfile(p) and readers.is_matrix_file(p))
+    matrices = (p for p in visible if os.path.isfile(p) and readers.is_matrix_file(p))
+    files = sorted(p for p in matrices if not readers.is_zip_of_other_files(p))
     if not files:
         raise DataError(f"{folder}: The folder has no matrix file, such as a .mtx, .tar.gz or .tns.")
     return [_file(path, str(path)) for path in files]
@@ -152,7 +155,8 @@ def _suite(path: Path, outer: tuple[Path, ...]) -> list[Source]:
         sources: list[Source] = []
         for number, line in enumerate(_suite_text(path).splitlines(), start=1):
             if entry := _COMMENT.sub("", line).strip().strip('"'):
-                with located(f"Line {number} of the suite"):
+                # Until a line has named a matrix, the file may well be data in some other format.
+                with located(f"Line {number} of the suite" if sources else f"{_UNKNOWN} Line {number}"):
                     sources += _resolve(entry, (*outer, path))
         if not sources:
             raise DataError("The suite file lists no matrix. Put one a line, such as HB/bcsstk13.")
@@ -160,12 +164,15 @@ def _suite(path: Path, outer: tuple[Path, ...]) -> list[Source]:
 
 
 def _suite_text(path: Path) -> str:
-    if _ROW_OF_NUMBERS.search(readers.opening_of(path)):
+    refuse_other_packers(opening := readers.opening_of(path))
+    if _ROW_OF_NUMBERS.search(opening):
         raise DataError(
             "The file holds rows of numbers, such as a graph's edge list, and is no suite of matrix names. "
             "Its shape and its first index cannot be told from it: save it as Matrix Market (.mtx)."
         )
-    neither = "The file has no matrix suffix (.mtx, .tar.gz, .mat, .rb, .npz, .npy, .tns, .smtx), and is"
+    neither = (
+        "The file has no matrix suffix (.mtx, .tar.gz, .mat, .rb, .npz, .npy, .tns, .smtx, .svm), and is"
+    )
     if path.stat().st_size > _MAX_SUITE_BYTES:
         raise DataError(f"{neither} too large for a suite file. Rename it after its format.")
     try:

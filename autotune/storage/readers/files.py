@@ -1,20 +1,20 @@
 """Opens a file, unpacks it in memory, and hands it to the reader of its format."""
 
-import bz2
-import gzip
 import io
+import lzma
 import mmap
 import re
-import tarfile
+import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path, PurePath, PurePosixPath
 
 from autotune import limits
 from autotune.errors import DataError, Error, LimitError, located
 from autotune.memory import require_memory
-from autotune.storage.readers import matrix_market, rutherford_boeing
+from autotune.storage.readers import libsvm, matrix_market, rutherford_boeing, unpacking
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.text import Contents
 from autotune.storage.values import DType
@@ -26,12 +26,15 @@ _FORMATS = {
     "dlmc": "smtx",
     "matlab": "mat",
     "numpy_files": "npz|npy",
-    "archive": "tar|tgz",
+    "libsvm": "libsvm|svmlight|svm",
+    "tar": "tar|tgz|tbz2|txz",
+    "zip": "zip",
 }
+_ARCHIVES = {"tar": unpacking.tar_members, "zip": unpacking.zip_members}
 _SUFFIX = re.compile(
     r"\.(?:"
     + "|".join(f"(?P<{name}>{suffixes})" for name, suffixes in _FORMATS.items())
-    + r")(?:\.gz|\.bz2)?\Z",
+    + r")(?:\.gz|\.bz2|\.xz)?\Z",
     re.IGNORECASE,
 )
 _SIGNATURES: dict[str, Callable[[bytes], object]] = {
@@ -40,9 +43,9 @@ _SIGNATURES: dict[str, Callable[[bytes], object]] = {
     "frostt": re.compile(rb"sptensor\s+\d").match,
     "matlab": re.compile(rb"MATLAB \d\.\d MAT-file").match,
     "numpy_files": re.compile(rb"\x93NUMPY").match,
+    "libsvm": libsvm.SIGNATURE.match,
 }
 _OPENING_BYTES = 4096
-_CHUNK_BYTES = 2**25
 
 
 def has_matrix_suffix(name: str) -> bool:
@@ -54,17 +57,25 @@ def is_matrix_file(path: Path) -> bool:
     return has_matrix_suffix(path.name) or _recognised(opening_of(path)) is not None
 
 
+def is_zip_of_other_files(path: Path) -> bool:
+    if _format(path.name) != "zip":
+        return False
+    with suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
+        return not _matrices_among(unpacking.zip_members(file))
+    return False
+
+
 def opening_of(path: Path) -> bytes:
     """The first bytes, unpacked, or none if the file cannot be read."""
     try:
         with path.open("rb") as file:
-            return _decompressing(file).read(_OPENING_BYTES)
-    except (OSError, EOFError, zlib.error):
+            return unpacking.decompressing(file).read(_OPENING_BYTES)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError):
         return b""
 
 
 def matrix_name(path: PurePath) -> str:
-    return _SUFFIX.sub("", re.sub(r"(?i)(\.txt|\.gz|\.bz2)\Z", "", path.name)) or path.name
+    return _SUFFIX.sub("", re.sub(r"(?i)(\.txt|\.gz|\.bz2|\.xz|\.zip)\Z", "", path.name)) or path.name
 
 
 def read_file(path: Path, dtype: DType | None = None) -> Tensor:
@@ -88,9 +99,10 @@ def read_file(path: Path, dtype: DType | None = None) -> Tensor:
 
 def _read(path: Path, dtype: DType | None) -> Tensor:
     data = _contents(path)
+    unpacking.refuse_other_packers(data[:_OPENING_BYTES])
     name = _format(path.name) or _recognised(data[:_OPENING_BYTES]) or "matrix_market"
-    if name == "archive":
-        name, data = _main_member(data)
+    if name in _ARCHIVES:
+        name, data = _main_member(_ARCHIVES[name](io.BytesIO(data)))
     elif name == "matrix_market" and isinstance(data, mmap.mmap) and path.suffix == ".mtx":
         return matrix_market.read(data, dtype, path if str(path).isprintable() else None)
     return import_module(f"autotune.storage.readers.{name}").read(data, dtype)
@@ -105,52 +117,35 @@ def _recognised(opening: bytes) -> str | None:
     return next((name for name, matches in _SIGNATURES.items() if matches(opening)), None)
 
 
-def _decompressing(file: io.BufferedReader) -> io.BufferedIOBase:
-    # Browsers unpack a download and keep its name, so the first bytes decide.
-    magic = file.peek(3)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(file)
-    return bz2.open(file) if magic.startswith(b"BZh") else file
-
-
 def _contents(path: Path) -> Contents:
     if not (size := path.stat().st_size):
         raise DataError("The file is empty. Get it again.")
     limits.require_within(size, limits.MAX_UNPACKED_BYTES, "The file's size in bytes")
     with path.open("rb") as file:
-        if (stream := _decompressing(file)) is file:
+        if (stream := unpacking.decompressing(file)) is file:
             try:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             except OSError:
                 # Some file systems cannot map, and neither can a process at its cap on memory.
                 require_memory(size, "Reading the file")
-        return _unpacked(stream)
+        return unpacking.unpacked(stream)
 
 
-def _unpacked(stream: io.BufferedIOBase) -> bytes:
-    unpacked = io.BytesIO()
-    while chunk := stream.read(_CHUNK_BYTES):
-        unpacked.write(chunk)
-        limits.require_within(unpacked.tell(), limits.MAX_UNPACKED_BYTES, "The unpacked size in bytes")
-        # Parsing takes at least as much again.
-        require_memory(unpacked.tell(), "Unpacking the file")
-    return unpacked.getvalue()
+def _matrices_among(members: Iterable[PurePosixPath]) -> list[PurePosixPath]:
+    return [p for p in members if _format(p.name) not in (None, *_ARCHIVES) and p.name[0] != "."]
 
 
-def _main_member(data: Contents) -> tuple[str, bytes]:
+def _main_member(members: Mapping[PurePosixPath, unpacking.Member]) -> tuple[str, bytes]:
     """The collection's `Name/Name.mtx` or `Name/Name.rb`, or else an archive's only matrix."""
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        members = {PurePosixPath(member.name): member for member in archive if member.isfile()}
-        matrices = [p for p in members if _format(p.name) not in (None, "archive") and p.name[0] != "."]
-        main = [p for p in matrices if matrix_name(p) == p.parent.name] or matrices
-        if len(main) != 1:
-            found = ", ".join(map(str, main[:5])) or "no matrix"
-            raise DataError(
-                f"The archive should hold one Name/Name.mtx, but has {found}. Unpack it, and name a file."
-            )
-        member = members[main[0]]
-        limits.require_within(member.size, limits.MAX_UNPACKED_BYTES, "The unpacked size in bytes")
-        require_memory(2 * member.size, "Unpacking the file")
-        stream, name = archive.extractfile(member), _format(member.name)
-        assert isinstance(stream, io.BufferedReader) and name
-        return name, _unpacked(_decompressing(stream))
+    matrices = _matrices_among(members)
+    main = [p for p in matrices if matrix_name(p) == p.parent.name] or matrices
+    if len(main) != 1:
+        listed = ", ".join(map(str, (main or list(members))[:5])) or "folders"
+        found = listed if main else f"no matrix file, only {listed}"
+        raise DataError(
+            f"The archive should hold one Name/Name.mtx, but has {found}. Unpack it, and name a file."
+        )
+    member, name = members[main[0]], _format(main[0].name)
+    assert name
+    unpacking.require_room(member.size)
+    return name, unpacking.unpacked(unpacking.decompressing(member.open()))

@@ -2,8 +2,6 @@
 
 from itertools import islice
 
-import numpy as np
-
 from autotune.errors import DataError
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
@@ -30,7 +28,7 @@ def read(data: text.Contents, dtype: DType | None) -> Tensor:
     if promised:
         text.require_count(len(values), promised[0])
     # The formats that state the count number from 1. ParTI's files may number from 0.
-    base = 1 if promised else _base(coordinates)
+    base = 1 if promised else text.first_index(coordinates)
     return canonical.from_coordinates(shape, list(coordinates), values, dtype, base)
 
 
@@ -47,7 +45,7 @@ def _has_two_header_lines(opening: list[text.Line]) -> bool:
 def _read_bare(data: text.Contents, opening: list[text.Line], dtype: DType | None) -> Tensor:
     first = opening[0]
     coordinates, values = text.table(data, None, max(1, len(first.words) - 1), "real", dtype)
-    base = _base(coordinates)
+    base = text.first_index(coordinates)
     shape = [int(last) + 1 - base for last in coordinates.max(axis=1)]
     top, rest = coordinates[:, :1], coordinates[:, 1:]
     if len(values) > 1 and first.words[-1].isdigit() and (rest <= top).all():
@@ -63,7 +61,3 @@ def _read_bare(data: text.Contents, opening: list[text.Line], dtype: DType | Non
                 "the rank and the entries, then the extents."
             )
     return canonical.from_coordinates(shape, list(coordinates), values, dtype, base)
-
-
-def _base(coordinates: np.ndarray) -> int:
-    return 0 if (coordinates == 0).any() else 1

@@ -25,6 +25,7 @@ BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
 
 _FIELDS: dict[str, Value] = {
     "real": "real",
+    "float": "real",
     "double": "real",
     "integer": "integer",
     "unsigned-integer": "integer",

@@ -5,12 +5,11 @@ import io
 import numpy as np
 from scipy import sparse
 
-from autotune import limits
 from autotune.errors import DataError
 from autotune.memory import require_memory
 from autotune.storage.checking import checked
 from autotune.storage.foreign import from_pydata
-from autotune.storage.readers import canonical
+from autotune.storage.readers import canonical, unpacking
 from autotune.storage.readers.canonical import Tensor
 from autotune.storage.readers.text import Contents
 from autotune.storage.unpack import to_entries
@@ -20,15 +19,25 @@ _INDEX_ARRAYS = ("shape", "indptr", "indices", "row", "col", "coords", "offsets"
 
 
 def read(data: Contents, dtype: DType | None) -> Tensor:
+    try:
+        return _read(data, dtype)
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise DataError(
+            "The file holds pickled Python objects, as numpy.save writes for a sparse matrix. Loading them "
+            "could run any code. Save the matrix with scipy.sparse.save_npz."
+        ) from None
+
+
+def _read(data: Contents, dtype: DType | None) -> Tensor:
     if not data[:6].startswith((b"\x93NUMPY", b"PK")):
         raise DataError("This is no NumPy file. Write one with numpy.save or scipy.sparse.save_npz.")
     require_memory(2 * len(data), "Reading the file")
     stored = np.load(io.BytesIO(data), allow_pickle=False)
     if isinstance(stored, np.ndarray):
         return canonical.dense(stored, dtype)
-    size = sum(member.file_size for member in stored.zip.infolist())
-    limits.require_within(size, limits.MAX_UNPACKED_BYTES, "The unpacked size in bytes")
-    require_memory(2 * size, "Unpacking the file")
+    unpacking.require_room(sum(member.file_size for member in stored.zip.infolist()))
     if len(stored) == 1:
         return canonical.dense(stored[stored.files[0]], dtype)
     if "format" not in stored and "fill_value" not in stored:

@@ -26,7 +26,7 @@ _BLOCK_BYTES = 2**20
 _MOST_THREADS = 8
 _LINE = re.compile(rb"(?=[\s\S])([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _COMMENT = re.compile(rb"[%#].*")
-_REAL = re.compile(rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
+REAL = re.compile(rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[ed][-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _WHOLE = re.compile(rb"\+?(\d{1,30})(?:\.0*)?")
 FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
@@ -136,6 +136,11 @@ def _exact_integers(words: list[bytes], dtype: DType) -> np.ndarray:
     return exact
 
 
+def first_index(coordinates: np.ndarray) -> int:
+    """For a file that does not say."""
+    return 0 if (coordinates == 0).any() else 1
+
+
 def require_count(found: int, promised: int) -> None:
     if found != promised:
         advice = "It may be cut short: get it again, or correct" if found < promised else "Correct"
@@ -193,7 +198,7 @@ def _entry(words: list[bytes], coordinates: int, value: Value) -> bytes:
             raise DataError(f"A coordinate is a positive whole number, not {quoted(word)}.")
         numbers.append(match[1])
     for word in words[coordinates:]:
-        if not _REAL.fullmatch(word):
+        if not REAL.fullmatch(word):
             raise DataError(f"{quoted(word)} is not a number. Write it like -1.5e3.")
         numbers.append(word.removeprefix(b"+").translate(FORTRAN_EXPONENTS))
         if value == "integer" and not float(numbers[-1]).is_integer():
