@@ -8,8 +8,8 @@ from autotune.errors import LimitError
 
 # Asking the system takes longer than an allocation this small.
 _ALWAYS_FITS = 16 * 2**20
-KEPT_SCRATCH_BYTES = 128 * 2**20
-"""What all keepers but the largest may hold together. A repeated call on one problem so never reallocates."""
+KEPT_SCRATCH_BYTES = 192 * 2**20
+"""Or twice what the largest keeper holds, so that two calls in turn never reallocate, however large."""
 
 
 class ScratchKeeper(Protocol):
@@ -51,7 +51,7 @@ def keep_scratch(keeper: ScratchKeeper, size: int) -> None:
     _keepers.pop(newest, None)
     _keepers[newest] = size
     sizes = _keepers.copy()
-    while sum(sizes.values()) - max(sizes.values(), default=0) > KEPT_SCRATCH_BYTES:
+    while sum(sizes.values()) > max(KEPT_SCRATCH_BYTES, 2 * max(sizes.values(), default=0)):
         del sizes[oldest := next(iter(sizes))]
         _drop_scratch(oldest)
 

@@ -91,6 +91,13 @@ def test_a_repeated_call_keeps_its_scratch_past_the_bound(allocations):
     assert first and all(allocations.count(made) == 1 for made in first)
 
 
+def test_two_calls_in_turn_keep_their_scratch_past_the_bound(allocations):
+    calls = [by_evaluate(np.ones((ROWS, width))) for width in (200, 208)]
+    for call in 3 * calls:
+        call()
+    assert len(allocations) == len(set(allocations)) >= 2
+
+
 def test_kept_scratch_is_given_up_before_work_is_refused(allocations, monkeypatch):
     call = by_evaluate(np.ones((ROWS, 7)))
     call()
