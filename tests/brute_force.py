@@ -79,10 +79,28 @@ class BruteForce:
         memory = self.kernel.type_of(output.tensor)
         stored = cast(values, memory.numpy)
         if memory != self.kernel.arithmetic:
+            for point in (
+                () if problem.kernel.adds or right.free_loops - output.free_loops else np.ndindex(*shape)
+            ):
+                if reducer := self.over_nothing(right, dict(zip(output.loops, point))):
+                    stored[point] = reducer.identity(memory)
             self.rounded |= not np.array_equal(stored, values)
             self.fragile |= self.rounded
         self.tensors[output.tensor] = Tensor(cast(stored, self.type), present)
         return Tensor(stored, present)
+
+    def over_nothing(self, node, at):
+        """The reducer, if the node is a min or a max that has no point here."""
+        if isinstance(node, Guard):
+            return self.holds(node.condition, at) and self.over_nothing(node.value, at)
+        if isinstance(node, Reduction) and node.reducer in ("min", "max") and not self.points(node, at):
+            return REDUCERS[node.reducer]
+        return None
+
+    def points(self, reduction, at):
+        ranges, body = [range(self.extents[loop]) for loop in reduction.loops], reduction.body
+        points = [at | dict(zip(reduction.loops, point)) for point in itertools.product(*ranges)]
+        return [p for p in points if self.holds(body.condition, p)] if isinstance(body, Guard) else points
 
     def value(self, node, at):
         match node:
@@ -131,11 +149,7 @@ class BruteForce:
 
     def reduction(self, node, at):
         reducer, body = REDUCERS[node.reducer], node.body
-        ranges = [range(self.extents[loop]) for loop in node.loops]
-        points = [at | dict(zip(node.loops, point)) for point in itertools.product(*ranges)]
-        if isinstance(body, Guard):
-            points = [point for point in points if self.holds(body.condition, point)]
-        found = [self.value(body, point) for point in points]
+        found = [self.value(body, point) for point in self.points(node, at)]
         if node.reducer in ("sum", "any") and all(value is None for value in found):
             return None
         self.rounded |= node.reducer == "prod" and not self.kernel.arithmetic.exact

@@ -3,6 +3,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=200, help="How many random kernels to test.")
+    parser.addoption("--all-types", action="store_true", help="Test every pair of types, not a sample.")
     parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")
     parser.addoption("--modules", type=int, default=24, help="How many random MLIR modules to test.")
     parser.addoption("--first-module", type=int, default=0, help="The seed of the first of them.")

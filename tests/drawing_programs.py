@@ -316,6 +316,9 @@ class Drawing:
         )
         coordinates = tuple(self.random.integers(extent, size=count) for extent in shape)
         operand = sparse.coo_array((self.numbers((count,), type), coordinates), shape=shape)
+        if type.kind == "bool":
+            # A user's call would store their sums in a wider type, but these tests run the code as it is.
+            operand.sum_duplicates()
         return operand.asformat(self.pick(["csr", "csc", "coo"])) if len(shape) == 2 else operand
 
     def numbers(self, shape, type):

@@ -18,7 +18,7 @@ from autotune.loops import ir
 from autotune.loops.builder import Builder
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-COMPUTING = [name for name, type in TYPES.items() if type.computes]
+COMPUTING = [name for name, type in TYPES.items() if not type.is_half]
 CPUS = {"host": host()}
 if platform.machine() == "x86_64":
     CPUS["sse2"] = replace(host(), name="x86-64", features="", vector_bits=128)
@@ -35,13 +35,13 @@ def samples(type, seed=0, count=319):
     if element.kind == "bool":
         return rng.random(count) < 0.5
     limits = np.iinfo(element.numpy)
-    pool = [limits.min, limits.max, 0, 1, 2, 3, *rng.integers(limits.min, limits.max, 6)]
+    pool = [limits.min, limits.max, 0, 1, 2, 3, *rng.integers(limits.min, limits.max, 6, element.numpy)]
     return rng.choice(np.array(pool, element.numpy), count)
 
 
 def assert_identical(found, expected, label=""):
     """Down to the sign of a zero."""
-    if expected.dtype.itemsize == 2 and expected.dtype.kind != "i":
+    if expected.dtype.itemsize == 2 and expected.dtype.kind not in "iu":
         found, expected = found.astype("f"), expected.astype("f")
     np.testing.assert_array_equal(found, expected, label)
     if expected.dtype.kind == "f":
@@ -51,7 +51,7 @@ def assert_identical(found, expected, label=""):
 @pytest.mark.parametrize("type", COMPUTING)
 def test_every_operator_agrees_with_numpy(type):
     element, x, y = TYPES[type], samples(type, 1), samples(type, 2)
-    rows = [row for row in OPERATORS.values() if element.kind in row.kinds]
+    rows = [row for row in OPERATORS.values() if element.kind in row.kinds and row.name not in TYPES]
     outputs = [(type, lambda *loads, row=row: a.apply(row.name, *loads[: row.arity])) for row in rows]
     for row, found in zip(rows, elementwise(outputs, [(type, x), (type, y)])):
         kept = y >= 0 if row.name == "**" and element.exact else slice(None)

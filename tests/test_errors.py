@@ -94,7 +94,7 @@ def test_a_wrong_format(format, message):
         ({"sizes": {"i": 2.5}}, "whole number"),
         ({"sizes": {"i": "32"}}, "without quotes"),
         ({"loops": ["i"]}, "must list each of i, k once"),
-        ({"dtype": "f16"}, 'Unknown dtype "f16"'),
+        ({"dtype": "f8"}, 'Unknown dtype "f8"'),
         ({"matrix": "y"}, "no input"),
         ({"views": {"x": {"padd": [[1, 1]]}}}, 'The view of x: Unknown view "padd". Did you mean "pad"?'),
         ({"views": {"A": {"pad": [[1, 1]]}}}, "but is indexed A[i,k]"),

@@ -39,7 +39,7 @@ def compiles(monkeypatch):
         return predicted(problem, choice, model, threads, bound)
 
     monkeypatch.setattr(variants, "predicted", recorded)
-    variants.variant.cache_clear()
+    variants._variant.cache_clear()
     return found
 
 

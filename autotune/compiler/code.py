@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,10 +11,16 @@ from autotune import forks
 from autotune.compiler.cpu import host
 from autotune.compiler.executable import Executable
 from autotune.compiler.memo import remembered
-from autotune.errors import DataError, UnfitValues
+from autotune.errors import DataError, UnfitValues, located
 from autotune.language import Kernel
 from autotune.language.extents import Problem
+from autotune.language.types import ElementType
+from autotune.storage.checking import checked
+from autotune.storage.duplicates import has_duplicates, too_narrow_for_sums
+from autotune.storage.entries import Entries
+from autotune.storage.foreign import is_sparse
 from autotune.storage.held import HeldOperands
+from autotune.storage.values import converted
 
 if TYPE_CHECKING:
     from autotune.compiler.driver import Generated
@@ -39,6 +46,7 @@ class Code:
     def __init__(self, problem: Problem, spelling: Spelling) -> None:
         self.problem, self.spelling = problem, spelling
         self._wider: list[Code] = []
+        self._for_sums: dict[tuple[str, ...], Code] = {}
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -62,6 +70,8 @@ class Code:
 
     def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
         """The operands, checked, and a variant of the code that serves their extents and their values."""
+        if self._too_narrow and (listed := self._to_merge(given)):
+            return self._storing_sums_of(tuple(listed)).prepared({**given, **listed})
         operands, interface = HeldOperands(self.problem, given), self.executable.interface
         if not interface.serves(operands.problem):
             return self._widened(operands.problem).prepared(given)
@@ -73,11 +83,43 @@ class Code:
             return self.for_any_values.prepared(given)
         return self.executable, operands
 
+    def for_binding(self, bound: Mapping[str, Any]) -> Code:
+        """The variant of the code whose types in memory hold the sums of these operands' duplicates."""
+        found = []
+        for name in (name for name in self._too_narrow if is_sparse(bound.get(name))):
+            with located(name):
+                found += [name] if has_duplicates(bound[name]) else []
+        return self._storing_sums_of(tuple(found)) if found else self
+
     def __reduce__(self) -> tuple[Any, ...]:
         """It holds no machine code, so it loads on any processor."""
         described = _described(self.problem)
         remembered(("problem", described), lambda: self.problem)
         return load, (PICKLE_VERSION, described, tuple(self.spelling))
+
+    @cached_property
+    def _too_narrow(self) -> dict[str, ElementType]:
+        return too_narrow_for_sums(self.problem.kernel)
+
+    def _to_merge(self, given: Mapping[str, Any]) -> dict[str, Entries]:
+        """Those that packing would add up in too narrow a type. A search for duplicates would not pay."""
+        found, ports = {}, self.executable.interface.operands
+        for name in (name for name in self._too_narrow if is_sparse(given.get(name))):
+            if any(p.tensor == name and (not p.format or p.format.levels[-1].unique) for p in ports):
+                with located(name):
+                    if isinstance(entries := checked(given[name]), Entries):
+                        own = converted(entries.values, self.problem.kernel.type_of(name).numpy)
+                        found[name] = replace(entries, values=own)
+        return found
+
+    def _storing_sums_of(self, tensors: tuple[str, ...]) -> Code:
+        if tensors not in self._for_sums:
+            kernel = self.problem.kernel
+            types = kernel.types | {name: self._too_narrow[name].name for name in tensors}
+            self._for_sums[tensors] = Code(
+                replace(self.problem, kernel=kernel.replace(types=types)), self.spelling
+            )
+        return self._for_sums[tensors]
 
     def _widened(self, problem: Problem) -> Code:
         """Made for operands whose indices are too large for the widths that the sample was given."""

@@ -6,23 +6,25 @@ from collections.abc import Collection
 
 from autotune.differentiation.program import Pattern, Program, indexed, renamed
 from autotune.differentiation.terms import guarded, summed, unguarded, varies
+from autotune.differentiation.uniform import is_varying, lifted
 from autotune.language import Kernel
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Call, Expression, Guard, Product, Reduction, Sum, add
 from autotune.language.extents import equal_extents
+from autotune.language.types import ElementType
 
 
-def flattened(kernel: Kernel, wanted: Collection[str]) -> tuple[Program, set[str]]:
-    """The program, and those of its tensors that vary with the `wanted` inputs."""
-    flattening = _Flattening(kernel, wanted)
+def flattened(kernel: Kernel, wanted: Collection[str], type: ElementType) -> tuple[Program, set[str]]:
+    """The program, and those of its tensors that vary with the `wanted` inputs, and are now in `type`."""
+    flattening = _Flattening(kernel, wanted, type)
     for statement in kernel.statements:
         flattening.add(statement)
     return flattening.program, flattening.varying
 
 
 class _Flattening:
-    def __init__(self, kernel: Kernel, wanted: Collection[str]) -> None:
-        self._kernel, self._equals = kernel, equal_extents(kernel)
+    def __init__(self, kernel: Kernel, wanted: Collection[str], type: ElementType) -> None:
+        self._kernel, self._equals, self._type = kernel, equal_extents(kernel), type
         self.program, self.varying = Program(kernel.tensors, kernel.sparse_inputs), set(wanted)
 
     def add(self, statement: Kernel) -> None:
@@ -36,10 +38,11 @@ class _Flattening:
             summed(part, sorted(loops, key=list(names).index)) for loops, part in statement.terms.items()
         ]
         right = renamed(add(terms), names)
-        if varies(right, self.varying) and not kernel.type_of(tensor).exact:
+        if is_varying(statement, self.varying):
+            right = lifted(right, statement.arithmetic, self._type, self.varying)
             value, conditions = unguarded(right)
             is_whole = isinstance(value, Reduction) and output.free_loops.isdisjoint(value.loops)
-            if isinstance(value, Reduction) and is_whole and kernel.type_of(tensor) == kernel.arithmetic:
+            if isinstance(value, Reduction) and is_whole and kernel.type_of(tensor) == self._type:
                 right = guarded(self._reduction(value, self.program.pattern(*conditions)), conditions)
             else:
                 right = self._value(right, ())

@@ -11,6 +11,7 @@ from autotune.differentiation.constants import Ones, Readers, with_extents_settl
 from autotune.differentiation.flattening import flattened
 from autotune.differentiation.program import Pattern, indexed, renamed
 from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
+from autotune.differentiation.uniform import gradient_type, ordered_as_reals
 from autotune.errors import KernelError, located
 from autotune.language import Format, Kernel
 from autotune.language.absence import never_absent
@@ -31,6 +32,7 @@ from autotune.language.expression import (
 from autotune.language.fields import require_known
 from autotune.language.formats import of_kinds
 from autotune.language.statement import Assignment
+from autotune.language.types import ElementType
 from autotune.language.views import Reshape
 
 # A longer sum is split over statements. This leaves room for vectors of ones.
@@ -64,10 +66,10 @@ def derive(
         if name in kernel.formats and kernel.formats[name].pads:
             raise KernelError(f"The format of {name} pads with zeros, so its gradient would have no pattern.")
     wanted = [name for name in kernel.inputs if name in inputs and not kernel.type_of(name).exact]
-    if kernel.arithmetic.exact:
+    if (type := gradient_type(kernel, wanted)) is None:
         return None
     with located(f"The gradient of {', '.join(wanted)}"):
-        return _Derivation(kernel, wanted).run(kernel.outputs if outputs is None else outputs)
+        return _Derivation(kernel, wanted, type).run(kernel.outputs if outputs is None else outputs)
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,14 @@ class _Share:
 
 
 class _Derivation:
-    def __init__(self, kernel: Kernel, wanted: Sequence[str]) -> None:
-        self._kernel, self._wanted = kernel, wanted
-        self._program, self._varying = flattened(kernel, wanted)
-        self._is_complex = kernel.arithmetic.kind == "complex"
+    def __init__(self, kernel: Kernel, wanted: Sequence[str], type: ElementType) -> None:
+        self._kernel, self._wanted, self._type = kernel, wanted, type
+        self._program, self._varying = flattened(kernel, wanted, type)
+        self._is_complex = type.kind == "complex"
         self._shares: dict[str, list[_Share]] = defaultdict(list)
         self._formats: dict[str, Format] = dict(kernel.formats)
-        self._types = dict(kernel.types)
+        stored = {name: kernel.type_of(name) for name in kernel.tensors}
+        self._types = {name: own.name for name, own in stored.items() if name in kernel.types or own != type}
         self._operands = {name: name for name in kernel.inputs}
         self._constants: dict[str, Ones | Readers] = {}
 
@@ -108,14 +111,14 @@ class _Derivation:
         name = self._program.new_tensor(stem, sparse_input=tensor in self._kernel.formats)
         if tensor in self._kernel.formats:
             self._formats[name] = self._kernel.formats[tensor]
-        if tensor in self._kernel.types:
-            self._types[name] = self._kernel.types[tensor]
+        if tensor in self._types:
+            self._types[name] = self._types[tensor]
         return name
 
     def _through(self, statement: Assignment) -> Iterator[_Share]:
         output, scope = statement.output, statement.output.loops
         value, conditions = unguarded(statement.right)
-        is_exact_copy = isinstance(value, Call) and output.tensor not in self._kernel.types
+        is_exact_copy = isinstance(value, Call) and output.tensor not in self._types
         rule = ChainRule(self._varying, self._is_complex, {value: output} if is_exact_copy else {})
         gradient = Term((self._intermediate_gradient(output),)).where(*conditions)
         if isinstance(value, Reduction):
@@ -264,11 +267,21 @@ class _Derivation:
         constants = {name: constant for name, constant in (self._constants | ones).items() if name in used}
         formats = dict.fromkeys(kernel.stated_dense, "dense") | self._formats
         loops = {loop for statement in statements for loop in statement.variables}
+        own = {
+            s.output.tensor: s.arithmetic for s in kernel.statements if s.output.tensor not in self._varying
+        }
+        statements = [
+            s if s.output.tensor in own else replace(s, right=ordered_as_reals(s.right, self._type))
+            for s in statements
+        ]
+        types = {name: type for name, type in self._types.items() if name in used}
         derived = Kernel(
             "; ".join(map(str, statements)),
             formats={name: format for name, format in formats.items() if name in used},
-            dtype=kernel.dtype,
-            types={name: type for name, type in self._types.items() if name in used}
+            dtype=self._type.name,
+            dtypes={name: type.name for name, type in own.items() if name in used},
+            types={name: kernel.type_of(name).name for name in own.keys() & used if own[name] != self._type}
+            | types
             | dict.fromkeys(constants, "bool"),
             outputs=list(results),
             views={

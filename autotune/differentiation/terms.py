@@ -9,6 +9,7 @@ from functools import cache, reduce
 
 import numpy as np
 
+from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     Access,
     Call,
@@ -95,6 +96,8 @@ def varies(expression: Expression, tensors: Collection[str]) -> bool:
         case Guard(value):
             return varies(value, tensors)
         case Call(operator) if OPERATORS[operator].gives_truth:
+            return False
+        case Call() if (type := conversion_type(expression)) and type.exact:
             return False
         case Reduction(reducer) if OPERATORS[REDUCERS[reducer].operator].gives_truth:
             return False

@@ -14,9 +14,10 @@ from autotune.compiler.code import Code, Spelling
 from autotune.compiler.memo import remembered
 from autotune.dropin.kernels import Completed, Options, completed
 from autotune.dropin.numpy_options import cast, laid_out
+from autotune.dropin.promotion import promoted
 from autotune.dropin.subscripts import from_sublists, loops_for
 from autotune.dropin.traits import Traits, summary, traits_of, usable
-from autotune.errors import DataError, KernelError, located
+from autotune.errors import located
 from autotune.language import fields
 from autotune.language.expression import Access, multiply
 from autotune.language.extents import Problem, infer_problem
@@ -98,22 +99,19 @@ def _einsum_kernel(
         name: own if isinstance(own.kind, np.dtype) else own._replace(kind=np.result_type(own.kind))
         for name, own in traits.items()
     }
-    question = "einsum", inputs, output, arrays, options
-    return remembered(question, lambda: completed([Assignment(result, multiply(factors))], arrays, options))
+
+    def read() -> Completed:
+        dtype = promoted(*(own.kind for own in arrays.values())) if options.dtype is None else options.dtype
+        return completed([Assignment(result, multiply(factors))], arrays, options._replace(dtype=dtype))
+
+    return remembered(("einsum", inputs, output, arrays, options), read)
 
 
 def _written_kernel(
     expr: str, traits: Mapping[str, Traits], shapes: Mapping[str, tuple[int, ...]], options: Options
 ) -> Completed:
-    def read() -> Completed:
-        try:
-            statements = parse_statements(expr, exact=True)
-        except KernelError:
-            # A number such as 1e300 is whole, and too large for any integer type.
-            statements = parse_statements(expr)
-        return completed(statements, traits, options)
-
-    return remembered(("evaluate", expr, traits, options), read)
+    question = "evaluate", expr, traits, options
+    return remembered(question, lambda: completed(parse_statements(expr), traits, options))
 
 
 def _evaluated(
@@ -143,7 +141,7 @@ class _Evaluation:
             with located(name):
                 operands[name] = operand = usable(given[name])
                 traits[name], shapes[name] = traits_of(operand), shape_of(operand)
-        self._kernel, self._axes, self._dtype = read(text, traits, shapes, options)
+        self._kernel, self._axes = read(text, traits, shapes, options)
         self._transpose(operands)
         shapes |= {name: operands[name].shape for name in self._axes}
         problem = _with_sparse_extents_dynamic(infer_problem(self._kernel, shapes))
@@ -151,18 +149,15 @@ class _Evaluation:
         question = "plan", self._kernel.key, _rough_sizes(problem), fullness, threads
         self._call = _call_of(remembered(question, lambda: _planned(problem, operands, threads)))
         new = [name for name in self._kernel.outputs if name not in self._kernel.inputs]
-        self._cast = [name for name in new if self._kernel.type_of(name).numpy != self._dtype]
         self._scalars = [name for name in new if not problem.shapes[name]]
 
     def __call__(self, operands: dict[str, Any], out: Any) -> Any:
         if self._axes:
             self._transpose(operands)
         if out is not None:
-            if self._cast:
-                raise DataError(f"out= cannot take a result of {self._dtype}. Give another with dtype=.")
             return self._call(**operands, out=out)
         result = self._call(**operands)
-        if not self._cast and not self._scalars:
+        if not self._scalars:
             return result
         outputs = self._kernel.outputs
         return (
@@ -176,7 +171,6 @@ class _Evaluation:
             operands[name] = np.asarray(adopted(operands[name])).transpose(axes)
 
     def _as_in_numpy(self, name: str, result: Any) -> Any:
-        result = result.astype(self._dtype) if name in self._cast else result
         return result[()] if name in self._scalars else result
 
 

@@ -8,16 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.dropin.promotion import arithmetic_for, promoted, type_in_memory
+from autotune.dropin.promotion import (
+    NumPyHost,
+    arithmetic_of_products,
+    stated_type,
+    type_for,
+    value_type,
+)
 from autotune.dropin.result_formats import result_format
-from autotune.dropin.traits import Traits
-from autotune.errors import DataError, KernelError
-from autotune.language import Format, Kernel, dataflow, formats
-from autotune.language.expression import Access, Expression, rewritten
+from autotune.dropin.traits import Traits, traits_of
+from autotune.errors import KernelError, located
+from autotune.language import Format, Kernel, dataflow, fields, formats
+from autotune.language.expression import Access, Expression, Product, rewritten, walk
+from autotune.language.promotion import TypedProgram, promoted_program, require_addable
 from autotune.language.statement import Assignment
-from autotune.language.typecheck import typed
-from autotune.language.types import TYPES
-from autotune.native.arrays import DType
+from autotune.language.typecheck import accumulates
+from autotune.language.types import ElementType
 from autotune.storage.operands import require_names
 
 
@@ -34,8 +40,6 @@ class Completed(NamedTuple):
     kernel: Kernel
     axes: dict[str, tuple[int, ...]]
     """The dense operands that the kernel takes transposed, since they are then row-major."""
-    dtype: DType
-    """Of the results, in NumPy. The kernel's may be a wider one."""
 
 
 def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], options: Options) -> Completed:
@@ -52,28 +56,27 @@ def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], op
         replace(s, right=rewritten(s.right, lambda node: _transposed(node, axes))) for s in statements
     ]
 
-    dtype = _result_type(statements, traits, options.dtype)
-    inputs = dataflow.inputs_of(statements)
     outputs = dataflow.outputs_of(statements, options.outputs)
-    known = {name: own for name, own in traits.items() if name in inputs}
-    types = dict.fromkeys(outputs, type_in_memory(dtype)) | _operand_types(known, dtype, targets)
+    # A missing operand is reported once there is a kernel to say what it takes.
+    known = {name: traits.get(name, traits_of(0.0)) for name in dataflow.inputs_of(statements)}
     arriving = {name: own.format for name, own in known.items() if own.format and name not in targets}
-
-    def kernel_with(given: Mapping[str, Any]) -> Kernel:
-        source = statements[0] if len(statements) == 1 else "; ".join(map(str, statements))
-        arithmetic = arithmetic_for(dtype)
-        other = {name: type for name, type in types.items() if type != arithmetic}
-        return Kernel(source, given, options.sizes, None, arithmetic, types=other, outputs=outputs)
-
     # Blocks would be padded with zeros, which a condition or a sparse result would take for entries.
     chosen = {name: formats.CSR if f.blocked else f for name, f in arriving.items()} | stated
+    if options.dtype is None:
+        program = _promoted(statements, known, chosen)
+    else:
+        program = _in_stated_type(statements, known, type_for(stated_type(options.dtype)), outputs)
+
+    def kernel_with(given: Mapping[str, Any]) -> Kernel:
+        return program.kernel(formats=given, sizes=options.sizes, outputs=outputs)
+
     kernel = kernel_with(chosen)
     require_names(kernel, traits)
     for number, tensor in enumerate(statement.output.tensor for statement in statements):
         is_free = tensor in outputs and tensor not in (*stated, *targets)
         if is_free and (format := result_format(kernel.statements[number])):
             kernel = kernel_with(chosen := chosen | {tensor: format})
-    return Completed(kernel, axes, dtype)
+    return Completed(kernel, axes)
 
 
 def _stated_formats(stated: Any, statements: Sequence[Assignment]) -> dict[str, Any]:
@@ -90,32 +93,31 @@ def _transposed(node: Expression, axes: Mapping[str, tuple[int, ...]]) -> Expres
     return node
 
 
-def _result_type(statements: Sequence[Assignment], traits: Mapping[str, Traits], stated: Any) -> DType:
-    """The operands' common type or, as in NumPy, the next kind up that has the expression's operators."""
-    if stated is not None:
-        try:
-            return TYPES[stated].numpy if isinstance(stated, str) and stated in TYPES else np.dtype(stated)
-        except TypeError:
-            raise KernelError(f'Unknown dtype "{stated}". Choose from: {", ".join(TYPES)}.') from None
-    common = promoted(*(own.kind for own in traits.values())) if traits else np.dtype(float)
-    for dtype in (promoted(common, number) for number in (False, 0, 0.0, 0j)):
-        try:
-            for statement in statements:
-                typed(statement.right, TYPES[arithmetic_for(dtype)])
-        except KernelError:
-            continue
-        return dtype
-    return common
-
-
-def _operand_types(traits: Mapping[str, Traits], dtype: DType, targets: set[str]) -> dict[str, str]:
-    """An operand keeps its own type in memory, unless it must be checked to fit the arithmetic's."""
-    types = {}
+def _promoted(
+    statements: Sequence[Assignment], traits: Mapping[str, Traits], spellings: Mapping[str, Any]
+) -> TypedProgram:
+    operands = {}
     for name, own in traits.items():
-        if not isinstance(own.kind, np.dtype):
-            continue
-        if name in targets and not np.can_cast(dtype, own.kind, "same_kind"):
-            raise DataError(f"{name}: += would add values of {dtype} to an array of {own.kind}.")
-        if name in targets or np.can_cast(own.kind, dtype):
-            types[name] = type_in_memory(own.kind)
-    return types
+        with located(name):
+            operands[name] = value_type(own.kind)
+    sparse = [name for name in traits if not fields.is_dense(spellings.get(name, "dense"))]
+    return promoted_program(statements, operands, sparse, NumPyHost())
+
+
+def _in_stated_type(
+    statements: Sequence[Assignment], traits: Mapping[str, Traits], type: ElementType, outputs: Sequence[str]
+) -> TypedProgram:
+    """An operand keeps its own type in memory, unless it must be checked to fit the stated one."""
+    nodes = [node for statement in statements for node in walk(statement.right)]
+    if all(isinstance(node, Access | Product) for node in nodes):
+        arithmetic = arithmetic_of_products(type)
+    else:
+        sums = any(map(accumulates, nodes)) or any(statement.summed_loops for statement in statements)
+        arithmetic = type.for_sums if sums else type
+    stored = dict.fromkeys(outputs, type)
+    for name, own in traits.items():
+        if isinstance(own.kind, np.dtype) and (name in outputs or np.can_cast(own.kind, type.numpy)):
+            stored[name] = type_for(own.kind)
+            if name in outputs:
+                require_addable(name, stored[name], type)
+    return TypedProgram(statements, {s.output.tensor: arithmetic for s in statements}, stored)

@@ -9,13 +9,14 @@ from scipy.sparse.linalg import LinearOperator
 
 from autotune import limits
 from autotune.dropin.products import Kind, Product
-from autotune.dropin.promotion import promoted, type_in_memory
+from autotune.dropin.promotion import promoted, type_for
 from autotune.dropin.traits import traits_of, usable
 from autotune.errors import DataError
 from autotune.language import formats
 from autotune.language.types import TYPES
 from autotune.native.arrays import Array, DType
 from autotune.storage.checking import numeric_array, shape_of
+from autotune.storage.duplicates import has_duplicates
 from autotune.storage.foreign import is_sparse
 from autotune.storage.held import Held
 
@@ -29,7 +30,11 @@ def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operat
     if len(shape := shape_of(given)) != 2:
         raise DataError(f"An operator needs a matrix, but this has the shape {shape}.")
     dtype = promoted(traits_of(given).kind)
-    matrix = _Matrix(Held(given, TYPES[type_in_memory(dtype)].numpy), dtype, threads)
+    own = type_for(dtype)
+    # Duplicates add up in the type of each product, which a vector may make wider than the matrix's.
+    wide = TYPES["i64" if own.exact else "f64" if own.kind == "float" else "c128"]
+    stored = wide if own.size < wide.size and has_duplicates(given) else own
+    matrix = _Matrix(Held(given, stored.numpy), dtype, threads)
     if budget is not None:
         x = np.ones(shape[1], dtype if dtype.kind in "fc" else float)
         matrix.product(Kind(False, False, x.dtype, ())).restore(x, budget)
@@ -102,7 +107,9 @@ class Operator(LinearOperator):
 
         entry = "A[k,i]" if self._transposed else "A[i,k]"
         factor = f"conj({entry})" if self._conjugated else entry
-        return evaluate(f"C[i,j] = {factor} * B[k,j]", A=self._matrix.held.arrays, B=block, formats="csr")
+        operands = {"A": self._matrix.held.arrays, "B": block}
+        dtype = promoted(self.dtype, traits_of(usable(block)).kind)
+        return evaluate(f"C[i,j] = {factor} * B[k,j]", **operands, dtype=dtype, formats="csr")
 
     def _rmatvec(self, x: Any) -> Array:
         return self._adjoint()._matvec(x)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.dropin.promotion import promoted
+from autotune.dropin.promotion import promoted, stated_type
 from autotune.dropin.traits import traits_of, usable
 from autotune.errors import DataError, KernelError, located
-from autotune.language.types import TYPES
 from autotune.native.arrays import Array, DType
 from autotune.storage.foreign import SparseArrays, is_sparse
 
@@ -41,13 +40,6 @@ def cast(given: Mapping[str, Any], stated: Any, out: Any, casting: Any) -> tuple
             )
     lossy = {name: _as_type(operands[name], dtype) for name in given if not np.can_cast(types[name], dtype)}
     return {**given, **lossy}, dtype
-
-
-def stated_type(stated: Any) -> DType:
-    try:
-        return TYPES[stated].numpy if isinstance(stated, str) and stated in TYPES else np.dtype(stated)
-    except TypeError:
-        raise KernelError(f'Unknown dtype "{stated}". Choose from: {", ".join(TYPES)}.') from None
 
 
 def _as_type(operand: Any, dtype: DType) -> Any:

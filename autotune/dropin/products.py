@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from autotune import forks
 from autotune.compiler.code import Code, Spelling
 from autotune.compiler.memo import remembered
-from autotune.dropin.promotion import arithmetic_for, promoted, type_in_memory
+from autotune.dropin.promotion import arithmetic_of_products, promoted, type_for
 from autotune.language import Format, Kernel
 from autotune.language.expression import Access, Call, multiply
 from autotune.language.extents import infer_problem
@@ -43,7 +43,6 @@ class Product:
         """`dtype` is the matrix's in NumPy, and `format` the one in which it needs no converting."""
         self._matrix, self._format, self._kind, self._threads = matrix, format, kind, threads
         self._dtype = promoted(dtype, kind.dtype)
-        self._is_cast = self._dtype.name.startswith("uint") and self._dtype.itemsize > 1
         entries = matrix.count + matrix.shape[0]
         work = entries * math.prod(kind.columns) + _COST_OF_A_CALL
         self._calls_left: float = -(-(_PASSES_TO_RESTORE * entries + _COST_OF_PLANNING) // work)
@@ -56,7 +55,7 @@ class Product:
             self.restore(x)
         self._calls_left -= 1
         y: Array = self._call(x=x)
-        return y.astype(self._dtype) if self._is_cast else y
+        return y
 
     @property
     def schedule(self) -> str:
@@ -99,8 +98,8 @@ class Product:
             entry = _access("A", "i", "k")
             factors = Call("conj", (entry,)) if kind.conjugated else entry, _access("x", given, *columns)
             statement = Assignment(_access("y", made, *columns), multiply(factors))
-            arithmetic = arithmetic_for(self._dtype)
-            types = {name: type_in_memory(dtype) for name, dtype in dtypes.items()}
+            arithmetic = arithmetic_of_products(type_for(self._dtype)).name
+            types = {name: type_for(dtype).name for name, dtype in dtypes.items()}
             other = {name: type for name, type in types.items() if type != arithmetic}
             kernel = Kernel(statement, {"A": format}, dtype=arithmetic, types=other)
             shapes = {"A": (_SAMPLE_ROWS,) * 2, "x": (_SAMPLE_ROWS, *[_SAMPLE_WIDTH] * len(columns))}

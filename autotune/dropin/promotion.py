@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from autotune.errors import DataError
-from autotune.language.types import TYPES
+from autotune.errors import DataError, KernelError
+from autotune.language.operators import Operator
+from autotune.language.promotion import NUMBER_TYPES, Host, ValueType, Weight
+from autotune.language.types import TYPES, ElementType, widest
 from autotune.native.arrays import DType
 
-_NAMES = {type.numpy_name: type.name for type in TYPES.values()}
-_WIDER = {"uint16": "i32", "uint32": "i64", "uint64": "i64"}
+_BY_NUMPY_NAME = {type.numpy_name: type for type in TYPES.values()}
+_ZEROS = {type.level: number() for number, type in NUMBER_TYPES.items()}
+
+
+class NumPyHost(Host):
+    rounds_halves = True
+
+    def promoted(self, values: Collection[ValueType]) -> ElementType:
+        arrays = [value.type.numpy for value in values if value.weight > Weight.NUMBER]
+        common = type_for(promoted(*arrays)) if arrays else TYPES["bool"]
+        highest = widest(value.type for value in values)
+        if highest.level <= common.level:
+            return common
+        return type_for(promoted(common.for_sums.numpy, _ZEROS[highest.level]))
+
+    def result_of(self, operator: Operator, type: ElementType) -> ElementType:
+        return type_for(np.asarray(operator.numpy(*[np.ones(1, type.numpy)] * operator.arity)).dtype)
 
 
 def promoted(*kinds: Any) -> DType:
@@ -23,14 +41,28 @@ def promoted(*kinds: Any) -> DType:
         raise DataError(f"The types {listed} have no common type. Give one with dtype=.") from None
 
 
-def type_in_memory(dtype: DType) -> str:
-    """The element type that is this dtype, or else the narrowest that has its values."""
-    if (name := _NAMES.get(dtype.name) or _WIDER.get(dtype.name)) is None:
-        raise DataError(f"Kernels have no type for {dtype}. Convert it to one of {', '.join(_NAMES)}.")
-    return name
+def stated_type(stated: Any) -> DType:
+    try:
+        return TYPES[stated].numpy if isinstance(stated, str) and stated in TYPES else np.dtype(stated)
+    except TypeError:
+        raise KernelError(f'Unknown dtype "{stated}". Choose from: {", ".join(TYPES)}.') from None
 
 
-def arithmetic_for(dtype: DType) -> str:
-    """The type in which a result of this dtype is computed."""
-    type = TYPES[type_in_memory(dtype)]
-    return type.name if type.computes else "f32" if type.kind == "float" else "i32"
+def type_for(dtype: DType) -> ElementType:
+    if dtype.name not in _BY_NUMPY_NAME:
+        raise DataError(
+            f"Kernels have no type for {dtype}. Convert it to one of {', '.join(_BY_NUMPY_NAME)}."
+        )
+    return _BY_NUMPY_NAME[dtype.name]
+
+
+def value_type(kind: Any) -> ValueType:
+    """Of an operand with this dtype, or of a Python number."""
+    if isinstance(kind, np.dtype):
+        return ValueType(type_for(kind), Weight.ARRAY)
+    return ValueType(NUMBER_TYPES[type(kind)], Weight.NUMBER)
+
+
+def arithmetic_of_products(result: ElementType) -> ElementType:
+    """For a sum of products. Integers wrap to the same result from 32 bits as from fewer."""
+    return result if result.computes else TYPES["i32" if result.exact else "f32"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from functools import cached_property
 from typing import TypeGuard
@@ -73,6 +73,8 @@ class Expression:
 @dataclass(frozen=True)
 class Number(Expression):
     value: int | float | complex
+    has_point: bool = field(default=False, compare=False)
+    """Whether it was written with a point or an exponent, and so is a float to Python even if it is whole."""
 
     @property
     def precedence(self) -> Precedence:
@@ -292,7 +294,9 @@ def add(terms: Iterable[Expression]) -> Expression:
 
 
 def negate(expression: Expression) -> Expression:
-    return Number(-expression.value) if isinstance(expression, Number) else multiply([MINUS_ONE, expression])
+    if isinstance(expression, Number):
+        return replace(expression, value=-expression.value)
+    return multiply([MINUS_ONE, expression])
 
 
 def choose(condition: Expression, then: Expression, otherwise: Expression) -> Expression:

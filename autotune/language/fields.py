@@ -47,13 +47,17 @@ def views(steps: object, use: Access) -> tuple[View, ...]:
     return chain
 
 
+def is_dense(spelling: object) -> bool:
+    return isinstance(spelling, str) and spelling.strip().lower() == "dense"
+
+
 def format(spelling: object, use: Access, chain: Sequence[View]) -> Format | None:
     """None for "dense"."""
     what = f"The format of {use.tensor}"
     rank = chain[0].ranks[0] if chain else len(use.subscripts)
     if isinstance(spelling, Format):
         parsed = spelling
-    elif text(spelling, what).strip().lower() == "dense":
+    elif is_dense(text(spelling, what)):
         return None
     else:
         with located(what):

@@ -7,7 +7,19 @@ from autotune import folders, limits
 from autotune.errors import KernelError, located, suggestion
 from autotune.language.kernel import Kernel
 
-_KEYS = ("description", "expr", "loops", "outputs", "dtype", "types", "formats", "sizes", "views", "matrix")
+_KEYS = (
+    "description",
+    "expr",
+    "loops",
+    "outputs",
+    "dtype",
+    "dtypes",
+    "types",
+    "formats",
+    "sizes",
+    "views",
+    "matrix",
+)
 _SUFFIXES = (".toml", ".mlir")
 
 

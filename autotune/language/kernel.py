@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ import numpy as np
 from autotune import limits
 from autotune.errors import KernelError, located
 from autotune.language import dataflow, fields
+from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Access, Expression, Stored, walk
 from autotune.language.formats import Format
 from autotune.language.index import Index
@@ -21,7 +21,7 @@ from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
 from autotune.language.syntax import require_readable
 from autotune.language.terms import by_reductions
-from autotune.language.typecheck import arithmetic_type, element_type, typed
+from autotune.language.typecheck import element_type, typed
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import View, stored_indices
 
@@ -49,6 +49,7 @@ class Kernel:
         loops: Sequence[str] | None = None,
         dtype: Any = "f64",
         *,
+        dtypes: Mapping[str, Any] | None = None,
         types: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
         views: Mapping[str, Any] | None = None,
@@ -59,8 +60,13 @@ class Kernel:
         dynamic: Collection[str] = (),
         origin: Literal["python", "toml", "mlir"] = "python",
     ) -> None:
-        self.dtype = arithmetic_type(dtype).name
-        self._read_statements(expr)
+        self.dtype = element_type(dtype, "dtype").name
+        written = self._parsed(expr)
+        self.dtypes: dict[str, str] = self._read_dtypes(dtypes, written)
+        """For the statements of a program that do not compute in `dtype`, by their tensors."""
+        self._read_statements(written)
+        if not self.inputs and not isinstance(expr, Assignment):
+            raise KernelError("The right side has no tensor.")
         self.outputs: tuple[str, ...] = dataflow.outputs_of(self._assignments, outputs)
         self.name = self.expr if name is None else fields.text(name, "name")
         self.description = fields.text(description, "description")
@@ -82,6 +88,7 @@ class Kernel:
         self._parts = self._split_statements() if self.is_program else ()
         if not self.is_program:
             self._assignments = (self._with_conditions_marked(self._assignments[0]),)
+            self._require_no_lost_imaginary_part()
             limits.require_within(len(self.loops), limits.MAX_LOOPS, "The number of loops")
         self.pinned: tuple[str, ...] | None = self._read_pinned(pinned)
         """The order that the source fixes, which every strategy then picks: MLIR's `sorted = true`."""
@@ -134,11 +141,23 @@ class Kernel:
 
     @property
     def arithmetic(self) -> ElementType:
+        """In a program, each of its `statements` has its own."""
         return TYPES[self.dtype]
 
     def type_of(self, tensor: str) -> ElementType:
         """In memory."""
-        return TYPES[self.types.get(tensor, self.dtype)]
+        return TYPES[self.types.get(tensor) or self.dtypes.get(tensor, self.dtype)]
+
+    def readers_of(self, tensor: str) -> set[ElementType]:
+        """The types of the arithmetic that uses the tensor's values."""
+        values = [(s.right, s.arithmetic) for s in self.statements]
+        values += [(s.output, s.arithmetic) for s in self.statements if s.adds]
+        found = reading_types(values)
+        return {type for access in found if access.tensor == tensor for type in found[access]}
+
+    def summed_in(self, tensor: str) -> ElementType:
+        """The type in which a sparse input's duplicates add up."""
+        return loaded_type(self.type_of(tensor), self.readers_of(tensor)).for_sums
 
     @cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -205,6 +224,7 @@ class Kernel:
         dense = {tensor: "dense" for tensor in self.intermediates if tensor in self.stated_dense}
         # Stored results are found by `key`, so a kernel that uses none of these must not list them.
         optional = {
+            "dtypes": dict(self.dtypes),
             "types": dict(self.types),
             "outputs": self.outputs != dataflow.outputs_of(self._assignments) and list(self.outputs),
         }
@@ -256,29 +276,38 @@ class Kernel:
             self._parts, self.outputs, self.types = (), (state["output"].tensor,), {}
             self.stated_dense = self.dynamic = frozenset()
             self.pinned, self.origin = None, "python"
-        vars(self).update(state)
+        vars(self).update({"dtypes": {}} | state)
 
-    def _read_statements(self, expr: object) -> None:
-        if isinstance(expr, Assignment):
-            self._assignments = (expr,)
-        else:
-            self._assignments = parse_statements(fields.text(expr, "expr"), self.arithmetic.exact)
-        self._assignments = tuple(map(self._checked, self._assignments))
+    @staticmethod
+    def _parsed(expr: object) -> tuple[Assignment, ...]:
+        return (expr,) if isinstance(expr, Assignment) else parse_statements(fields.text(expr, "expr"))
+
+    def _read_dtypes(self, dtypes: object, statements: Sequence[Assignment]) -> dict[str, str]:
+        assigned = [statement.output.tensor for statement in statements]
+        parsed = {}
+        for tensor, spelling in fields.table(dtypes, "dtypes", "statement", assigned).items():
+            with located(f"The dtype of {tensor}"):
+                parsed[tensor] = element_type(spelling, "dtype").name
+        if parsed and len(statements) == 1:
+            raise KernelError("dtypes is for the statements of a program. Give this one its type with dtype.")
+        return {tensor: type for tensor, type in parsed.items() if type != self.dtype}
+
+    def _read_statements(self, written: tuple[Assignment, ...]) -> None:
+        self._assignments = written
+        self._assignments = tuple(map(self._checked, written))
         dataflow.check_definitions(self._assignments)
         self.expr = "; ".join(map(str, self._assignments))
         require_readable(self.expr, "expression, spelled out,")
         self.output: Access = self._assignments[-1].output
         self.accesses: tuple[Access, ...] = tuple(a for s in self._assignments for a in s.accesses)
         self.inputs: tuple[str, ...] = dataflow.inputs_of(self._assignments)
-        if not self.inputs and not isinstance(expr, Assignment):
-            raise KernelError("The right side has no tensor.")
         uses = [access for s in self._assignments for access in (s.output, *s.accesses)]
         self._first_use = {access.tensor: access for access in reversed(uses)}
 
     def _checked(self, statement: Assignment) -> Assignment:
         with self._within(statement):
             statement.check()
-            return replace(statement, right=typed(statement.right, self.arithmetic))
+            return typed(statement, TYPES[self.dtypes.get(statement.output.tensor, self.dtype)])
 
     def _within(self, statement: Assignment) -> AbstractContextManager[None]:
         return located(f"The statement for {statement.output.tensor}") if self.is_program else nullcontext()
@@ -304,15 +333,16 @@ class Kernel:
         parsed = {}
         for tensor, spelling in fields.table(types, "types", "tensor", self.tensors).items():
             with located(f"The type of {tensor}"):
-                type = element_type(spelling)
-            is_read = tensor in self.inputs or any(access.tensor == tensor for access in self.accesses)
-            if is_read and type.kind == "complex" and self.arithmetic.kind != "complex":
-                raise KernelError(
-                    f"{tensor} has the type {type}, whose imaginary part the dtype {self.dtype} would lose. "
-                    'Use the dtype "c128" or "c64".'
-                )
-            parsed[tensor] = type.name
+                parsed[tensor] = element_type(spelling).name
         return parsed
+
+    def _require_no_lost_imaginary_part(self) -> None:
+        for tensor in (tensor for tensor in self.inputs if self.type_of(tensor).kind == "complex"):
+            if real := sorted(type.name for type in self.readers_of(tensor) if type.kind != "complex"):
+                raise KernelError(
+                    f"{tensor} has the type {self.type_of(tensor)}, whose imaginary part the dtype {real[0]} "
+                    'would lose. Use the dtype "c128" or "c64".'
+                )
 
     def _read_views(self, views: object) -> dict[str, tuple[View, ...]]:
         parsed = {}
@@ -396,14 +426,16 @@ class Kernel:
         tensors = dict.fromkeys(access.tensor for access in (*statement.accesses, statement.output))
         local = {self.qualified(statement, name): name for name in statement.variables}
         stated: dict[str, str | Format] = {**dict.fromkeys(self.stated_dense, "dense"), **formats}
+        dtype = self.dtypes.get(statement.output.tensor, self.dtype)
+        types = {tensor: self.type_of(tensor).name for tensor in tensors}
         return Kernel(
             # In the part these tensors are inputs, whose accesses as conditions would test for entries.
             statement.testing_values_of(formats.keys() - self.inputs),
             formats={tensor: stated[tensor] for tensor in tensors if tensor in stated},
             sizes={local[variable]: size for variable, size in self.sizes.items() if variable in local},
             loops=[local[variable] for variable in self.variables if variable in local],
-            dtype=self.dtype,
-            types={tensor: type for tensor, type in self.types.items() if tensor in tensors},
+            dtype=dtype,
+            types={tensor: type for tensor, type in types.items() if tensor in self.types or type != dtype},
             views={t: [view.to_dict() for view in views] for t, views in self.views.items() if t in tensors},
             matrix=self.matrix if self.matrix in tensors else None,
             dynamic=[local[variable] for variable in self.dynamic if variable in local],

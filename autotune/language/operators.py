@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from autotune.language.types import ElementType
+from autotune.language.expression import Call, Expression, Reduction
+from autotune.language.types import TYPES, ElementType
 
-ALL = ("float", "complex", "signed", "bool")
-NUMBERS = ("float", "complex", "signed")
-ORDERED = ("float", "signed", "bool")
+ALL = ("float", "complex", "signed", "unsigned", "bool")
+NUMBERS = ("float", "complex", "signed", "unsigned")
+ORDERED = ("float", "signed", "unsigned", "bool")
 ROUNDED = ("float", "complex")
 
 
@@ -29,6 +30,7 @@ class Operator:
     """The arguments whose absence makes the result absent, whatever the others are."""
     gives_truth: bool = False
     takes_truth: bool = False
+    gives_real: bool = False
 
     @property
     def arity(self) -> int:
@@ -44,6 +46,15 @@ def _comparison(name: str, numpy: Callable[..., Any], kinds: tuple[str, ...] = O
     return Operator(name, numpy, ("0", "0"), kinds, gives_truth=True)
 
 
+def _conversion(type: ElementType) -> Operator:
+    def converted(a: Any) -> Any:
+        a = np.asarray(a if type.kind in ("complex", "bool") else np.real(a))
+        # NumPy wraps only integers.
+        return (a.astype(np.int64) if type.level == 1 and a.dtype.kind == "f" else a).astype(type.numpy)
+
+    return Operator(type.name, converted, ("0" if type.exact else "1",))
+
+
 OPERATORS = {
     operator.name: operator
     for operator in (
@@ -54,15 +65,15 @@ OPERATORS = {
         Operator("exp", np.exp, ("exp(a)",), ROUNDED),
         Operator("log", np.log, ("1 / a",), ROUNDED),
         Operator("sqrt", np.sqrt, ("0.5 / sqrt(a)",), ROUNDED),
-        Operator("abs", np.abs, ("a / abs(a) if a != 0",)),
+        Operator("abs", np.abs, ("a / abs(a) if a != 0",), gives_real=True),
         Operator("tanh", np.tanh, ("1 - tanh(a) ** 2",), ROUNDED),
-        Operator("sigmoid", lambda a: 1 / (1 + np.exp(-a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED),
+        Operator("sigmoid", lambda a: 1 / (1 + 1 / np.exp(a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED),
         Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("1 if a > 0",), ORDERED),
         Operator("sin", np.sin, ("cos(a)",), ROUNDED),
         Operator("cos", np.cos, ("-sin(a)",), ROUNDED),
         Operator("conj", np.conj, ("1",)),
-        Operator("real", np.real, ("1",)),
-        Operator("imag", np.imag, ("0",)),
+        Operator("real", np.real, ("1",), gives_real=True),
+        Operator("imag", np.imag, ("0",), gives_real=True),
         Operator(
             "min", np.minimum, ("1 - 0.5 * (a == b) if a <= b", "1 - 0.5 * (a == b) if b <= a"), ORDERED
         ),
@@ -78,6 +89,7 @@ OPERATORS = {
         Operator("and", np.logical_and, ("0", "0"), needs=(0, 1), gives_truth=True, takes_truth=True),
         Operator("or", np.logical_or, ("0", "0"), gives_truth=True, takes_truth=True),
         Operator("not", np.logical_not, ("0",), gives_truth=True, takes_truth=True),
+        *map(_conversion, TYPES.values()),
     )
 }
 
@@ -117,3 +129,10 @@ REDUCERS = {
         Reducer("all", "and", 1.0),
     )
 }
+
+
+def operator_of(node: Expression) -> Operator | None:
+    """That of a call, or the one that a reduction combines its values with."""
+    if isinstance(node, Reduction):
+        return OPERATORS[REDUCERS[node.reducer].operator]
+    return OPERATORS[node.operator] if isinstance(node, Call) else None

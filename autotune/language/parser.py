@@ -89,14 +89,13 @@ _HINTS = {
 _EINSUM = re.compile(r"([A-Za-z,]*)->([A-Za-z]*)")
 _COMMENT = re.compile(r"#.*")
 _STATEMENT_END = re.compile(r";|(?<=\S)[^\S\r\n]*[\r\n]\s*(?=\w+\s*\[[^\[\]]*\]\s*\+?=(?!=))")
-_FUNCTIONS = tuple(name for name, row in OPERATORS.items() if name.isalpha() and not row.takes_truth)
+_FUNCTIONS = tuple(name for name, row in OPERATORS.items() if name.isidentifier() and not row.takes_truth)
 # Chained comparisons and `else` repeat an operand, so nesting them doubles the tree at each level.
 _MOST_NODES = limits.MAX_TEXT
-_LARGEST_WHOLE = 2**63
+_LARGEST_WHOLE = 2**64
 
 
-def parse_statements(text: str, exact: bool = False) -> tuple[Assignment, ...]:
-    """With `exact`, whole numbers are read as integers, and else all numbers as floating point."""
+def parse_statements(text: str) -> tuple[Assignment, ...]:
     require_readable(text, "expression")
     text = _COMMENT.sub("", text)
     if "->" in text and "[" not in text:
@@ -104,9 +103,9 @@ def parse_statements(text: str, exact: bool = False) -> tuple[Assignment, ...]:
     pieces = [piece for piece in _STATEMENT_END.split(text) if piece.strip()] or [text]
     limits.require_within(len(pieces), limits.MAX_STATEMENTS, "The number of statements")
     if len(pieces) == 1:
-        return (_Builder(parse(_GRAMMAR, pieces[0], "expression", _HINTS), exact).assignment(),)
+        return (_Builder(parse(_GRAMMAR, pieces[0], "expression", _HINTS)).assignment(),)
     return tuple(
-        _Builder(parse(_GRAMMAR, piece.strip(), f"expression's statement {n}", _HINTS), exact).assignment()
+        _Builder(parse(_GRAMMAR, piece.strip(), f"expression's statement {n}", _HINTS)).assignment()
         for n, piece in enumerate(pieces, start=1)
     )
 
@@ -124,9 +123,8 @@ def _spell_out_einsum(text: str) -> str:
 class _Builder:
     """Turns one statement's parse tree into an expression, from the leaves up. Each rule has a method."""
 
-    def __init__(self, tree: Tree[Token], exact: bool) -> None:
+    def __init__(self, tree: Tree[Token]) -> None:
         self._tree = tree
-        self._exact = exact
         self._inf_is_a_loop = any("inf" in multiple.children for multiple in tree.find_data("multiple"))
 
     def assignment(self) -> Assignment:
@@ -197,9 +195,9 @@ class _Builder:
             raise KernelError(f"The number {token[:24]} is too large for floating point.")
         if token.type == "IMAGINARY":
             return Number(complex(0, value))
-        if self._exact and value.is_integer():
-            return Number(whole_number(str(int(Decimal(token))) if value else "0", _LARGEST_WHOLE))
-        return Number(value)
+        # An integer keeps all its digits, but would lose the sign of a zero.
+        is_whole = value.is_integer() and 0 < value <= _LARGEST_WHOLE
+        return Number(round(Decimal(token)) if is_whole else value, has_point=not token.isdigit())
 
     def _loop(self, name: Token) -> Expression:
         return Number(math.inf) if name == "inf" and not self._inf_is_a_loop else LoopIndex(str(name))

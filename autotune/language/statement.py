@@ -42,6 +42,11 @@ class Assignment:
         """Its loops by first appearance, the output's first."""
         return tuple(dict.fromkeys((*self.output.loops, *loops_of(self.right))))
 
+    @property
+    def summed_loops(self) -> frozenset[str]:
+        """Those that are summed over with no reduction named."""
+        return self.right.free_loops - self.output.free_loops
+
     def __str__(self) -> str:
         return f"{self.output} {'+=' if self.adds else '='} {self.right}"
 

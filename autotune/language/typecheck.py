@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from autotune.errors import KernelError, suggestion
+from autotune.language.conversions import conversion_type, typed_nodes
 from autotune.language.expression import (
     MINUS_ONE,
     Call,
@@ -14,12 +13,13 @@ from autotune.language.expression import (
     Number,
     Product,
     Reduction,
+    Sum,
     compared_indices,
     multiply,
     negate,
-    rewritten,
 )
 from autotune.language.operators import OPERATORS, REDUCERS, Operator
+from autotune.language.statement import Assignment
 from autotune.language.types import TYPES, ElementType
 
 _SPELLINGS = {
@@ -29,40 +29,51 @@ _SPELLINGS = {
     "complex": TYPES["c128"],
     "int": TYPES["i64"],
 }
-_ARITHMETIC = [name for name, type in TYPES.items() if type.computes]
 
 
 def element_type(spelling: object, what: str = "type") -> ElementType:
     """From its name, here or in NumPy, or from a dtype or a Python type."""
     name = str(getattr(spelling, "__name__", spelling)).strip().lower().removeprefix("torch.")
     if name not in _SPELLINGS:
-        known = _ARITHMETIC if what == "dtype" else TYPES
-        raise KernelError(f'Unknown {what} "{spelling}". {suggestion(name, known)}')
+        raise KernelError(f'Unknown {what} "{spelling}". {suggestion(name, TYPES)}')
     return _SPELLINGS[name]
 
 
-def arithmetic_type(spelling: object) -> ElementType:
-    type = element_type(spelling, "dtype")
-    if not type.computes:
-        wider = "f32" if type.kind == "float" else "i32"
+def typed(statement: Assignment, type: ElementType) -> Assignment:
+    """The statement as it is computed in this type. Raises if it uses what a type does not have."""
+    right = _with_numbers_of(type, statement.right)
+    _check(right, type)
+    summing = [type] if statement.summed_loops else []
+    summing += [own for node, own in typed_nodes(right, type) if accumulates(node)]
+    if half := next((own for own in summing if own.is_half), None):
         raise KernelError(
-            f'Unknown dtype "{spelling}": {type} exists only in memory. '
-            f'Compute in "{wider}", and give "{type}" to the tensors in [types].'
+            f"A sum or a product over a loop would lose most of its terms in {half}. "
+            f'Compute in "{half.for_sums}", and give "{half}" to the tensors in [types].'
         )
-    return type
+    return Assignment(statement.output, right, statement.adds)
 
 
-def typed(expression: Expression, type: ElementType) -> Expression:
-    """The expression as it is computed in this type. Raises if it uses what the type does not have."""
-    if type.exact:
-        expression = rewritten(expression, _with_exact_numbers)
-    _check(expression, type)
-    return expression
+def accumulates(node: Expression) -> bool:
+    return isinstance(node, Reduction) and node.reducer in ("sum", "prod")
 
 
-def _with_exact_numbers(node: Expression) -> Expression:
+def has_number(type: ElementType, value: complex) -> bool:
+    """Whether an exact type has this value."""
+    least, greatest = _span(type)
+    return not isinstance(value, complex) and least <= value <= greatest and value % 1 == 0
+
+
+def _span(type: ElementType) -> tuple[int, int]:
+    return (0, 1) if type.kind == "bool" else (np.iinfo(type.numpy).min, np.iinfo(type.numpy).max)
+
+
+def _with_numbers_of(type: ElementType, node: Expression) -> Expression:
+    inner = conversion_type(node) or type
+    node = node.with_children([_with_numbers_of(inner, child) for child in node.children])
     match node:
-        case Number(float(value)) if value.is_integer():
+        case Number(int(value)) if not type.exact:
+            return Number(float(value))
+        case Number(float(value)) if type.exact and has_number(TYPES["i64"], value):
             return Number(int(value))
         case Product((sign, Number(int(value)) as number, *rest)) if sign == MINUS_ONE and value > 0:
             # The least integer has no opposite.
@@ -84,12 +95,18 @@ def _check(node: Expression, type: ElementType) -> None:
         case Reduction(reducer):
             _check_operator(OPERATORS[REDUCERS[reducer].operator], reducer, type)
     for child in node.children:
-        _check(child, type)
+        # A difference is held as a sum with a negative term or factor, which an unsigned type can wrap.
+        subtracts = isinstance(node, Sum | Product) and isinstance(child, Number) and child.value.real < 0
+        _check(
+            negate(child) if subtracts and type.kind == "unsigned" else child, conversion_type(node) or type
+        )
 
 
 def _check_operator(operator: Operator, written: str, type: ElementType) -> None:
     if type.kind not in operator.kinds:
-        fitting = ", ".join(name for name in _ARITHMETIC if TYPES[name].kind in operator.kinds)
+        fitting = ", ".join(
+            name for name, own in TYPES.items() if own.computes and own.kind in operator.kinds
+        )
         raise KernelError(f'"{written}" is not defined for the dtype {type}. Use one of {fitting}.')
 
 
@@ -103,10 +120,9 @@ def _check_number(number: Number, type: ElementType) -> None:
             raise KernelError('"-" is not defined for the dtype bool. Write a and not b, or a != b.')
         if value not in (0, 1):
             raise KernelError(f"{number} is no value of the dtype bool, which has only 0 and 1.")
-    elif type.exact:
-        span = np.iinfo(type.numpy)
-        if math.isinf(value) or value % 1 or not span.min <= value <= span.max:
-            raise KernelError(
-                f"{number} is no value of the dtype {type}, "
-                f"which has the whole numbers from {span.min} to {span.max}."
-            )
+    elif type.exact and not has_number(type, value):
+        least, greatest = _span(type)
+        raise KernelError(
+            f"{number} is no value of the dtype {type}, which has the whole numbers from {least} to "
+            f"{greatest}. Compute in a type that has it."
+        )

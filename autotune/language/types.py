@@ -1,12 +1,15 @@
-"""The element types: those that arithmetic is done in, and narrower ones that only exist in memory."""
+"""The element types, in which tensors are stored and arithmetic is done."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+
+_LEVELS = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2, "complex": 3}
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class ElementType:
     size: int
     """In bytes."""
     computes: bool = True
-    """Whether it can be a kernel's `dtype`."""
+    """False for numbers of 8 or 16 bits, which mostly serve to save memory, and are widened as they load."""
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -32,8 +35,38 @@ class ElementType:
         """Whether its arithmetic never rounds, and it has no infinity and no NaN."""
         return self.kind not in ("float", "complex")
 
+    @property
+    def is_half(self) -> bool:
+        return self.kind == "float" and self.size == 2
+
+    @property
+    def level(self) -> int:
+        """Its place among bool, the integers, the floats and the complex numbers."""
+        return _LEVELS[self.kind]
+
+    @property
+    def real(self) -> ElementType:
+        """That of its real part."""
+        return TYPES[f"f{4 * self.size}"] if self.kind == "complex" else self
+
+    @property
+    def for_sums(self) -> ElementType:
+        """A sum of 16-bit floats would stop growing after a few hundred terms."""
+        return TYPES["f32"] if self.is_half else self
+
+    def holds(self, other: ElementType) -> bool:
+        """Whether it has every value of the other type."""
+        if self.level < other.level or (self.kind, other.kind) == ("unsigned", "signed"):
+            return False
+        return other.kind == "bool" or self.real == other.real or self.real.size > other.real.size
+
     def __str__(self) -> str:
         return self.name
+
+
+def widest(types: Iterable[ElementType]) -> ElementType:
+    """Of those of the highest level."""
+    return max(types, key=lambda type: (type.level, type.size, type.name))
 
 
 TYPES = {
@@ -50,6 +83,9 @@ TYPES = {
         ElementType("bf16", "bfloat16", "float", 2, computes=False),
         ElementType("i16", "int16", "signed", 2, computes=False),
         ElementType("i8", "int8", "signed", 1, computes=False),
+        ElementType("u64", "uint64", "unsigned", 8),
+        ElementType("u32", "uint32", "unsigned", 4),
+        ElementType("u16", "uint16", "unsigned", 2, computes=False),
         ElementType("u8", "uint8", "unsigned", 1, computes=False),
     )
 }

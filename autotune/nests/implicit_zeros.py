@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
+from autotune.language.conversions import computed_in
 from autotune.language.expression import Call, Expression, Guard, Number, Stored, multiply
 from autotune.language.types import TYPES
 from autotune.nests import walking
@@ -61,4 +62,7 @@ def _repeated(update: Update, fill: Expression, times: Element) -> Expression:
         return multiply([fill, times])
     guards = [factor for factor in factors(fill) if isinstance(factor, Guard)]
     base = multiply([factor for factor in factors(fill) if not isinstance(factor, Guard)])
-    return multiply([Call("**", (base, times)), *guards])
+    if update.type.computes:
+        return multiply([Call("**", (base, times)), *guards])
+    # The exponent may not fit the type. The power wraps to the same result from a wider one.
+    return multiply([computed_in(_COUNT, Call("**", (computed_in(update.type, base), times))), *guards])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import groupby
 
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel
 from autotune.language.absence import needed_accesses
+from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     MINUS_ONE,
     Access,
@@ -30,6 +32,7 @@ from autotune.language.operators import REDUCERS
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Pad, shapes_through
 from autotune.nests import walking
+from autotune.nests.identities import with_stored_identity
 from autotune.nests.implicit_zeros import skipping_implicit_zeros
 from autotune.nests.loop import Extent, Loop
 from autotune.nests.shapes import tensor_shape, variable_extent
@@ -88,10 +91,12 @@ class _Statement:
         self._blocks = {loop.name: loop.extent.sample for _, loop in self._order if loop.blocks}
 
     def add(self) -> None:
-        statement = self._statement
+        statement, terms = self._statement, self._statement.terms
+        if right := with_stored_identity(statement, self._problem):
+            self._type, terms = statement.type_of(statement.output.tensor), {frozenset(): right}
         first, *copies = targets = self._targets()
         variables = frozenset(statement.output.loops)
-        for summed, term in statement.terms.items():
+        for summed, term in terms.items():
             self._update(first, "sum", variables | summed, _flattened(term))
         for source, target in zip(targets, copies):
             self._program.nests.append(self._nest(variables, Update(target, "sum", source, self._type)))
@@ -164,6 +169,10 @@ class _Statement:
                 return Coordinate(self._indices[variable])
             case Call(comparison) if sides := compared_indices(node):
                 return IndexTest(self._in_loops(sides[0] + sides[1] * -1), comparison)
+            case Call(_, (argument,)) if type := conversion_type(node):
+                inside = copy(self)
+                inside._type = type
+                return node.with_children([inside._value(argument, term)])
             case Reduction():
                 return self._reduced(node, term)
         return node.with_children([self._value(child, term) for child in node.children])

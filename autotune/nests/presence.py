@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from autotune.language import formats
 from autotune.language.absence import absence_causes
+from autotune.language.conversions import typed_nodes
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored
 from autotune.language.operators import REDUCERS
 from autotune.nests import walking
@@ -58,10 +59,14 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
         causes = {id(child) for group in absence_causes(node) for child in group}
         for child in node.children:
             passed_on = id(child) in causes and not _is_filled(node)
-            risky = passed_on and not update.type.exact and _could_be_nan(node, child)
+            risky = passed_on and _rounds(update) and _could_be_nan(node, child)
             yield from _observed(child, update, risky or (matters and passed_on), structural and passed_on)
     elif isinstance(node, Guard):
         yield from _observed(node.condition, update, False, False)
+
+
+def _rounds(update: Update) -> bool:
+    return not all(type.exact for _, type in typed_nodes(update.value, update.type))
 
 
 def _only_operands(value: Expression) -> bool:

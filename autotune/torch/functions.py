@@ -17,7 +17,7 @@ from autotune.torch.autograd import call
 from autotune.torch.eager import untraced
 from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
-from autotune.torch.variants import Variant, description, variant
+from autotune.torch.variants import Variant, description, unspecialised, variant, with_numbers
 
 _NUMBERS = {
     **dict.fromkeys((bool, torch.SymBool), torch.bool),
@@ -38,10 +38,10 @@ class Function:
     def __init__(self, kernel: Kernel | str) -> None:
         if not isinstance(kernel, Kernel | str):
             raise KernelError(f"function takes a Kernel or an expression, not a {type(kernel).__name__}.")
-        self.kernel = kernel if isinstance(kernel, Kernel) else _parsed(kernel)
+        self.kernel = kernel if isinstance(kernel, Kernel) else unspecialised(kernel)
         plain, sums = without_targets(self.kernel)
         names = [sums.get(name, name) for name in self.kernel.inputs]
-        self._described = description(plain, names, isinstance(kernel, Kernel), sums)
+        self._described = description(plain, names, None if isinstance(kernel, Kernel) else kernel, sums)
         self._ranks = {name: self.kernel.rank(name) for name in self.kernel.inputs}
         self._outputs, self._targets = plain.outputs, tuple(sums)
         self._must_be_sparse = plain.sparse_inputs
@@ -60,7 +60,7 @@ class Function:
         """The kernel that gives the gradients of those operands that require one, or None if all are zero."""
         checked = self._checked(operands, torch.is_grad_enabled())
         wanted = tuple(values_of(operand).requires_grad for operand in checked)
-        backward = self._variant(checked).backward(wanted, (True,) * len(self._outputs))
+        backward = self._variant(operands, checked).backward(wanted, (True,) * len(self._outputs))
         return backward.variant.kernel if backward else None
 
     def __repr__(self) -> str:
@@ -90,21 +90,25 @@ class Function:
     def _as_operator(self, operands: Mapping[str, Any]) -> Any:
         # A graph that is traced with no gradients may be run with them.
         checked = self._checked(operands, may_differentiate=True)
-        return self._returned(traced_call(self._described, checked), operands)
+        return self._returned(traced_call(self._described_for(operands), checked), operands)
 
     def _eagerly(self, operands: Mapping[str, Any]) -> Any:
         checked = self._checked(operands, torch.is_grad_enabled())
         for name, operand in zip(self._ranks, checked):
             require_plain(values_of(operand), name)
         return self._returned(
-            [to_torch(result) for result in call(self._variant(checked), checked)], operands
+            [to_torch(result) for result in call(self._variant(operands, checked), checked)], operands
         )
 
-    def _variant(self, operands: list[Operand]) -> Variant:
+    def _described_for(self, given: Mapping[str, Any]) -> str:
+        numbers = [name for name in self._ranks if type(given.get(name)) in _NUMBERS]
+        return with_numbers(self._described, numbers) if numbers else self._described
+
+    def _variant(self, given: Mapping[str, Any], operands: list[Operand]) -> Variant:
         signature = [
             (x.layout, x.values.dtype) if isinstance(x, Sparse) else ("dense", x.dtype) for x in operands
         ]
-        return variant(self._described, tuple(signature))
+        return variant(self._described_for(given), tuple(signature))
 
     def _returned(self, results: list[Tensor], operands: Mapping[str, Any]) -> Any:
         for target in self._targets:
@@ -159,16 +163,6 @@ def _scalar(number: Any) -> Tensor:
         # Only in arithmetic does torch.compile keep a float as a symbol, and not compile for each value.
         return torch.ones((), dtype=dtype, device="cpu") * number
     return torch.tensor(number, dtype=dtype, device="cpu")
-
-
-def _parsed(expression: str) -> Kernel:
-    try:
-        return Kernel(expression)
-    except KernelError as error:
-        try:
-            return Kernel(expression, dtype="c128")
-        except KernelError:
-            raise error from None
 
 
 def _well_formed(operand: Sparse) -> Sparse:

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from autotune import limits
-from autotune.differentiation import Gradient, derive
-from autotune.errors import DataError
-from autotune.language import Format, Kernel, formats
+from autotune.differentiation import Gradient, derive, without_targets
+from autotune.errors import KernelError
+from autotune.language import Format, Kernel, dataflow, formats
 from autotune.language.extents import equal_extents, infer_problem, resizable
+from autotune.language.parser import parse_statements
+from autotune.language.promotion import ValueType, Weight, promoted_program, require_addable
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Shape
 from autotune.learn.model import default_model
+from autotune.torch.promotion import TorchHost, type_for
 from autotune.torch.tensors import Operand, from_arrays, to_arrays
 from autotune.tuning.compiled import CompiledKernel
 from autotune.tuning.predict import choice_for, dynamic_problem, predicted
 
 # After code for this many sets of dense extents, one more serves all others.
 _MOST_SPECIALISED = 4
-_TYPES = {getattr(torch, type.numpy_name): type for type in TYPES.values()}
 
 Signature = tuple[tuple[str, torch.dtype], ...]
 """For each input: its layout, which is "dense" or that of a `Sparse`, and its type."""
@@ -122,42 +124,84 @@ class Backward:
         return last[1]
 
 
-def description(kernel: Kernel, names: Sequence[str], typed: bool, sums: Mapping[str, str]) -> str:
+def description(kernel: Kernel, names: Sequence[str], text: str | None, sums: Mapping[str, str]) -> str:
     """All that `variant` needs, as text, which a graph of `torch.compile` can hold.
 
-    Unless it is `typed`, the operands decide the dtype. `sums` names the input that each `+=` starts from.
+    Given the `text` as it was written, the operands decide the types. `sums` names the input that each `+=`
+    starts from.
     """
     arguments = {**kernel.to_dict(), "dynamic": sorted(kernel.dynamic), "pinned": kernel.pinned}
     arguments["formats"] |= dict.fromkeys(sorted(kernel.stated_dense), "dense")
-    return json.dumps([arguments, list(names), typed, sums])
+    return json.dumps([arguments if text is None else {"expr": text}, list(names), text is None, sums])
+
+
+def with_numbers(described: str, names: Sequence[str]) -> str:
+    """The description for a call in which these operands were Python numbers before they became tensors."""
+    return "\n".join([described, *names])
+
+
+def variant(described: str, signature: Signature) -> Variant:
+    return _variant(described, signature, torch.get_default_dtype())
+
+
+def unspecialised(text: str) -> Kernel:
+    """The kernel of an expression, for dense operands in f64."""
+    try:
+        return Kernel(text)
+    except KernelError:
+        statements = parse_statements(text)
+        dataflow.check_definitions(statements)
+        if not (inputs := dataflow.inputs_of(statements)):
+            raise
+    # With a complex constant, so is the target of a `+=`.
+    targets = {statement.output.tensor for statement in statements}
+    operands = {name: ValueType(TYPES["c128" if name in targets else "f64"], Weight.ARRAY) for name in inputs}
+    return promoted_program(statements, operands, (), TorchHost(TYPES["f64"])).kernel()
 
 
 @lru_cache(maxsize=256)
-def variant(described: str, signature: Signature) -> Variant:
+def _variant(described: str, signature: Signature, default: torch.dtype) -> Variant:
+    described, *numbers = described.split("\n")
     arguments, names, typed, sums = json.loads(described)
-    kernel, layouts, types = Kernel(**arguments), {}, {}
-    for name, (layout, dtype) in zip(names, signature):
-        if dtype not in _TYPES:
-            raise DataError(f"{name} has the type {dtype}, which no kernel reads. Convert it with to().")
-        types[name] = _TYPES[dtype]
-        if layout != "dense":
-            layouts[name] = _format(layout, kernel.rank(name))
-    stated = kernel.types
-    if not typed:
-        result = _promoted([dtype for _, dtype in signature], [kernel.rank(name) for name in names])
-        arithmetic = result if result.computes else TYPES["i32" if result.exact else "f32"]
-        stated = dict.fromkeys(kernel.outputs, result.name)
-    else:
-        arithmetic = kernel.arithmetic
-    # The code converts values as it loads them. Those that may not fit go through the call's own checks.
-    loaded = {name: type.name for name, type in types.items() if _fits(type, arithmetic)}
-    for target, name in sums.items():
-        if not _fits(arithmetic, types[name]):
-            raise DataError(f"{target} has the type {types[name]}, which cannot hold a sum in {arithmetic}.")
-        stated = stated | dict.fromkeys((target, name), types[name].name)
-    in_memory = {name: type for name, type in (loaded | stated).items() if type != arithmetic.name}
-    kernel = kernel.replace(dtype=arithmetic.name, types=in_memory, formats=layouts | kernel.formats)
-    return Variant(kernel, names, layouts)
+    types = {name: type_for(dtype, name) for name, (_, dtype) in zip(names, signature)}
+    sparse = {name: layout for name, (layout, _) in zip(names, signature) if layout != "dense"}
+    if typed:
+        kernel = _adding_to(_reading(Kernel(**arguments), types), types, sums)
+        layouts = {name: _format(layout, kernel.rank(name)) for name, layout in sparse.items()}
+        return Variant(kernel.replace(formats=layouts | kernel.formats), names, layouts)
+    statements = parse_statements(arguments["expr"])
+    ranks = {a.tensor: len(a.subscripts) for s in statements for a in (s.output, *s.accesses)}
+    types |= {target: types[name] for target, name in sums.items()}
+    operands = {
+        name: ValueType(
+            types[name], Weight.NUMBER if name in numbers else Weight.ARRAY if ranks[name] else Weight.SCALAR
+        )
+        for name in dataflow.inputs_of(statements)
+    }
+    program = promoted_program(statements, operands, sparse, TorchHost(type_for(default, "The default")))
+    layouts = {name: _format(layout, ranks[name]) for name, layout in sparse.items()}
+    kernel, _ = without_targets(program.kernel(formats=layouts))
+    return Variant(_adding_to(kernel, types, sums), names, layouts)
+
+
+def _reading(kernel: Kernel, types: Mapping[str, ElementType]) -> Kernel:
+    """The code converts values as it loads them. Those that may not fit go through the call's own checks."""
+    loaded = {
+        name: type.name
+        for name, type in types.items()
+        if type != kernel.arithmetic and all(_fits(type, own) for own in kernel.readers_of(name))
+    }
+    return kernel.replace(types=loaded | kernel.types)
+
+
+def _adding_to(kernel: Kernel, types: Mapping[str, ElementType], sums: Mapping[str, str]) -> Kernel:
+    """The target of each `+=` keeps its type."""
+    stated = dict(kernel.types)
+    for statement in (s for s in kernel.statements if s.output.tensor in sums):
+        target = statement.output.tensor
+        require_addable(target, own := types[sums[target]], statement.arithmetic)
+        stated |= {name: own.name for name in (target, sums[target]) if own != kernel.type_of(name)}
+    return kernel.replace(types=stated)
 
 
 def _format(layout: str, rank: int) -> Format:
@@ -166,15 +210,6 @@ def _format(layout: str, rank: int) -> Format:
     return formats.of_kinds(*["compressed"] * rank)
 
 
-def _promoted(dtypes: Sequence[torch.dtype], ranks: Sequence[int]) -> ElementType:
-    """As in PyTorch, a scalar widens the result only if it is of a higher kind."""
-    of_all = reduce(torch.promote_types, dtypes)
-    of_arrays = reduce(torch.promote_types, [dtype for dtype, rank in zip(dtypes, ranks) if rank] or dtypes)
-    return _TYPES[of_arrays if torch.can_cast(of_all, of_arrays) else of_all]
-
-
 def _fits(source: ElementType, target: ElementType) -> bool:
     """Whether converting loses nothing but precision."""
-    if target.exact:
-        return source.exact and (source == target or source.size < target.size or source.kind == "bool")
-    return source.kind != "complex" or target.kind == "complex"
+    return target.holds(source) if target.exact else source.level <= target.level

@@ -40,9 +40,9 @@ class BoundCall:
     """
 
     def __init__(self, code: Code, bound: Mapping[str, Any], out: Any = None) -> None:
-        self.code, self._out = code, out
-        self._kernel = kernel = code.problem.kernel
-        require_names(kernel, bound, complete=False)
+        require_names(code.problem.kernel, bound, complete=False)
+        self.code, self._out = code.for_binding(bound), out
+        self._kernel = kernel = self.code.problem.kernel
         self._bound = {name: self._kept(name, operand) for name, operand in bound.items()}
         self._borrowed = self._borrow()
         self._held = {name: operand for name, operand in self._bound.items() if isinstance(operand, Held)}

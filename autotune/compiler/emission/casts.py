@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from autotune.compiler.emission import complexes
-from autotune.compiler.emission.values import PART_TYPES, Value, vector_type
+from autotune.compiler.emission.values import HALVES, PART_TYPES, Value, vector_type
+from autotune.language.types import TYPES
 from autotune.loops.ir import element
 
-_HALVES = ("f16", "bf16")
 # The bits of f16 and f32 are laid out alike, but for these.
 _FRACTION_GAP, _BIAS_GAP = 23 - 10, 127 - 15
 _F16_INFINITY = 0x7C00
@@ -15,7 +15,7 @@ _F16_INFINITY = 0x7C00
 def cast(x: Value, type: str) -> Value:
     if x.type == type:
         return x
-    if x.type in _HALVES:
+    if x.type in HALVES:
         return cast(_from_f16(x) if x.type == "f16" else _from_bf16(x), type)
     if type == "bool":
         return ~complexes.equal(x, x.like(0)) if x.type in PART_TYPES else x.test("!=", 0)
@@ -23,14 +23,15 @@ def cast(x: Value, type: str) -> Value:
         return cast(complexes.split(x)[0], type)
     if type in PART_TYPES and x.type not in PART_TYPES:
         return complexes.of_real(cast(x, PART_TYPES[type]))
-    if type in _HALVES:
+    if type in HALVES:
         single = _rounded_to_odd(x) if x.type == "f64" else cast(x, "f32")
         return _to_f16(single) if type == "f16" else _to_bf16(single)
     source, target = element(x.type), element(type)
     if not source.exact and not target.exact:
         return x.converted("fpext" if source.size < target.size else "fptrunc", type)
     if not source.exact:
-        whole = x.converted("fptosi", "i64" if target.size == 8 else "i32")
+        through = "i32" if TYPES["i32"].holds(target) else "i64"
+        whole = x.converted("fptoui", type) if type == "u64" else x.converted("fptosi", through)
         # Out of range, LLVM's result is poison, which would spread.
         return cast(whole.derived(f"freeze {whole}"), type)
     if not target.exact:

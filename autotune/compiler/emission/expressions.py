@@ -63,8 +63,6 @@ class Expressions:
 
     def pieces(self, expr: Expr) -> list[Value]:
         match expr:
-            case ir.Const(number, "f16" | "bf16" as type):
-                return [cast(constant(self.function, number, "f64"), type)]
             case ir.Const(number, type):
                 return [constant(self.function, number, type)]
             case ir.Var(name, type) if name in self.cells:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from autotune.compiler.emission import complexes, elementary
 from autotune.compiler.emission.casts import cast
-from autotune.compiler.emission.values import Value
+from autotune.compiler.emission.values import HALVES, Value
 from autotune.language.operators import REDUCERS
 from autotune.loops import ir
 from autotune.loops.ir import COMPARISONS, element
@@ -26,14 +26,19 @@ class Form:
     float: Emit
     complex: Emit | None = None
     signed: Emit | None = None
+    unsigned: Emit | None = None
     bool: Emit | None = None
     cost: str = "light"
     """For floats: "light", "heavy" for dozens of vector instructions, or "scalar" for a call in each lane."""
 
 
 def apply(name: str, *arguments: Value) -> Value:
-    form = FORMS[name]
-    emit: Emit = getattr(form, element(arguments[0].type).kind) or form.float
+    form, type = FORMS[name], arguments[0].type
+    if type in HALVES:
+        # As in NumPy, each operation is done in f32, and rounded.
+        result = apply(name, *(replace(cast(x, "f32"), number=x.number) for x in arguments))
+        return result if result.type == "bool" else cast(result, type)
+    emit: Emit = getattr(form, element(type).kind) or form.float
     return emit(*arguments)
 
 
@@ -165,12 +170,13 @@ FORMS = {
         partial(_rounded_power, _intrinsic("pow")),
         partial(_rounded_power, complexes.power),
         _integer_power,
+        _integer_power,
         cost="scalar",
     ),
     "exp": Form(elementary.exp, _libm("cexp"), cost="heavy"),
     "log": Form(elementary.log, _libm("clog"), cost="heavy"),
     "sqrt": Form(_intrinsic("sqrt"), _libm("csqrt")),
-    "abs": Form(abs, complexes.magnitude, bool=_same),
+    "abs": Form(abs, complexes.magnitude, unsigned=_same, bool=_same),
     "tanh": Form(elementary.tanh, _libm("ctanh"), cost="heavy"),
     "sigmoid": Form(elementary.sigmoid, _complex_sigmoid, cost="heavy"),
     "relu": Form(lambda x: apply("max", x, x.like(0))),
@@ -179,8 +185,8 @@ FORMS = {
     "conj": Form(_same, complexes.conjugate),
     "real": Form(_same, lambda z: complexes.of_real(complexes.split(z)[0])),
     "imag": Form(lambda x: x.like(0), lambda z: complexes.of_real(complexes.split(z)[1])),
-    "min": Form(partial(_extreme, "minimum"), signed=_intrinsic("smin"), bool=operator.and_),
-    "max": Form(partial(_extreme, "maximum"), signed=_intrinsic("smax"), bool=operator.or_),
+    "min": Form(partial(_extreme, "minimum"), None, _intrinsic("smin"), _intrinsic("umin"), operator.and_),
+    "max": Form(partial(_extreme, "maximum"), None, _intrinsic("smax"), _intrinsic("umax"), operator.or_),
     **{name: _comparison(name) for name in COMPARISONS},
     "and": Form(operator.and_),
     "or": Form(operator.or_),

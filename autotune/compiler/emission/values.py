@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from autotune.compiler.emission.function import Function
+from autotune.language.types import TYPES
 
 # A complex number is two neighbouring floats, as in memory. The 16-bit floats are held as their bits.
 _SCALARS = {
@@ -21,8 +22,9 @@ _SCALARS = {
     "index": "i64",
     "f16": "i16",
     "bf16": "i16",
-    "u8": "i8",
+    **{f"u{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
 }
+HALVES = ("f16", "bf16")
 PART_TYPES = {"c128": "f64", "c64": "f32"}
 """The type of a complex number's real and imaginary parts."""
 _FLOAT_TESTS = {"<": "olt", "<=": "ole", ">": "ogt", ">=": "oge", "==": "oeq", "!=": "une"}
@@ -144,7 +146,7 @@ class Value:
 
     def test(self, comparison: str, other: Operand) -> Value:
         test = f"fcmp {_FLOAT_TESTS[comparison]}" if self.is_float else f"icmp {_INTEGER_TESTS[comparison]}"
-        if self.type == "bool":
+        if self.type == "bool" or self.type.startswith("u"):
             test = test.replace("icmp s", "icmp u")
         return self.derived(f"{test} {self}, {self.like(other).name}", "bool")
 
@@ -193,11 +195,13 @@ class Value:
 
 
 def constant(function: Function, number: complex, type: str, lanes: int = 1) -> Value:
-    """`type` is not a 16-bit float."""
     return replace(constants(function, [number] * lanes, type), number=number)
 
 
 def constants(function: Function, numbers: Sequence[complex], type: str) -> Value:
+    if type in HALVES:
+        with np.errstate(over="ignore"):
+            numbers = np.array(numbers, float).astype(TYPES[type].numpy).view(np.uint16).tolist()
     scalar = llvm_type(PART_TYPES.get(type, type))
     items = [part for n in numbers for part in ((n.real, n.imag) if type in PART_TYPES else (n.real,))]
     literals = {repr(item): item for item in items}

@@ -8,7 +8,7 @@ from autotune.compiler.lowering.cursors import Cursor, Value
 from autotune.compiler.lowering.iterators import children_span
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.search import end_of_run, seek
-from autotune.language.types import TYPES
+from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Position
 from autotune.levels.dense import Dense
 from autotune.levels.listed import Listed
@@ -17,14 +17,14 @@ from autotune.loops.builder import Builder
 from autotune.loops.ir import Load, type_of
 
 
-def step(builder: Builder, cursor: Cursor, scope: Scope, arithmetic: str) -> Cursor | Value | None:
+def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) -> Cursor | Value | None:
     """The cursor one step further on, or None if it must wait for another loop."""
     if due := [bound for bound in cursor.bounds if not scope.unbound(bound[0])]:
         tests = [(a.at_most(0, scope.evaluate(i)), a.less(scope.evaluate(i), bound)) for i, bound in due]
         inside = builder.let("inside", a.all_of(cursor.present, *(test for pair in tests for test in pair)))
         return replace(cursor, bounds=tuple(b for b in cursor.bounds if b not in due), present=inside)
     if not cursor.ahead:
-        return None if cursor.bounds else _load(builder, cursor, arithmetic)
+        return None if cursor.bounds else _load(builder, cursor, loaded)
     level, index = cursor.ahead[0]
     if scope.unbound(index):
         waits = scope.filter_loops or cursor.sought or cursor.window
@@ -53,17 +53,17 @@ def _seek_ahead(builder: Builder, cursor: Cursor, scope: Scope) -> Cursor | None
     return replace(cursor, sought=seek(builder, level, cursor.position, span, first, scan=False))
 
 
-def _load(builder: Builder, cursor: Cursor, arithmetic: str) -> Value:
+def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> Value:
     tensor, position = cursor.tensor, cursor.position
     name, at = tensor.name.lower(), a.add(tensor.offset, position.at)
     stored = tensor.value_at(at)
-    type = type_of(stored) if TYPES[type_of(stored)].computes else arithmetic
+    type = type_of(stored) if TYPES[type_of(stored)].computes else loaded.name
     if position.end is None:
         value = builder.guarded(name, cursor.present, a.cast(stored, type), 0)
     else:
-        value = total = builder.declare(name, a.number(0, arithmetic))
+        value = total = builder.declare(name, a.number(0, loaded.for_sums.name))
         with builder.loop("duplicate", position.at, position.end) as duplicate:
-            builder.assign(total, a.cast(tensor.value_at(duplicate), arithmetic), "sum")
+            builder.assign(total, tensor.value_at(duplicate), "sum")
     if tensor.flags:
         return Value(value, cursor.present, builder.let(f"{name}.flag", Load(tensor.flags, at)))
     return Value(value, cursor.present, position.is_entry)

@@ -9,6 +9,7 @@ from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Found, Value
 from autotune.compiler.lowering.scope import Scope
 from autotune.language.absence import absence_causes
+from autotune.language.conversions import conversion_type
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum
 from autotune.language.operators import OPERATORS
 from autotune.loops import arithmetic as a
@@ -39,6 +40,12 @@ class Folding:
                 return self._product(factors)
             case Sum(terms):
                 return self._sum([self.of(term) for term in terms])
+            case Call(type, (argument,)) if conversion_type(node):
+                inner = replace(self, type=type).of(argument)
+                if not isinstance(inner, Value):
+                    return node.with_children([inner])
+                # A truth is 0 or 1 in any type.
+                return inner if type_of(inner.expr) == "bool" else inner.cast(type)
             case Call() | Guard() | Found():
                 # A number stays one, since it has a say in where the call is absent.
                 known = node.with_children(

@@ -16,7 +16,9 @@ from autotune.compiler.lowering.ranges import bounded, within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.work import Work
+from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, Stored
+from autotune.language.types import ElementType
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import TRUE, Binary, Expr
 from autotune.nests import walking
@@ -28,10 +30,12 @@ Sinks = Mapping[str, Sink]
 
 
 class NestLowering:
-    def __init__(self, arrays: Arrays, arithmetic: str) -> None:
-        self._arrays, self._builder, self._arithmetic = arrays, arrays.builder, arithmetic
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays, self._builder = arrays, arrays.builder
+        self._loaded: dict[str, ElementType] = {}
 
     def emit(self, nest: Nest, sinks: Sinks, scope: Scope) -> None:
+        self._loaded = _loaded_types(nest)
         pending = {storage.name for storage in walking.declared(nest)}
 
         def started(node: Expression) -> Expression:
@@ -80,7 +84,7 @@ class NestLowering:
                 work = _assuming(work, condition)
                 tested = work.presence()
             for cursor in work.cursors:
-                if moved := step(self._builder, cursor, scope, self._arithmetic):
+                if moved := step(self._builder, cursor, scope, self._loaded[cursor.tensor.name]):
                     work = work.moving({cursor.number: moved})
                     if isinstance(moved, Value):
                         scope = replace(
@@ -169,6 +173,15 @@ class NestLowering:
             sink.reset(scope)
         else:
             sink.write(value.cast(update.type.name), scope)
+
+
+def _loaded_types(nest: Nest) -> dict[str, ElementType]:
+    """By the name of each storage that the nest reads."""
+    readers = reading_types((update.value, update.type) for update in walking.updates(nest))
+    by_storage: dict[Storage, set[ElementType]] = {}
+    for element in walking.reads(nest):
+        by_storage.setdefault(element.storage, set()).update(readers.get(element, ()))
+    return {storage.name: loaded_type(storage.type, types) for storage, types in by_storage.items()}
 
 
 def _updates_just_once(nest: Nest, tensor: str) -> bool:

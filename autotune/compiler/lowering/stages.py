@@ -56,7 +56,7 @@ class _Stages:
         title = f"compute {', '.join(target.storage.name for target in results.values())}"
         with self.builder.stage(title, walking.threads(nest)), ExitStack() as opened:
             sinks = {name: opened.enter_context(d.sink()) for name, d in destinations.items()}
-            lowering = NestLowering(self._arrays, self._tree.problem.kernel.arithmetic.name)
+            lowering = NestLowering(self._arrays)
             with self._stretch(nest) as scope:
                 lowering.emit(nest.body if isinstance(nest, Panels) else nest, sinks, scope)
         for destination in destinations.values():

@@ -51,7 +51,7 @@ def sparse_tensor(
     for view in views:
         columns, values = _through(view, columns, values)
     table = Field(len(values), {dimension(number): column for number, column in enumerate(columns)}, {})
-    values = memory.cast(values)
+    values = computing.cast(memory.cast(values))
     if getattr(operand, "has_canonical_format", True):
         return Value.over(table, computing.given(values))
     return _without_repeats(table, values, memory, computing)
@@ -61,7 +61,7 @@ def _without_repeats(table: Field, values: Array, memory: Precision, computing: 
     numbers, entries = table.grouped(table.columns)
     sums = np.zeros(entries.rows, values.dtype)
     np.add.at(sums, numbers, values)
-    given = computing.given(memory.cast(sums))
+    given = computing.given(sums)
     if entries.rows == table.rows or memory.type.exact or computing.type.exact:
         return Value.over(entries, given)
     counts, magnitudes = np.bincount(numbers), np.bincount(numbers, magnitude(values))

@@ -9,6 +9,7 @@ from itertools import product
 
 import numpy as np
 
+from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     Access,
     Call,
@@ -68,6 +69,17 @@ def with_explicit_sums(right: Expression, output: Collection[str]) -> Expression
     return Sum(tuple(Reduction("sum", tuple(sorted(term.free_loops - set(output))), term) for term in terms))
 
 
+def where_empty(right: Expression) -> tuple[str, Expression] | None:
+    """For a `min` or `max`, perhaps guarded: which, and a value that is present where it has no point."""
+    match right:
+        case Guard(value, condition) if found := where_empty(value):
+            return found[0], Guard(found[1], condition)
+        case Reduction("min" | "max" as reducer, loops, body):
+            points = Guard(ONE, body.condition) if isinstance(body, Guard) else ONE
+            return reducer, Guard(ONE, Call("not", (Reduction("any", loops, points),)))
+    return None
+
+
 def needed_arguments(call: Call) -> tuple[Expression, ...]:
     """The call is absent if any of these is."""
     return {"/": call.arguments[:1], "and": call.arguments}.get(call.operator, ())
@@ -75,6 +87,8 @@ def needed_arguments(call: Call) -> tuple[Expression, ...]:
 
 def sparse_arguments(call: Call) -> tuple[Expression, ...]:
     """The call is absent if there are such arguments, and all of them are."""
+    if conversion_type(call):
+        return tuple(a for a in call.arguments if not isinstance(a, Number))
     samples = [np.asarray((a.value if isinstance(a, Number) else 0) + 0.0) for a in call.arguments]
     keeps_zero = FUNCTIONS[call.operator](*samples) == 0
     return tuple(a for a in call.arguments if keeps_zero and not isinstance(a, Number))

@@ -12,6 +12,7 @@ from functools import reduce
 
 import numpy as np
 
+from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     MINUS_ONE,
     Access,
@@ -47,7 +48,7 @@ class Evaluator:
 
     def __init__(
         self,
-        read: Callable[[Access], Value],
+        read: Callable[[Access, Precision], Value],
         extents: Mapping[str, int],
         offsets: Mapping[str, int],
         precision: Precision,
@@ -70,9 +71,9 @@ class Evaluator:
             case Number(number):
                 return Value.over(EVERYWHERE, self._precision.given(_as_array(number, self._precision)))
             case Access():
-                return self._read(node)
+                return self._read(node, self._precision)
             case Stored(access):
-                return self._ones(self._read(access))
+                return self._ones(self._read(access, self._precision))
             case LoopIndex(loop):
                 domain = self._domain([], {loop}, masks)
                 return Value.over(domain, self._precision.given(self._index(Index.of(loop), domain)))
@@ -86,6 +87,8 @@ class Evaluator:
                 return Value.over(domain, operations.multiplied(numbers, self._precision)).keeping(present)
             case Guard():
                 return self._guarded(node, masks, needs_value=True)
+            case Call(_, (argument,)) if type := conversion_type(node):
+                return self._converted(argument, Precision(type), masks)
             case Call():
                 return self._called(node, masks)
             case Reduction("sum", loops, body):
@@ -94,6 +97,12 @@ class Evaluator:
             case Reduction():
                 return self._reduced(node, masks)
         raise TypeError(f"The reference cannot evaluate {node!r}.")
+
+    def _converted(self, argument: Expression, own: Precision, masks: Masks) -> Value:
+        inside = Evaluator(self._read, self._extents, self._offsets, own, self._random_signs, self._reserve)
+        value = inside.value(argument, masks)
+        self.met_infinity |= inside.met_infinity
+        return Value.over(value, operations.converted(value.numbers, own, self._precision))
 
     def _added(self, terms: Sequence[Value], masks: Masks) -> Value:
         if len(terms) == 1:
@@ -283,7 +292,7 @@ class Evaluator:
         return math.prod(self._extents[loop] for loop in loops if loop not in listed)
 
     def _listing(self, access: Access) -> Collection[str]:
-        return self._read(access).columns.keys()
+        return self._read(access, self._precision).columns.keys()
 
 
 def _loops(fields: Sequence[Field]) -> frozenset[str]:

@@ -36,7 +36,7 @@ def _sigmoid(values: Array) -> Array:
 
 
 def _power(base: Array, exponent: Array) -> Array:
-    if base.dtype.kind != "i":
+    if base.dtype.kind != "i" or not (exponent < 0).any():
         return base**exponent
     # A negative power is a fraction, which rounds towards zero, unless the base is 1 or -1.
     whole = base ** np.where(exponent < 0, exponent & 1, exponent)

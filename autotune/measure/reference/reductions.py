@@ -76,7 +76,7 @@ def _longest_sum(factors: Sequence[Field], kept: Collection[str], extents: Mappi
 def identity(reducer: str, precision: Precision) -> Array:
     if reducer not in ("min", "max"):
         return precision.cast(reducer != "any")
-    if precision.type.kind == "signed":
+    if precision.type.kind in ("signed", "unsigned"):
         limits = np.iinfo(precision.type.numpy)
         return precision.cast(limits.max if reducer == "min" else limits.min)
     return precision.cast(

@@ -14,12 +14,13 @@ from scipy import sparse
 from autotune.language.expression import Access, Call, Expression, Reduction, Sum, walk
 from autotune.language.extents import Problem
 from autotune.measure.reference.accesses import accessed, dense_tensor, dimension, sparse_tensor
-from autotune.measure.reference.algebra import with_explicit_sums
+from autotune.measure.reference.algebra import where_empty, with_explicit_sums
 from autotune.measure.reference.evaluation import Evaluator
 from autotune.measure.reference.expected import Expected, ExpectedTensor
 from autotune.measure.reference.fields import Field, concatenated
 from autotune.measure.reference.operations import converted
-from autotune.measure.reference.values import Precision, Value, common_exactness
+from autotune.measure.reference.reductions import identity
+from autotune.measure.reference.values import Numbers, Precision, Value, common_exactness
 
 _MOST_POINTS = 2**22
 """Of a dense intermediate value. A statement that needs more is worked out a window of rows at a time."""
@@ -33,24 +34,24 @@ def expected_result(
     `random_signs` names inputs whose signs were drawn independently, so that their long sums stay small.
     """
     kernel = problem.kernel
-    computing = Precision(kernel.arithmetic)
     tensors, outputs, met_infinity = {}, [], False
     with np.errstate(all="ignore"):
         for name in kernel.inputs:
             load = sparse_tensor if name in kernel.formats else dense_tensor
-            memory = Precision(kernel.type_of(name))
-            tensors[name] = load(name, arrays[name], kernel.views.get(name, ()), memory, computing)
+            memory, loaded = Precision(kernel.type_of(name)), Precision(kernel.summed_in(name))
+            tensors[name] = load(name, arrays[name], kernel.views.get(name, ()), memory, loaded), loaded
         for step in problem.statements:
-            statement = _Statement(step, tensors, computing, random_signs)
-            output, value = step.kernel.output, statement.value()
-            value = value.renamed({loop: dimension(number) for number, loop in enumerate(output.loops)})
+            statement, output = _Statement(step, tensors, random_signs), step.kernel.output
             memory = Precision(kernel.type_of(output.tensor))
-            stored = converted(value.numbers, computing, memory)
+            value = statement.value()
+            stored = statement.as_stored(value, memory)
+            value = value.renamed({loop: dimension(number) for number, loop in enumerate(output.loops)})
             if output.tensor in kernel.outputs:
                 outputs.append(ExpectedTensor.of(output.tensor, value, stored, problem.shapes[output.tensor]))
-            if memory != computing:
-                value = Value.over(value, converted(stored, memory, computing))
-            tensors[output.tensor] = value
+            tensors[output.tensor] = (
+                value if memory == statement.computing else Value.over(value, stored),
+                memory,
+            )
             met_infinity |= statement.met_infinity
     last_levels = (kernel.formats[tensor].levels[-1] for tensor in kernel.sparse_inputs)
     padded = any(level.dense or level.kind == "structured" for level in last_levels)
@@ -74,15 +75,25 @@ class _Statement:
     def __init__(
         self,
         problem: Problem,
-        tensors: Mapping[str, Value],
-        computing: Precision,
+        tensors: Mapping[str, tuple[Value, Precision]],
         random_signs: Collection[str],
+        right: Expression | None = None,
     ) -> None:
-        self._extents, self._computing, self._random_signs = problem.extents, computing, random_signs
-        self._read = cache(lambda access: accessed(tensors[access.tensor], access, problem.extents))
-        self._output = output = problem.kernel.output
-        self._right: Expression = with_explicit_sums(problem.kernel.right, output.loops)
-        if problem.kernel.adds:
+        """`right` stands in for the statement's own right side."""
+        kernel = problem.kernel
+
+        @cache
+        def read(access: Access, precision: Precision) -> Value:
+            tensor, own = tensors[access.tensor]
+            if own != precision:
+                tensor = Value.over(tensor, converted(tensor.numbers, own, precision))
+            return accessed(tensor, access, problem.extents)
+
+        self._problem, self._tensors, self._random_signs = problem, tensors, random_signs
+        self._extents, self.computing, self._read = problem.extents, Precision(kernel.arithmetic), read
+        self._output = output = kernel.output
+        self._right: Expression = with_explicit_sums(right or kernel.right, output.loops)
+        if kernel.adds:
             self._right = Sum((output, self._right))
         bound = {loop for node in walk(self._right) if isinstance(node, Reduction) for loop in node.loops}
         divisible = [loop for loop in output.loops if loop in self._right.free_loops - bound]
@@ -93,6 +104,19 @@ class _Statement:
     def value(self) -> Value:
         whole = range(self._extents[self._divided]) if self._divided else range(1)
         return self._in_windows(whole).spanning(self._output.loops, self._extents)
+
+    def as_stored(self, value: Value, memory: Precision) -> Numbers:
+        """A `min` or `max` over nothing has the identity of the type in memory."""
+        numbers = converted(value.numbers, self.computing, memory)
+        if memory == self.computing or not (memory.type.exact or self.computing.type.exact):
+            return numbers
+        if not (found := where_empty(self._right)):
+            return numbers
+        reducer, condition = found
+        marks = _Statement(self._problem, self._tensors, self._random_signs, condition).value()
+        is_empty = marks.numbers_at(value)[1]
+        values = np.where(is_empty, identity(reducer, memory), numbers.values)
+        return Numbers(values, np.where(is_empty, 0.0, numbers.errors))
 
     def _in_windows(self, window: range) -> Value:
         try:
@@ -114,8 +138,8 @@ class _Statement:
     def _evaluated(self, window: range) -> Value:
         loop = self._divided
 
-        def read(access: Access) -> Value:
-            value = self._read(access)
+        def read(access: Access, precision: Precision) -> Value:
+            value = self._read(access, precision)
             return value.within(loop, window) if loop and len(window) < self._extents[loop] else value
 
         def reserve(domain: Field) -> None:
@@ -125,7 +149,7 @@ class _Statement:
 
         extents = self._extents | ({loop: len(window)} if loop else {})
         offsets = {loop: window.start} if loop else {}
-        evaluator = Evaluator(cache(read), extents, offsets, self._computing, self._random_signs, reserve)
+        evaluator = Evaluator(cache(read), extents, offsets, self.computing, self._random_signs, reserve)
         value = evaluator.value(self._right)
         self.met_infinity |= evaluator.met_infinity
         return value

@@ -62,7 +62,7 @@ class Value(Field):
 
     @staticmethod
     def over(domain: Field, numbers: Numbers) -> Value:
-        sizes = NO_ERROR if numbers.values.dtype.kind == "i" else magnitude(numbers.values)
+        sizes = NO_ERROR if numbers.values.dtype.kind in "iu" else magnitude(numbers.values)
         parts = (np.broadcast_to(part, domain.shape) for part in (numbers.values, numbers.errors, sizes))
         return Value(domain.rows, domain.columns, domain.dense, tuple(parts), numbers.exactness)
 
@@ -94,7 +94,8 @@ class Precision:
 
     @cached_property
     def wide(self) -> np.dtype[Any]:
-        return np.dtype({"float": np.float64, "complex": np.complex128}.get(self.type.kind, np.int64))
+        whole = np.uint64 if self.type.name == "u64" else np.int64
+        return np.dtype({"float": np.float64, "complex": np.complex128}.get(self.type.kind, whole))
 
     @cached_property
     def _limits(self) -> Any:

@@ -1,0 +1,41 @@
+"""Parts of an expression with a type of their own: `f32(a)` computes `a` in f32, whatever is around it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from autotune.language.expression import Access, Call, Expression, Stored
+from autotune.language.types import TYPES, ElementType, widest
+
+
+def conversion_type(node: Expression) -> ElementType | None:
+    """The type in which the node computes its argument, if it is a conversion."""
+    return TYPES.get(node.operator) if isinstance(node, Call) else None
+
+
+def computed_in(type: ElementType, node: Expression, around: ElementType | None = None) -> Expression:
+    """The node, computed in this type where it stands in arithmetic of another."""
+    return node if type == around else Call(type.name, (node,))
+
+
+def typed_nodes(node: Expression, type: ElementType) -> Iterator[tuple[Expression, ElementType]]:
+    """Each node whose value is used, with the type of the arithmetic that uses it."""
+    yield node, type
+    for child in () if isinstance(node, Stored) else node.children:
+        yield from typed_nodes(child, conversion_type(node) or type)
+
+
+def reading_types(values: Iterable[tuple[Expression, ElementType]]) -> dict[Access, set[ElementType]]:
+    """For each access in these values, the types that it is converted to. A test for entries has none."""
+    found = defaultdict(set)
+    for node, type in (pair for value in values for pair in typed_nodes(*value)):
+        if isinstance(node, Access):
+            found[node].add(type)
+    return found
+
+
+def loaded_type(stored: ElementType, readers: Collection[ElementType]) -> ElementType:
+    """What a tensor's values are converted to as they are loaded, and so what its duplicates add up in."""
+    wide = widest(readers or [stored])
+    return wide if len(readers) == 1 or wide.holds(stored) else stored
