@@ -332,13 +332,19 @@ def calls_that_give_arrays():
     """Each multiplies D by a tensor."""
     a, y = sparse.csr_array(D.numpy()), np.zeros(3)
     f = autotune.compile(Kernel(SPMV), {"A": a, "x": y})
-    partly_bound = f.bind(A=a)
+    partly_bound, op = f.bind(A=a), autotune.operator(a)
     return {
         "evaluate": lambda x: autotune.evaluate(SPMV, A=a, x=x),
         "einsum": lambda x: autotune.einsum("ik,k", a, x),
         "compiled": lambda x: f(A=a, x=x),
         "partly bound": lambda x: partly_bound(x=x),
         "bind": lambda x: f.bind(A=a, x=x)(),
+        "operator": lambda x: op @ x,
+        "from the left": lambda x: op.T.__rmatmul__(x),
+        "matvec": op.matvec,
+        "rmatvec": op.T.rmatvec,
+        "matmat": lambda x: op.matmat(x.unsqueeze(-1))[:, 0],
+        "rmatmat": lambda x: op.T.rmatmat(x.unsqueeze(-1))[:, 0],
     }
 
 
@@ -356,6 +362,12 @@ def test_the_calls_that_give_arrays_refuse_them_all(how):
             assert_close(f(X), X + D @ X)
         with pytest.raises(DataError):
             tracers[how](f)(X) if how in tracers else TRANSFORMS[how](f, X)
+
+
+def test_they_run_where_compiling_is_disabled():
+    call = torch.compiler.disable(calls_that_give_arrays()["evaluate"])
+    f = compiled(lambda x: x + torch.from_numpy(call(x)), fullgraph=False)
+    assert_close((f(SAMPLE), f(X)), (SAMPLE + D @ SAMPLE, X + D @ X))
 
 
 @pytest.mark.parametrize("how", ["jit.trace", "make_fx real", "dual"])

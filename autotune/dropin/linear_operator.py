@@ -19,6 +19,7 @@ from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.duplicates import has_duplicates
 from autotune.storage.foreign import is_sparse
 from autotune.storage.held import Held
+from autotune.storage.tensor_memory import is_tensor
 
 
 def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operator:
@@ -85,12 +86,27 @@ class Operator(LinearOperator):
         # SciPy's checks and reshaping take as long as a small product.
         if type(x) is np.ndarray and x.shape == self._vector_shape:
             return self._product(x)
-        return super().matvec(x)
+        return super().matvec(_checked_if_tensor(x))
 
     def __matmul__(self, x: Any) -> Any:
         if type(x) is np.ndarray and x.shape == self._vector_shape:
             return self._product(x)
         return super().__matmul__(x)
+
+    def rmatvec(self, x: Any) -> Any:
+        return super().rmatvec(_checked_if_tensor(x))
+
+    def matmat(self, X: Any) -> Any:
+        return super().matmat(_checked_if_tensor(X))
+
+    def rmatmat(self, X: Any) -> Any:
+        return super().rmatmat(_checked_if_tensor(X))
+
+    def dot(self, x: Any) -> Any:
+        return super().dot(_checked_if_tensor(x))
+
+    def __rmul__(self, x: Any) -> Any:
+        return super().__rmul__(_checked_if_tensor(x))
 
     def _product(self, x: Array) -> Array:
         kind = self._transposed, self._conjugated, x.dtype, x.shape[1:]
@@ -122,6 +138,11 @@ class Operator(LinearOperator):
 
     def _adjoint(self) -> Operator:
         return Operator(self._matrix, not self._transposed, not self._conjugated)
+
+
+def _checked_if_tensor(x: Any) -> Any:
+    """SciPy would take its memory, and lose a tangent or leave a tracer with a constant."""
+    return numeric_array(x) if is_tensor(x) else x
 
 
 def _described(kind: Kind) -> str:
