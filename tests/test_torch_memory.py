@@ -113,7 +113,7 @@ MOVES = {
     "data": lambda x: setattr(x, "data", x.clone()),
     "swap_tensors": lambda x: torch.utils.swap_tensors(x, x.clone()),
     "copy on write": lambda x: [x._lazy_clone(), x.mul_(1)],
-    "grown": lambda x: x.set_(x.clone()).resize_(10_000).resize_(3),
+    "grown": lambda x: x.resize_(10_000).resize_(3),
 }
 
 
@@ -136,11 +136,13 @@ def test_a_bound_call_follows_tensors_that_move(move, free):
     ("change", "cause"),
     [
         (lambda x: x.resize_(2), r"x was bound with the shape \(3,\)"),
+        (lambda x: x.resize_(10**6), "x was bound with the shape"),
+        (lambda x: x.untyped_storage().resize_(16), "x: Its storage does not hold"),
         (lambda x: x.set_(), "x was bound with the shape"),
         (lambda x: x.set_(zeros()[:1].expand(3)), "would have to copy x"),
         (lambda x: setattr(x, "data", torch.ones(3)), "would have to copy x"),
         (lambda x: x.requires_grad_(), "x: It requires a gradient"),
-        (lambda x: x.set_(zeros()).untyped_storage().resize_(0), "x: Its storage has been freed"),
+        (lambda x: x.untyped_storage().resize_(0), "x: Its storage does not hold"),
     ],
 )
 def test_a_bound_tensor_that_no_longer_fits_is_refused_until_it_does(change, cause):
@@ -152,6 +154,14 @@ def test_a_bound_tensor_that_no_longer_fits_is_refused_until_it_does(change, cau
             call()
     x.requires_grad_(False).data = torch.tensor(X)
     assert_close(torch.from_numpy(call()), PRODUCT)
+
+
+def test_reading_a_tensor_leaves_it_resizable():
+    a, x = D.to_sparse_csr(), torch.tensor(X)
+    for call in (function(SETS), compiled(SETS), compiled(SETS).bind):
+        call(A=a, x=x)
+    assert_close(a.add_(torch.ones_like(D).to_sparse_csr()).to_dense(), D + 1)
+    assert x.resize_(1000).shape == (1000,)
 
 
 def test_a_tensor_with_no_storage_is_refused():
@@ -215,3 +225,9 @@ def test_a_sparse_result_keeps_the_invariants_of_its_layout(format):
         expected = torch.zeros_like(seed).index_put(tuple(indices), 2 * values, accumulate=True)
         assert_close(result.to_dense(), expected)
         assert_close(torch.autograd.grad(result.to_dense(), values, seed)[0], 2 * seed[tuple(indices)])
+
+
+def test_transposing_a_result_in_place_leaves_its_gradient_right():
+    upper, x = D.triu(), torch.tensor(X, requires_grad=True)
+    result = function(Kernel("C[i,k] = A[i,k] * x[k]", {"C": "coo"}, dtype="c128"))(A=upper.to_sparse(), x=x)
+    assert_close(torch.autograd.grad(result.t_(), x, D.T.to_sparse())[0], (upper * D).sum(0))

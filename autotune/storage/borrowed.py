@@ -21,7 +21,7 @@ class BorrowedArray:
         # NumPy refuses to resize an array that has a weak reference, even with refcheck=False.
         self._lock = weakref.ref(root)
         self._name, self._address = name, address(root)
-        self._tensor = root.base if root.size and is_tensor(root.base) else None
+        self._tensor: Any = root.base if root.size and is_tensor(root.base) else None
         self.has_changed()
 
     def has_changed(self) -> bool:
@@ -67,8 +67,8 @@ def may_move(operand: Any) -> bool:
 
 
 def _state_of(tensor: Any) -> tuple[Any, ...]:
-    layout = tensor.data_ptr(), tensor.dtype, tensor.stride(), tensor.is_conj(), tensor.is_neg()
-    return layout, tensor.requires_grad, has_tangent(tensor)
+    memory = tensor.data_ptr(), tensor.untyped_storage().nbytes(), tensor.dtype, tensor.stride()
+    return memory, tensor.is_conj(), tensor.is_neg(), tensor.requires_grad, has_tangent(tensor)
 
 
 def _root(array: Array) -> Array:

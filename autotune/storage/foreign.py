@@ -10,8 +10,12 @@ from typing import Any
 from scipy import sparse
 
 from autotune.errors import DataError
-from autotune.language.types import TYPES
-from autotune.storage.tensor_memory import active_tracer, is_tensor, require_on_cpu, require_plain
+from autotune.storage.tensor_memory import (
+    active_tracer,
+    is_tensor,
+    require_plain,
+    shared_array,
+)
 from autotune.storage.values import Array
 
 
@@ -81,7 +85,6 @@ def _from_torch(tensor: Any) -> Array | SparseArrays:
             f"It is a tensor, and {tracer} cannot follow this call. "
             "Use autotune.torch.function, or make the call outside it."
         )
-    require_on_cpu(tensor)
     require_plain(tensor)
     if tensor.requires_grad:
         raise DataError(
@@ -112,16 +115,3 @@ def _from_torch(tensor: Any) -> Array | SparseArrays:
     return SparseArrays(
         format, shape, shared_array(tensor.values()), (), shared_array(positions), shared_array(coordinates)
     )
-
-
-def shared_array(tensor: Any) -> Array:
-    """A dense tensor's memory. A conjugate or a negative view is copied."""
-    torch = sys.modules["torch"]
-    try:
-        if not tensor.untyped_storage().nbytes() and tensor.numel():
-            raise DataError("Its storage has been freed, so it holds no values.")
-        is_bf16 = tensor.dtype == torch.bfloat16
-        array: Array = (tensor.resolve_neg().view(torch.int16) if is_bf16 else tensor).numpy(force=True)
-    except (TypeError, RuntimeError) as error:
-        raise DataError(f"NumPy cannot read this tensor: {error}") from None
-    return array.view(TYPES["bf16"].numpy) if is_bf16 else array

@@ -3,14 +3,61 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from autotune.errors import DataError
+from autotune.language.types import TYPES
+from autotune.storage.values import Array, DType
 
 
 def is_tensor(operand: Any) -> bool:
     # Whoever holds a tensor has imported PyTorch already.
     return isinstance(operand, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def shared_array(tensor: Any) -> Array:
+    """A dense tensor's memory, until its storage moves. A conjugate or a negative view is copied.
+
+    Unlike `numpy()`, it leaves the storage resizable, which `add_` on a CSR tensor needs.
+    """
+    require_on_cpu(tensor)
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.clone()
+    dtype = _numpy_type(tensor.dtype)
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    size = dtype.itemsize
+    strides = None if tensor.is_contiguous() else [size * step for step in tensor.stride()]
+    try:
+        memory = np.asarray(_Bytes(tensor.untyped_storage()))
+        return np.ndarray(tensor.shape, dtype, memory, size * tensor.storage_offset(), strides)
+    except (RuntimeError, TypeError, ValueError):
+        raise DataError("Its storage does not hold its values: it was freed, or it is a wrapper.") from None
+
+
+class _Bytes:
+    """A storage as NumPy can see it, kept alive."""
+
+    def __init__(self, storage: Any) -> None:
+        self._storage, start = storage, storage.data_ptr()
+        # NumPy checks a view's bounds against these bytes, but not if there are none.
+        if not start or not (size := storage.nbytes()):
+            raise ValueError("The storage is empty.")
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (start, False)}
+
+
+@cache
+def _numpy_type(dtype: Any) -> DType:
+    torch = sys.modules["torch"]
+    if dtype == torch.bfloat16:
+        return TYPES["bf16"].numpy
+    try:
+        return np.dtype(torch.empty(0, dtype=dtype, device="cpu").numpy().dtype)
+    except TypeError:
+        raise DataError(f"It has the type {dtype}, which no kernel reads. Convert it with to().") from None
 
 
 def active_tracer() -> str | None:

@@ -19,7 +19,7 @@ from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, parts_of, to_
 from autotune.torch.tracing import traced_call
 from autotune.torch.variants import Variant, description, unspecialised, variant, with_numbers
 
-_NUMBERS = {
+_NUMBERS: dict[type, torch.dtype] = {
     **dict.fromkeys((bool, torch.SymBool), torch.bool),
     **dict.fromkeys((int, torch.SymInt), torch.int64),
     **dict.fromkeys((float, torch.SymFloat), torch.float64),

@@ -12,12 +12,14 @@ from autotune.errors import DataError
 from autotune.language.types import TYPES
 from autotune.levels.packing import starts_of_runs
 from autotune.storage.entries import sort_order
-from autotune.storage.foreign import SparseArrays, shared_array
-from autotune.storage.tensor_memory import active_tracer
+from autotune.storage.foreign import SparseArrays
+from autotune.storage.tensor_memory import active_tracer, shared_array
 from autotune.torch.eager import require_eager_gradients, untraced
 
 _LAYOUTS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
 INDEX_TENSORS = {"csr": 2, "csc": 2, "coo": 1}
+# PyTorch sums duplicates in the tensor's own type, where an integer would wrap and a 16-bit float stall.
+_SUMMED_BY_TORCH = torch.float32, torch.float64, torch.complex64, torch.complex128
 _NO_VALUES = torch.empty(0, device="cpu")
 
 
@@ -57,6 +59,8 @@ def parts_of(tensor: Tensor) -> Sparse:
             "Pass a COO tensor whose dimensions are all sparse, or its to_dense()."
         )
     indices: tuple[Tensor, ...]
+    if layout == "coo" and not tensor.is_coalesced() and tensor.dtype not in _SUMMED_BY_TORCH:
+        return Sparse(layout, tuple(tensor.shape), (tensor._indices(),), _RepeatedValues.apply(tensor))
     if layout == "coo":
         tensor = tensor.coalesce()
         indices = (tensor.indices(),)
@@ -65,6 +69,23 @@ def parts_of(tensor: Tensor) -> Sparse:
     else:
         indices = tensor.ccol_indices(), tensor.row_indices()
     return Sparse(layout, tuple(tensor.shape), indices, tensor.values())
+
+
+class _RepeatedValues(torch.autograd.Function):
+    """The values of a COO tensor that is not coalesced, for which PyTorch has no derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        ctx.save_for_backward(tensor)
+        return tensor._values()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        """Each duplicate has the whole gradient of its element, so one of them is taken."""
+        (tensor,) = ctx.saved_tensors
+        indices, elements = tensor._indices().unique(dim=1, return_inverse=True)
+        entries = elements.new_empty(indices.shape[1]).scatter_(0, elements, torch.arange(len(elements)))
+        return to_torch(Sparse("coo", tuple(tensor.shape), (indices,), gradients[0][entries]))
 
 
 def _standalone_parts_of(tensor: Tensor) -> Sparse:
@@ -161,18 +182,18 @@ def to_torch(operand: Operand) -> Tensor:
 
 
 class _Assembly(torch.autograd.Function):
-    """Makes a sparse tensor. The backward pass of PyTorch's own constructors goes through a dense one."""
+    """Makes a sparse tensor of distinct entries. The backward pass of PyTorch's constructors is dense."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, parts: Sparse) -> Tensor:
         ctx.pattern = pattern_of(parts)
-        arguments: tuple[Any, ...] = (*parts.indices, values, parts.shape)
-        settings: dict[str, Any] = {"device": "cpu", "check_invariants": False}
-        if parts.layout == "coo":
-            in_order = _is_coalesced(parts)
-            return torch.sparse_coo_tensor(*arguments, is_coalesced=in_order, **settings).coalesce()
-        make = torch.sparse_csr_tensor if parts.layout == "csr" else torch.sparse_csc_tensor
-        return make(*arguments, **settings)
+        settings: dict[str, Any] = {"size": parts.shape, "device": "cpu", "check_invariants": False}
+        if parts.layout != "coo":
+            make = torch.sparse_csr_tensor if parts.layout == "csr" else torch.sparse_csc_tensor
+            return make(parts.indices[0], parts.indices[1], values, **settings)
+        # The backward pass needs these indices, which transposing the result in place would swap.
+        indices = parts.indices[0].clone() if ctx.needs_input_grad[0] else parts.indices[0]
+        return torch.sparse_coo_tensor(indices, values, is_coalesced=_is_sorted(parts), **settings).coalesce()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
@@ -184,9 +205,5 @@ def _gradient_of_values(gradient: Tensor, pattern: Sparse) -> Tensor:
     return values_at(gradient if gradient.layout == torch.strided else parts_of(gradient), pattern)
 
 
-def _is_coalesced(operand: Sparse) -> bool:
-    columns = _coordinates(operand)
-    return (
-        sort_order(columns, operand.shape) is None
-        and starts_of_runs(columns, len(operand.values)).all().item()
-    )
+def _is_sorted(operand: Sparse) -> bool:
+    return sort_order(_coordinates(operand), operand.shape) is None

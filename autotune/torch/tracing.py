@@ -49,6 +49,8 @@ def _refuse_transforms() -> None:
 def _rebuilt(
     described: str, layouts: str, values: Sequence[Tensor], indices: Sequence[Tensor], extents: Sequence[int]
 ) -> tuple[Variant, list[Operand]]:
+    # A graph that was traced without a transform may be run under one.
+    _refuse_transforms()
     found = variant(described, tuple(zip(layouts.split(), (tensor.dtype for tensor in values))))
     next_indices, next_extents = iter(indices), iter(extents)
     operands: list[Operand] = list(values)
@@ -63,8 +65,6 @@ def _rebuilt(
 def _forward(
     described: str, layouts: str, values: list[Tensor], indices: list[Tensor], extents: list[int]
 ) -> list[Tensor]:
-    # A graph that was traced without a transform may be run under one.
-    _refuse_transforms()
     found, operands = _rebuilt(described, layouts, values, indices, extents)
     return list(map(values_of, found.run(operands)))
 
