@@ -164,6 +164,19 @@ def test_reading_a_tensor_leaves_it_resizable():
     assert x.resize_(1000).shape == (1000,)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.uint8], ids=str)
+@pytest.mark.parametrize("how", ["tensor", "parts", "made dense"])
+def test_duplicates_in_a_narrow_tensor_add_up_in_the_arithmetic(dtype, how):
+    indices, x = torch.tensor([[1] * 600 + [0], [0] * 600 + [1]]), torch.tensor([1.0, 2])
+    a = torch.sparse_coo_tensor(indices, torch.ones(601, dtype=dtype), check_invariants=True)
+    a.requires_grad_(dtype.is_floating_point)
+    spmv = function(Kernel(SETS, {"A": "dense"}) if how == "made dense" else SETS)
+    result = spmv(A=Sparse.of(a) if how == "parts" else a, x=x)
+    assert result.tolist() == [2, 600]
+    if a.requires_grad:
+        assert torch.autograd.grad(result, a, x + 2)[0].to_dense().tolist() == [[0, 6], [4, 0]]
+
+
 def test_a_tensor_with_no_storage_is_refused():
     x = torch.ones(5)[2:]
     x.untyped_storage().resize_(0)

@@ -15,7 +15,7 @@ from autotune.storage.operands import require_names
 from autotune.storage.tensor_memory import active_tracer, require_on_cpu, require_plain
 from autotune.torch.autograd import call
 from autotune.torch.eager import untraced
-from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, parts_of, to_torch, values_of
+from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, densified, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
 from autotune.torch.variants import Variant, description, unspecialised, variant, with_numbers
 
@@ -145,7 +145,9 @@ class Function:
                 raise DataError('It is sparse, but the kernel gives it the format "dense".')
             return given
         if given.layout != torch.strided:
-            return given.to_dense() if name in self._must_be_dense or not given.dim() else parts_of(given)
+            if name in self._must_be_dense:
+                return densified(given)
+            return parts_of(given) if given.dim() else given.to_dense()
         if name in self._must_be_sparse:
             if given.requires_grad and may_differentiate:
                 raise DataError(

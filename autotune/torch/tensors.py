@@ -18,8 +18,7 @@ from autotune.torch.eager import require_eager_gradients, untraced
 
 _LAYOUTS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
 INDEX_TENSORS = {"csr": 2, "csc": 2, "coo": 1}
-# PyTorch sums duplicates in the tensor's own type, where an integer would wrap and a 16-bit float stall.
-_SUMMED_BY_TORCH = torch.float32, torch.float64, torch.complex64, torch.complex128
+_WIDE_FLOATS = torch.float32, torch.float64, torch.complex64, torch.complex128
 _NO_VALUES = torch.empty(0, device="cpu")
 
 
@@ -59,7 +58,7 @@ def parts_of(tensor: Tensor) -> Sparse:
             "Pass a COO tensor whose dimensions are all sparse, or its to_dense()."
         )
     indices: tuple[Tensor, ...]
-    if layout == "coo" and not tensor.is_coalesced() and tensor.dtype not in _SUMMED_BY_TORCH:
+    if _has_narrow_duplicates(tensor):
         return Sparse(layout, tuple(tensor.shape), (tensor._indices(),), _RepeatedValues.apply(tensor))
     if layout == "coo":
         tensor = tensor.coalesce()
@@ -69,6 +68,18 @@ def parts_of(tensor: Tensor) -> Sparse:
     else:
         indices = tensor.ccol_indices(), tensor.row_indices()
     return Sparse(layout, tuple(tensor.shape), indices, tensor.values())
+
+
+def densified(tensor: Tensor) -> Tensor:
+    """For a kernel that states its own type, and so may be given a wider one."""
+    if _has_narrow_duplicates(tensor) and tensor.dtype != torch.bool:
+        tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
+    return tensor.to_dense()
+
+
+def _has_narrow_duplicates(tensor: Tensor) -> bool:
+    """PyTorch would sum them in the tensor's own type, where an integer wraps and a 16-bit float stalls."""
+    return tensor.is_sparse and not tensor.is_coalesced() and tensor.dtype not in _WIDE_FLOATS
 
 
 class _RepeatedValues(torch.autograd.Function):

@@ -189,9 +189,8 @@ class BoundCall:
     def _written(self, given: Mapping[str, Any], out: Any) -> dict[str, Any]:
         """The caller's own objects that a call changes, by output: targets of `+=`, and `out`."""
         operands = {**self._bound, **given}
-        return {name: operands[name] for name in self._kernel.outputs if name in operands} | self._by_output(
-            out
-        )
+        targets = {name: operands[name] for name in self._kernel.outputs if name in operands}
+        return targets | self._by_output(out)
 
     def _with_own(self, result: Any, written: Mapping[str, Any]) -> Any:
         """The caller's own objects come back, which may be tensors."""
@@ -243,9 +242,9 @@ class _CallOnTensors(BoundCall):
         _announce_writes(written)
         return self._with_own(super().__call__(*unnamed, **operands), written)
 
-    def follow_values(self) -> None:
+    def update(self, /, *unnamed: Any, **operands: Any) -> None:
         self._follow_tensors()
-        super().follow_values()
+        super().update(*unnamed, **operands)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._follow_tensors()
