@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from functools import cache
 
 import numpy as np
 import pytest
@@ -328,6 +329,7 @@ def test_the_operators_pass_opcheck(expr, a, x):
     )
 
 
+@cache
 def calls_that_give_arrays():
     """Each multiplies D by a tensor."""
     a, y = sparse.csr_array(D.numpy()), np.zeros(3)
