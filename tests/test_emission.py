@@ -159,7 +159,7 @@ def test_phases_share_their_extents_and_a_bool_array_serves_as_flags():
     flags, bits = builder.buffer("flags", "bool", "scratch", 64), builder.buffer("bits", "uint64", "output")
     with builder.stage("mark"), builder.loop("i", 1, builder.extent("n"), loop="i") as i:
         builder.store(flags, i, 1)
-    builder.end_phase()
+    builder.phase += 1
     with builder.stage("gather"):
         builder.store(bits, 0, ir.Unary("flags", ir.Load(flags, ir.Const(0))))
         builder.store(bits, 1, builder.extent("n"))

@@ -76,13 +76,16 @@ class Generated:
         return generate(self.tree.problem, appending, self.cpu).compile(checked)
 
 
-def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:
+def generate(problem: Problem, schedule: Schedule, cpu: Cpu, to_price: bool = False) -> Generated:
+    """Code that is only `to_price` lacks the tree's fallback, whose checks take little time."""
     tree = schedule.tree(problem, cpu)
+    tree = replace(tree, fallback=None) if to_price else tree
     bits = vector_bits(tree, cpu)
     program = lower(tree, bits)
     own_passes = [knob.optimise for knob in sorted(schedule.knobs, key=lambda knob: knob.step)]
     for optimise in (*passes(bits, tree.long_rows), *own_passes):
-        program = replace(program, stages=tuple(replace(s, body=optimise(s.body)) for s in program.stages))
+        stages = (s if s.is_rare else replace(s, body=optimise(s.body)) for s in program.stages)
+        program = replace(program, stages=tuple(stages))
     return Generated(schedule, tree, program, cpu)
 
 

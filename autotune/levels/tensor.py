@@ -68,6 +68,13 @@ class Tensor:
     def values(self) -> Buffer:
         return self.buffers["values"]
 
+    @property
+    def value_count(self) -> Expr:
+        """How many different positions `value_at` can be given."""
+        if self.format.values == "constant" or not self.levels:
+            return Const(1)
+        return multiply(self.levels[-1].positions, self.levels[0].group or 1)
+
     def value_at(self, at: Expr) -> Expr:
         """It is decoded, where a knob has stored the values in a smaller form."""
         if "table" in self.buffers:

@@ -21,6 +21,7 @@ class Builder:
         self._open: list[list[Statement]] = []
         self._names = Counter([ir.PART.name])
         self.phase = 0
+        self._rare_condition: Expr | None = None
 
     def program(self) -> ir.Program:
         return ir.Program(tuple(self._buffers.values()), tuple(self._stages), tuple(self._extents.values()))
@@ -36,9 +37,6 @@ class Builder:
         if name not in self._extents:
             self._extents[name] = Var(self.fresh(name))
         return self._extents[name]
-
-    def end_phase(self) -> None:
-        self.phase += 1
 
     def fresh(self, name: str) -> str:
         """No name of the user's has a prime, so these never collide."""
@@ -80,7 +78,16 @@ class Builder:
         self._open.append([])
         yield
         if body := tuple(self._open.pop()):
-            self._stages.append(ir.Stage(title, body, threads, self.phase))
+            rare = self._rare_condition
+            body = (ir.If(rare, body),) if rare else body
+            self._stages.append(ir.Stage(title, body, threads, self.phase, rare is not None))
+
+    @contextmanager
+    def rarely(self, condition: Expr) -> Iterator[None]:
+        """The stages that are made meanwhile run only if the condition holds."""
+        self._rare_condition = condition
+        yield
+        self._rare_condition = None
 
     @contextmanager
     def loop(self, name: str, start: Operand, stop: Operand, **fields: Any) -> Iterator[Var]:

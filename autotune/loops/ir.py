@@ -224,6 +224,8 @@ class Stage:
     threads: int = 1
     phase: int = 0
     """Each phase has an entry point of its own, so that the caller can act between them."""
+    is_rare: bool = False
+    """It is not worth the time to optimise."""
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from autotune.nests import walking
 from autotune.nests.hoisting import hoist_factors
-from autotune.nests.presence import with_presence
+from autotune.nests.speculation import speculating
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element, Storage
 
 
 def finished(tree: Tree) -> Tree:
-    return with_presence(hoist_factors(fuse_temporaries(_numbered(tree)), tree.factor))
+    tree = _numbered(tree)
+    return speculating(tree.nests, hoist_factors(fuse_temporaries(tree), tree.factor))
 
 
 def _numbered(tree: Tree) -> Tree:

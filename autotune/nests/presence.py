@@ -15,8 +15,9 @@ from autotune.nests.tree import Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, always_present, factors, needed_elements
 
 
-def with_presence(tree: Tree) -> Tree:
-    partial = _partial_temporaries(tree)
+def with_presence(tree: Tree, assumed: Collection[str] = ()) -> Tree:
+    """The `assumed` temporaries are taken to be present everywhere."""
+    partial = _partial_temporaries(tree, assumed)
     for target in {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.format}.values():
         tree = _with_sparse_result(tree, target, partial)
     flagged: set[str] = set()
@@ -30,7 +31,7 @@ def with_presence(tree: Tree) -> Tree:
     return tree
 
 
-def _partial_temporaries(tree: Tree) -> set[str]:
+def _partial_temporaries(tree: Tree, assumed: Collection[str]) -> set[str]:
     """The dense temporaries in which a reader could meet an absent element."""
     empty = any(loop.extent.sample == 0 for loop in walking.loops(*tree.nests).values())
     partial: set[str] = set()
@@ -38,7 +39,7 @@ def _partial_temporaries(tree: Tree) -> set[str]:
         target = update.target
         if target.storage.role != "temporary" or target.storage.format or update.resets:
             continue
-        if REDUCERS[update.reducer].skips_absent:
+        if REDUCERS[update.reducer].skips_absent and target.tensor not in assumed:
             producers = [u for u in walking.updates_of(target.tensor, *tree.nests) if not u.resets]
             partial.discard(target.tensor)
             if empty or not any(always_present(u.value, target.storage.masks, partial) for u in producers):
@@ -52,7 +53,7 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
     It has where it decides an entry of a sparse result (`structural`), or keeps a NaN out of a product.
     """
     if isinstance(node, Element):
-        if structural or (matters and not (node.storage.regrouped and _only_operands(update.value))):
+        if structural or matters:
             yield node
     # A false condition and an absent one have the same effect.
     elif not isinstance(node, Guard | Stored):
@@ -67,15 +68,6 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
 
 def _rounds(update: Update) -> bool:
     return not all(type.exact for _, type in typed_nodes(update.value, update.type))
-
-
-def _only_operands(value: Expression) -> bool:
-    """Whether it only multiplies operands, so that finite ones make no NaN. A quotient, for one, can."""
-    return all(
-        isinstance(factor, Number | Guard)
-        or (isinstance(factor, Element) and (factor.storage.role == "input" or factor.storage.regrouped))
-        for factor in factors(value)
-    )
 
 
 def _is_filled(node: Expression) -> bool:

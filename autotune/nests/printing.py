@@ -17,7 +17,11 @@ def tree_text(tree: Tree) -> str:
     header = [f"{storage.role} {_described(storage)}" for storage in storages if storage not in local]
     settings = {"vector_bits": tree.vector_bits, "filter_loops": tree.filter_loops, "gallop": tree.gallop}
     header += [f"{name} = {value}" for name, value in settings.items() if value]
-    return "\n\n".join(["\n".join(header), *("\n".join(_lines(nest)) for nest in tree.nests)])
+    sections = [header, *map(_lines, tree.nests)]
+    if tree.fallback:
+        checked = " or ".join(storage.name for storage in tree.fallback.checked)
+        sections.append([f"if {checked} is not finite, all again with flags for the absent elements"])
+    return "\n\n".join(map("\n".join, sections))
 
 
 def _described(storage: Storage) -> str:

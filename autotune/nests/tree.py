@@ -74,10 +74,20 @@ Nest = Update | For | Sequence | Copy | Panels
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """Runs after a tree that has taken zeros for absent values."""
+
+    checked: tuple[Storage, ...]
+    nests: tuple[Nest, ...]
+    """They compute all the results again, if some checked value is not finite."""
+
+
+@dataclass(frozen=True)
 class Tree:
     problem: Problem
     nests: tuple[Nest, ...]
     """They run one after another. A temporary that no `Sequence` declares lives through them all."""
+    fallback: Fallback | None = None
     kept: Mapping[str, str] = field(default_factory=dict)
     """The temporaries that are not to be fused away, and how much of each is kept: "whole" or a "row"."""
     factor: bool = False

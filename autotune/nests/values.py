@@ -45,7 +45,7 @@ class Storage:
     role: Literal["input", "output", "temporary"]
     format: Format | None = None
     regrouped: bool = False
-    """It holds some factors of a product. Regrouping may move NaNs, so its absence need not stop one."""
+    """It holds some factors of a product. It has one reader."""
     flagged: bool = False
     """A dense temporary with a flag for each element, which is false where the element is absent."""
     initialised: bool = False

@@ -79,7 +79,7 @@ class Refinement:
 
         if schedule not in self._costs:
             self._looks_left -= 1
-            code = generate(self._problem, schedule, self._situation.cpu)
+            code = generate(self._problem, schedule, self._situation.cpu, to_price=True)
             counts = count_code(code, self._choice.statistics, self._choice.calls)
             self._costs[schedule] = sum(self._network.nanoseconds(counts, self._choice).values())
         return self._costs[schedule]

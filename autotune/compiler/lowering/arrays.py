@@ -40,8 +40,9 @@ def whole_lines(size: Expr) -> Expr:
 
 
 class Arrays:
-    def __init__(self, builder: Builder, tree: Tree) -> None:
-        self.builder, self._tree = builder, tree
+    def __init__(self, builder: Builder, tree: Tree, local_suffix: str = "") -> None:
+        """The suffix keeps the temporaries within nests apart from those of another tree in the program."""
+        self.builder, self._tree, self._local_suffix = builder, tree, local_suffix
         self._numbers: dict[Element, int] = {}
         self._copies = {
             storage.name: walking.threads(nest)
@@ -75,7 +76,8 @@ class Arrays:
         plain = formats.of_kinds(*["dense"] * len(shape))
         if storage.role != "temporary":
             return Tensor(name, plain, shape, {"values": self.builder.buffer(name, type, storage.role)})
-        size, copies = whole_lines(self.size(storage)), self._copies.get(name, 1)
+        name += self._local_suffix if name in self._copies else ""
+        size, copies = whole_lines(self.size(storage)), self._copies.get(storage.name, 1)
         buffers = {"values": self.builder.buffer(name, type, "scratch", a.multiply(size, copies))}
         if storage.flagged:
             buffers["flags"] = self.builder.buffer(

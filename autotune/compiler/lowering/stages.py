@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.copying import Copying
 from autotune.compiler.lowering.dense_output import DenseOutput, PrivateOutput
+from autotune.compiler.lowering.finiteness import some_not_finite
 from autotune.compiler.lowering.known_structure import InspectedOutput, PatternOutput
 from autotune.compiler.lowering.nest import NestLowering
 from autotune.compiler.lowering.scope import Scope
@@ -26,12 +28,19 @@ from autotune.nests.values import Element
 
 def lower(tree: Tree, vector_bits: int) -> Program:
     tree = with_rows_by_rank(tree)
-    stages = _Stages(tree, vector_bits)
-    for nests in phases(tree):
+    builder = Builder()
+    stages = _Stages(builder, tree, vector_bits)
+    for number, nests in enumerate(phases(tree)):
+        builder.phase = number
         for nest in nests:
             stages.add(nest)
-        stages.builder.end_phase()
-    return stages.builder.program()
+    if tree.fallback:
+        exact = with_rows_by_rank(replace(tree, nests=tree.fallback.nests, threads=1))
+        with builder.rarely(some_not_finite(Arrays(builder, tree), tree.fallback.checked)):
+            again = _Stages(builder, exact, vector_bits, local_suffix=".again")
+            for nest in exact.nests:
+                again.add(nest)
+    return builder.program()
 
 
 def shares_name(tree: Tree, nest: Nest) -> str:
@@ -40,9 +49,9 @@ def shares_name(tree: Tree, nest: Nest) -> str:
 
 
 class _Stages:
-    def __init__(self, tree: Tree, vector_bits: int) -> None:
-        self.builder, self._tree, self._vector_bits = Builder(), tree, vector_bits
-        self._arrays, self._even = Arrays(self.builder, tree), EvenStages(self.builder, tree.threads)
+    def __init__(self, builder: Builder, tree: Tree, vector_bits: int, local_suffix: str = "") -> None:
+        self.builder, self._tree, self._vector_bits = builder, tree, vector_bits
+        self._arrays, self._even = Arrays(builder, tree, local_suffix), EvenStages(builder, tree.threads)
         self._written: set[str] = set()
 
     def add(self, nest: Nest) -> None:

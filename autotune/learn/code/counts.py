@@ -50,7 +50,7 @@ class CodeFeatures:
 
     def of_schedule(self, schedule: Schedule) -> Mapping[str, float]:
         if schedule not in self._known:
-            code = generate(self._problem, schedule, self._cpu)
+            code = generate(self._problem, schedule, self._cpu, to_price=True)
             counts = count_code(code, self._choice.statistics, self._choice.calls)
             self._known[schedule] = {term: count for term, count in counts.items() if count}
         return self._known[schedule]
