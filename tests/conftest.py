@@ -4,6 +4,7 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=200, help="How many random kernels to test.")
     parser.addoption("--all-types", action="store_true", help="Test every pair of types, not a sample.")
+    parser.addoption("--first-draw", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")
     parser.addoption("--modules", type=int, default=24, help="How many random MLIR modules to test.")
     parser.addoption("--first-module", type=int, default=0, help="The seed of the first of them.")
@@ -15,7 +16,8 @@ def pytest_generate_tests(metafunc):
         first, count = map(metafunc.config.getoption, ("first_module", "modules"))
         metafunc.parametrize("module_seed", range(first, first + count))
     if metafunc.definition.path.name == "test_random_kernels.py" and "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("draws")))
+        first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
+        metafunc.parametrize("seed", range(first, first + count))
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,295 @@
+"""Random programs on structured matrices, through the calls that users make, against NumPy.
+
+Half the draws take the schedule that is predicted. The others take one that a search could have found, had
+the times been different. Most see a CPU with tiny caches, so that small matrices take the large ones' paths.
+"""
+
+import re
+import traceback
+import zlib
+from collections import Counter
+from itertools import count
+
+import numpy as np
+import pytest
+from drawing_matrices import arriving, draw_pattern, draw_values, matrix_on, pick
+from drawing_pipelines import Entries, Pipeline
+from scipy import sparse
+
+import autotune
+from autotune import system
+from autotune.compiler import cpu, driver
+from autotune.compiler.knobs import KNOBS
+from autotune.dropin import products
+from autotune.storage.value_forms import FORMS
+from autotune.tuning import completion, outlines
+from autotune.tuning.refinement import Guess
+
+BATCH = 500
+FORMATS = ("dcsr", "bsr", "sliced", "diagonals", "columns", "tiles", "reordered")
+
+
+def pytest_generate_tests(metafunc):
+    draws, first = metafunc.config.getoption("draws"), metafunc.config.getoption("first_draw")
+    seeds = range(first, first + draws)
+    batches = [seeds[start : start + BATCH] for start in range(0, draws, BATCH)]
+    metafunc.parametrize("seeds", batches, ids=lambda batch: batch.start)
+
+
+def test_no_schedule_changes_a_value(seeds):
+    chosen = checked_draws(seeds, lambda seed: WAYS[seed % len(WAYS)])
+    wanted = {*KNOBS, *FORMATS, *FORMS} - ({"vector_bits"} if cpu.host().vector_bits <= 256 else set())
+    assert len(seeds) < 200 or not wanted - chosen.keys(), f"Never chosen: {wanted - chosen.keys()}"
+
+
+def test_no_schedule_changes_a_value_in_torch(seeds):
+    pytest.importorskip("autotune.torch", exc_type=ImportError)
+    assert checked_draws(seeds[::10], lambda _: through_torch)
+
+
+def checked_draws(seeds, way_for):
+    """Counts the knobs and the formats in the schedules that ran."""
+    chosen, faults = Counter(), []
+    for seed in seeds:
+        schedules = []
+        with pytest.MonkeyPatch.context() as patch:
+            draw = Draw(seed, way_for(seed))
+            draw.surround(patch, schedules)
+            try:
+                way_for(seed)(draw)
+            except Exception:
+                faults.append(f"{draw}\n{[*map(str, schedules)]}\n{traceback.format_exc(-3)}")
+        cpu.host.cache_clear()
+        chosen.update({word for schedule in schedules for word in re.findall(r"\w+", str(schedule.knobs))})
+    assert not faults, "\n".join(
+        [f"{len(faults)} draws failed. One runs with --draws 1 --first-draw.", *faults]
+    )
+    return chosen
+
+
+class Draw:
+    def __init__(self, seed, way):
+        self.seed, self.way = seed, way
+        self.random = random = np.random.default_rng([seed, way is through_torch])
+        self.is_huge = seed % 397 == 100
+        sizes = random.choice([(4, 300), (1025, 5000), (66_000, 70_000)], p=[0.66, 0.3, 0.04])
+        extents = random.integers(*((400_000, 600_000) if self.is_huge else sizes), pick(random, 1, 1, 1, 2))
+        widths = random.choice([1, 2, 3, 4] if extents[0] > 5000 else [1, 2, 3, 7, 8, 12, 16, 17, 32, 40], 2)
+        self.dtype = np.dtype(pick(random, *["f8"] * 6, "f4", "f4", "c16", "i8"))
+        self.threads = pick(random, 1, 1, 1, 2, 3)
+        kind = self.dtype.kind
+        while True:
+            self.pipeline = Pipeline(random, extents.tolist(), widths.tolist(), kind != "c", kind != "i")
+            if way.accepts(self.pipeline.draw(1 if self.is_huge else pick(random, 1, 1, 1, 2, 2, 3))):
+                break
+        # An infinity for a NaN would make a finite difference only once it is divided by or compared.
+        infinite = kind == "f" and (self.pipeline.is_linear or not self.pipeline.regroups)
+        zeros, others = [0.0, -0.0], [np.nan, *[np.inf, -np.inf] * infinite]
+        self.specials = pick(random, [], zeros, *[others, zeros + others] * 2 * (kind != "i"))
+        self.patterns = {}
+        self.operands = {name: self.operand(name, *own) for name, own in self.pipeline.operands.items()}
+        manners = "csr", "csr", "csr", "csr", "csr", "csc", "coo", "unsorted", "duplicates"
+        self.manners = {name: pick(random, *manners) for name in self.patterns}
+
+    def operand(self, name, shape, is_sparse):
+        """A sparse one keeps its pattern when it is drawn again."""
+        random, specials = self.random, pick(self.random, [], self.specials)
+        if not is_sparse:
+            values = draw_values(
+                random, int(np.prod(shape)), self.dtype, specials, pick(random, "any", "bytes")
+            )
+            return values.reshape(shape)
+        if name not in self.patterns:
+            symmetric = shape[0] == shape[1] and random.random() < 0.4
+            self.patterns[name] = draw_pattern(random, shape, symmetric), symmetric
+        pattern, symmetric = self.patterns[name]
+        return matrix_on(random, pattern, shape, self.dtype, specials, symmetric and random.random() < 0.9)
+
+    def draw_again(self, names):
+        self.operands |= {name: self.operand(name, *self.pipeline.operands[name]) for name in names}
+
+    def given(self, names=None):
+        return {
+            name: arriving(x, self.manners[name], self.seed) if sparse.issparse(x) else x.copy()
+            for name, x in self.operands.items()
+            if names is None or name in names
+        }
+
+    @property
+    def outputs(self):
+        return [name for name in self.pipeline.results if self.pipeline.text.count(f"{name}[") == 1]
+
+    @property
+    def kernel(self):
+        formats = {name: "csr" for name in self.outputs if self.pipeline.results[name].is_sparse}
+        return autotune.Kernel(self.pipeline.text, formats, dtype=self.dtype)
+
+    def check(self, results):
+        expected = self.pipeline.expected(self.operands)
+        for name, result in zip(self.outputs, results if self.outputs[1:] else [results], strict=True):
+            self.compare(result, expected[name], [*expected.values()])
+
+    def compare(self, found, right, steps=()):
+        assert found.dtype == self.dtype
+        if isinstance(right, Entries):
+            entries = found.tocoo()
+            found = Entries(found.shape, *entries.coords, entries.data)
+            found = found.where(np.argsort(found.keys))
+            np.testing.assert_array_equal(found.keys, right.keys, "The entries differ")
+            found = found.values
+        found, finite = np.reshape(found, right.values.shape), np.isfinite(right.values)
+        np.testing.assert_array_equal(np.isfinite(found), finite, "Other elements are finite")
+        if self.dtype.kind == "f" and not self.pipeline.regroups:
+            np.testing.assert_array_equal(found[~finite], right.values[~finite])
+        largest = max(np.abs(s.values[np.isfinite(s.values)]).max(initial=1) for s in (right, *steps))
+        # Few elements may all be small by cancellation.
+        slack = 0 if self.dtype.kind == "i" else np.finfo(self.dtype).eps * (3e3 if finite.sum() > 3 else 1e5)
+        np.testing.assert_allclose(found[finite], right.values[finite], rtol=0, atol=slack * largest)
+
+    def surround(self, patch, schedules):
+        """Gives the draw its CPU and its planner, and lists the schedules that are compiled."""
+        if not self.is_huge and self.random.random() < 0.8:
+            first = pick(self.random, 64, 256, 1024)
+            patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
+            patch.setattr(products, "_COST_OF_PLANNING", 0)
+        cpu.host.cache_clear()
+        if self.random.random() < 0.5:
+            self.plan_at_random(patch)
+        build = driver.Generated.compile
+
+        def recorded(code, checked=False):
+            schedules.append(code.asked)
+            return build(code, checked)
+
+        patch.setattr(driver.Generated, "compile", recorded)
+
+    def plan_at_random(self, patch):
+        usable = completion._usable
+
+        def for_knob(name):
+            return np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+
+        def shuffled(kind, tree, situation):
+            options, random = list(usable(kind, tree, situation)), for_knob(kind.name)
+            if random.random() < 0.6 and (used := [option for option in options if option[0]]):
+                # Each format is as likely as another, however many sizes it comes in.
+                priorities = [for_knob(re.sub(r"\(.*", "", str(knobs[0]))).random() for knobs, _ in used]
+                options.insert(0, used[np.argmax(priorities + random.random(len(used)) * 1e-6)])
+            return iter(options)
+
+        def guess(planner, situation):
+            ranked = planner.ranked(situation.bound)
+            likely = [outline for outline in ranked if outline.nanoseconds <= 5 * ranked[0].nanoseconds]
+            return Guess(pick(for_knob(""), *likely[:1] * 3, *likely[:5]).schedule)
+
+        patch.setattr(completion, "_usable", shuffled)
+        patch.setattr(outlines.Outlines, "guess", guess)
+
+    def __str__(self):
+        shapes = {name: (x.shape, self.manners.get(name)) for name, x in self.operands.items()}
+        return f"Draw {self.seed}, {self.way.__name__} in {self.dtype}: {self.pipeline.text} on {shapes}"
+
+
+def accepting(condition):
+    def marked(way):
+        way.accepts = condition
+        return way
+
+    return marked
+
+
+def is_a_product(pipeline):
+    return re.fullmatch(r"\w+\[[\w,]*] = \w+\[[\w,]*]( \* \w+\[[\w,]*])*", pipeline.text)
+
+
+@accepting(lambda pipeline: True)
+def through_evaluate(draw):
+    for _ in range(2):
+        draw.check(autotune.evaluate(draw.pipeline.text, threads=draw.threads, **draw.given()))
+        draw.draw_again(draw.operands)
+
+
+@accepting(is_a_product)
+def through_einsum(draw):
+    (_, output), *factors = re.findall(r"(\w+)\[([\w,]*)]", draw.pipeline.text)
+    numbers, fresh, given = {}, count(), draw.given()
+
+    def numbered(loops):
+        return [numbers.setdefault(loop, next(fresh)) for loop in loops.split(",") if loop]
+
+    arguments = [part for name, loops in factors for part in (given[name], numbered(loops))]
+    draw.check(autotune.einsum(*arguments, numbered(output), threads=draw.threads))
+
+
+@accepting(lambda pipeline: True)
+def through_compile(draw):
+    dynamic = pick(draw.random, None, None, True)
+    compiled = autotune.compile(draw.kernel, draw.given(), threads=draw.threads, dynamic=dynamic)
+    bind_and_update(draw, compiled)
+
+
+@accepting(lambda pipeline: len(pipeline.statements) <= 2)
+def through_tune(draw):
+    compiled = autotune.tune(draw.kernel, draw.given(), budget=0.5, threads=draw.threads)
+    draw.check(compiled(**draw.given()))
+    bind_and_update(draw, compiled)
+
+
+def bind_and_update(draw, compiled):
+    bound = pick(draw.random, list(draw.patterns), list(draw.operands))
+    call, free = compiled.bind(**draw.given(bound)), draw.operands.keys() - set(bound)
+    draw.check(call(**draw.given(free)))
+    draw.draw_again(sorted(free))
+    draw.check(call(**draw.given(free)))
+    if draw.random.random() < 0.6:
+        draw.draw_again(draw.patterns)
+        call.update(**{name: pick(draw.random, x, x.data) for name, x in draw.given(draw.patterns).items()})
+        draw.check(call(**draw.given(free)))
+
+
+@accepting(lambda pipeline: re.fullmatch(r"R0\[i(,j)?] = A0\[\w,\w] \* X1\[k(,j)?]", pipeline.text))
+def through_operator(draw):
+    op = autotune.operator(draw.given()["A0"], threads=draw.threads)
+    side = op.T if "A0[k" in draw.pipeline.text else op
+    draw.check(side @ draw.operands["X1"])
+    (product,) = op._matrix.products.values()
+    while product._calls_left < np.inf:
+        side @ draw.operands["X1"]
+    for _ in range(2):
+        draw.check(side @ draw.operands["X1"])
+        draw.draw_again(draw.operands)
+        op.update(draw.given()["A0"].data)
+
+
+@accepting(lambda pipeline: True)
+def through_torch(draw):
+    import torch
+
+    def tensor(x):
+        if not sparse.issparse(x):
+            return torch.from_numpy(x)
+        entries = x.tocoo()
+        indices = torch.from_numpy(np.stack(entries.coords).astype(np.int64))
+        return autotune.torch.Sparse("coo", x.shape, indices, torch.from_numpy(entries.data))
+
+    def array(result):
+        if result.layout == torch.strided:
+            return result.detach().numpy()
+        entries = result.detach().to_sparse_coo().coalesce()
+        return sparse.coo_array((entries.values().numpy(), entries.indices().numpy()), shape=result.shape)
+
+    function, given = (
+        autotune.torch.function(draw.pipeline.text),
+        {n: tensor(x) for n, x in draw.given().items()},
+    )
+    results = function(**given)
+    draw.check(tuple(map(array, results)) if draw.outputs[1:] else array(results))
+
+
+WAYS = [
+    *[through_compile] * 11,
+    *[through_operator] * 5,
+    *[through_evaluate] * 5,
+    *[through_einsum] * 3,
+    through_tune,
+]
