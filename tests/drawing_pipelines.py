@@ -321,15 +321,16 @@ class Pipeline:
         stored, k, taps = self.loop(), self.loop(), Loop("p", 3)
         a = self.tensor(stored, k, is_sparse=True, is_input=True)
         w, x = self.tensor(taps, is_input=True), self.tensor(stored, is_input=True)
-        j = Loop("j", k.extent - 2)
+        j, least = Loop("j", k.extent - 2), pick(self.random, 0, 0, 2)
         self.regroups = True
 
         def meaning(t):
             sums, weights = applied(a.meaning(t).T, x.meaning(t)), w.meaning(t).values[:, 0]
             shifted = (where_present(weights[p] * sums.values, sums.present).values[p:] for p in range(3))
-            return _loaded(sum(values[: j.extent] for values in shifted))
+            return where_present(sum(values[: j.extent] for values in shifted), np.arange(j.extent) >= least)
 
-        return (j,), f"{str(a).replace(f',{k}]', ',j+p]')} * {w} * {x}", meaning, False
+        text = f"{str(a).replace(f',{k}]', ',j+p]')} * {w} * {x}"
+        return (j,), text + f" if j >= {least}" * bool(least), meaning, False
 
 
 def _by_columns(matrix, scales):

@@ -1,5 +1,7 @@
 """Runs one schedule in bounds-checked code."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -16,8 +18,10 @@ def run_checked(kernel, operands, candidate, knobs=None, problem=None):
     return dense(result)
 
 
-def compile_checked(problem, candidate, knobs=None):
-    return generate(problem, Schedule(candidate, knobs or Knobs()), host()).compile(checked=True)
+def compile_checked(problem, candidate, knobs=None, tiny_caches=False):
+    """With `tiny_caches`, threads share a small problem out as they would a large one."""
+    cpu = replace(host(), caches=(4, 8, 16)) if tiny_caches else host()
+    return generate(problem, Schedule(candidate, knobs or Knobs()), cpu).compile(checked=True)
 
 
 def results_of(executable, problem, operands):

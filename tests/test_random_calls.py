@@ -30,5 +30,5 @@ def test_every_way_of_calling_a_random_program_agrees(number):
             if turn == 2:
                 partial.update(**held)
                 continue
-            fault = judge.fault(results if kernel.outputs[1:] else (results,), bool(knobs.temporary))
+            fault = judge.fault(results if kernel.outputs[1:] else (results,))
             assert not fault, f"{fault} in call {turn}: {kernel} {candidate} {knobs}"

@@ -9,7 +9,6 @@ from drawing import draw
 from drawing_programs import draw_program
 from drawing_schedules import draw_knobs
 from running import compile_checked, dense, results_of, run_checked
-from scipy import sparse
 
 import autotune
 from autotune.compiler.knobs import KNOBS
@@ -40,9 +39,9 @@ def test_a_random_program_matches_plain_loops(seed):
         if operands
     ]
     for candidate, knobs in chosen:
-        executable = compile_checked(problem, candidate, knobs)
+        executable = compile_checked(problem, candidate, knobs, tiny_caches=seed % 2)
         for judge in judges:
-            fault = judge.fault(results_of(executable, problem, judge.operands), bool(knobs.temporary))
+            fault = judge.fault(results_of(executable, problem, judge.operands))
             assert not fault, (
                 f"{fault}: {program.kernel} {judge.problem.extents} {problem.dynamic} {candidate} {knobs}"
             )
@@ -87,17 +86,12 @@ class Judge:
         self.operands = operands
         self.problem = problem.resized({name: operand.shape for name, operand in operands.items()})
         self.expected = expected_result(self.problem, operands)
-        values = (operand.data if sparse.issparse(operand) else operand for operand in operands.values())
-        self.is_finite = all(np.isfinite(each).all() for each in values) and not self.expected.unchecked
         self.loops = None if large else BruteForce(self.problem, operands)
 
-    def fault(self, results, regrouped):
-        """A product that is regrouped may give NaN where an absent factor would have stopped one."""
+    def fault(self, results):
         kernel = self.problem.kernel
         if self.loops:
             assert not self.expected.fault(tuple(output.values for output in self.loops.outputs))
-        if regrouped and not self.is_finite:
-            return replace(self.expected, allows_nan=True).fault(results)
         if fault := self.expected.fault(results):
             return fault
         # Padding is stored zeros, which make entries of their own, and NaN of an infinity.

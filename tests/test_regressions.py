@@ -122,3 +122,13 @@ def test_loaded_code_can_call_the_compilers_runtime():
     library = jit.Library(jit.object_code(jit.optimise(text, host()), host()))
     divide = ctypes.CFUNCTYPE(*[ctypes.c_uint64] * 3)(library.address("f"))
     assert divide(3, 7) == (3 << 64) // 7
+
+
+@pytest.mark.parametrize("order", ["i,p,j", "i,j,p"])
+@pytest.mark.parametrize("guarded", ["j", "p"])
+def test_a_guard_narrows_a_loop_whose_window_was_found_before(order, guarded):
+    a, w = whole_numbers(12, 12), np.array([1.0, 2, 3])
+    kernel = Kernel(f"R[i,j] = A[i,j+p] * w[p] if {guarded} > i", {"A": "csr"})
+    i, j, p = np.indices((12, 10, 3))
+    right = (a[i, j + p] * w[p] * ({"j": j, "p": p}[guarded] > i)).sum(axis=2)
+    np.testing.assert_array_equal(run(kernel, {"A": a, "w": w}, order), right)

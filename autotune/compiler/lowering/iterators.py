@@ -13,7 +13,7 @@ from autotune.levels.base import Position
 from autotune.levels.listed import Listed, Stretch
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, TRUE, Expr
+from autotune.loops.ir import FALSE, TRUE, Const, Expr
 from autotune.loops.printer import text
 
 
@@ -64,7 +64,9 @@ class LevelIterator(Iterator):
             )
         elif cursor.sought:
             begin = cursor.sought
-        elif a.at_most(first, 0) != TRUE:
+        # A place that was found ahead of the loop may lie before a range that was narrowed since.
+        found_ahead = (cursor.window or cursor.sought) and scope.range(loop)[0] == Const(0)
+        if not found_ahead and a.at_most(first, 0) != TRUE:
             begin = seek(builder, level, cursor.position, (begin, self.end), first, scope.filter_loops)
         self.begin = begin
         self._run_end: Expr | None = None

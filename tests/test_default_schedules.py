@@ -1,0 +1,72 @@
+"""Calls whose predicted schedule once changed a value, each against SciPy."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import autotune
+
+
+def scattered(n, seed=0):
+    return sparse.random_array((n, n), density=8 / n, format="csr", rng=seed)
+
+
+def banded(n):
+    return sparse.diags_array([1.0, 2, 3], offsets=[-1, 0, 1], shape=(n, n), format="csr")
+
+
+def with_an_empty_row(n, row):
+    a = sparse.csr_array(scattered(n).multiply((np.arange(n) != row)[:, None]))
+    a.eliminate_zeros()
+    return a
+
+
+@pytest.mark.parametrize(
+    ("expr", "meaning"),
+    [
+        ("y[i] = A[i,k] * x[k] + B[i,k] * x[k]", lambda a, b, x: a @ x + b @ x),
+        ("y[i] = A[i,k] * x[k] + A[k,i] * x[k] + B[i,k]", lambda a, b, x: a @ x + x @ a + b.sum(axis=1)),
+        ("p[i] = A[i,k] * x[k]; q[i] = B[i,k] * x[k]; y[i] = p[i] * q[i]", lambda a, b, x: a @ x * (b @ x)),
+    ],
+)
+@pytest.mark.parametrize("plan", [autotune.compile, lambda *given: autotune.tune(*given, budget=0.1)])
+def test_two_bound_matrices(expr, meaning, plan):
+    a, b, x = scattered(200), scattered(200, seed=1), np.arange(200.0)
+    call = plan(autotune.Kernel(expr), {"A": a, "B": b, "x": x}).bind(A=a, B=b)
+    np.testing.assert_allclose(call(x=x), meaning(a, b, x))
+
+
+@pytest.mark.parametrize("special", [np.inf, np.nan])
+@pytest.mark.parametrize("width", [(), (16,)])
+def test_an_absent_factor_stops_an_infinity_or_a_nan(special, width):
+    a, d, x = with_an_empty_row(200, 5), np.ones(200), np.ones((200, *width))
+    d[5] = special
+    np.testing.assert_allclose(autotune.einsum("i,ik,k...->i...", d, a, x), a @ x)
+
+    b = scattered(200, seed=1)
+    right = b @ (a @ x)
+    b.data[b.indices == 5] = special
+    np.testing.assert_allclose(autotune.einsum("ij,jk,k...->i...", b, a, x), right)
+
+
+def test_a_sum_in_place_is_not_added_twice_for_an_infinity():
+    a, b, x, y = with_an_empty_row(200, 5), scattered(200, seed=1), np.ones(200), np.ones(200)
+    right = y + b @ (a @ x)
+    b.data[b.indices == 5] = np.inf
+    autotune.evaluate("y[i] += B[i,j] * A[j,k] * x[k]", y=y, B=b, A=a, x=x)
+    np.testing.assert_allclose(y, right)
+
+
+def test_an_explicit_zero_stays_an_entry_past_the_switch():
+    a, x = banded(100_000), np.ones(100_000)
+    a.data[30], x[a.indices[30]] = 0, np.nan
+    op = autotune.operator(a)
+    assert {np.isnan(op @ x).sum() for _ in range(400)} == {np.isnan(a @ x).sum()}
+    assert "diagonals" in str(op.schedules)
+
+
+def test_a_negative_zero_keeps_its_sign():
+    a, x = banded(200_000), np.ones(200_000)
+    a.data[5] = -0.0
+    f = autotune.compile(autotune.Kernel("y[i] = min[k](x[k] / A[i,k] if A[i,k])"), {"A": a, "x": x})
+    assert f.bind(A=a)(x=x)[2] == -np.inf
