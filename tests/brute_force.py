@@ -25,6 +25,7 @@ from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.views import Pad, Slice
 
 ROUNDING = ("/", "**", "exp", "log", "sqrt", "tanh", "sigmoid", "sin", "cos")
+UNKNOWN = object()
 
 
 @dataclass
@@ -66,15 +67,15 @@ class BruteForce:
         return Tensor(values, present)
 
     def run(self, problem):
-        self.extents, self.reduced = problem.extents, {}
+        self.extents, self.sparse = problem.extents, problem.kernel.formats
+        self.reduced, self.backgrounds = {}, {}
         output, right = problem.kernel.output, problem.kernel.right
-        terms = [right] if right.free_loops <= output.free_loops else multiplied_out(right)
-        sums = [Reduction("sum", tuple(sorted(term.free_loops - output.free_loops)), term) for term in terms]
+        sums = [Reduction("sum", tuple(sorted(loops)), term) for loops, term in problem.kernel.terms.items()]
         whole = Sum((output, *sums) if problem.kernel.adds else tuple(sums))
         shape = [self.extents[loop] for loop in output.loops]
         values, present = np.zeros(shape, self.type), np.zeros(shape, bool)
         for point in np.ndindex(*shape):
-            if (value := self.value(whole, dict(zip(output.loops, point)))) is not None:
+            if (value := self.computed(whole, dict(zip(output.loops, point)))) is not None:
                 values[point], present[point] = value, True
         memory = self.kernel.type_of(output.tensor)
         stored = cast(values, memory.numpy)
@@ -103,6 +104,71 @@ class BruteForce:
         return [p for p in points if self.holds(body.condition, p)] if isinstance(body, Guard) else points
 
     def value(self, node, at):
+        vanishes = self.background(node) is None and not self.meets_entries(node, at)
+        return None if vanishes else self.computed(node, at)
+
+    def background(self, node):
+        """What the node is where its sparse operands are absent: a number, None or UNKNOWN."""
+        if id(node) not in self.backgrounds:
+            self.backgrounds[id(node)] = self.worked_through(node)
+        return self.backgrounds[id(node)]
+
+    def worked_through(self, node):
+        if isinstance(node, Number):
+            return self.number(node.value)
+        if isinstance(node, Access):
+            return None if node.tensor in self.sparse else UNKNOWN
+        if isinstance(node, LoopIndex) or compared_indices(node):
+            return None if node.free_loops and getattr(node, "operator", "") == "==" else UNKNOWN
+        found = [self.background(child) for child in node.children]
+        if isinstance(node, Reduction):
+            leaves_out = isinstance(node.body, Guard) and node.reducer not in ("sum", "any")
+            return None if found[0] is None and not leaves_out else UNKNOWN
+        if self.absent_factors(node):
+            return None
+        if any(each is UNKNOWN for each in found) or (isinstance(node, Sum) and Number(0) in node.terms):
+            return UNKNOWN
+        numbers = [self.type(0) if each is None else each for each in found]
+        if isinstance(node, Guard):
+            number = numbers[0] if numbers[1] else UNKNOWN
+        elif isinstance(node, Call):
+            number = self.type(OPERATORS[node.operator].numpy(*numbers))
+        else:
+            number = reduce(np.add if isinstance(node, Sum) else np.multiply, numbers)
+        return None if number is not UNKNOWN and number == 0 and self.read_loops(node) is not None else number
+
+    def absent_factors(self, node):
+        """The children that the node cannot do without, of those whose background is absent."""
+        if isinstance(node, Call):
+            needed = [node.arguments[number] for number in OPERATORS[node.operator].needs]
+        else:
+            needed = () if isinstance(node, Sum) else node.children
+        return [child for child in needed if self.background(child) is None]
+
+    def read_loops(self, node):
+        """Those of the sparse operands that decide whether it has its background. None for a constant."""
+        if isinstance(node, Access | Reduction) or compared_indices(node):
+            return node.free_loops
+        found = [self.read_loops(child) for child in self.absent_factors(node) or node.children]
+        found = [loops for loops in found if loops is not None]
+        return frozenset().union(*found) if found else None
+
+    def meets_entries(self, node, at):
+        if isinstance(node, Access):
+            return self.computed(node, at) is not None
+        if compared_indices(node):
+            return bool(self.computed(node, at))
+        if not isinstance(node, Reduction):
+            if factors := self.absent_factors(node):
+                return all(self.meets_entries(factor, at) for factor in factors)
+            return any(self.meets_entries(child, at) for child in node.children)
+        if node.reducer in ("sum", "any"):
+            return self.computed(node, at) is not None
+        if points := self.points(node, at):
+            return any(self.meets_entries(node.body, point) for point in points)
+        return len(self.read_loops(node.body) - set(node.loops)) < 2
+
+    def computed(self, node, at):
         match node:
             case Number(number):
                 return self.number(number)
@@ -176,17 +242,6 @@ class BruteForce:
         if self.kernel.arithmetic.kind == "signed" and math.isinf(number):
             return self.type(np.iinfo(self.type).max if number > 0 else np.iinfo(self.type).min)
         return cast(np.asarray(number), self.type)[()]
-
-
-def multiplied_out(node):
-    match node:
-        case Sum(terms):
-            return [term for part in terms for term in multiplied_out(part)]
-        case Product(factors):
-            return [Product(choice) for choice in itertools.product(*map(multiplied_out, factors))]
-        case Guard(value, other) | Call("/", (value, other)):
-            return [node.with_children([term, other]) for term in multiplied_out(value)]
-    return [node]
 
 
 def index_at(index, at):

@@ -158,14 +158,15 @@ def draw(seed):
         return sum(n * (extents[loop] - 1) for loop, n in subscript[0].items() if n > 0) + subscript[1] + 1
 
     def expression(leaves):
-        """Its text, and its terms once multiplied out, each with the loops that it uses."""
+        """Its text, and its terms once multiplied out, each with the loops that it runs over."""
         if leaves == 1:
             return ("2", [(set(), 2.0)]) if uses and random.random() < 0.08 else access()
         split = random.integers(1, leaves)
         (left_text, left), (right_text, right) = expression(split), expression(leaves - split)
         op = random.choice(["*", "+", "-"], p=[0.6, 0.25, 0.15])
         if op == "*":
-            terms = [(a | b, x * y) for a, x in left for b, y in right]
+            shared = set.intersection(*(set().union(*(loops for loops, _ in side)) for side in (left, right)))
+            terms = [(a | b | shared, x * y) for a, x in left for b, y in right]
         else:
             terms = left + [(loops, values if op == "+" else -values) for loops, values in right]
         return f"({left_text} {op} {right_text})", terms

@@ -44,7 +44,7 @@ CASES = [
     ("ij,ij->ij", "bsr csc", [(4, 6), (4, 6)], True),
     ("ik,...kj->...ij", "csr d", [(5, 6), (2, 3, 6, 4)], False),
     ("...k,...k", "d coo", [(3, 1, 6), (5, 6)], False),
-    ("ijk,k->ij", "coo d", [(3, 4, 5), (5,)], False),
+    ("ijk,k->ij", "coo d", [(3, 4, 5), (5,)], True),
     ("ij,k->ijk", "csr d", [(3, 4), (2,)], True),
     ("ij,jk,kl,l", "csr csr csc d", [(5, 6), (6, 7), (7, 4), (4,)], False),
     (" i, i ", "coo d", [(9,), (9,)], False),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from autotune import limits
 from autotune.compiler import jit, runtime
 from autotune.compiler.interface import Interface, Phase, Port
 from autotune.compiler.results import (
@@ -21,6 +23,8 @@ from autotune.compiler.results import (
     SparseResult,
 )
 from autotune.language import Format
+from autotune.language.fullness import advising, full_tensors
+from autotune.memory import require_memory
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
 from autotune.storage.packed import Array, Packed, address, empty, zeros
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 
 # Stands in for the arrays of a later phase, until the phases before it have run.
 _NOT_YET = np.empty(0)
+_COORDINATE_BYTES = 4
 
 
 class Leftovers(NamedTuple):
@@ -218,6 +223,14 @@ class Bound:
         if port.pattern:
             return PatternResult(port, self._kernel, self._packed[port.pattern])
         shape, fixed = port.shape(self._symbols), self._interface.structure_is_fixed
+        if port.tensor in full_tensors(self._kernel):
+            # Counting its entries would take as long as computing them.
+            with advising(self._kernel, port.tensor):
+                points = math.prod(shape)
+                limits.require_within(points, limits.MAX_ENTRIES, "The number of entries in the result")
+                require_memory(
+                    points * (port.type.size + _COORDINATE_BYTES), f"A result of {points:,} entries"
+                )
         entries_read = sum(len(packed.arrays["values"]) for packed in self._packed.values())
         return AppendedResult(port, self._kernel, shape, self._guesses.get(port.tensor), fixed, entries_read)
 
@@ -225,7 +238,8 @@ class Bound:
         if port.is_added_to:
             return AddedResult(port, self.operands.dense(port.tensor), self.operands.targets[port.tensor])
         if out is None:
-            out = empty(port.shape(self._symbols), port.type.numpy, "The result")
+            with advising(self._kernel, port.tensor):
+                out = empty(port.shape(self._symbols), port.type.numpy, "The result")
         return DenseResult(port, out)
 
     def _sparse_result(self, tensor: str) -> SparseResult:
@@ -241,7 +255,8 @@ class Bound:
         for buffer in self._interface.scratch:
             size, old = _size_of(buffer, self._extents), left.get(buffer.name)
             if old is None or old.size < size:
-                old = zeros(size, buffer.numpy, f"The scratch array {buffer.name}")
+                with advising(self._kernel, buffer.name):
+                    old = zeros(size, buffer.numpy, f"The scratch array {buffer.name}")
             arrays[buffer.name] = old
         return arrays
 

@@ -25,7 +25,7 @@ def flattened(kernel: Kernel, wanted: Collection[str], type: ElementType) -> tup
 class _Flattening:
     def __init__(self, kernel: Kernel, wanted: Collection[str], type: ElementType) -> None:
         self._kernel, self._equals, self._type = kernel, equal_extents(kernel), type
-        self.program, self.varying = Program(kernel.tensors, kernel.sparse_inputs), set(wanted)
+        self.program, self.varying = Program(kernel.tensors, kernel.sparse_inputs, type), set(wanted)
 
     def add(self, statement: Kernel) -> None:
         kernel, tensor = self._kernel, statement.output.tensor

@@ -14,7 +14,6 @@ from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, 
 from autotune.differentiation.uniform import gradient_type, ordered_as_reals
 from autotune.errors import KernelError, located
 from autotune.language import Format, Kernel
-from autotune.language.absence import never_absent
 from autotune.language.expression import (
     Access,
     Call,
@@ -192,9 +191,7 @@ class _Derivation:
             self._operands[unviewed] = tensor
             pattern = (Stored(replace(place, tensor=unviewed)),)
         total = self._total(place, pattern)
-        if pattern and not never_absent(
-            total, lambda a: a.tensor in (*self._formats, *self._program.statements)
-        ):
+        if pattern and not self._program.is_never_absent(total):
             total = add([total, ZERO])
         name = self._stored_like(tensor, f"d{tensor}")
         return self._program.assign(replace(place, tensor=name), guarded(total, pattern)).tensor

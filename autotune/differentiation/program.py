@@ -7,7 +7,8 @@ from dataclasses import replace
 from itertools import count
 
 from autotune.differentiation.terms import ZERO, guarded, joined
-from autotune.language.absence import absence_causes
+from autotune.language.absence import absence_causes, is_diagonal, never_absent
+from autotune.language.background import worked_through
 from autotune.language.expression import (
     Access,
     Call,
@@ -17,9 +18,11 @@ from autotune.language.expression import (
     Stored,
     loops_of,
     rewritten,
+    walk,
 )
 from autotune.language.index import Index
 from autotune.language.statement import Assignment
+from autotune.language.types import ElementType
 
 Extent = str | tuple[str, int]
 """Where the differentiated kernel has it: a variable, or a dimension of a stored tensor."""
@@ -60,11 +63,12 @@ def renamed(expression: Expression, names: Mapping[str, str]) -> Expression:
 
 
 class Program:
-    def __init__(self, tensors: Iterable[str], sparse_inputs: Iterable[str]) -> None:
+    def __init__(self, tensors: Iterable[str], sparse_inputs: Iterable[str], type: ElementType) -> None:
         self.statements: dict[str, Assignment] = {}
         self.extents: dict[str, Extent] = {}
         """By loop name."""
         self._taken, self._sparse_inputs = set(tensors), set(sparse_inputs)
+        self._type = type
         self._patterns: dict[str, Pattern] = {}
         self._named: dict[Expression, Access] = {}
 
@@ -97,7 +101,10 @@ class Program:
 
     def pattern(self, *values: Expression) -> Pattern:
         """Holds wherever all these values are present, and perhaps elsewhere."""
-        return tuple(dict.fromkeys(condition for value in values for condition in self._pattern(value)))
+        return tuple(dict.fromkeys(c for value in values for c in self._pattern(self._worked_through(value))))
+
+    def is_never_absent(self, value: Expression) -> bool:
+        return never_absent(self._worked_through(value), lambda access: access.tensor in self._partial)
 
     def projected(self, pattern: Pattern, loops: frozenset[str]) -> Pattern:
         """What the pattern says about these loops alone. Along a single loop, skipping does not pay."""
@@ -131,15 +138,30 @@ class Program:
             ordered.insert(max(after, default=0), statement)
         return ordered
 
+    @property
+    def _partial(self) -> set[str]:
+        """The tensors that may be absent somewhere."""
+        return {*self._sparse_inputs, *self.statements}
+
+    def _worked_through(self, value: Expression) -> Expression:
+        return worked_through(value, self._partial, self._type)
+
     def _pattern(self, value: Expression) -> Pattern:
+        if is_diagonal(value):
+            return (value,)
         if isinstance(value, Access):
             if value.tensor not in self.statements:
                 return (Stored(value),) if value.tensor in self._sparse_inputs else ()
             indices = dict(zip(self.statements[value.tensor].output.loops, value.subscripts))
-            return tuple(substituted(condition, indices) for condition in self._patterns[value.tensor])
+            shifted = {loop for loop, index in indices.items() if not index.bare}
+            return tuple(
+                substituted(condition, indices)
+                for condition in self._patterns[value.tensor]
+                if not any(isinstance(node, LoopIndex) and node.loop in shifted for node in walk(condition))
+            )
         found: list[Expression] = []
         for group in absence_causes(value):
-            patterns = [self.pattern(child) for child in group]
+            patterns = [tuple(dict.fromkeys(self._pattern(child))) for child in group]
             common = [condition for condition in patterns[0] if all(condition in p for p in patterns)]
             if common or not all(patterns):
                 found += common

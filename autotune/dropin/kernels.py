@@ -15,7 +15,7 @@ from autotune.dropin.promotion import (
     type_for,
     value_type,
 )
-from autotune.dropin.result_formats import result_format
+from autotune.dropin.result_formats import with_result_formats
 from autotune.dropin.traits import Traits, traits_of
 from autotune.errors import KernelError, located
 from autotune.language import Format, Kernel, dataflow, fields, formats
@@ -66,17 +66,9 @@ def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], op
         program = _promoted(statements, known, chosen)
     else:
         program = _in_stated_type(statements, known, type_for(stated_type(options.dtype)), outputs)
-
-    def kernel_with(given: Mapping[str, Any]) -> Kernel:
-        return program.kernel(formats=given, sizes=options.sizes, outputs=outputs)
-
-    kernel = kernel_with(chosen)
+    kernel = program.kernel(formats=chosen, sizes=options.sizes, outputs=outputs)
     require_names(kernel, traits)
-    for number, tensor in enumerate(statement.output.tensor for statement in statements):
-        is_free = tensor in outputs and tensor not in (*stated, *targets)
-        if is_free and (format := result_format(kernel.statements[number])):
-            kernel = kernel_with(chosen := chosen | {tensor: format})
-    return Completed(kernel, axes)
+    return Completed(with_result_formats(kernel), axes)
 
 
 def _stated_formats(stated: Any, statements: Sequence[Assignment]) -> dict[str, Any]:

@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from itertools import permutations
+
 from autotune.language import Format, Kernel, formats
-from autotune.language.absence import absent_without
+from autotune.language.absence import absence_causes, absent_without, is_diagonal
+from autotune.language.background import worked_through
+from autotune.language.expression import Access, Expression, Reduction
+from autotune.language.fullness import is_full
+
+_Links = frozenset[tuple[str, ...]]
+"""Pairs of loops, each both ways round."""
 
 
-def result_format(statement: Kernel) -> Format | None:
-    """Sparse if it has a sparse operand's subscripts as a factor or a guard, or all operands are sparse."""
+def with_result_formats(kernel: Kernel) -> Kernel:
+    """With a format for each output that is sparse by the rule of `_is_sparse`, unless it was given one."""
+    for number, tensor in enumerate([statement.output.tensor for statement in kernel.statements]):
+        is_free = tensor in kernel.outputs and tensor not in (
+            *kernel.formats,
+            *kernel.stated_dense,
+            *kernel.inputs,
+        )
+        if is_free and (format := _format_of(kernel.statements[number])):
+            kernel = kernel.replace(formats=kernel.formats | {tensor: format})
+    return kernel
+
+
+def _format_of(statement: Kernel) -> Format | None:
     output = statement.output
-    operands = [access for access in statement.accesses if access.subscripts]
-    sparse = {
-        access: statement.formats[access.tensor] for access in operands if access.tensor in statement.formats
-    }
+    sparse = {a: statement.formats[a.tensor] for a in statement.accesses if a.tensor in statement.formats}
     within = [a for a in sparse if len(a.loops) == len(a.subscripts) and a.free_loops <= output.free_loops]
-    all_sparse = operands and all(access in sparse for access in operands)
-    if len(output.loops) < 2 or not (all_sparse or absent_without(statement.right, within.__contains__)):
+    if len(output.loops) < 2 or not sparse or not _is_sparse(statement, sparse, within):
         return None
     for access in within:
         format, loops = sparse[access], [index.bare for index in access.subscripts]
@@ -29,3 +46,31 @@ def result_format(statement: Kernel) -> Format | None:
     return (
         formats.CSC if all(format.levels == formats.CSC.levels for format in sparse.values()) else formats.CSR
     )
+
+
+def _is_sparse(statement: Kernel, sparse: Collection[Access], within: Collection[Access]) -> bool:
+    """If all operands are and it is somewhere absent, or if sparse factors mask or join it in every term."""
+    if all(access in sparse for access in statement.accesses if access.subscripts):
+        return not is_full(statement, statement.formats)
+    wanted = frozenset(permutations(statement.output.loops, 2))
+    terms = (
+        worked_through(term, statement.formats, statement.arithmetic) for term in statement.terms.values()
+    )
+    return all(absent_without(term, within.__contains__) or wanted <= _links(term, sparse) for term in terms)
+
+
+def _links(node: Expression, sparse: Collection[Access]) -> _Links:
+    """The loops that a chain of sparse factors joins. A window, as in `I[i+p]`, joins none."""
+    if isinstance(node, Access):
+        joins = node in sparse and all(len(index.loops) < 2 for index in node.subscripts)
+        return frozenset(permutations(node.loops, 2) if joins else ())
+    if is_diagonal(node):
+        return frozenset(permutations(node.free_loops, 2))
+    by_child = {id(child): _links(child, sparse) for child in node.children}
+    links = _Links().union(
+        *(frozenset.intersection(*(by_child[id(child)] for child in group)) for group in absence_causes(node))
+    )
+    for loop in {first for first, _ in links}:
+        links = links.union(permutations([second for first, second in links if first == loop], 2))
+    bound = node.loops if isinstance(node, Reduction) else ()
+    return frozenset(link for link in links if set(link).isdisjoint(bound))

@@ -6,6 +6,7 @@ An absent value counts as zero, but has no effect on a product and gives a spars
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from autotune.language.expression import (
     Access,
@@ -18,8 +19,41 @@ from autotune.language.expression import (
     Stored,
     Sum,
     accesses,
+    compared_indices,
 )
 from autotune.language.operators import OPERATORS, REDUCERS
+
+
+@dataclass(frozen=True)
+class Present(Stored):
+    """As `Stored`, of any value: 1 where that is present, and absent elsewhere. No user can write it."""
+
+    @staticmethod
+    def of(value: Expression) -> Present:
+        return Present(value)  # type: ignore[arg-type]
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return Present.of(*children)
+
+    def __str__(self) -> str:
+        return f"present({self.access})"
+
+
+@dataclass(frozen=True)
+class SparseReduction(Reduction):
+    """Its body is a guard. It sees zeros where that fails, and is absent if it fails at every point."""
+
+    is_matrix: bool
+    """Whether it is sparse along two loops or more. If not, it gives its identity over an empty loop."""
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return replace(self, body=children[0])
+
+
+def is_diagonal(condition: Expression) -> bool:
+    """Whether it is the like of `i == j`, which holds at as few points as a sparse operand has."""
+    is_equality = isinstance(condition, Call) and condition.operator == "=="
+    return is_equality and bool(condition.free_loops and compared_indices(condition))
 
 
 def keeps_absence(call: Call) -> bool:
@@ -45,6 +79,8 @@ def absence_causes(expression: Expression) -> list[Sequence[Expression]]:
         case Call(operator, arguments):
             needed: list[Sequence[Expression]] = [[arguments[n]] for n in OPERATORS[operator].needs]
             return [*needed, _varying(expression)] if keeps_absence(expression) else needed
+        case SparseReduction(body=body, is_matrix=True):
+            return [[body]]
         case Reduction(reducer, _, body) if REDUCERS[reducer].skips_absent:
             return [[body]]
     return []
@@ -62,10 +98,32 @@ def never_absent(expression: Expression, is_sparse: Callable[[Access], bool]) ->
     """Whether the expression has a value at every point, given which accesses may lack one."""
     if isinstance(expression, Access):
         return not is_sparse(expression)
-    if isinstance(expression, Guard):
+    if isinstance(expression, Guard | SparseReduction):
         return False
+    if isinstance(expression, Sum) and expression.branches:
+        then, condition, otherwise = expression.branches
+        present_then = needed_accesses(condition)
+        return never_absent(otherwise, is_sparse) and never_absent(
+            then, lambda access: is_sparse(access) and access not in present_then
+        )
     present = {id(child) for child in expression.children if never_absent(child, is_sparse)}
     return all(present.intersection(map(id, group)) for group in absence_causes(expression))
+
+
+def listed_loops(expression: Expression, is_sparse: Callable[[Access], bool]) -> frozenset[str]:
+    """The loops along which the expression is present only at a sparse operand's entries, or on a diagonal.
+
+    Absence must have been worked through: see `background.py`.
+    """
+    if isinstance(expression, Access):
+        return expression.free_loops if is_sparse(expression) else frozenset()
+    if is_diagonal(expression):
+        return expression.free_loops
+    by_child = {id(child): listed_loops(child, is_sparse) for child in expression.children}
+    listed = frozenset[str]().union(
+        *(frozenset.intersection(*(by_child[id(c)] for c in group)) for group in absence_causes(expression))
+    )
+    return listed.difference(expression.loops) if isinstance(expression, Reduction) else listed
 
 
 def needed_accesses(expression: Expression, within_reductions: bool = False) -> tuple[Access, ...]:

@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autotune.errors import KernelError, suggestion
-from autotune.language.absence import absence_causes, needed_accesses
-from autotune.language.expression import Access, Expression, Reduction, Sum
+from autotune.language.absence import listed_loops, needed_accesses
+from autotune.language.background import worked_through
+from autotune.language.expression import Access, Sum, add
 from autotune.language.formats import Format, of_kinds
 from autotune.language.statement import Assignment
+from autotune.language.terms import by_reductions
+from autotune.language.types import ElementType
 
 
 def check_definitions(statements: Sequence[Assignment]) -> None:
@@ -59,11 +62,14 @@ def outputs_of(statements: Sequence[Assignment], listed: object = None) -> tuple
     return tuple(s.output.tensor for s in statements if s.adds or s.output.tensor in listed)
 
 
-def inferred_format(statement: Assignment, formats: Mapping[str, Format]) -> Format | None:
+def inferred_format(statement: Assignment, formats: Mapping[str, Format], type: ElementType) -> Format | None:
     """A format for the statement's tensor, if sparse operands list two or more of its loops in every term."""
-    output, right = statement.output, statement.right
+    output = statement.output
+    parts = by_reductions(statement.right, statement.summed_loops).values()
+    right = add(worked_through(part, formats, type) for part in parts)
+    sparse = {tensor for tensor, format in formats.items() if not all(level.dense for level in format.levels)}
     terms = right.terms if isinstance(right, Sum) else (right,)
-    if any(len(_listed_loops(term, formats) & output.free_loops) < 2 for term in terms):
+    if any(len(listed_loops(t, lambda a: a.tensor in sparse) & output.free_loops) < 2 for t in terms):
         return None
     needed = needed_accesses(right)
     for access in (*needed, *statement.accesses):
@@ -73,16 +79,3 @@ def inferred_format(statement: Assignment, formats: Mapping[str, Format]) -> For
             # Only a needed operand is sure to have as many entries as the result.
             return format if access in needed else replace(format, position_width=0)
     return of_kinds("dense", *["compressed"] * (len(output.loops) - 1))
-
-
-def _listed_loops(expression: Expression, formats: Mapping[str, Format]) -> frozenset[str]:
-    """The loops along which the expression is absent wherever some sparse operand is."""
-    if isinstance(expression, Access):
-        format = formats.get(expression.tensor)
-        is_sparse = format is not None and not all(level.dense for level in format.levels)
-        return expression.free_loops if is_sparse else frozenset()
-    by_child = {id(child): _listed_loops(child, formats) for child in expression.children}
-    listed = frozenset[str]().union(
-        *(frozenset.intersection(*(by_child[id(c)] for c in group)) for group in absence_causes(expression))
-    )
-    return listed.difference(expression.loops) if isinstance(expression, Reduction) else listed

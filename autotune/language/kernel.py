@@ -20,7 +20,7 @@ from autotune.language.index import Index
 from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
 from autotune.language.syntax import require_readable
-from autotune.language.terms import by_reductions
+from autotune.language.terms import by_reductions, with_whole_products
 from autotune.language.typecheck import element_type, typed
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import View, stored_indices
@@ -277,6 +277,9 @@ class Kernel:
             self.stated_dense = self.dynamic = frozenset()
             self.pinned, self.origin = None, "python"
         vars(self).update({"dtypes": {}} | state)
+        if any(with_whole_products(s.right, s.output.loops) != s.right for s in self._assignments):
+            # It was pickled before such a sum was spelled out.
+            self.__dict__ = vars(self.replace())
 
     @staticmethod
     def _parsed(expr: object) -> tuple[Assignment, ...]:
@@ -307,7 +310,11 @@ class Kernel:
     def _checked(self, statement: Assignment) -> Assignment:
         with self._within(statement):
             statement.check()
-            return typed(statement, TYPES[self.dtypes.get(statement.output.tensor, self.dtype)])
+            right = with_whole_products(statement.right, statement.output.loops)
+            return typed(Assignment(statement.output, right, statement.adds), self._arithmetic_of(statement))
+
+    def _arithmetic_of(self, statement: Assignment) -> ElementType:
+        return TYPES[self.dtypes.get(statement.output.tensor, self.dtype)]
 
     def _within(self, statement: Assignment) -> AbstractContextManager[None]:
         return located(f"The statement for {statement.output.tensor}") if self.is_program else nullcontext()
@@ -416,7 +423,9 @@ class Kernel:
         for statement in self._assignments:
             tensor = statement.output.tensor
             is_free = tensor in self.intermediates and tensor not in (*formats, *self.stated_dense)
-            if is_free and (inferred := dataflow.inferred_format(statement, formats)):
+            if is_free and (
+                inferred := dataflow.inferred_format(statement, formats, self._arithmetic_of(statement))
+            ):
                 formats[tensor] = inferred
             with self._within(statement):
                 parts.append(self._part(statement, formats))

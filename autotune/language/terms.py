@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
-from autotune.language.expression import Call, Expression, Guard, Product, Sum, add, multiply
+from autotune.language.expression import (
+    Call,
+    Expression,
+    Guard,
+    Product,
+    Reduction,
+    Sum,
+    add,
+    loops_of,
+    multiply,
+)
 
 
 def count_terms(expression: Expression) -> int:
@@ -22,25 +33,48 @@ def count_terms(expression: Expression) -> int:
     return 1
 
 
-def by_reductions(expression: Expression, reductions: Iterable[str]) -> dict[frozenset[str], Expression]:
+def with_whole_products(right: Expression, output: Collection[str]) -> Expression:
+    """A right side in which a product is summed whole over each loop that two of its factors use.
+
+    The sum is spelled out only where multiplying out would leave a term without the loop, as it would in
+    `(X[i,j] - m[j]) * (X[i,j] - m[j])`. So one text has one meaning, and other kernels keep their text.
+    """
+    summed = [loop for loop in loops_of(right) if loop not in output]
+    parts = by_reductions(right, summed, whole_products=True)
+    spelled = [
+        part
+        if by_reductions(part, summed).keys() == {loops}
+        else Reduction("sum", tuple(sorted(loops, key=summed.index)), part)
+        for loops, part in parts.items()
+    ]
+    return right if spelled == list(parts.values()) else add(spelled)
+
+
+def by_reductions(
+    expression: Expression, reductions: Iterable[str], whole_products: bool = False
+) -> dict[frozenset[str], Expression]:
     """Splits a sum into parts whose terms use the same summed loops, multiplying out only as needed.
 
     Sums distribute through a product, a guard's value and a numerator. Any other node is one factor.
+    With `whole_products`, a loop that two factors use counts as used by every term of their product.
     """
     summed = frozenset(reductions)
     match expression:
         case Sum(terms):
-            return _merged(expression, (p for term in terms for p in by_reductions(term, summed).items()))
+            split = [by_reductions(term, summed, whole_products) for term in terms]
+            return _merged(expression, (part for parts in split for part in parts.items()))
         case Product(factors):
-            split = [by_reductions(factor, summed) for factor in factors]
+            uses = Counter(loop for factor in factors for loop in factor.free_loops & summed)
+            shared = frozenset(loop for loop, count in uses.items() if count > 1 and whole_products)
+            split = [by_reductions(factor, summed - shared, whole_products) for factor in factors]
             if any(len(parts) > 1 for parts in split):
-                return _multiplied_out(factors, split)
+                return {loops | shared: part for loops, part in _multiplied_out(factors, split).items()}
         case Guard(value, other) | Call("/", (value, other)):
             return _merged(
                 expression,
                 (
                     (loops | (other.free_loops & summed), expression.with_children([part, other]))
-                    for loops, part in by_reductions(value, summed).items()
+                    for loops, part in by_reductions(value, summed, whole_products).items()
                 ),
             )
     return {expression.free_loops & summed: expression}

@@ -5,13 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.errors import LimitError
 from autotune.language import Kernel
+from autotune.language.expression import add
+from autotune.language.parser import parse_statements
+from autotune.language.statement import Assignment
+from autotune.language.terms import by_reductions, with_whole_products
 from autotune.measure.records import Case, Setting, Timing
 from autotune.ordering import Candidate
 from autotune.storage.statistics import Statistics
@@ -154,7 +159,23 @@ def _timing(row: TimingRow, drift: float) -> Timing:
 
 @lru_cache(maxsize=4096)
 def _kernel(fields: str) -> Kernel:
-    return Kernel(**json.loads(fields))
+    """Release 0.1 multiplied every product out. Where that gave another sum, it is the one that was timed."""
+    arguments = json.loads(fields)
+    kernel = Kernel(**arguments)
+    if kernel.expr == arguments["expr"]:
+        return kernel
+    statements = map(_multiplied_out, parse_statements(arguments["expr"]))
+    try:
+        return Kernel(**{**arguments, "expr": "; ".join(map(str, statements))})
+    except LimitError:
+        return kernel
+
+
+def _multiplied_out(statement: Assignment) -> Assignment:
+    right, output = statement.right, statement.output
+    if with_whole_products(right, output.loops) == right:
+        return statement
+    return replace(statement, right=add(by_reductions(right, statement.summed_loops).values()))
 
 
 @lru_cache(maxsize=256)

@@ -9,8 +9,16 @@ from itertools import groupby
 
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel
-from autotune.language.absence import needed_accesses
-from autotune.language.conversions import conversion_type
+from autotune.language.absence import (
+    Present,
+    SparseReduction,
+    absence_causes,
+    is_diagonal,
+    listed_loops,
+    needed_accesses,
+)
+from autotune.language.background import worked_through
+from autotune.language.conversions import computed_in, conversion_type
 from autotune.language.expression import (
     MINUS_ONE,
     Access,
@@ -18,12 +26,16 @@ from autotune.language.expression import (
     Expression,
     Guard,
     LoopIndex,
+    Number,
+    Product,
     Reduction,
     Stored,
     Sum,
     add,
+    choose,
     compared_indices,
     multiply,
+    negate,
     walk,
 )
 from autotune.language.extents import Problem
@@ -38,11 +50,23 @@ from autotune.nests.loop import Extent, Loop
 from autotune.nests.shapes import tensor_shape, variable_extent
 from autotune.nests.sparsity import format_for, temporary_for
 from autotune.nests.tree import Nest, Tree, Update
-from autotune.nests.values import ONE, ZERO, Coordinate, Element, IndexTest, Storage, divisor, factors, when
+from autotune.nests.values import (
+    ONE,
+    ZERO,
+    Coordinate,
+    Element,
+    IndexTest,
+    Size,
+    Storage,
+    divisor,
+    factors,
+    when,
+)
 from autotune.ordering import statement_orders
 from autotune.ordering.admissible import converted_uses
 
 _ON_TRUTH = {"any": "sum", "all": "prod"}
+_COUNT = TYPES["i64"]
 
 
 def plain_tree(problem: Problem, order: Sequence[str], as_written: bool = False) -> Tree:
@@ -89,6 +113,9 @@ class _Statement:
             by_name |= {local: (variable, loop) for local, loop in zip(statement.split(variable), own)}
         self._order = [by_name[local] for local in order]
         self._blocks = {loop.name: loop.extent.sample for _, loop in self._order if loop.blocks}
+        self._presence: dict[tuple[Expression, ...], Expression] = {}
+        """The condition that a reduction is present, by the reduction in its type, and its masks."""
+        self._diagonals: dict[Expression, Element] = {}
 
     def add(self) -> None:
         statement, terms = self._statement, self._statement.terms
@@ -97,6 +124,8 @@ class _Statement:
         first, *copies = targets = self._targets()
         variables = frozenset(statement.output.loops)
         for summed, term in terms.items():
+            if not self._program.as_written:
+                term = worked_through(term, statement.formats, self._type)
             self._update(first, "sum", variables | summed, _flattened(term))
         for source, target in zip(targets, copies):
             self._program.nests.append(self._nest(variables, Update(target, "sum", source, self._type)))
@@ -165,6 +194,14 @@ class _Statement:
         match node:
             case Access():
                 return self._element(node)
+            case Present(Call(_, (Reduction() as reduction,)) as in_its_type):
+                if (key := (in_its_type, *self._masks(reduction, term))) not in self._presence:
+                    self._value(in_its_type, term)
+                return self._presence[key]
+            case Stored(access) if access.tensor in self._program.computed:
+                return Present.of(self._element(access))
+            case Call() if is_diagonal(node) and node in self._merged_diagonals(term):
+                return self._diagonal(node)
             case LoopIndex(variable):
                 return Coordinate(self._indices[variable])
             case Call(comparison) if sides := compared_indices(node):
@@ -177,34 +214,92 @@ class _Statement:
                 return self._reduced(node, term)
         return node.with_children([self._value(child, term) for child in node.children])
 
-    def _reduced(self, reduction: Reduction, term: Expression) -> Element:
-        """Adds the nests that compute a reduction within a term, and gives the temporary that holds it."""
+    def _reduced(self, reduction: Reduction, term: Expression) -> Expression:
+        """Adds the nests that compute a reduction within a term, and gives its value."""
         reducer, body, type = reduction.reducer, reduction.body, self._type
         guards = [f for f in factors(body) if isinstance(f, Guard)]
         value = multiply([f for f in factors(body) if not isinstance(f, Guard)] or [ONE])
         if reducer in _ON_TRUTH:
             reducer, value, type = _ON_TRUTH[reducer], Call("!=", (value, ZERO)), TYPES["bool"]
-        masks = [
+        masks = self._masks(reduction, term)
+        body, variables = multiply([value, *guards, *masks]), reduction.free_loops.union(reduction.loops)
+        is_sparse = REDUCERS[reduction.reducer].skips_absent or (
+            isinstance(reduction, SparseReduction) and reduction.is_matrix and self._comes_by_rows(reduction)
+        )
+        target = self._temporary(reduction.reducer, reduction.free_loops, type, body if is_sparse else ONE)
+        self._update(target, reducer, variables, body)
+        key = (computed_in(self._type, reduction), *masks)
+        if not isinstance(reduction, SparseReduction):
+            self._presence[key] = Present.of(target)
+            return target
+        support = multiply(guards)
+        narrowing = (mask for mask in masks if mask.free_loops <= support.free_loops)
+        zeros, self._presence[key] = self._unsupported(reduction, multiply([support, *narrowing]))
+        operator = REDUCERS[reduction.reducer].operator
+        with_zero = multiply([target, ZERO]) if operator == "*" else Call(operator, (target, ZERO))
+        return multiply([_flattened(choose(zeros, with_zero, target)), when(self._presence[key])])
+
+    def _masks(self, reduction: Reduction, term: Expression) -> tuple[Expression, ...]:
+        """Guards by the operands without which the term has no use for the reduction."""
+        return tuple(
             when(Stored(access))
             for access in needed_accesses(term)
             if access.tensor in self._kernel.sparse_inputs
             and access.free_loops
             and access.free_loops <= reduction.free_loops
-            and access not in needed_accesses(body)
-        ]
-        body = multiply([value, *guards, *masks])
-        target = self._temporary(reduction, body, type)
-        self._update(target, reducer, reduction.free_loops.union(reduction.loops), body)
-        return target
+            and access not in needed_accesses(reduction.body)
+        )
 
-    def _temporary(self, reduction: Reduction, body: Expression, type: ElementType) -> Element:
-        variables = list(dict.fromkeys(v for v, _ in self._order if v in reduction.free_loops))
-        needed = [self._element(access) for access in needed_accesses(body)]
+    def _comes_by_rows(self, reduction: Reduction) -> bool:
+        """Whether the order finishes one row of the result before it starts the next."""
+        order = [v for v, _ in self._order if v in reduction.free_loops or v in reduction.loops]
+        return reduction.free_loops.issuperset(order[: len(reduction.free_loops) - 1])
+
+    def _unsupported(self, reduction: SparseReduction, support: Expression) -> tuple[Element, Expression]:
+        """How many of the reduction's points lie off its support, and the condition that it is present."""
+        variables = support.free_loops.difference(reduction.loops)
+        sizes = [Size(self._variables[variable].extent) for variable in reduction.loops]
+        count = self._temporary("count", variables, _COUNT, support)
+        counting = Update(count, "sum", self._value(support, support), _COUNT)
+        nest = self._nest(variables.union(reduction.loops), counting)
+        self._program.nests += skipping_implicit_zeros(nest, self._program.fresh)
+        present: Expression = Present.of(count)
+        zeros = self._temporary("zeros", variables, _COUNT, support)
+        others = multiply([add([multiply(sizes), negate(count)]), when(present)])
+        self._program.nests.append(self._nest(variables, Update(zeros, "sum", others, _COUNT)))
+        for size in () if reduction.is_matrix else sizes:
+            present = Call("or", (present, Call("not", (size,))))
+        return zeros, present
+
+    def _merged_diagonals(self, node: Expression, merged: bool = False) -> Iterator[Expression]:
+        """The tests such as `i == j` that are merged with sparse operands, and so cannot bound a loop."""
+        if is_diagonal(node):
+            if merged and len(node.free_loops) == 2 and not self._program.as_written:
+                yield node
+        elif not isinstance(node, Reduction):
+            for group in absence_causes(node):
+                for child in group if all(map(self._listed, group)) else ():
+                    yield from self._merged_diagonals(child, merged or len(group) > 1)
+
+    def _diagonal(self, test: Expression) -> Element:
+        """A sparse temporary with an entry wherever the test holds."""
+        if test not in self._diagonals:
+            self._diagonals[test] = self._temporary("diagonal", test.free_loops, TYPES["bool"], test)
+            self._update(self._diagonals[test], "sum", test.free_loops, when(test))
+        return self._diagonals[test]
+
+    def _listed(self, value: Expression) -> frozenset[str]:
+        return listed_loops(value, lambda access: self._element(access).sparse)
+
+    def _temporary(self, stem: str, over: frozenset[str], type: ElementType, value: Expression) -> Element:
+        """One that can hold the value, and is sparse where that is."""
+        variables = list(dict.fromkeys(v for v, _ in self._order if v in over))
         return temporary_for(
-            self._program.fresh(reduction.reducer),
+            self._program.fresh(stem),
             {self._indices[variable]: self._variables[variable].extent for variable in variables},
             type,
-            needed if REDUCERS[reduction.reducer].skips_absent else [],
+            [self._element(access) for access in needed_accesses(value)],
+            [self._indices[variable] for variable in self._listed(value) & over],
         )
 
     def _element(self, access: Access) -> Element:
@@ -273,6 +368,9 @@ def _flattened(node: Expression) -> Expression:
 def _conjuncts(condition: Expression) -> list[Expression]:
     if isinstance(condition, Call) and condition.operator == "and":
         return [part for argument in condition.arguments for part in _conjuncts(argument)]
+    match condition:
+        case Product((Number(1), Guard(Number(1), test))):
+            return _conjuncts(test)
     return [_flattened(condition)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from autotune.language import formats
-from autotune.language.absence import absence_causes
+from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import typed_nodes
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored
 from autotune.language.operators import REDUCERS
@@ -56,7 +56,7 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
         if structural or matters:
             yield node
     # A false condition and an absent one have the same effect.
-    elif not isinstance(node, Guard | Stored):
+    elif not isinstance(node, Guard) and type(node) is not Stored:
         causes = {id(child) for group in absence_causes(node) for child in group}
         for child in node.children:
             passed_on = id(child) in causes and not _is_filled(node)
@@ -64,6 +64,14 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
             yield from _observed(child, update, risky or (matters and passed_on), structural and passed_on)
     elif isinstance(node, Guard):
         yield from _observed(node.condition, update, False, False)
+        for test in _presence_tests(node.condition):
+            yield from _observed(test, update, matters, structural)
+
+
+def _presence_tests(condition: Expression) -> list[Expression]:
+    if isinstance(condition, Call) and condition.operator in ("and", "or"):
+        return [test for argument in condition.arguments for test in _presence_tests(argument)]
+    return [condition] if isinstance(condition, Present) else []
 
 
 def _rounds(update: Update) -> bool:
@@ -89,7 +97,17 @@ def _with_sparse_result(tree: Tree, target: Element, partial: Collection[str]) -
     assert format
     building = [nest for nest in tree.nests if walking.updates_of(target.tensor, nest)]
     nest = Sequence(tuple(building)) if building[1:] else building[0]
-    if pattern := _pattern(nest, target, partial, tree.problem.kernel.views):
+    adds = REDUCERS[walking.updates_of(target.tensor, nest)[0].reducer].skips_absent
+    if not adds and not _opens_with_its_levels(nest, target):
+        # A list of entries is merged by adding them up.
+        dense = replace(old, format=None)
+        return walking.with_nests(
+            tree,
+            lambda n: walking.map_elements(
+                n, lambda e: e.stored_in(dense) if e.tensor == target.tensor else e
+            ),
+        )
+    if adds and (pattern := _pattern(nest, target, partial, tree.problem.kernel.views)):
         new = replace(old, pattern=pattern, format=pattern.storage.format)
     elif _opens_with_its_levels(nest, target):
         new = old

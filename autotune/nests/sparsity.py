@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from autotune.language import Format, formats
 from autotune.language.index import Index
@@ -20,17 +20,21 @@ def format_for(shape: Sequence[Extent]) -> Format:
 
 
 def temporary_for(
-    name: str, dimensions: Mapping[Index, Extent], type: ElementType, needed: Sequence[Element]
+    name: str,
+    dimensions: Mapping[Index, Extent],
+    type: ElementType,
+    needed: Sequence[Element],
+    listed: Collection[Index] = (),
 ) -> Element:
     """A temporary for a value that is absent without the `needed` elements.
 
-    It is sparse if sparse elements decide at least two of its subscripts. Where one of them has just those
-    subscripts it takes that one's format, so that it may share its structure.
+    It is sparse if sparse elements decide at least two of its subscripts, or those are `listed` otherwise.
+    Where one of them has just its subscripts it takes that one's format, so that it may share its structure.
     """
     sparse = [element for element in needed if element.sparse]
     decided = [index for index in dimensions if any(e.free_loops.intersection(index.loops) for e in sparse)]
     subscripts = tuple(dimensions)
-    format = format_for(list(dimensions.values())) if len(decided) > 1 else None
+    format = format_for(list(dimensions.values())) if len({*decided, *listed}) > 1 else None
     for element in sparse:
         own = element.storage.format
         same = len(element.subscripts) == len(dimensions) and set(element.subscripts) == set(dimensions)

@@ -14,7 +14,7 @@ from autotune.language.operators import REDUCERS
 from autotune.nests import walking
 from autotune.nests.fusion import fused
 from autotune.nests.tree import For, Nest, Sequence, Tree
-from autotune.nests.values import Element, always_present, needed_elements, when
+from autotune.nests.values import Element, always_present, factors, is_diagonal_guard, needed_elements, when
 
 
 def fuse_temporaries(tree: Tree) -> Tree:
@@ -50,7 +50,9 @@ class _Shrinking:
         left = [d for d, index in enumerate(target.subscripts) if not bound.issuperset(index.loops)]
         masks = _masks(nest, target)
         covered = all(any(set(target.subscripts[d].loops) & m.free_loops for m in masks) for d in left)
-        if target.storage.format and name not in self._asked and (len(left) > 1 or not covered):
+        # Fused, it would leave its readers nothing to list their loop.
+        diagonal = any(is_diagonal_guard(f) for u in walking.updates_of(name, nest) for f in factors(u.value))
+        if target.storage.format and name not in self._asked and (len(left) > 1 or not covered or diagonal):
             self.wasteful = self.wasteful or name
         follows_mask = any(not bound.issuperset(mask.free_loops) for mask in masks)
         shape = tuple(target.storage.shape[d] for d in left)

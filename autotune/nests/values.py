@@ -196,6 +196,11 @@ def is_divisor(factor: Expression) -> bool:
     return isinstance(factor, Call) and factor.operator == "/" and factor.arguments[0] == ONE
 
 
+def is_diagonal_guard(factor: Expression) -> bool:
+    test = factor.condition if isinstance(factor, Guard) else None
+    return isinstance(test, IndexTest) and test.comparison == "==" and len(test.free_loops) > 1
+
+
 def factors(value: Expression) -> tuple[Expression, ...]:
     return value.factors if isinstance(value, Product) else (value,)
 

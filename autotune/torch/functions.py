@@ -17,7 +17,7 @@ from autotune.torch.autograd import call
 from autotune.torch.eager import untraced
 from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, densified, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
-from autotune.torch.variants import Variant, description, unspecialised, variant, with_numbers
+from autotune.torch.variants import Signature, Variant, description, unspecialised, variant, with_numbers
 
 _NUMBERS: dict[type, torch.dtype] = {
     **dict.fromkeys((bool, torch.SymBool), torch.bool),
@@ -46,7 +46,6 @@ class Function:
         self._outputs, self._targets = plain.outputs, tuple(sums)
         self._must_be_sparse = plain.sparse_inputs
         self._must_be_dense = (*sorted(plain.stated_dense), *sums)
-        self._has_dense_outputs = plain.formats.keys().isdisjoint(plain.outputs)
 
     def __call__(self, /, *unnamed: Any, **operands: Any) -> Any:
         """Several outputs come as a tuple."""
@@ -68,13 +67,16 @@ class Function:
 
     def _can_trace(self, operands: Mapping[str, Any]) -> bool:
         """The tracer knows no sparse layout, nor how many entries a sparse result will have."""
-        return self._has_dense_outputs and all(
+        takes_plain_tensors = all(
             isinstance(operand, Sparse)
             or (
                 name not in self._must_be_sparse
                 and (not isinstance(operand, Tensor) or operand.layout == torch.strided)
             )
             for name, operand in operands.items()
+        )
+        return takes_plain_tensors and _gives_dense(
+            self._described_for(operands), _signature(self._checked(operands, may_differentiate=False))
         )
 
     def _outside_compile(self, operands: Mapping[str, Any]) -> Any:
@@ -105,10 +107,7 @@ class Function:
         return with_numbers(self._described, numbers) if numbers else self._described
 
     def _variant(self, given: Mapping[str, Any], operands: list[Operand]) -> Variant:
-        signature = [
-            (x.layout, x.values.dtype) if isinstance(x, Sparse) else ("dense", x.dtype) for x in operands
-        ]
-        return variant(self._described_for(given), tuple(signature))
+        return variant(self._described_for(given), _signature(operands))
 
     def _returned(self, results: list[Tensor], operands: Mapping[str, Any]) -> Any:
         for target in self._targets:
@@ -165,6 +164,18 @@ def _scalar(number: Any) -> Tensor:
         # Only in arithmetic does torch.compile keep a float as a symbol, and not compile for each value.
         return torch.ones((), dtype=dtype, device="cpu") * number
     return torch.tensor(number, dtype=dtype, device="cpu")
+
+
+def _signature(operands: list[Operand]) -> Signature:
+    return tuple(
+        [(x.layout, x.values.dtype) if isinstance(x, Sparse) else ("dense", x.dtype) for x in operands]
+    )
+
+
+@torch.compiler.assume_constant_result
+def _gives_dense(described: str, signature: Signature) -> bool:
+    kernel = variant(described, signature).kernel
+    return kernel.formats.keys().isdisjoint(kernel.outputs)
 
 
 def _well_formed(operand: Sparse) -> Sparse:

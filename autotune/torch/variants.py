@@ -11,6 +11,7 @@ import torch
 
 from autotune import limits
 from autotune.differentiation import Gradient, derive, without_targets
+from autotune.dropin.result_formats import with_result_formats
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel, dataflow, formats
 from autotune.language.extents import equal_extents, infer_problem, resizable
@@ -180,7 +181,7 @@ def _variant(described: str, signature: Signature, default: torch.dtype) -> Vari
     }
     program = promoted_program(statements, operands, sparse, TorchHost(type_for(default, "The default")))
     layouts = {name: _format(layout, ranks[name]) for name, layout in sparse.items()}
-    kernel, _ = without_targets(program.kernel(formats=layouts))
+    kernel, _ = without_targets(with_result_formats(program.kernel(formats=layouts)))
     return Variant(_adding_to(kernel, types, sums), names, layouts)
 
 

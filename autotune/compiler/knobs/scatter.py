@@ -99,6 +99,14 @@ def _inside(nest: Nest, element: Element, above: set[str]) -> Nest | None:
     return _inside(reading[0], element, rest) if len(reading) == 1 else None
 
 
+def _looking_up(nest: Nest, element: Element, row: Element, loop: str) -> Nest:
+    """Reads the row for the element, except in a loop that would then have no operand to list it."""
+    if isinstance(nest, For) and nest.loop.name == loop:
+        is_listed = any(loop in other.listed_loops for other in walking.reads(nest) if other != element)
+        return walking.map_reads(nest, lambda other: row if other == element and is_listed else other)
+    return walking.map_parts(nest, lambda part: _looking_up(part, element, row, loop))
+
+
 def _scattered(nest: Nest, element: Element, name: str) -> list[Nest]:
     own = element.levels[-1].loops[0]
     inside = _inside(nest, element, set(element.loops) - {own})
@@ -111,7 +119,7 @@ def _scattered(nest: Nest, element: Element, name: str) -> list[Nest]:
     fill = Update(row, "sum", element, type)
     parts = [
         For(loop, fill),
-        walking.map_reads(inside, lambda other: row if other == element else other),
+        _looking_up(inside, element, row, own),
         For(loop, replace(fill, value=when(Stored(element)), resets=True)),
     ]
     if inside is nest:

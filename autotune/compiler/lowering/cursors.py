@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from autotune.language.expression import Expression, Stored
+from autotune.language.expression import Expression
 from autotune.language.index import Index
 from autotune.levels.base import Level, Position
 from autotune.levels.tensor import Tensor
@@ -83,11 +82,3 @@ class Value(Expression):
 
     def or_identity(self, reducer: str = "sum") -> Expr:
         return select(self.exists, self.expr, identity(reducer, type_of(self.expr)))
-
-
-@dataclass(frozen=True)
-class Found(Stored):
-    """A `Stored` whose access has become a cursor or a value."""
-
-    def with_children(self, children: Sequence[Expression]) -> Expression:
-        return Found(*children)  # type: ignore[arg-type]

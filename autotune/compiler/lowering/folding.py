@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.cursors import Found, Value
+from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.scope import Scope
-from autotune.language.absence import absence_causes
+from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum
 from autotune.language.operators import OPERATORS
@@ -46,7 +46,7 @@ class Folding:
                     return node.with_children([inner])
                 # A truth is 0 or 1 in any type.
                 return inner if type_of(inner.expr) == "bool" else inner.cast(type)
-            case Call() | Guard() | Found():
+            case Call() | Guard() | Present():
                 # A number stays one, since it has a say in where the call is absent.
                 known = node.with_children(
                     [c if isinstance(c, Number) else self.of(c) for c in node.children]
@@ -99,7 +99,7 @@ class Folding:
         groups = [[values[id(child)] for child in group] for group in absence_causes(node)]
         conditions = [_either(group) for group in groups]
         present, valid = (a.all_of(*(pair[side] for pair in conditions)) for side in range(2))
-        if isinstance(node, Found):
+        if isinstance(node, Present):
             return Value(TRUE, present, valid)
         if isinstance(node, Guard):
             holds = self._truth(values[id(node.condition)].expr)

@@ -17,7 +17,7 @@ _TOO_MANY = frozenset[Point]()
 def lattice(work: Work, iterated: Collection[int]) -> list[Point] | None:
     """The points, largest first, by cursor number; or None where they are too many to give each its own code.
 
-    The empty point stands for a dense operand, which is there at every coordinate.
+    The work must be known to be absent where none of the iterators stands.
     """
 
     def own(node: Expression) -> frozenset[Point] | None:
@@ -25,7 +25,8 @@ def lattice(work: Work, iterated: Collection[int]) -> list[Point] | None:
         return None if node.children else frozenset([frozenset(listed)])
 
     points = work.demand(own, partial(_combined, union=False), partial(_combined, union=True))
-    return sorted(points, key=lambda point: (-len(point), sorted(point))) or None
+    # A dense operand gives the empty point, which is then left only by a branch that is never taken.
+    return sorted(filter(None, points), key=lambda point: (-len(point), sorted(point))) or None
 
 
 def _combined(parts: Sequence[frozenset[Point]], union: bool) -> frozenset[Point]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.cursors import Cursor, Found, Value
+from autotune.compiler.lowering.cursors import Cursor, Value
 from autotune.compiler.lowering.dense_output import DenseSink
 from autotune.compiler.lowering.descent import step
 from autotune.compiler.lowering.folding import Folding
@@ -16,6 +16,7 @@ from autotune.compiler.lowering.ranges import bounded, within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.work import Work
+from autotune.language.absence import Present
 from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, Stored
 from autotune.language.types import ElementType
@@ -42,7 +43,7 @@ class NestLowering:
             if isinstance(node, Element):
                 return node if node.tensor in pending else self._arrays.cursor(node, scope)
             children = [started(child) for child in node.children]
-            return (Found(node.access) if isinstance(node, Stored) else node).with_children(children)
+            return Present.of(*children) if isinstance(node, Stored) else node.with_children(children)
 
         self._lower(Work(nest, {id(u): started(u.value) for u in walking.updates(nest)}), sinks, scope)
 

@@ -22,6 +22,7 @@ from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, PART, TRUE, Clear, Const, Expr, Load, Var
+from autotune.nests import walking
 from autotune.nests.coverage import surely_visited
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element
@@ -33,6 +34,7 @@ class SparseOutput(Destination):
     def __init__(self, builder: Builder, tensor: Tensor, target: Element, nest: Nest, threads: int) -> None:
         self.builder, self.tensor, self.target, self.indices = builder, tensor, target, target.levels
         self.format, self.threads, self.in_order = tensor.format, threads, target.storage.in_order
+        self.reducer = walking.updates_of(target.tensor, nest)[0].reducer
         self._regions = regions(self.format)
         self._counts = builder.buffer(f"{tensor.name}.counts", "uint64", "output")
         self.next: dict[int, Var] = {}
@@ -170,7 +172,9 @@ class AppendSink(Sink):
             return
         *outer, last = (output.indices[depth] for depth in self._region)
         usual_extent = output.target.storage.shape[output.format.dimensions[-1]].sample
-        workspace = Workspace(output.builder, output.tensor, last, output.threads, usual_extent)
+        workspace = Workspace(
+            output.builder, output.tensor, last, output.threads, usual_extent, output.reducer
+        )
         yield workspace
         workspace.drain(
             lambda coordinate, value: self._append([*map(scope.evaluate, outer), coordinate], value)

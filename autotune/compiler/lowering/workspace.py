@@ -8,6 +8,7 @@ from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.language.index import Index
+from autotune.language.operators import REDUCERS
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import rounded_up
@@ -35,13 +36,11 @@ class Row(Sink):
 
     def write(self, value: Value, scope: Scope) -> None:
         with self._builder.when(value.exists):
-            index = scope.evaluate(self._index)
-            cell = self._values(index)
-            self._builder.store(cell.buffer, cell.index, value.expr, "sum")
-            self._mark(index)
+            self._combine(scope.evaluate(self._index), value.expr)
 
-    def _mark(self, index: Expr) -> None:
-        """A plain row does not record where its entries are."""
+    def _combine(self, index: Expr, value: Expr) -> None:
+        cell = self._values(index)
+        self._builder.store(cell.buffer, cell.index, value, "sum")
 
     def take(self, index: Expr) -> Expr:
         cell = self._values(index)
@@ -58,9 +57,10 @@ class Workspace(Row):
     """
 
     def __init__(
-        self, builder: Builder, tensor: Tensor, index: Index, threads: int, usual_extent: int
+        self, builder: Builder, tensor: Tensor, index: Index, threads: int, usual_extent: int, reducer: str
     ) -> None:
         super().__init__(builder, tensor, index, threads)
+        self._reducer = reducer
         sizes = [tensor.levels[-1].size]
         while usual_extent > _TOP_GROUPS * FLAGS ** len(sizes):
             sizes.append(rounded_up(sizes[-1], FLAGS))
@@ -71,7 +71,12 @@ class Workspace(Row):
     def needs_presence(self) -> bool:
         return True
 
-    def _mark(self, index: Expr) -> None:
+    def _combine(self, index: Expr, value: Expr) -> None:
+        cell = self._values(index)
+        if not REDUCERS[self._reducer].skips_absent:
+            with self._builder.when(a.binary("==", self._tiers[0](index), 0)):
+                self._builder.store(cell.buffer, cell.index, a.identity(self._reducer, cell.buffer.dtype))
+        self._builder.store(cell.buffer, cell.index, value, self._reducer)
         with self._builder.routine("flag it in the workspace"):
             for number, tier in enumerate(self._tiers):
                 flag = tier(a.binary(">>", index, number * (FLAGS.bit_length() - 1)))

@@ -20,7 +20,9 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    compared_indices,
 )
+from autotune.language.index import Index
 from autotune.measure.reference.operations import FUNCTIONS
 
 ONE = Number(1)
@@ -38,6 +40,25 @@ class Holds(Expression):
     @property
     def children(self) -> tuple[Expression, ...]:
         return (self.condition,)
+
+
+@dataclass(frozen=True)
+class Exists(Expression):
+    """1 where the value is present, and absent elsewhere."""
+
+    value: Expression
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return (self.value,)
+
+
+def diagonal(condition: Expression) -> Index | None:
+    """For the like of `i == j + 1`: the function of two loops that is zero where it holds."""
+    if isinstance(condition, Call) and condition.operator == "==" and (sides := compared_indices(condition)):
+        difference = sides[0] + sides[1] * -1
+        return difference if len(difference.terms) == len(condition.free_loops) == 2 else None
+    return None
 
 
 def conditions(condition: Expression) -> list[Expression]:
@@ -101,6 +122,8 @@ def listed_loops(expression: Expression, listing: Listing) -> frozenset[str]:
     match expression:
         case Access():
             return frozenset(listing(expression))
+        case Holds(condition) if diagonal(condition):
+            return condition.free_loops
         case Reduction(reducer, loops, body):
             return listed_loops(body, listing).difference(loops) if reducer in ("sum", "any") else frozenset()
         case Sum(terms):

@@ -29,7 +29,7 @@ from autotune.language.expression import (
 )
 from autotune.language.index import Index
 from autotune.measure.reference import algebra, operations, reductions
-from autotune.measure.reference.algebra import Holds
+from autotune.measure.reference.algebra import Exists, Holds
 from autotune.measure.reference.contraction import contracted, planned
 from autotune.measure.reference.fields import EVERYWHERE, Field, united
 from autotune.measure.reference.values import NO_ERROR, TRUTH, Numbers, Precision, Value
@@ -69,7 +69,9 @@ class Evaluator:
     def _dispatched(self, node: Expression, masks: Masks) -> Value:
         match node:
             case Number(number):
-                return Value.over(EVERYWHERE, self._precision.given(_as_array(number, self._precision)))
+                return Value.over(
+                    EVERYWHERE, self._precision.given(reductions.literal(number, self._precision))
+                )
             case Access():
                 return self._read(node, self._precision)
             case Stored(access):
@@ -77,6 +79,10 @@ class Evaluator:
             case LoopIndex(loop):
                 domain = self._domain([], {loop}, masks)
                 return Value.over(domain, self._precision.given(self._index(Index.of(loop), domain)))
+            case Exists(inner):
+                return self._ones(self.value(inner, masks))
+            case Holds(condition) if difference := algebra.diagonal(condition):
+                return self._ones(self._zeros_of(difference))
             case Holds(condition):
                 return self._holding(self.value(condition, masks))
             case Sum(terms):
@@ -278,6 +284,17 @@ class Evaluator:
         holds = operations.truth(condition.numbers, self._precision)
         return Value.over(condition, holds).keeping((holds.values != 0) | (holds.errors > 0))
 
+    def _zeros_of(self, index: Index) -> Field:
+        """The points where a function of two loops is zero."""
+        (first, _), (second, factor) = sorted(
+            ((str(v), n) for v, n in index.terms), key=lambda t: self._extents[t[0]]
+        )
+        line = Field(self._extents[first], {first: np.arange(self._extents[first])}, {})
+        solved, remainders = np.divmod(-self._index(index.without([second]), line), factor)
+        solved -= self._offsets.get(second, 0)
+        points = Field(line.rows, {**line.columns, second: solved}, {})
+        return points.where((remainders == 0) & (solved >= 0) & (solved < self._extents[second]))
+
     def _ones(self, domain: Field) -> Value:
         return Value.over(domain, Numbers(self._precision.cast(1), NO_ERROR, TRUTH))
 
@@ -303,11 +320,3 @@ def _also_guarded(body: Expression, condition: Expression) -> Guard:
     if isinstance(body, Guard):
         return Guard(body.value, Call("and", (condition, body.condition)))
     return Guard(body, condition)
-
-
-def _as_array(number: complex, precision: Precision) -> Array:
-    if not precision.type.exact or precision.type.kind == "bool":
-        return np.asarray(number + 0.0)
-    if math.isinf(number.real):
-        return reductions.identity("min" if number.real > 0 else "max", precision)
-    return np.asarray(int(number.real) % 2**64, np.uint64)

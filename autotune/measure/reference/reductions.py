@@ -84,6 +84,14 @@ def identity(reducer: str, precision: Precision) -> Array:
     )
 
 
+def literal(number: complex, precision: Precision) -> Array:
+    if not precision.type.exact or precision.type.kind == "bool":
+        return np.asarray(number + 0.0)
+    if math.isinf(number.real):
+        return identity("min" if number.real > 0 else "max", precision)
+    return np.asarray(int(number.real) % 2**64, np.uint64)
+
+
 def folded(reducer: str, points: Value, loops: Collection[str], whole: int, precision: Precision) -> Value:
     """Any reduction but a sum, where it has points. One of fewer than `whole` points also sees a zero."""
     numbers, groups = points.grouped([loop for loop in points.columns if loop not in loops])

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autotune.language.expression import Access, Call, Expression, Reduction, Sum, walk
+from autotune.language.expression import Access, Call, Expression, Reduction, Sum, add, walk
 from autotune.language.extents import Problem
 from autotune.measure.reference.accesses import accessed, dense_tensor, dimension, sparse_tensor
 from autotune.measure.reference.algebra import where_empty, with_explicit_sums
+from autotune.measure.reference.backgrounds import Backgrounds
 from autotune.measure.reference.evaluation import Evaluator
 from autotune.measure.reference.expected import Expected, ExpectedTensor
 from autotune.measure.reference.fields import Field, concatenated
@@ -92,7 +93,11 @@ class _Statement:
         self._problem, self._tensors, self._random_signs = problem, tensors, random_signs
         self._extents, self.computing, self._read = problem.extents, Precision(kernel.arithmetic), read
         self._output = output = kernel.output
-        self._right: Expression = with_explicit_sums(right or kernel.right, output.loops)
+        # Constants are worked through in each part that is summed alike.
+        terms = [] if right else list(kernel.terms.values())
+        guarded = list(map(Backgrounds(kernel.formats, problem.extents, self.computing).guarded, terms))
+        right = right or (kernel.right if guarded == terms else add(guarded))
+        self._right: Expression = with_explicit_sums(right, output.loops)
         if kernel.adds:
             self._right = Sum((output, self._right))
         bound = {loop for node in walk(self._right) if isinstance(node, Reduction) for loop in node.loops}
