@@ -77,14 +77,17 @@ class Replay:
         self._is_simple = len(self._results) == 1 and not self._targets
 
     @staticmethod
-    def can_repeat(bound: Bound, free: Collection[str]) -> bool:
+    def can_repeat(bound: Bound, free: Mapping[str, Any]) -> bool:
+        """Whether a replay could take operands like these."""
         interface, operands = bound.executable.interface, bound.operands
+        ports = [port for port in interface.operands if port.tensor in free]
+        if any(port.format and not isinstance(free[port.tensor], _CLASSES) for port in ports):
+            return False
         builds, used = interface.phases[0].builds, set(interface.buffers)
         if len(interface.phases) > 1 or bound.executable.checked:
             return False
         if builds and not (len(builds) == 1 and _BuiltMatrix.serves(builds[0], interface.problem.kernel)):
             return False
-        ports = [port for port in interface.operands if port.tensor in free]
         return (
             all(operands.dense(name) is target for name, target in operands.targets.items())
             and {port.tensor for port in ports} | operands.targets.keys() >= set(free)

@@ -176,7 +176,7 @@ class BoundCall:
         _announce_writes(written)
         result = bound.once()
         # A replay serves one shape, so it is wasted while the shapes keep changing.
-        repeats = (not spare or spare.extents == extents) and Replay.can_repeat(bound, self._free)
+        repeats = (not spare or spare.extents == extents) and Replay.can_repeat(bound, given)
         replay = Replay(bound, self._free, self.code.spelling) if repeats else None
         self._spares.append(_Spare(replay, bound.leftovers, executable, extents, operands.held_forms))
         keep_scratch(self, sum(x.nbytes for kept in self._spares for x in kept.leftovers.scratch.values()))
