@@ -76,12 +76,12 @@ class Arrays:
         plain = formats.of_kinds(*["dense"] * len(shape))
         if storage.role != "temporary":
             return Tensor(name, plain, shape, {"values": self.builder.buffer(name, type, storage.role)})
-        name += self._local_suffix if name in self._copies else ""
-        size, copies = whole_lines(self.size(storage)), self._copies.get(storage.name, 1)
-        buffers = {"values": self.builder.buffer(name, type, "scratch", a.multiply(size, copies))}
+        scratch = name + self._local_suffix if name in self._copies else name
+        size, copies = whole_lines(self.size(storage)), self._copies.get(name, 1)
+        buffers = {"values": self.builder.buffer(scratch, type, "scratch", a.multiply(size, copies))}
         if storage.flagged:
             buffers["flags"] = self.builder.buffer(
-                f"{name}.flags", "bool", "scratch", a.multiply(size, copies)
+                f"{scratch}.flags", "bool", "scratch", a.multiply(size, copies)
             )
         return Tensor(name, plain, shape, buffers, offset=a.multiply(PART if copies > 1 else 0, size))
 
