@@ -137,7 +137,7 @@ def _assumed(kernel: Kernel) -> Problem:
     return infer_problem(kernel, {}, ASSUMED_EXTENT)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=1024)
 def _layouts(kernel: Kernel, candidate: Candidate) -> object:
     """What the order decides about storage: the sparse tensors' formats, and the reductions' layouts."""
     uses = converted_uses(kernel, candidate.order) if candidate.convert else ()

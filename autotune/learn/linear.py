@@ -128,7 +128,7 @@ class Model:
         return json.dumps({"format_version": self.format_version, **fields}, indent=1) + "\n"
 
     def save(self, path: Path) -> None:
-        folders.write_whole(path, self.as_json())
+        folders.write_outputs({path: self.as_json()})
 
 
 @dataclass(frozen=True)
