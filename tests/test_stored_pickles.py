@@ -86,6 +86,13 @@ def test_a_compiled_kernel_computes(name):
         require_equal(compiled.bind(**copies(operands))(), expected)
 
 
+def test_a_kernel_whose_sum_has_been_corrected_computes_the_new_one():
+    operands = {"X": A, "m": x}
+    for kernel, compiled in loaded("kernels", "centred-with-compiled"):
+        for call in (compiled, autotune.compile(kernel, operands)):
+            require_equal(call(**operands), ((D - x) ** 2).sum(0))
+
+
 @pytest.mark.parametrize("name", BOUND)
 def test_a_bound_call_computes_and_takes_new_values(name):
     matrix, free = BOUND[name]
