@@ -127,7 +127,7 @@ def assert_same(found, expected, label):
     found, expected = (
         each[kept].astype(complex if each.dtype.kind == "c" else float) for each in (found, expected)
     )
-    np.testing.assert_allclose(found, expected, 2 * epsilon, epsilon**2, err_msg=label)
+    np.testing.assert_allclose(found, expected, 2 * epsilon, epsilon / 8, err_msg=label)
 
 
 def check(host, cases, **operands):
