@@ -9,6 +9,7 @@ loop indices freely.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from textwrap import indent
@@ -17,6 +18,7 @@ from autotune.interop.mlir.guards import has_format, selection
 from autotune.interop.mlir.scalars import BOOL, Scalar, Scalars, is_plain_cast
 from autotune.interop.mlir.text import Function, scalar_type
 from autotune.language.absence import absence_causes
+from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     MINUS_ONE,
     Call,
@@ -116,7 +118,8 @@ class Body:
         }
         if len(operands) > 2:
             node, parts = _in_two_parts(node)
-            operands = {_Operand(number): self._sparse(part, self._type) for number, part in enumerate(parts)}
+            inside = self._within(node)
+            operands = {_Operand(n): inside._sparse(part, inside._type) for n, part in enumerate(parts)}
         return self._by_cases(node, operands, type, neutral)
 
     def _by_cases(self, node: Expression, operands: _Scope, type: ElementType, neutral: float) -> Scalar:
@@ -197,10 +200,19 @@ class Body:
             case Sum():
                 return self._sum(node, scope)
         assert isinstance(node, Call)
+        if type := conversion_type(node):
+            own = self._within(node)._maybe(node.arguments[0], scope)
+            return own if own.value.type == BOOL else replace(own, value=scalars.cast(own.value, type))
         parts = [self._maybe(argument, scope) for argument in node.arguments]
         by_child = {id(child): part.present for child, part in zip(node.arguments, parts)}
         present = self._all(self._any([by_child[id(c)] for c in group]) for group in absence_causes(node))
         return _Maybe(self._call(node, list(map(self._zeroed, parts))), present, zeroed=False)
+
+    def _within(self, node: Expression) -> Body:
+        """For the node's children, which a conversion has in its own type."""
+        inside = copy(self)
+        inside._type = conversion_type(node) or self._type
+        return inside
 
     def _call(self, node: Call, values: Sequence[Scalar]) -> Scalar:
         type = BOOL if OPERATORS[node.operator].takes_truth else self._type

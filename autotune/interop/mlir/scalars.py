@@ -53,7 +53,7 @@ class Scalars:
         if type.kind == "bool":
             return Scalar(self._function.define(f"arith.constant {'true' if number else 'false'}"), type)
         if type.kind == "complex":
-            part = _part_type(type)
+            part = type.real
             parts = ", ".join(f"{_literal(n, part)} : {part}" for n in (number.real, number.imag))
             return self._define(f"complex.constant [{parts}]", type)
         return self._define(f"arith.constant {_literal(number.real, type)}", type)
@@ -83,8 +83,10 @@ class Scalars:
                 return self._define(f"complex.conj {names}", type)
             case "conj" | "real":
                 return first
-            case "abs" if type.kind == "bool":
+            case "abs" if type.kind in ("bool", "unsigned"):
                 return first
+            case "min" | "max" if type.kind == "unsigned":
+                return self._define(f"arith.{operator}ui {names}", type)
             case "**" if type.exact:
                 raise KernelError(
                     "MLIR's sparsifier cannot raise an integer to a power that is no constant. "
@@ -107,7 +109,7 @@ class Scalars:
         if type.kind == "bool":
             return self.apply("!=", value, self.constant(0, source))
         if type.kind == "complex":
-            part, whole = _part_type(type), source.kind == "complex"
+            part, whole = type.real, source.kind == "complex"
             imaginary = self._part("complex.im", value) if whole else self.constant(0, part)
             parts = ", ".join(self.cast(each, part).name for each in (value, imaginary))
             return self._define(f"complex.create {parts}", type)
@@ -130,7 +132,7 @@ class Scalars:
         return reduce(lambda total, part: self.apply("+", total, part), parts)
 
     def _part(self, operation: str, value: Scalar) -> Scalar:
-        return Scalar(self._function.define(f"{operation} {value}"), _part_type(value.type))
+        return Scalar(self._function.define(f"{operation} {value}"), value.type.real)
 
     def _define(self, operation: str, type: ElementType) -> Scalar:
         return Scalar(self._function.define(f"{operation} : {scalar_type(type)}"), type)
@@ -139,10 +141,6 @@ class Scalars:
 def is_plain_cast(source: ElementType, target: ElementType) -> bool:
     """Whether the cast takes only operations that the sparsifier knows to keep zero."""
     return source == target or not ("complex" in (source.kind, target.kind) or target.kind == "bool")
-
-
-def _part_type(type: ElementType) -> ElementType:
-    return TYPES[f"f{4 * type.size}"]
 
 
 def _literal(number: float, type: ElementType) -> str:
@@ -171,13 +169,16 @@ def _step_between(source: ElementType, target: ElementType) -> ElementType | Non
     """The type to go through, where one operation cannot convert as NumPy does."""
     if "bf16" in (source.name, target.name) and "f32" not in (source.name, target.name):
         return TYPES["f32"]
-    return TYPES["i64"] if source.kind == "float" and target.exact and target.size < 4 else None
+    is_narrow = target.size < 4 or target.name == "u32"
+    return TYPES["i64"] if source.kind == "float" and target.exact and is_narrow else None
 
 
 def _conversion(source: ElementType, target: ElementType) -> str:
     signed = source.kind == "signed"
+    if source.kind == "float" and target.exact:
+        return "fptosi" if target.kind == "signed" else "fptoui"
     if source.kind == "float":
-        return "fptosi" if target.exact else "extf" if target.size > source.size else "truncf"
+        return "extf" if target.size > source.size else "truncf"
     if not target.exact:
         return "sitofp" if signed else "uitofp"
     return "trunci" if target.size < source.size else "extsi" if signed else "extui"

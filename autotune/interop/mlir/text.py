@@ -14,7 +14,7 @@ from autotune.language.types import ElementType
 from autotune.language.views import Slice
 from autotune.nests.loop import Extent
 
-_SCALAR_TYPES = {"c128": "complex<f64>", "c64": "complex<f32>", "bool": "i1", "u8": "i8"}
+_SCALAR_TYPES = {"c128": "complex<f64>", "c64": "complex<f32>", "bool": "i1"}
 _OPERATORS = ("mod", "floordiv", "ceildiv")
 
 
@@ -80,7 +80,8 @@ def by_level(format: Format, shape: Sequence[Extent]) -> tuple[Format, tuple[Ext
 
 
 def scalar_type(type: ElementType) -> str:
-    return _SCALAR_TYPES.get(type.name, type.name)
+    """MLIR's integers have no sign."""
+    return f"i{8 * type.size}" if type.kind == "unsigned" else _SCALAR_TYPES.get(type.name, type.name)
 
 
 def affine_map(loops: Iterable[str], subscripts: Sequence[Index]) -> str:
