@@ -112,7 +112,9 @@ def test_conversions_agree_with_astype(source):
         )
         # NumPy leaves open what an integer type makes of a float that it cannot hold.
         open_ended = not TYPES[source].exact and TYPES[target].kind in ("signed", "unsigned")
-        kept = np.isfinite(via) & ((via >= 0) | (target != "u8")) if open_ended else slice(None)
+        kept = (
+            np.isfinite(via) & ((via >= 0) | (TYPES[target].kind == "signed")) if open_ended else slice(None)
+        )
         assert_identical(found[kept], via[kept].astype(TYPES[target].numpy), target)
 
 

@@ -16,9 +16,10 @@ from autotune.nests.values import ONE
 def with_stored_identity(statement: Kernel, problem: Problem) -> Expression | None:
     """The right side as it is computed in the stored type, if converting its identity would not do."""
     stored, arithmetic = statement.type_of(statement.output.tensor), statement.arithmetic
-    reduction, conditions = statement.right, []
+    reduction, conditions = statement.right, list[Expression]()
     while isinstance(reduction, Guard):
-        reduction, conditions = reduction.value, [reduction.condition, *conditions]
+        conditions.insert(0, reduction.condition)
+        reduction = reduction.value
     is_stored = not statement.adds and statement.right.free_loops <= statement.output.free_loops
     if not (is_stored and isinstance(reduction, Reduction)):
         return None

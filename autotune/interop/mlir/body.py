@@ -14,11 +14,12 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from textwrap import indent
 
+from autotune.errors import KernelError
 from autotune.interop.mlir.guards import has_format, selection
 from autotune.interop.mlir.scalars import BOOL, Scalar, Scalars, is_plain_cast
 from autotune.interop.mlir.text import Function, scalar_type
 from autotune.language.absence import absence_causes
-from autotune.language.conversions import conversion_type
+from autotune.language.conversions import conversion_type, typed_nodes
 from autotune.language.expression import (
     MINUS_ONE,
     Call,
@@ -102,6 +103,13 @@ class Body:
         if (found := selection(self._update.value)) is None:
             return self._sparse(self._update.value, type)
         kept, condition = found
+        own = kept.storage.type if isinstance(kept, Element) else self._type
+        for node, reader in typed_nodes(condition, self._type):
+            if node == kept and not (type.holds(own) or type == reader):
+                raise KernelError(
+                    f"MLIR tests an entry of {self._update.target.tensor} once it is in {type}, "
+                    "which could change the outcome. Make the result dense, or give it a wider type."
+                )
         value = self._sparse(kept, type)
         region = self._region([value], lambda own: self._truth(condition, {**self._arguments, kept: own}))
         return self._define(f"sparse_tensor.select {value} {region}", type)
