@@ -19,13 +19,14 @@ from scipy import sparse
 import autotune
 from autotune import system
 from autotune.compiler import cpu, driver
-from autotune.compiler.knobs import KNOBS
+from autotune.compiler.knobs import KNOBS, restore
 from autotune.dropin import products
 from autotune.storage.value_forms import FORMS
 from autotune.tuning import completion, outlines
 from autotune.tuning.refinement import Guess
 
-BATCH = 500
+BATCH = 1000
+SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop")
 FORMATS = ("dcsr", "bsr", "sliced", "diagonals", "columns", "tiles", "reordered")
 
 
@@ -152,6 +153,8 @@ class Draw:
             first = pick(self.random, 64, 256, 1024)
             patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
             patch.setattr(products, "_COST_OF_PLANNING", 0)
+            if self.random.random() < 0.25:
+                patch.setattr(restore, "_is_scattered", lambda *_: True)
         cpu.host.cache_clear()
         if self.random.random() < 0.5:
             self.plan_at_random(patch)
@@ -171,7 +174,9 @@ class Draw:
 
         def shuffled(kind, tree, situation):
             options, random = list(usable(kind, tree, situation)), for_knob(kind.name)
-            if random.random() < 0.6 and (used := [option for option in options if option[0]]):
+            if (kind.name in SELDOM_OFFERED or random.random() < 0.6) and (
+                used := [option for option in options if option[0]]
+            ):
                 # Each format is as likely as another, however many sizes it comes in.
                 priorities = [for_knob(re.sub(r"\(.*", "", str(knobs[0]))).random() for knobs, _ in used]
                 options.insert(0, used[np.argmax(priorities + random.random(len(used)) * 1e-6)])
@@ -278,18 +283,28 @@ def through_torch(draw):
         entries = result.detach().to_sparse_coo().coalesce()
         return sparse.coo_array((entries.values().numpy(), entries.indices().numpy()), shape=result.shape)
 
-    function, given = (
-        autotune.torch.function(draw.pipeline.text),
-        {n: tensor(x) for n, x in draw.given().items()},
-    )
-    results = function(**given)
+    text, given = draw.pipeline.text, {name: tensor(x) for name, x in draw.given().items()}
+    once = [name for name in given if name.startswith("X") and text.count(f"{name}[") == 1]
+    is_affine = once and ";" not in text and draw.pipeline.is_linear and not draw.specials
+    if learns := is_affine and draw.dtype == float:
+        given[name := pick(draw.random, *once)].requires_grad_()
+    results = autotune.torch.function(text)(**given)
     draw.check(tuple(map(array, results)) if draw.outputs[1:] else array(results))
+    if learns and results.layout == torch.strided:
+        weights, step = draw.random.normal(size=results.shape), draw.random.normal(size=given[name].shape)
+        results.backward(torch.from_numpy(weights))
+        before, after = (
+            draw.pipeline.expected(draw.operands | {name: draw.operands[name] + own})["R0"].values.ravel()
+            for own in (0, step)
+        )
+        change, scale = weights.ravel() @ (after - before), np.abs([before, after]).sum()
+        assert abs((given[name].grad.numpy() * step).sum() - change) <= 1e-12 * scale
 
 
 WAYS = [
-    *[through_compile] * 11,
-    *[through_operator] * 5,
-    *[through_evaluate] * 5,
-    *[through_einsum] * 3,
+    *[through_compile] * 19,
+    *[through_operator] * 14,
+    *[through_evaluate] * 10,
+    *[through_einsum] * 6,
     through_tune,
 ]
