@@ -146,6 +146,11 @@ class Pipeline:
     def text(self):
         return "; ".join(text for _, text, _ in self.statements)
 
+    @property
+    def is_light(self):
+        """Whether its meaning takes only a few passes over the operands."""
+        return len(self.operands) <= 4 and [result.is_sparse for result in self.results.values()] == [False]
+
     def expected(self, operands):
         """Each statement's result, in double precision."""
         tensors = {name: _loaded(operand) for name, operand in operands.items()}

@@ -81,7 +81,8 @@ class Draw:
         kind = self.dtype.kind
         while True:
             self.pipeline = Pipeline(random, extents.tolist(), widths.tolist(), kind != "c", kind != "i")
-            if way.accepts(self.pipeline.draw(1 if self.is_huge else pick(random, 1, 1, 1, 2, 2, 3))):
+            self.pipeline.draw(pick(random, 1, 1, 1, 2, 2, 3))
+            if way.accepts(self.pipeline) and (not self.is_huge or self.pipeline.is_light):
                 break
         # An infinity for a NaN would make a finite difference only once it is divided by or compared.
         infinite = kind == "f" and (self.pipeline.is_linear or not self.pipeline.regroups)
