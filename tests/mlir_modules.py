@@ -5,9 +5,11 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import pytest
@@ -60,43 +62,61 @@ def with_main(module):
 
 def _limit():
     """Wrong code may loop for ever, and allocate as it goes."""
-    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+    resource.setrlimit(resource.RLIMIT_CPU, (4, 4))
     resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.alarm(60)
+    # On a corrupt heap, LLVM's report of a crash can wait for ever on a lock.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGSEGV, signal.SIGBUS])
 
 
-def _output_of(tool, text, *options):
-    # With this glibc overwrites what is freed, so that a later read of it shows.
-    environment = {"MALLOC_PERTURB_": "85", "LLVM_DISABLE_SYMBOLIZATION": "1"}
-    done = subprocess.run(
-        [tool.path, *options], input=text, capture_output=True, text=True, env=environment, preexec_fn=_limit
-    )
-    return None if done.returncode else done.stdout
+def _output_of(tool, text, *options, **environment):
+    with TemporaryFile("w+") as source, TemporaryFile("w+", errors="replace") as output:
+        print(text, file=source, flush=True)
+        source.seek(0)
+        streams = {"stdin": source, "stdout": output, "stderr": subprocess.PIPE}
+        with subprocess.Popen(
+            [tool.path, *options], env=environment, preexec_fn=_limit, **streams
+        ) as process:
+            if process.stderr.read(1):
+                process.kill()
+                return None
+        output.seek(0)
+        return None if process.returncode else output.read()
 
 
 @lru_cache(maxsize=16)
-def _executed(lowered):
+def _executed(code):
     """Kept, since many modules are lowered alike at every vector length."""
     mlir_opt = find_mlir_opt()
     libraries = mlir_opt.path.resolve().parents[1] / "lib"
     shared = (str(next(libraries.glob(f"libmlir_{kind}runner_utils.so*"))) for kind in ("", "c_"))
-    options = "--entry-point-result=void", f"--shared-libs={','.join(shared)}"
-    return _output_of(mlir_opt.sibling("mlir-runner"), lowered, *options)
+    options = "-O0", "--entry-point-result=void", f"--shared-libs={','.join(shared)}"
+    # With this glibc overwrites what is freed, so that a later read of it shows.
+    return _output_of(mlir_opt.sibling("mlir-runner"), code, *options, MALLOC_PERTURB_="85")
+
+
+def lowered(module, *options):
+    return _output_of(find_mlir_opt(), module, *options, "--mlir-disable-threading", "--verify-each=false")
 
 
 def printed_by(module, sparsifier="--sparsifier"):
     """What @main prints. None if it cannot be compiled, crashes or hangs."""
-    lowered = _output_of(
-        find_mlir_opt(), module, sparsifier, "--mlir-disable-threading", "--verify-each=false"
-    )
-    return lowered and _executed(lowered)
+    return (code := lowered(module, sparsifier)) and _executed(code)
+
+
+def numbers_in(printed):
+    return [float(word) for word in re.findall(r"-?(?:\d[\d.]*(?:e[-+]\d+)?|nan|inf)", printed)]
+
+
+def results_in(printed):
+    """The numbers of each array that is printed, with those that follow it."""
+    return [numbers_in(block.partition("data =")[2]) for block in printed.split("Unranked Memref")[1:]]
 
 
 def run(module):
     """What @main prints: a flat array for each call."""
-    printed = printed_by(module)
-    blocks = [block.partition("data =")[2] for block in printed.split("Unranked Memref")[1:]]
-    return [np.array(re.findall(r"[-\w.+]+", block), float) for block in blocks]
+    return list(map(np.array, results_in(printed_by(module))))
 
 
 def assert_same_results(module, other):

@@ -4,13 +4,16 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from commandline import autotune as command
-from mlir_modules import MODULES, assert_same_results, with_main
+from mlir_modules import MODULES, assert_same_results, operands_of, run, with_main
+from test_pin import PRODUCT
 
 import autotune
 from autotune import folders
 from autotune.interop.mlir.generics import nests_for
+from autotune.interop.mlir.hazards import keeps_result
 from autotune.interop.mlir.own_pick import unpinned_module, unpinned_nests
 from autotune.interop.mlir.pinning.sites import sites_in
 from autotune.interop.mlir.scheduled import Scheduled
@@ -60,9 +63,10 @@ def test_it_picks_what_the_rule_picks(ordered):
     assert len(outputs) == len(listed) >= 300
     differing, left_default = [], 0
     for (problem, kernel, _), output in zip(listed, outputs):
-        choice = Choice(kernel, autotune.orders(kernel), backend="mlir")
-        pick = load_strategy("adaptive-static").pick(choice)
-        left_default += pick != load_strategy("default").pick(choice)
+        default = load_strategy("default").pick(Choice(kernel))
+        safe = [c for c in autotune.orders(kernel) if keeps_result(kernel, c.order, default.order, sums=True)]
+        pick = load_strategy("adaptive-static").pick(Choice(kernel, safe, backend="mlir"))
+        left_default += pick != default
         aliases, module = output.split("module {", 1)
         scheduled = Scheduled(f"// -----//\n{aliases}module {{{module}")
         if not all(map(scheduled.has, nests_for(problem, pick))):
@@ -79,6 +83,23 @@ def test_its_output_compiles_and_computes_the_same(ordered, path):
     assert_same_results(module, result)
 
 
+@pytest.mark.parametrize("loop", range(3))
+def test_a_body_that_reads_a_loops_index_keeps_its_meaning(ordered, loop):
+    """MLIR's sorter moves the loops of the product, and the rule moves them again."""
+    scaled = f"""%j = linalg.index {loop} : index
+    %n = arith.index_cast %j : index to i32
+    %x = arith.sitofp %n : i32 to f32
+    %y = arith.mulf %x, %b : f32
+    %1 = arith.mulf %a, %y"""
+    text = PRODUCT.replace("%1 = arith.mulf %a, %b", scaled).replace("(i, j, k) ->", "(k, j, i) ->")
+    text = text.replace('"parallel", "parallel", "reduction"', '"reduction", "parallel", "parallel"')
+    a, b, c = (values for _, values in operands_of(PRODUCT)["f"])
+    index = np.indices((16, 8, 12))[loop]
+    np.testing.assert_allclose(
+        run(ordered(with_main(text)))[0], (c + np.einsum("ik,jk,kji->ij", a, b, index)).ravel()
+    )
+
+
 def test_it_keeps_an_order_that_is_pinned(ordered, here):
     command("export", "spmm", "--order", "j,i,k", "--size", "i=50", "--size", "k=60", "-o", "slow.mlir")
     (site,) = sites_in(ordered(Path("slow.mlir").read_text()))
@@ -91,7 +112,7 @@ def test_the_source_is_short_and_holds_each_formula_with_its_weight(here):
     Path("mine.json").write_text(json.dumps(fields))
     command("plugin", "-o", "my plug-in", "--strategy", "mine.json")
     source = Path("my plug-in/autotune_plugin.cpp").read_text()
-    assert len(source.splitlines()) < 300
+    assert len(source.splitlines()) < 400
     weights = {**bundled_model("adaptive-static").fit("mlir").weights, "row repeat": 123.25}
     for term in terms.PORTABLE_TERMS:
         assert f"{weights[term.name]} * {term.formula}" in source

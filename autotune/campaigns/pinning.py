@@ -29,6 +29,7 @@ _LOST = (
     "MLIR fuses or rewrites it before it orders the loops, so a pin would not survive; "
     "--fuse pins what MLIR makes of it"
 )
+_UNCHECKED = "MLIR may merge it with a conversion beside it, so only a pin that mlir-opt has checked is safe"
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,9 @@ def pinned_module(text: str, decisions: Sequence[Decision]) -> tuple[str, list[D
                 kept[site] = kept[site].left(f"in the order {kept[site].new}, {failure}")
     except ToolError as error:
         warn(f"It is not checked that the pins survive and compile: {str(error).rstrip('.')}.")
+        for site, candidate in pins().items():
+            if candidate.convert or site.is_converted:
+                kept[site] = kept[site].left(_UNCHECKED)
     return with_pins(text, pins()), list(kept.values())
 
 

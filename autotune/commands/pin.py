@@ -88,7 +88,7 @@ def pin(module: Path, matrix: str | None, output: Path, **options: Any) -> None:
     _require_used(pinner, sites)
     text, decisions = pinned_module(text, [pinner.decide(site) for site in sites])
     progress.clear()
-    folders.write_whole(output, text)
+    folders.write_outputs({output: text})
     if not sites:
         warn(f"{module} has no linalg operation on a sparse tensor, so nothing was pinned.")
     if options["as_json"]:

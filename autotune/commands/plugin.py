@@ -40,8 +40,7 @@ def plugin(output: Path, strategy: str) -> None:
     cmake = output / "CMakeLists.txt"
     if cmake.exists() and b"project(autotune_plugin" not in cmake.read_bytes():
         raise DataError(f"{cmake} belongs to another project. Name a folder of its own for the plug-in.")
-    for name, text in files.items():
-        folders.write_whole(output / name, text)
+    folders.write_outputs({output / name: text for name, text in files.items()})
     source, build, library = (
         shlex.quote(str(output / part)) for part in ("", "build", "build/autotune_plugin.so")
     )

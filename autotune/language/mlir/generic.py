@@ -31,7 +31,12 @@ class Generic:
 
     @property
     def pinned(self) -> bool:
-        return self.operation.attributes.get("sorted") == ["true"]
+        return is_pinned(self.operation)
+
+
+def is_pinned(operation: Operation) -> bool:
+    """MLIR's sorter asks only whether the attribute is there. Generalising an operation drops it."""
+    return "sorted" in operation.attributes and operation.name == "linalg.generic"
 
 
 def read_generic(operation: Operation) -> Generic:

@@ -36,23 +36,30 @@ def fused(mlir_opt: Tool, text: str, *options: str) -> str:
 
 def lost_pins(mlir_opt: Tool, text: str, pins: Pins) -> list[Site]:
     """Those on an operation that MLIR replaces, or whose result it gives another sparse format."""
+    if not pins:
+        return []
     marked = with_pins(text, pins, marked=True)
     before, after = _result_formats(marked), _result_formats(fused(mlir_opt, marked, _WITHOUT_CONSTANTS))
-    return [
-        site
-        for site in pins
-        if site.number not in after or after[site.number] not in (None, before[site.number])
-    ]
+    lost = [s for s in pins if s.number not in after or after[s.number] not in (None, before[s.number])]
+    # An operation that is left as it was may be fused with another that had kept its pin.
+    rest = {site: candidate for site, candidate in pins.items() if site not in lost}
+    return lost and lost + lost_pins(mlir_opt, text, rest)
 
 
 def failing_pins(mlir_opt: Tool, text: str, pins: Pins) -> dict[Site, str]:
-    """With what mlir-opt says of each. Raises MlirError if the module fails without them too."""
+    """With what mlir-opt says of each. Raises MlirError if the module always fails without them too."""
+    failures: dict[Site, str] = {}
+    stock_failures = []
     for sparsifier in _SPARSIFIERS:
-        if not _failure(mlir_opt, with_pins(text, pins), sparsifier):
-            return {}
-        if not (failure := _failure(mlir_opt, text, sparsifier)):
-            return _culprits(mlir_opt, text, pins, sparsifier)
-    raise MlirError(f"even without them, {failure}")
+        rest = {site: candidate for site, candidate in pins.items() if site not in failures}
+        if rest and _failure(mlir_opt, with_pins(text, rest), sparsifier):
+            if failure := _failure(mlir_opt, text, sparsifier):
+                stock_failures.append(failure)
+            else:
+                failures |= _culprits(mlir_opt, text, rest, sparsifier)
+    if len(stock_failures) == len(_SPARSIFIERS):
+        raise MlirError(f"even without them, {stock_failures[-1]}")
+    return failures
 
 
 def _culprits(mlir_opt: Tool, text: str, pins: Pins, sparsifier: str) -> dict[Site, str]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.errors import KernelError
+from autotune.interop.mlir.hazards import keeps_result
 from autotune.interop.mlir.pinning.source import Source
 from autotune.interop.mlir.pinning.stand_in import StandIn, stand_in_for
 from autotune.interop.mlir.pinning.written import Written, written
 from autotune.language.mlir.constants import is_fill
-from autotune.language.mlir.generic import Generic, inputs_and_outputs, read_generic
+from autotune.language.mlir.generic import Generic, inputs_and_outputs, is_pinned, read_generic
 from autotune.language.mlir.operations import Operation, parse_module
 from autotune.language.mlir.syntax import words
 from autotune.learn.rule.caution import default_of, stored_as_in_mlir
@@ -36,8 +37,7 @@ class Site:
 
     @property
     def pinned(self) -> bool:
-        """MLIR's sorter asks only whether the attribute is there. Generalising an operation drops it."""
-        return "sorted" in self.operation.attributes and not self.named
+        return is_pinned(self.operation)
 
     @cached_property
     def generic(self) -> Generic:
@@ -71,11 +71,14 @@ class Site:
 
     def admits(self, candidate: Candidate) -> bool:
         kernel, default = self.stand_in.kernel, self.default
-        if default and not self.stand_in.sums:
-            moved = {loop for loop, old in zip(candidate.order, default.order) if loop != old}
-            if not moved <= kernel.parallel:
-                return False
-        return stored_as_in_mlir(kernel, candidate, default)
+        return stored_as_in_mlir(kernel, candidate, default) and keeps_result(
+            kernel, candidate.order, default and default.order, self.stand_in.sums
+        )
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether its result goes straight into a conversion, which MLIR may fold into the operation."""
+        return any(user.name in ("sparse_tensor.convert", "tensor.cast") for user in self.operation.users())
 
 
 def sites_in(text: str) -> list[Site]:

@@ -24,7 +24,7 @@ from autotune.language.terms import by_reductions
 
 _PRODUCTS = re.compile(r"(arith|complex)\.(mul|and|div|sh[lr])[a-z]*")
 _SUMS = ("arith.addf", "arith.addi", "arith.ori", "arith.xori", "complex.add")
-_DIFFERENCES = ("arith.subf", "arith.subi", "complex.sub")
+_SUM_OF_DIFFERENCE = {"arith.subf": "arith.addf", "arith.subi": "arith.addi", "complex.sub": "complex.add"}
 _MOST_ACCESSES = 16
 
 
@@ -142,13 +142,19 @@ def _needs_all(step: Operation) -> bool:
 
 
 def _sums(body: Sequence[Operation]) -> bool:
-    """Whether the output's old value goes through additions alone on its way to the yield."""
+    """Whether the output's old value goes through one kind of addition alone on its way to the yield."""
+    kinds = set()
     for value in _arguments(body)[-1:]:
         for step in body[1:]:
             if uses := list(words(step.items)).count(value):
-                adds = step.name in _SUMS or (step.name in _DIFFERENCES and step.operands[0] == value)
+                kind = (
+                    _SUM_OF_DIFFERENCE.get(step.name, step.name)
+                    if step.operands[:1] == [value]
+                    else step.name
+                )
                 others = (word for later in body[body.index(step) + 1 :] for word in words(later.items))
-                if uses > 1 or not adds or value in others:
-                    return step.name == "linalg.yield"
+                if uses > 1 or kind not in _SUMS or value in others:
+                    return step.name == "linalg.yield" and len(kinds) <= 1
+                kinds.add(kind)
                 value = step.results[0]
     return False
