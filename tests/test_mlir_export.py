@@ -12,6 +12,9 @@ from autotune.language.mlir.tools import find_mlir_opt
 from autotune.ordering import candidate_for
 
 SPMM = "C[i,j] = A[i,k] * B[k,j]"
+SCALED_SUMS = "T[i,k] = A[i,k] * x[i]; y[k] = T[i,k]"
+WITH_DUPLICATES = "(i, k) -> (i : compressed(nonunique), k : singleton(nonunique))"
+REPEATED_ROWS = "(i, k) -> (i : compressed(nonunique), k : compressed)"
 OTHERS = {
     "signs": Kernel("C[i,j] = -A[i,j] * s[] - 2.5e-7 * (B[j,i] - A[i,j])", {"A": "csr"}, dtype="f32"),
     "slice": Kernel(SPMM, {"A": "dcsr, crdWidth = 16"}, views={"A": {"slice": [[1, 4, 1], [1, 5, 2]]}}),
@@ -137,6 +140,10 @@ def test_a_name_and_a_description_stay_in_comments():
         (Kernel("y[i] = A[i,i]", {"A": "csr"}), "i", "two of its dimensions"),
         (Kernel("y[i] = x[i]", {"x": "sparse"}, views={"x": {"slice": [[2, 4, 1]]}}), "i", "starts past 1"),
         (Kernel("y[i,j] = A[i+p,c,j+q] * w[p,q,c]", {"A": "csf"}), "i,p,c,j,q", "lies between"),
+        (Kernel("y[i] = A[i,k] * A[i,k]", {"A": WITH_DUPLICATES}), "i,k", "duplicates of A"),
+        (Kernel("y[i] = max[k](A[i,k] if A[i,k])", {"A": WITH_DUPLICATES}), "i,k", "duplicates of A"),
+        (Kernel(SCALED_SUMS, {"A": REPEATED_ROWS}), "T.i,T.k,y.i,y.k", "no singleton follows"),
+        (Kernel(SPMM, {"A": "csr", "B": "csr", "C": "coo"}), "i,k,j", "corrupts the COO levels of C"),
         (Kernel("y[i] = A[i,2]", {"A": "csr"}), "i", "which 2 is not"),
         (
             Kernel("y[i] = A[i]", {"A": "csr"}, views={"A": {"reshape": {"from": [2, 3], "to": [6]}}}),

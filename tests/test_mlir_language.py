@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from cases.programs import CASES, A, B, H, Q, V, b, has, x, z
 from scipy import sparse
+from test_mlir_export import REPEATED_ROWS, SCALED_SUMS, WITH_DUPLICATES
 from test_mlir_support import needs_mlir
 
 import autotune
@@ -105,6 +106,12 @@ OTHERS = [
         [A * (Q @ V.T), b + x @ (A * (Q @ V.T))],
     ),
     (
+        "an intermediate is not built in nonunique levels",
+        {"expr": SCALED_SUMS, "formats": {"A": "coo", "T": REPEATED_ROWS}},
+        {"A": A, "x": x},
+        [x @ A],
+    ),
+    (
         "an element-wise statement is not fused into its reader",
         {"expr": "T[k,j] = tanh(V[k,j]); C[i,j] = A[i,k] * T[k,j]", "formats": CSR},
         {"A": A, "V": V},
@@ -172,6 +179,25 @@ def test_a_sparse_output_has_just_the_entries_that_its_guards_leave(expr, stored
         problem_for(kernel, arrays), operands_for(kernel, arrays), autotune.orders(kernel)[0]
     )
     assert set(zip(*result.tocoo().coords)) == set(zip(*np.nonzero(stored)))
+
+
+@needs_mlir
+@pytest.mark.parametrize("format", [WITH_DUPLICATES, REPEATED_ROWS])
+@pytest.mark.parametrize(
+    ("expr", "expected"),
+    [
+        (SCALED_SUMS, x @ A),
+        ("y[i] = A[i,k] * A[i,k] * x[k]", A * A @ x),
+        ("y[i] = x[k] if A[i,k] > 0.5", (A > 0.5) @ x),
+        ("y[i] = max[k](A[i,k] * x[k])", (A * x).max(1)),
+    ],
+)
+def test_duplicates_add_up_before_mlir_sees_them(expr, expected, format):
+    kernel, (rows, columns) = Kernel(expr, {"A": format}), np.nonzero(A)
+    halves = sparse.coo_array((np.repeat(A[has] / 2, 2), (rows.repeat(2), columns.repeat(2))), A.shape)
+    operands = {"A": halves, "x": x}
+    (result,) = results_of(problem_for(kernel, operands), operands, autotune.orders(kernel)[0])
+    np.testing.assert_allclose(result, expected)
 
 
 @needs_mlir

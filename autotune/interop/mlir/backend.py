@@ -15,6 +15,7 @@ from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.interop.mlir import abi, identity
 from autotune.interop.mlir.generics import nests_for
+from autotune.interop.mlir.hazards import without_duplicates
 from autotune.interop.mlir.own_pick import scheduled_candidate, unpinned_module, unpinned_nests
 from autotune.interop.mlir.runner import MlirBuilt
 from autotune.interop.mlir.scheduled import PRINT_SCHEDULED, Scheduled
@@ -115,7 +116,7 @@ class MlirBackend:
         return f"--sparsifier={_OPTIONS} vl={self.vector_length}"
 
     def _as_compiled(self, problem: Problem) -> Problem:
-        problem = _with_widths(_with_whole_blocks(problem))
+        problem = _with_widths(_with_whole_blocks(_with_summed_duplicates(problem)))
         return _with_separate_coordinates(problem) if self.vector_length else problem
 
     def _lower(self, text: str, nests: Sequence[Nest]) -> str:
@@ -128,6 +129,11 @@ class MlirBackend:
         if needed := [name for name in declared if not _C_FUNCTION.fullmatch(name)]:
             raise Unbuildable("rejected", f"the code needs {needed[0]} from MLIR's runtime library")
         return module
+
+
+def _with_summed_duplicates(problem: Problem) -> Problem:
+    formats = {tensor: without_duplicates(format) for tensor, format in problem.kernel.formats.items()}
+    return replace(problem, kernel=problem.kernel.replace(formats=formats))
 
 
 def _with_widths(problem: Problem) -> Problem:

@@ -24,7 +24,7 @@ def nests_for(problem: Problem, candidate: Candidate) -> list[Nest]:
     tree = plain_tree(_seen_through_views(problem), order, as_written=True)
     names = walking.tensor_names(tree)
     nests = [part for nest in tree.nests for part in _filtered_afterwards(_with_own_blocks(nest), names)]
-    nests = _needed(nests)
+    nests = [walking.map_elements(nest, _in_unique_levels) for nest in _needed(nests)]
     require_expressible(nests)
     return nests
 
@@ -64,6 +64,18 @@ def _needed(nests: Sequence[Nest]) -> list[Nest]:
         if target.storage.role == "output" or any(e.tensor == target.tensor for e in walking.reads(*kept)):
             kept.insert(0, nest)
     return kept
+
+
+def _in_unique_levels(element: Element) -> Element:
+    """A temporary has no duplicates, and MLIR cannot build nonunique levels rightly in every order."""
+    storage, format = element.storage, element.storage.format
+    if format is None or storage.role != "temporary":
+        return element
+    levels = (
+        replace(level, kind=level.kind.replace("singleton", "compressed"), unique=True, soa=False)
+        for level in format.levels
+    )
+    return element.stored_in(replace(storage, format=replace(format, levels=tuple(levels))))
 
 
 def _with_own_blocks(nest: Nest) -> Nest:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from autotune.errors import KernelError
 from autotune.interop.mlir.guards import has_format, selection, value_guards
+from autotune.interop.mlir.hazards import corrupts_output, without_duplicates
 from autotune.language import Kernel
 from autotune.language.extents import Problem
 from autotune.language.index import Index
@@ -53,7 +54,23 @@ def require_expressible(nests: Sequence[Nest]) -> None:
 
 
 def require_sparsifiable(kernel: Kernel, nest: Nest) -> None:
-    """For an exported file, which must compile. The back end asks the user's own MLIR instead."""
+    """For an exported file, which must compile, and be right with the runtime library and on any operands.
+
+    The back end asks the user's own MLIR instead, and packs the operands itself.
+    """
+    (target,) = walking.writes(nest)
+    for element in walking.elements(nest):
+        if (format := element.storage.format) and format != without_duplicates(format):
+            raise KernelError(
+                f"MLIR does not add up the duplicates of {element.tensor}, and may lose entries of a "
+                "nonunique level that no singleton follows. Sum them first, and store it as "
+                f"{without_duplicates(format)}."
+            )
+    if (format := target.storage.format) and corrupts_output(format, list(walking.loops(nest)), target.loops):
+        raise KernelError(
+            f"MLIR's runtime library corrupts the COO levels of {target.tensor} when a reduction stands "
+            "outside a parallel loop. Choose another order, or compressed levels."
+        )
     if any(element.storage.format for element in walking.elements(nest)):
         for operand in walking.reads(nest):
             if obstacle := _obstacle(kernel, operand):

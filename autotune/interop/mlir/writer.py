@@ -40,6 +40,8 @@ def write_mlir(problem: Problem, candidate: Candidate) -> str:
     notes += [f"The result is added to %{name}, so pass zeros there." for name in zeroed]
     if any(isinstance(view, Slice) for tensor in kernel.formats for view in kernel.views.get(tensor, ())):
         notes.append('A sparse slice needs --sparsifier="enable-runtime-library=false".')
+    if any(len(f.interleaved(len(f.levels) - 1)) > 1 for f in kernel.formats.values()):
+        notes.append("MLIR's vectoriser misreads interleaved COO coordinates, so compile with vl=0.")
     nests = nests_for(problem, candidate)
     for nest in nests:
         require_sparsifiable(kernel, nest)
