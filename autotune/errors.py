@@ -1,7 +1,7 @@
 """The exceptions that a caller's mistake raises. The command line prints them, and exits with status 2."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -12,6 +12,12 @@ class Error(Exception):
 
 class KernelError(Error, ValueError):
     """An expression, format, view, size, order or kernel file is wrong."""
+
+
+class SeveralOperationsError(KernelError):
+    """A .mlir file has several operations, and none is chosen."""
+
+    titles: Sequence[str] = ()
 
 
 class DataError(Error, ValueError):

@@ -3,7 +3,12 @@ import re
 from random import Random
 
 import pytest
+from commandline import autotune as command
+from commandline import lines
+from mlir_modules import MODULES
 from test_mlir_support import needs_mlir
+from test_pin import CSR as ALIAS
+from test_pin import FUNCTION
 
 import autotune
 from autotune import Kernel, KernelError, ToolError
@@ -270,3 +275,23 @@ def test_damaged_text_raises_only_our_errors():
 def test_text_that_would_exhaust_the_reader_is_refused(text):
     with pytest.raises(autotune.Error):
         read_mlir(text, "vast")
+
+
+@needs_mlir
+def test_orders_lists_each_operation_of_a_module():
+    module = MODULES / "network.mlir"
+    listed = lines("orders", module)
+    assert listed == [
+        lines("orders", module, "--operation", number)[0] for number in range(1, len(listed) + 1)
+    ]
+    assert len(listed) >= 4
+    assert "Operation 2: linalg.matmul on line 29, in @transposed" in command("orders", module).stdout
+
+
+def test_orders_goes_on_past_an_operation_that_it_cannot_read(here):
+    (here / "two.mlir").write_text(
+        ALIAS + FUNCTION.replace("arith.mulf", "my.blend") + FUNCTION.replace("@f", "@g")
+    )
+    done = command("orders", "two.mlir")
+    assert "Operation 1 is left out" in done.stderr and "my.blend" in done.stderr
+    assert "two-2: C[i,j] = A[i,k] * B[j,k]" in done.stdout

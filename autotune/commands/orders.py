@@ -12,6 +12,7 @@ import click
 
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
+from autotune.errors import Error, KernelError, SeveralOperationsError, warn
 from autotune.language import Kernel
 from autotune.learn.linear import Model
 from autotune.ordering import Candidate, Choice, Strategy, load_strategy
@@ -57,13 +58,38 @@ def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:
     """List the candidates and each strategy's pick.
 
     No data is needed. A MATRIX informs the learned strategy `adaptive`. The order of a program is its
-    statements' orders one after another, and S.i is the loop i of the statement that computes S.
+    statements' orders one after another, and S.i is the loop i of the statement that computes S. Each
+    operation of a .mlir file is listed in turn.
     """
+    try:
+        _list(kernel, matrix, options)
+    except SeveralOperationsError as several:
+        _list_operations(kernel, several.titles, matrix, options)
+
+
+def _list_operations(
+    module: KernelArgument, titles: Sequence[str], matrix: str | None, options: Mapping[str, Any]
+) -> None:
+    """One that cannot be read, or that the options do not fit, does not stop the others."""
+    failures = 0
+    for number, title in enumerate(titles, 1):
+        if not options["as_json"]:
+            print(printable(f"Operation {title}"))
+        try:
+            _list(replace(module, operation=str(number)), matrix, options)
+        except Error as error:
+            if (failures := failures + 1) == len(titles):
+                raise
+            warn(f"Operation {number} is left out. {error}")
+
+
+def _list(kernel: KernelArgument, matrix: str | None, options: Mapping[str, Any]) -> None:
     strategies = arguments.all_strategies(options["strategies"])
     explainer = _explainer(strategies, options["strategies"]) if options["explain"] else None
     for found, _ in kernel.each():
         if not isinstance(found, Kernel):
-            raise found
+            # Among several files, only --operation can choose.
+            raise KernelError(str(found)) if isinstance(found, SeveralOperationsError) else found
         offered = pool(found, options["convert"])
         choice = _choice(found, matrix, options["inputs"])
         choice = replace(choice, candidates=offered.candidates, backend=options["backend"])

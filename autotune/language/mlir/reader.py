@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autotune.errors import KernelError, located
+from autotune.errors import KernelError, SeveralOperationsError, located
 from autotune.language.kernel import Kernel
 from autotune.language.mlir.builder import build_kernel
 from autotune.language.mlir.constants import is_fill
@@ -56,12 +56,16 @@ def _choose(chains: list[Chain], choice: int | str | None) -> Chain:
     ]
     if len(matching) == 1:
         return matching[0]
-    if choice is None:
-        cause = f"The file has {len(chains)} operations"
-    else:
-        cause = f"@{wanted} has {len(matching)} operations" if matching else f"There is no operation {choice}"
-    listing = "".join(
-        f"\n  {number}: {first.name} on line {first.line}" + (first.function and f", in @{first.function}")
+    titles = [
+        f"{number}: {first.name} on line {first.line}" + (first.function and f", in @{first.function}")
         for number, (first, *_) in enumerate(chains, 1)
+    ]
+    advice = "Choose one with --operation, by its number or its function:" + "".join(
+        f"\n  {t}" for t in titles
     )
-    raise KernelError(f"{cause}. Choose one with --operation, by its number or its function:{listing}")
+    if choice is None:
+        error = SeveralOperationsError(f"The file has {len(chains)} operations. {advice}")
+        error.titles = titles
+        raise error
+    cause = f"@{wanted} has {len(matching)} operations" if matching else f"There is no operation {choice}"
+    raise KernelError(f"{cause}. {advice}")
