@@ -259,7 +259,7 @@ CASES = {
         reduces=True,
     ),
     "min-plus": Case(
-        "min[k](A[i,k] + B[i,k] if A[i,k])",
+        "min[k](A[i,k] + B[i,k] if A[i,k] and A[i,k] + B[i,k] == A[i,k] + B[i,k])",
         f"%s = {BINARY} overlap={PLUS} left={{}} right={{}};"
         f"%r = sparse_tensor.reduce %s, %y, %inf : T {LEAST}",
         reduces=True,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from autotune import limits
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Number, add, choose
-from autotune.language.mlir.constants import CONSTANTS, constant_of
+from autotune.language.mlir.constants import CONSTANTS, constant_of, rounded
 from autotune.language.mlir.generic import Generic
 from autotune.language.mlir.operations import Operation
 from autotune.language.mlir.scalars import Scalars, require_translatable
@@ -38,6 +38,8 @@ class Body:
     loop_index: Callable[[int], Expression]
     identity: Expression | None = None
     """What a `sparse_tensor.reduce` starts from, once the body is found to have one."""
+    reduced_where: Expression | None = None
+    """The condition under which that operation is given a value. None if it always is."""
 
     def result(self, arguments: Sequence[Value]) -> Value:
         """`arguments` has the inputs' elements, then the output's."""
@@ -67,7 +69,7 @@ class Body:
 
     def _step(self, step: Operation, scope: _Scope) -> Value:
         if step.name in CONSTANTS:
-            return _constant(step)
+            return self._constant(step)
         if step.name == "linalg.index":
             number = str(next(iter(step.attributes.get("dim") or step.items), ""))
             if number not in map(str, range(len(self.generic.iterators))):
@@ -103,12 +105,18 @@ class Body:
         if name in scope:
             return scope[name]
         if (producer := self.generic.operation.producer(name)) and producer.name in CONSTANTS:
-            return _constant(producer)
+            return self._constant(producer)
         if not producer and not _is_argument(name, self.generic.operation):
             raise user.refusal(f"{name} is not defined.")
         return Value(self.outside(name, type), type)
 
-    def _presence(self, value: Value) -> Expression | None:
+    def _constant(self, operation: Operation) -> Value:
+        number, type = constant_of(operation), ["bool", *types_in(operation)][-1]
+        if number is None or cmath.isnan(number):
+            raise operation.refusal("A constant must be one number, and not NaN.")
+        return Value(Number(rounded(number, type, self.scalars.dtype)), type)
+
+    def presence(self, value: Value) -> Expression | None:
         """The condition under which the sparsifier visits a value. None if it always does."""
         return self._visited(value.expression) if value.present is None else value.present
 
@@ -133,14 +141,14 @@ class Body:
         return self._run(block, plain, scope) if block else None
 
     def _unary(self, step: Operation, scope: _Scope, operand: Value) -> Value:
-        stored = self._presence(operand)
+        stored = self.presence(operand)
         present, absent = self._region(step, "present", scope, operand), self._region(step, "absent", scope)
         if stored is not None and present and absent:
             return _either(step, stored, present, absent)
         return _cases(step, [(present, stored), (absent, _unless(stored))])
 
     def _binary(self, step: Operation, scope: _Scope, left: Value, right: Value) -> Value:
-        in_left, in_right = self._presence(left), self._presence(right)
+        in_left, in_right = self.presence(left), self.presence(right)
         cases = [
             (self._region(step, "overlap", scope, left, right), [in_left, in_right]),
             (self._region(step, "left", scope, left), [in_left, _unless(in_right)]),
@@ -151,7 +159,7 @@ class Body:
     def _select(self, step: Operation, scope: _Scope, operand: Value) -> Value:
         keep = self._required_region(step, scope, operand)
         return replace(
-            operand, is_guarded=False, present=all_of([self._presence(operand), self.scalars.truth(keep)])
+            operand, is_guarded=False, present=all_of([self.presence(operand), self.scalars.truth(keep)])
         )
 
     def _reduce(self, step: Operation, scope: _Scope, left: Value, right: Value, identity: Value) -> Value:
@@ -162,10 +170,9 @@ class Body:
         self.identity = identity.expression
         term = right if left.expression == OLD else left
         combined = self._required_region(step, scope, left, right)
+        self.reduced_where = visited = self.presence(term)
         # A sum needs no condition to skip what an operand does not store.
-        if (visited := self._presence(term)) is None or (
-            term.present is None and only_adds(combined.guarded)
-        ):
+        if visited is None or (term.present is None and only_adds(combined.guarded)):
             return combined
         return replace(combined, expression=choose(visited, combined.guarded, OLD))
 
@@ -209,13 +216,6 @@ def _cases(step: Operation, cases: Sequence[tuple[Value | None, Expression | Non
 def _either(step: Operation, condition: Expression, then: Value, otherwise: Value) -> Value:
     expression = choose(condition, then.guarded, otherwise.guarded)
     return Value(expression, then.type, pending=pending_in(step, [then, otherwise]))
-
-
-def _constant(operation: Operation) -> Value:
-    number, types = constant_of(operation), types_in(operation)
-    if number is None or cmath.isnan(number):
-        raise operation.refusal("A constant must be one number, and not NaN.")
-    return Value(Number(number), types[-1] if types else "bool")
 
 
 def _is_argument(name: str, operation: Operation) -> bool:

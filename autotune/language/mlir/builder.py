@@ -14,19 +14,17 @@ from autotune.language.index import Index
 from autotune.language.kernel import Kernel
 from autotune.language.mlir.affine import dimension
 from autotune.language.mlir.body import Body
-from autotune.language.mlir.constants import constant_of, filled_with
+from autotune.language.mlir.constants import constant_of, rounded
 from autotune.language.mlir.generic import LOOPS_ATTRIBUTE, MATRIX_ATTRIBUTE, Generic, strings
 from autotune.language.mlir.loops import Loops, identifier, loops_of
 from autotune.language.mlir.operands import Operand, trace_input, trace_output
-from autotune.language.mlir.operations import Operation
 from autotune.language.mlir.scalars import Scalars, arithmetic_for
+from autotune.language.mlir.start import has_stated_start, is_sparse, known_start, starts_from_identity
 from autotune.language.mlir.types import parse_type
 from autotune.language.mlir.updates import in_operand_order, only_adds, require_reduction, with_old_value
-from autotune.language.mlir.values import OLD, ZERO, Value
+from autotune.language.mlir.values import OLD, ZERO, Value, reads_output
 from autotune.language.types import ElementType
 from autotune.language.views import View
-
-_ALLOCATIONS = ("tensor.empty", "bufferization.alloc_tensor")
 
 
 @dataclass(frozen=True)
@@ -123,12 +121,12 @@ class _Builder:
         )
 
     def _body(self, generic: Generic, loops: Loops, output: Operand) -> Body:
-        def is_sparse(expression: Expression) -> bool:
+        def has_gaps(expression: Expression) -> bool:
             formats = {name: tensor.format for tensor, name in self.tensors.items()}
             format = formats[expression.tensor] if isinstance(expression, Access) else None
-            if expression == OLD and _known_start(generic.operation, output) is None:
+            if expression == OLD and known_start(generic.operation, output, self.dtype) is None:
                 format = output.format
-            return format is not None and not all(level.dense for level in format.levels)
+            return is_sparse(format)
 
         def loop_index(number: int) -> Expression:
             with located(f"line {generic.operation.line}"):
@@ -137,20 +135,23 @@ class _Builder:
         def outside(name: str, type: str) -> Expression:
             return Access(self._named(_Tensor(name, type)), ())
 
-        return Body(generic, Scalars(self.dtype, is_sparse, self.unsigned_bytes), outside, loop_index)
+        return Body(generic, Scalars(self.dtype, has_gaps, self.unsigned_bytes), outside, loop_index)
 
     def _right_side(self, body: Body, result: Value, loops: Loops, output: Operand) -> Expression:
         """A sum starts from zero, unless the file states a start. Any other update reads the output."""
         generic, expression = body.generic, result.guarded
         reductions = [loop for loop in loops.names.values() if loop in loops.reductions]
-        known = _known_start(generic.operation, output)
+        known = known_start(generic.operation, output, self.dtype)
+        is_new_sparse = is_sparse(output.format) and known is not None
 
         def old() -> Expression:
             return self._input(generic, output, loops) if known is None else known
 
-        if not reductions and not only_adds(result.guarded):
-            if result.present is not None and not output.format and known not in (None, ZERO):
-                expression = choose(result.present, result.expression, OLD)
+        if not reductions and not only_adds(expression):
+            # The sparsifier clears a plain output that is not read. Any other stays where it skips a point.
+            stays = known != ZERO and (output.format or reads_output(expression))
+            if stays and (visited := body.presence(result)) not in (None, OLD):
+                expression = choose(visited, result.expression, OLD)
             return with_old_value(expression, old)
         update = require_reduction(expression, sparse=output.format is not None)
         if result.pending and not (result.pending == "wrapping" and update.reducer in ("sum", "prod")):
@@ -159,13 +160,15 @@ class _Builder:
             )
         if update.condition is not None:
             update = replace(update, condition=with_old_value(update.condition, old))
-        if body.identity is not None:
+        if body.identity is not None and starts_from_identity(generic, is_new_sparse, known == body.identity):
             start = body.identity
-        elif update.reducer == "sum" and not _has_stated_start(generic):
+        elif update.reducer == "sum" and not has_stated_start(generic):
             start = ZERO
         else:
             start = old()
-        return update.over(reductions, start, self.dtype, sparse=output.format is not None)
+        stored = update.condition if body.identity is None else body.reduced_where
+        stored = with_old_value(stored, old) if stored and is_sparse(output.format) else None
+        return update.over(reductions, start, self.dtype, stored)
 
     def _operands(self, generic: Generic) -> list[Operand]:
         operands = []
@@ -190,7 +193,7 @@ class _Builder:
     def _input(self, generic: Generic, operand: Operand, loops: Loops) -> Expression:
         number = None if operand.shape else constant_of(generic.operation.producer(operand.value))
         if number is not None and cmath.isfinite(number):
-            return Number(number)
+            return Number(rounded(number, operand.type, self.dtype))
         tensor = self._named(_Tensor(operand.value, operand.type, operand.format, operand.views))
         return Access(tensor, tuple(map(loops.subscript, operand.subscripts)))
 
@@ -211,20 +214,3 @@ class _Builder:
                 raise KernelError(
                     f"The sizes clash: {loop} is {self.sizes[loop]}, but {extent} in {operand.value}."
                 )
-
-
-def _known_start(generic: Operation, output: Operand) -> Expression | None:
-    """The number that the output is filled with, or zero for a new tensor. None if it holds data."""
-    producer = generic.producer(output.value)
-    while producer and producer.name == "sparse_tensor.reinterpret_map" and producer.operands:
-        producer = producer.producer(producer.operands[0])
-    if producer and producer.name in _ALLOCATIONS and "copy" not in producer.items:
-        return ZERO
-    number = filled_with(producer)
-    return None if number is None or cmath.isnan(number) else Number(number)
-
-
-def _has_stated_start(generic: Generic) -> bool:
-    """Whether the output starts as a constant, a fill or one of the inputs."""
-    *inputs, start = (value for value, _ in generic.operands)
-    return start in inputs or filled_with(generic.operation.producer(start)) is not None

@@ -10,7 +10,7 @@ from autotune.language.mlir.generic import inputs_and_outputs
 from autotune.language.mlir.operations import Operation
 from autotune.language.mlir.syntax import Item, inside, split, words
 from autotune.language.mlir.types import element_of, kind_of
-from autotune.language.types import TYPES
+from autotune.language.types import TYPES, ElementType
 
 CONSTANTS = ("arith.constant", "complex.constant")
 Constant = int | float | complex
@@ -33,6 +33,19 @@ def constant_of(producer: Operation | None) -> Constant | None:
         case [float(real), float(imaginary)]:
             return complex(real, imaginary) if imaginary else real
     return None
+
+
+def rounded(number: Constant, type: str, dtype: ElementType) -> Constant:
+    """As its own type holds it. The kernel itself rounds a constant to `dtype`."""
+    if type == "index" or TYPES[type].exact or dtype.exact or _part_size(TYPES[type]) >= _part_size(dtype):
+        return number
+    with np.errstate(over="ignore"):
+        held = complex(np.array(number, TYPES[type].numpy).astype(complex))
+    return held if held.imag else held.real
+
+
+def _part_size(type: ElementType) -> int:
+    return type.size // 2 if type.kind == "complex" else type.size
 
 
 def _number(literal: Sequence[Item], type: str) -> int | float | None:

@@ -22,9 +22,21 @@ from autotune.language.expression import (
     multiply,
     negate,
 )
+from autotune.language.mlir.constants import rounded
 from autotune.language.mlir.operations import Operation
 from autotune.language.mlir.types import kind_of, types_in
-from autotune.language.mlir.values import ZERO, Comparison, Value, joined, negation, pending_in, reads_output
+from autotune.language.mlir.values import (
+    OLD,
+    ZERO,
+    Comparison,
+    Value,
+    is_nan,
+    is_number,
+    joined,
+    negation,
+    number_extreme,
+    pending_in,
+)
 from autotune.language.types import TYPES, ElementType
 
 
@@ -44,8 +56,9 @@ _RING: dict[str, _Rule] = {
 }
 _FUNCTIONS: dict[str, _Rule] = {
     "arith.divf complex.div": (2, partial(_call, "/")),
-    "arith.minimumf arith.minnumf arith.minsi": (2, partial(_call, "min")),
-    "arith.maximumf arith.maxnumf arith.maxsi": (2, lambda a, b: _extreme("max", a, b)),
+    "arith.minimumf arith.minsi": (2, partial(_call, "min")),
+    "arith.maximumf arith.maxsi": (2, lambda a, b: _extreme("max", a, b)),
+    **{f"arith.{f}numf": (2, partial(number_extreme, f)) for f in ("min", "max")},
     "math.powf math.fpowi complex.pow": (2, partial(_call, "**")),
     "math.absf math.absi complex.abs": (1, partial(_call, "abs")),
     **{f"math.{f} complex.{f}": (1, partial(_call, f)) for f in ("exp", "log", "sqrt", "tanh", "sin", "cos")},
@@ -200,6 +213,8 @@ class Scalars:
             expression = negate(expression)
         if step.name == "arith.fptosi" and self.dtype.exact and isinstance(expression, Number):
             raise step.refusal("arith.fptosi of a constant has no equivalent here. Write the integer.")
+        if step.name == "arith.truncf" and isinstance(expression, Number):
+            expression = Number(rounded(expression.value, target, self.dtype))
         truncates = step.name == "arith.fptosi" and not self.dtype.exact
         return Value(expression, target, pending="truncation" if truncates else None)
 
@@ -211,15 +226,15 @@ class Scalars:
         unsigned = on_integers and predicate[0] == "u"
         left, right = (self._number(step, operand, unsigned) for operand in (first, second))
         true_of_nan = not on_integers and predicate[0] == "u"
-        is_nan = [_call("!=", side, side) for side in (left, right) if not isinstance(side, Number)]
+        nans = [is_nan(side) for side in (left, right) if not isinstance(side, Number)]
         if predicate in ("true", "false", "ord", "uno"):
-            holds = joined("or", is_nan) if is_nan and predicate in ("ord", "uno") else ZERO
+            holds = joined("or", nans) if nans and predicate in ("ord", "uno") else ZERO
             return Value(negation(holds) if predicate in ("true", "ord") else holds, "bool")
         symbol = _SYMBOLS[predicate[-2:]]
         if predicate == "one":
             cases = [_call("<", left, right), _call(">", left, right)]
         else:
-            cases = [_call(symbol, left, right), *(is_nan if true_of_nan and symbol != "!=" else [])]
+            cases = [_call(symbol, left, right), *(nans if true_of_nan and symbol != "!=" else [])]
         return Value(joined("or", cases), "bool", comparison=Comparison(symbol, left, right, true_of_nan))
 
     def _select(self, step: Operation, condition: Value, first: Value, second: Value) -> Value:
@@ -260,14 +275,14 @@ def _extreme(operator: str, left: Expression, right: Expression) -> Expression:
 def _selected_extreme(
     comparison: Comparison | None, then: Expression, otherwise: Expression, type: str
 ) -> Expression | None:
-    """`select(a < b, a, b)` as a minimum: in a reduction, or where that treats NaN in the same way."""
+    """`select(a < b, a, b)` as a minimum, where that can treat NaN in the same way."""
     if not comparison or comparison.symbol in ("==", "!="):
         return None
     if {then, otherwise} != {comparison.left, comparison.right}:
         return None
-    passed_over_for_nan = otherwise if comparison.true_of_nan else then
-    keeps_nan = kind_of(type) != "float" or isinstance(passed_over_for_nan, Number)
-    if not (keeps_nan or reads_output(then) or reads_output(otherwise)):
-        return None
     takes_least = comparison.symbol.startswith("<") == (then == comparison.left)
-    return _extreme("min" if takes_least else "max", then, otherwise)
+    extreme = _extreme("min" if takes_least else "max", then, otherwise)
+    taken_for_nan, passed_over = (then, otherwise) if comparison.true_of_nan else (otherwise, then)
+    if kind_of(type) != "float" or isinstance(passed_over, Number):
+        return extreme
+    return choose(is_number(passed_over), extreme, OLD) if taken_for_nan == OLD else None

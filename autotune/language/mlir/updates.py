@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.errors import KernelError
 from autotune.language.expression import (
@@ -17,11 +17,21 @@ from autotune.language.expression import (
     Sum,
     accesses,
     add,
+    choose,
     multiply,
     negate,
     rewritten,
 )
-from autotune.language.mlir.values import OLD, ZERO, joined, negation, reads_output
+from autotune.language.mlir.values import (
+    OLD,
+    ZERO,
+    is_nan,
+    is_number,
+    joined,
+    negation,
+    number_extreme,
+    reads_output,
+)
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.terms import by_reductions
 from autotune.language.types import ElementType
@@ -36,34 +46,63 @@ class Update:
     reducer: str
     term: Expression
     condition: Expression | None = None
+    replaces_nan: bool = False
+    """Whether a NaN in the output gives way to the term, as under `maxnumf`."""
 
-    def over(self, loops: Sequence[str], start: Expression, dtype: ElementType, sparse: bool) -> Expression:
-        """The output once these loops have run, if it held `start`. `sparse` says that it has a format."""
+    def over(
+        self, loops: Sequence[str], start: Expression, dtype: ElementType, stored: Expression | None
+    ) -> Expression:
+        """The output once these loops have run, if it held `start`.
+
+        A sparse output gets an entry where `stored` holds at some point. None stands for every element.
+        """
         body = self.term if self.condition is None else Guard(self.term, self.condition)
-        if self.reducer == "sum":
-            # A term is summed unasked only over the loops that it uses.
-            uses_all = all(len(used) == len(loops) for used in by_reductions(body, loops))
-            total = body if uses_all else Reduction("sum", tuple(loops), body)
-            return total if start == ZERO else add([start, total])
-        reducer = REDUCERS[self.reducer]
-        total = Reduction(self.reducer, tuple(loops), body)
-        if start != Number(reducer.identity(dtype)):
-            operator = reducer.operator
-            total = multiply([start, total]) if operator == "*" else Call(operator, (start, total))
-        if sparse and self.condition is not None and isinstance(start, Number):
-            return Guard(total, Reduction("any", tuple(loops), self.condition))
+        if self.reducer == "sum" and start == ZERO:
+            return _summed(body, loops)
+        total = self._from(start, body, tuple(loops), dtype)
+        if stored is not None and isinstance(start, Number):
+            return Guard(total, Reduction("any", tuple(loops), stored))
         return total
+
+    def _from(
+        self, start: Expression, body: Expression, loops: tuple[str, ...], dtype: ElementType
+    ) -> Expression:
+        if self.reducer == "sum":
+            return add([start, _summed(body, loops)])
+        reducer, total = REDUCERS[self.reducer], Reduction(self.reducer, loops, body)
+        if start == Number(reducer.identity(dtype)):
+            return total
+        if reducer.operator == "*":
+            return multiply([start, total])
+        combined = Call(reducer.operator, (start, total))
+        if not self.replaces_nan or isinstance(start, Number):
+            return combined
+        assert self.condition is not None
+        return choose(
+            joined("and", [is_nan(start), Reduction("any", loops, self.condition)]), total, combined
+        )
+
+
+def _summed(body: Expression, loops: Sequence[str]) -> Expression:
+    """A term is summed unasked only over the loops that it uses."""
+    uses_all = all(len(used) == len(loops) for used in by_reductions(body, loops))
+    return body if uses_all else Reduction("sum", tuple(loops), body)
 
 
 def update_of(result: Expression) -> Update | None:
     """None unless the result combines the output's old value with something else, just once."""
+    if isinstance(result, Sum) and result.branches and result.branches[0] != OLD:
+        term = result.branches[0]
+        for reducer in ("min", "max"):
+            if result == number_extreme(reducer, term, OLD):
+                return Update(reducer, term, is_number(term), replaces_nan=True)
     if isinstance(result, Sum) and result.branches and OLD in (result.branches[0], result.branches[2]):
         then, condition, otherwise = result.branches
         inner = update_of(then if otherwise == OLD else otherwise)
         holds = condition if otherwise == OLD else negation(condition)
         if inner is None:
             return None
-        return Update(inner.reducer, inner.term, joined("and", filter(None, [holds, inner.condition])))
+        return replace(inner, condition=joined("and", filter(None, [holds, inner.condition])))
     match result:
         case Sum() | Product() if (linear := _linear(result)) and linear[0] == 1 and linear[1]:
             return Update("sum", linear[1])
@@ -111,7 +150,8 @@ def require_reduction(result: Expression, sparse: bool) -> Update:
     if update is None or reads_output(update.term) or reads_running_value(update.condition or ZERO):
         raise KernelError(
             "Under a reduction loop, the body must combine the output's old value with one other value "
-            "exactly once: by +, *, min, max, and, or."
+            "exactly once: by +, *, min, max, and, or. A select must keep the old value where the other "
+            "is NaN, or the result would depend on the order. Or use arith.minimumf or maximumf."
         )
     return update
 

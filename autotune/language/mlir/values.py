@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
-from autotune.language.expression import Call, Expression, Guard, Number, walk
+from autotune.language.expression import Call, Expression, Guard, Number, choose, walk
 from autotune.language.mlir.operations import Operation
 
 ZERO = Number(0)
@@ -71,6 +71,24 @@ def reads_output(expression: Expression) -> bool:
 
 def negation(condition: Expression) -> Expression:
     return Call("not", (condition,))
+
+
+def is_nan(value: Expression) -> Expression:
+    return Call("!=", (value, value))
+
+
+def is_number(value: Expression) -> Expression:
+    return Call("==", (value, value))
+
+
+def number_extreme(operator: str, left: Expression, right: Expression) -> Expression:
+    """As `minnumf` and `maxnumf`, which pass over a NaN. The old value or a constant comes second."""
+    if left == OLD or (isinstance(left, Number) and right != OLD):
+        left, right = right, left
+    wins: Expression = Call(">" if operator == "max" else "<", (left, right))
+    if right == ZERO:
+        return Guard(left, wins)
+    return choose(wins if isinstance(right, Number) else joined("or", [wins, is_nan(right)]), left, right)
 
 
 def joined(operator: str, conditions: Iterable[Expression]) -> Expression:
