@@ -283,20 +283,21 @@ class Pipeline:
     def extreme(self):
         i, k, width = self.loop(), self.loop(), self.width()
         a, x = self.access(i, k, is_input=True), self.block(k, width)
+        mask = self.access(i, k, is_input=True) if self.chance(0.3) else a
         name, operator = pick(self.random, ("min", np.minimum), ("max", np.maximum))
         forms = [(f"{a} + {x}", np.add), (f"{x}", lambda _, x: x)]
-        # Only an input's zeros have a sign that is sure.
+        # The zero of a sum could have either sign, so only an input is divided by.
         text, combine = pick(self.random, *forms, *[(f"{x} / {a}", lambda a, x: x / a)] * 2 * self.rounds)
         self.is_linear = False
 
         def meaning(t):
-            m, block = a.meaning(t), x.meaning(t)
+            m, block = intersected(a.meaning(t), mask.meaning(t), lambda own, _: own), x.meaning(t)
             terms = combine(m.values[:, None], block.values[m.columns])
             terms = np.where(block.present[m.columns, None], terms, 0) if "/" in text else terms
             limits = (np.inf, -np.inf) if self.rounds else (2**63 - 1, -(2**63))
             return reduced(m, terms, operator, limits[name == "max"])
 
-        return (i, *width), f"{name}[{k}]({text} if {a})", meaning, False
+        return (i, *width), f"{name}[{k}]({text} if {a}{f' and {mask}' * (mask is not a)})", meaning, False
 
     def sparse_result(self):
         i, j, kind = (

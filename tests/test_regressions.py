@@ -9,14 +9,15 @@ import pytest
 from running import run_checked
 from scipy import sparse
 
-from autotune import Kernel
+from autotune import CompiledKernel, Kernel
 from autotune.compiler import jit
 from autotune.compiler.cpu import host
 from autotune.compiler.knobs.knob import IllegalKnob
-from autotune.compiler.schedule import Knobs
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.loops import ir
 from autotune.loops.traversal import renamed
 from autotune.ordering import candidate_for
+from autotune.storage.operands import problem_for
 
 
 def whole_numbers(*shape):
@@ -132,3 +133,47 @@ def test_a_guard_narrows_a_loop_whose_window_was_found_before(order, guarded):
     i, j, p = np.indices((12, 10, 3))
     right = (a[i, j + p] * w[p] * ({"j": j, "p": p}[guarded] > i)).sum(axis=2)
     np.testing.assert_array_equal(run(kernel, {"A": a, "w": w}, order), right)
+
+
+@pytest.mark.parametrize("format", ["csr", "(a, b) -> (a : dense, b : compressed(nonunique))"])
+@pytest.mark.parametrize(
+    ("expr", "knobs"),
+    [
+        ("y[i] = min[k](1 / A[i,k] if A[i,k] and B[i,k])", ["", "scatter=0", "scatter=2", "restore=dcsr"]),
+        (
+            "S[i,k] = A[i,k] * B[i,k]; y[i] = min[k](1 / S[i,k] if A[i,k])",
+            ["", "store=S:row", "store=S:whole", "store=S:dense", "scatter=0"],
+        ),
+    ],
+)
+def test_a_negative_zero_is_handed_on_as_it_is(expr, knobs, format):
+    a = sparse.csr_array(([-0.0, 2, 0.0, 4, -0.0], [0, 1, 1, 2, 2], [0, 2, 4, 5]))
+    kernel, operands = (
+        Kernel(expr, {"A": format, "B": "csr"}),
+        {"A": a, "B": sparse.csr_array(np.ones((3, 3)))},
+    )
+    rows_first = candidate_for(kernel, kernel.loops)
+    for each in knobs:
+        assert run_checked(kernel, operands, rows_first, Knobs.parse(each)).tolist() == [
+            -np.inf,
+            0.25,
+            -np.inf,
+        ]
+
+
+@pytest.mark.parametrize("storage", ["sliced(2)", "diagonals(2)", "bsr(2,2)"])
+def test_a_dense_copy_has_the_negative_zeros(storage):
+    a, kernel = (
+        sparse.csr_array(([-0.0, 2, -0.0], [0, 1, 1], [0, 2, 3])),
+        Kernel("C[i,k] = A[i,k]", {"A": "csr"}),
+    )
+    copy = run_checked(kernel, {"A": a}, candidate_for(kernel, "i,k"), Knobs(restore=storage))
+    assert copy.tobytes() == np.array([[-0.0, 2], [0, -0.0]]).tobytes()
+
+
+def test_a_union_is_not_scattered_into_a_dense_loop():
+    kernel = Kernel("C[i,j] = (A[i,k] + B[i,k]) * X[k,j]", {"A": "csr", "B": "csr"})
+    a = sparse.eye_array(1000, format="csr")
+    problem = problem_for(kernel, {"A": a, "B": a, "X": np.ones((1000, 2))})
+    schedule = Schedule(candidate_for(kernel, "i,j,k"), Knobs(scatter=0))
+    assert "for k in 0 .. 1000" not in CompiledKernel(problem, schedule).loops()

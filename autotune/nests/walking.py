@@ -118,7 +118,7 @@ def opening(nest: Nest, target: Element) -> list[For]:
     """The loops of the target that enclose all its updates in the nest, down to the first other loop."""
     if isinstance(nest, For):
         return [nest, *opening(nest.body, target)] if nest.loop.name in target.loops else []
-    writing = [part for part in parts(nest) if updates_of(target.tensor, part)]
+    writing = _writing(nest, target)
     return opening(writing[0], target) if len(writing) == 1 else []
 
 
@@ -130,6 +130,18 @@ def written_once(nest: Nest, target: Element, bound: Collection[str] = ()) -> bo
         element.slice_height and element.listed_loops.intersection(around) for element in reads(nest)
     )
     return not padded and {*bound, *around}.issuperset(target.loops)
+
+
+def is_elementwise(nest: Nest, target: Element) -> bool:
+    """Whether the nest gives each element of the target one value at most, with nothing to combine."""
+    if isinstance(nest, For):
+        return nest.loop.name in target.loops and is_elementwise(nest.body, target)
+    writing = _writing(nest, target)
+    return isinstance(nest, Update) or (len(writing) == 1 and is_elementwise(writing[0], target))
+
+
+def _writing(nest: Nest, target: Element) -> list[Nest]:
+    return [part for part in parts(nest) if any(not u.resets for u in updates_of(target.tensor, part))]
 
 
 def map_parts(nest: Nest, change: Callable[[Nest], Nest]) -> Nest:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
-from autotune.language.expression import Stored
+from autotune.language.absence import absent_without
+from autotune.language.expression import Access, Stored
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, Storage, when
@@ -56,10 +57,21 @@ class Scatter(Knob):
         for nest in tree.nests:
             for element in dict.fromkeys(walking.reads(nest)):
                 fits = element.storage.format and max(e.sample for e in element.storage.shape) <= _LONGEST_ROW
-                if fits and len(element.places) == 1 and _can_scatter(nest, element):
+                if (
+                    fits
+                    and len(element.places) == 1
+                    and _can_scatter(nest, element)
+                    and _is_met(nest, element)
+                ):
                     places[min(element.places)] = _is_walked_again(nest, element)
         yield tuple(cls(place) for place, again in places.items() if again)[:1]
         yield from ((cls(place),) for place in places)
+
+
+def _is_met(nest: Nest, element: Element) -> bool:
+    """Whether it is in an intersection. In a union, all its entries are visited anyway."""
+    loops = (part for part in walking.walk(nest) if isinstance(part, For))
+    return any(part.loop.index == element.levels[-1] and _others_list(part, element) for part in loops)
 
 
 def _is_walked_again(nest: Nest, element: Element) -> bool:
@@ -102,9 +114,19 @@ def _inside(nest: Nest, element: Element, above: set[str]) -> Nest | None:
 def _looking_up(nest: Nest, element: Element, row: Element, loop: str) -> Nest:
     """Reads the row for the element, except in a loop that would then have no operand to list it."""
     if isinstance(nest, For) and nest.loop.name == loop:
-        is_listed = any(loop in other.listed_loops for other in walking.reads(nest) if other != element)
+        is_listed = _others_list(nest, element)
         return walking.map_reads(nest, lambda other: row if other == element and is_listed else other)
     return walking.map_parts(nest, lambda part: _looking_up(part, element, row, loop))
+
+
+def _others_list(nest: For, element: Element) -> bool:
+    """Whether other operands list all the points of the loop at which the element is wanted."""
+
+    def lists(other: Access) -> bool:
+        return isinstance(other, Element) and other != element and nest.loop.name in other.listed_loops
+
+    readers = [update for update in walking.updates(nest) if element in walking.reads(update)]
+    return bool(readers) and all(absent_without(update.value, lists) for update in readers)
 
 
 def _scattered(nest: Nest, element: Element, name: str) -> list[Nest]:

@@ -37,6 +37,8 @@ class DenseSink(Sink):
     is_clear: bool
     """Whether the elements within reach are ready to be combined into. If not, each must be stored."""
     written_once: bool
+    elementwise: bool = False
+    """Its values are stored as they are, since adding a -0.0 to 0.0 would lose its sign."""
 
     @property
     def needs_presence(self) -> bool:
@@ -59,10 +61,12 @@ class DenseSink(Sink):
             if tensor.flags:
                 builder.store(tensor.flags, at, value.exists)
             return
+        if self.elementwise and not self.written_once:
+            # The padding of a slice points at another element, which it must leave alone.
+            value = Value(value.expr, value.exists)
+        combine = None if self.written_once or self.elementwise else self.reducer
         with builder.when(value.present):
-            builder.store(
-                tensor.values, at, value.masked(self.reducer), None if self.written_once else self.reducer
-            )
+            builder.store(tensor.values, at, value.masked(self.reducer), combine)
             if tensor.flags:
                 builder.store(tensor.flags, at, value.valid, None if value.valid == TRUE else "any")
 
@@ -102,10 +106,14 @@ class DenseOutput(Destination):
         # A branch outside all loops would leave the clearing to threads that share the rows another way.
         in_the_nest = _clears_later(nest, target, target.loops) and all(branch_conditions(nest))
         self._clears_first = first and not in_the_nest and not by_panel
-        once = first and walking.written_once(nest, target) and bool(target.loops)
+        is_reset = target.storage.initialised and target.storage.role == "temporary"
+        alone = (first or is_reset) and bool(target.loops)
+        once, elementwise = (
+            alone and test(nest, target) for test in (walking.written_once, walking.is_elementwise)
+        )
         tensor = arrays.tensor(target.storage)
         self._sink = DenseSink(
-            self._builder, tensor, target, self._reducer, self._clears_first or not first, once
+            self._builder, tensor, target, self._reducer, self._clears_first or not first, once, elementwise
         )
 
     def before(self) -> None:

@@ -61,7 +61,8 @@ def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> Value:
     if position.end is None:
         value = builder.guarded(name, cursor.present, a.cast(stored, type), 0)
     else:
-        value = total = builder.declare(name, a.number(0, loaded.for_sums.name))
+        # From 0.0, the sum would lose a stored -0.0.
+        value = total = builder.declare(name, a.number(-0.0, loaded.for_sums.name))
         with builder.loop("duplicate", position.at, position.end) as duplicate:
             builder.assign(total, tensor.value_at(duplicate), "sum")
     if tensor.flags:

@@ -156,11 +156,17 @@ class NestLowering:
     def _temporary(self, nest: Sequence, storage: Storage, scope: Scope) -> Sink:
         update = walking.updates_of(storage.name, nest)[0]
         if not storage.shape:
-            return self._accumulator(storage.name, update, storage.flagged)
-        once = walking.written_once(nest, update.target, scope.values)
-        tensor = self._arrays.tensor(storage)
-        sink = DenseSink(self._builder, tensor, update.target, update.reducer, storage.initialised, once)
-        return sink if walking.opening(nest, update.target) else sink.cleared(scope)
+            total = self._accumulator(storage.name, update, storage.flagged)
+            return replace(total, elementwise=walking.is_elementwise(nest, update.target))
+        target, tensor = update.target, self._arrays.tensor(storage)
+        once, elementwise = (
+            walking.written_once(nest, target, scope.values),
+            walking.is_elementwise(nest, target),
+        )
+        sink = DenseSink(
+            self._builder, tensor, target, update.reducer, storage.initialised, once, elementwise
+        )
+        return sink if walking.opening(nest, target) else sink.cleared(scope)
 
     def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | Value:
         if not isinstance(sink, Accumulator):

@@ -56,6 +56,8 @@ class Accumulator(Sink):
     reducer: str
     total: Var
     touched: Var | None
+    elementwise: bool = False
+    """Its one value is kept as it is, since adding a -0.0 to 0.0 would lose its sign."""
 
     @staticmethod
     def declare(builder: Builder, name: str, reducer: str, type: str, flagged: bool) -> Accumulator:
@@ -68,7 +70,8 @@ class Accumulator(Sink):
 
     def write(self, value: Value, scope: Scope) -> None:
         with self.builder.when(value.present):
-            self.builder.assign(self.total, value.cast(self.total.type).masked(self.reducer), self.reducer)
+            masked = value.cast(self.total.type).masked(self.reducer)
+            self.builder.assign(self.total, masked, None if self.elementwise else self.reducer)
             if self.touched:
                 self.builder.assign(self.touched, value.valid, None if value.valid == TRUE else "any")
 
