@@ -161,7 +161,7 @@ class _Statement:
         self._priced: dict[object, list[_Priced]] = {}
 
     def ranked(self, bound: bool) -> list[_Priced]:
-        size = len(self._kernel.accesses) + len(self._kernel.loops)
+        size = max(1, len(self._kernel.accesses) + len(self._kernel.loops))
         for number, split in enumerate(self._splits):
             # The likeliest split gets half the effort, the next a quarter, and so on.
             self._climb(split, bound, int(self._effort / size**2 / 2 ** (number + 1)) + (not self._priced))
