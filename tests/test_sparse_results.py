@@ -1,5 +1,6 @@
 """What is summed, which entries a result has, and whether it is sparse, through the calls that users make."""
 
+import pickle
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from running import compile_checked, dense, results_of
 from scipy import sparse
 
 import autotune
+from autotune.language.parser import parse_statements
 from autotune.measure.reference import expected_result
 from autotune.storage.operands import problem_for
 
@@ -59,6 +61,13 @@ def test_only_a_sum_that_multiplying_out_would_change_is_spelled_out():
     centred = autotune.Kernel("v[j] = (X[i,j] - m[j]) * (X[i,j] - m[j])")
     assert centred == autotune.Kernel("v[j] = sum[i]((X[i,j] - m[j]) * (X[i,j] - m[j]))")
     assert autotune.Kernel(text := "v[j] = (X[i,j] - m[j]) * y[i]").expr == text
+
+
+def test_a_kernel_that_was_pickled_with_no_sum_spelled_out_gets_it():
+    kernel = autotune.Kernel(text := "v[j] = (X[i,j] - m[j]) * (X[i,j] - m[j])")
+    released = autotune.Kernel(text)
+    vars(released).update(expr=text, _assignments=parse_statements(text))
+    assert pickle.loads(pickle.dumps(released)).right == kernel.right
 
 
 # Absence
@@ -216,6 +225,45 @@ def test_a_branch_that_is_never_present():
     B = sparse.csr_array(np.eye(3) + np.eye(3, k=1))
     got = autotune.evaluate("R[i,k] = B[l,k] if B[i,l] else B[i,l]", B=B)
     np.testing.assert_array_equal(got.toarray(), stored(B) @ B.toarray())
+
+
+def test_a_statement_of_constants_alone():
+    np.testing.assert_array_equal(autotune.evaluate("t[] = 2; y[i] = t[] * x[i]", x=x), 2 * x)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    ("expr", "formula", "entries"),
+    [
+        ("C[i,j] = log(1 + A[i,j] * x[j] / 9)", lambda A, x: (1 + A * x / 9).log(), P),
+        ("C[i,j] = A[k,i] * x[k] * A[k,j]", lambda A, x: A.T * x @ A, P.T @ P),
+        ("C[i,j] = max[k](A[i,k] * x[k] * A[k,j])", lambda A, x: ((A * x)[:, :, None] * A).amax(1), P @ P),
+        (
+            "S[i,j] = A[i,j] + (i == j) * x[i]; C[i,j] = exp(S[i,j]) - 1",
+            lambda A, x: (A + x.diag()).expm1(),
+            P | EYE,
+        ),
+        ("C[i,j] = exp(A[i,j]) * x[j]", lambda A, x: A.exp() * x, None),
+        ("v[j] = (A[i,j] - x[j]) * (A[i,j] - x[j])", lambda A, x: ((A - x) ** 2).sum(0), None),
+        # The gradient by A is absent at some of A's entries, and must have them all the same.
+        ("s[] = A[i,j] * (exp(A[j,i]) - 1) + x[i]", lambda A, x: (A * A.T.expm1()).sum() + x.sum(), None),
+    ],
+)
+def test_pytorch_has_the_same_results_and_their_gradients(expr, formula, entries):
+    torch = pytest.importorskip("torch")
+    from autotune.torch import Sparse, function
+
+    graph = Sparse.of(torch.tensor(D).to_sparse_csr())
+    inputs = graph.values.clone().requires_grad_(), torch.tensor(x, requires_grad=True)
+    got = function(expr)(A=graph.with_values(inputs[0]), x=inputs[1])
+    wanted = formula(torch.zeros(N, N).double().masked_scatter(torch.tensor(P), inputs[0]), inputs[1])
+    assert got.layout == (torch.strided if entries is None else torch.sparse_csr)
+    assert entries is None or len(got.values()) == entries.sum()
+    torch.testing.assert_close(got.to_dense(), wanted)
+    seed = torch.linspace(1, 2, wanted.numel()).double().reshape(wanted.shape)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each, inputs, seed) for each in (got.to_dense(), wanted))
+    )
 
 
 # Size

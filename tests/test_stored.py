@@ -13,6 +13,7 @@ from scipy import sparse
 
 import autotune
 from autotune.learn.model import load_model
+from autotune.measure.rows import from_rows, to_rows
 from autotune.measure.store import read_cases
 
 VERSIONS = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/results.sqlite"))
@@ -31,6 +32,15 @@ def test_results_open_whole(stored):
     assert sorted(read, key=repr) == sorted(written, key=repr)
     command("report", stored)
     assert "spmm-ct" in (stored / "report" / "timings.csv").read_text()
+
+
+def test_results_keep_the_sum_that_was_timed(stored):
+    """Release 0.1 multiplied a centred product out, so its times are not those of today's kernel."""
+    text, X, m = "v[j] = (X[i,j] - m[j]) * (X[i,j] - m[j])", np.arange(6.0).reshape(3, 2), np.array([2.0, 3])
+    row, _ = to_rows(read_cases([stored])[0])
+    kernel = from_rows(row._replace(kernel=json.dumps({"expr": text})), []).kernel
+    assert kernel != autotune.Kernel(text)
+    np.testing.assert_allclose(autotune.evaluate(kernel.expr, X=X, m=m), (X * (X - 2 * m)).sum(0) + m * m)
 
 
 @pytest.mark.parametrize("name", ["adaptive.json", "adaptive-static.json"])
