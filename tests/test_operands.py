@@ -26,7 +26,7 @@ quiet_torch = pytest.mark.filterwarnings("ignore:Sparse")
 
 
 def spmv(type="f64", sign="="):
-    dtype = type if TYPES[type].computes else "i32" if TYPES[type].exact else "f32"
+    dtype = type if not TYPES[type].is_narrow else "i32" if TYPES[type].exact else "f32"
     types = dict.fromkeys("Axy", type)
     return Kernel(f"y[i] {sign} A[i,k] * x[k]", formats={"A": "csr"}, dtype=dtype, types=types)
 

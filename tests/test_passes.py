@@ -37,7 +37,7 @@ CASES = [
     (type, reducer)
     for type, element in TYPES.items()
     for reducer, row in REDUCERS.items()
-    if element.computes
+    if not element.is_narrow
     and element.kind in OPERATORS[row.operator].kinds
     and (reducer not in ("any", "all") or type in ("bool", "f32"))
 ]
@@ -56,7 +56,7 @@ def values(type, reducer, *shape):
 
 
 def reduced(reducer, terms, where):
-    element = next(type for type in TYPES.values() if type.computes and type.numpy == terms.dtype)
+    element = next(type for type in TYPES.values() if not type.is_narrow and type.numpy == terms.dtype)
     ufunc = OPERATORS[REDUCERS[reducer].operator].numpy
     return ufunc.reduce(terms, 1, where=where, initial=REDUCERS[reducer].identity(element)).astype(
         terms.dtype

@@ -4,12 +4,14 @@ import pickle
 
 import numpy as np
 import pytest
-from running import compile_checked, results_of
+from running import compile_checked, results_of, run_checked
 from scipy import sparse
 
 import autotune
 from autotune import DataError, Kernel, KernelError, evaluate
+from autotune.compiler.schedule import Knobs
 from autotune.measure.reference import expected_result
+from autotune.ordering import candidate_for
 from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 
@@ -137,6 +139,15 @@ def test_the_parts_of_a_complex_number_are_real():
         assert_same(*pair, rtol=1e-6)
 
 
+def test_deeply_nested_parts_are_typed_at_once():
+    assert_same(evaluate(f"y[i] = {'abs(1j * ' * 25}z[i]{')' * 25}", z=np.array([3 + 4j])), np.array([5.0]))
+
+
+def test_a_sparse_result_is_not_rounded_to_a_half_that_scipy_lacks():
+    A = sparse.csr_array(np.array([[0, 3], [200, 0]], "u1"))
+    assert_same(evaluate("C[i,j] = log(1 + A[i,j])", A=A), np.log1p(A.toarray().astype("f4")), 1e-6)
+
+
 def test_a_stated_dtype_overrides_and_einsum_keeps_numpys_types():
     A, x = sparse.csr_array(np.full((2, 3), 100, "u1")), np.full(3, 2, "u1")
     assert_same(evaluate("y[i] = A[i,k] * x[k]", A=A, x=x), np.full(2, 600))
@@ -249,6 +260,24 @@ def test_duplicates_add_up_in_the_arithmetic(values, dtype, format):
         assert compiled(A=A, x=x) == bound(x=x) == pickle.loads(pickle.dumps(bound))(x=x) == total
         bound.update(A=A.data * (np.arange(A.nnz) > 0))
         assert bound(x=x) == total - values[0]
+
+
+def test_new_duplicates_that_the_bound_type_cannot_hold_are_refused():
+    op = autotune.operator(repeated([1], "u1", "csr"))
+    op.update(repeated([20, 10], "u1", "coo"))
+    assert op @ np.ones(2) == 30
+    with pytest.raises(DataError, match="300, which is past the range of u8"):
+        op.update(repeated([200, 100], "u1", "coo"))
+
+
+@pytest.mark.parametrize(("values", "dtype"), [([1, 1, 1], "?"), ([100, 100], "i1")])
+def test_a_scattered_row_keeps_the_values_that_its_readers_need(values, dtype):
+    formats = {"A": "(a, b) -> (a : dense, b : compressed(nonunique))", "B": "csr"}
+    types = {"A": np.dtype(dtype), "B": "i64"}
+    kernel = Kernel("y[i,j] = i64(A[i,k] * B[j,k] > 2)", formats, dtype="bool", types=types)
+    operands = {"A": repeated(values, dtype, "coo"), "B": sparse.csr_array([[0, 1], [1, 0]])}
+    candidate, knobs = candidate_for(kernel, "i,j,k"), Knobs.parse("scatter=0")
+    assert run_checked(kernel, operands, candidate, knobs).tolist() == [[True, False]]
 
 
 def test_repeated_half_precision_edges(torch):

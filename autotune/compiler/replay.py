@@ -198,7 +198,7 @@ class _BuiltMatrix:
     def serves(port: Port, kernel: Kernel) -> bool:
         if kernel.outputs != (port.tensor,) or port.pattern or port.structure or port.threads > 1:
             return False
-        as_in_scipy = {type.itemsize for type in port.index_types.values()} == {4} and port.type.computes
+        as_in_scipy = {type.itemsize for type in port.index_types.values()} == {4} and not port.type.is_narrow
         return as_in_scipy and _is_plain_matrix(port) and not SparseResult.needs_converting(port, kernel)
 
     def by(self, arguments: Arguments, entry: Entry) -> Any:

@@ -62,13 +62,19 @@ def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], op
     arriving = {name: own.format for name, own in known.items() if own.format and name not in targets}
     # Blocks would be padded with zeros, which a condition or a sparse result would take for entries.
     chosen = {name: formats.CSR if f.blocked else f for name, f in arriving.items()} | stated
-    if options.dtype is None:
-        program = _promoted(statements, known, chosen)
+
+    def kernel_of(program: TypedProgram) -> Kernel:
+        return with_result_formats(program.kernel(formats=chosen, sizes=options.sizes, outputs=outputs))
+
+    if options.dtype is not None:
+        kernel = kernel_of(_in_stated_type(statements, known, type_for(stated_type(options.dtype)), outputs))
     else:
-        program = _in_stated_type(statements, known, type_for(stated_type(options.dtype)), outputs)
-    kernel = program.kernel(formats=chosen, sizes=options.sizes, outputs=outputs)
+        kernel = kernel_of(_promoted(statements, known, chosen, NumPyHost()))
+        # Whether a result is sparse depends on the types, and its type on whether it is.
+        if halves := [name for name in outputs if name in kernel.formats and kernel.type_of(name).is_half]:
+            kernel = kernel_of(_promoted(statements, known, chosen, NumPyHost(halves)))
     require_names(kernel, traits)
-    return Completed(with_result_formats(kernel), axes)
+    return Completed(kernel, axes)
 
 
 def _stated_formats(stated: Any, statements: Sequence[Assignment]) -> dict[str, Any]:
@@ -86,14 +92,17 @@ def _transposed(node: Expression, axes: Mapping[str, tuple[int, ...]]) -> Expres
 
 
 def _promoted(
-    statements: Sequence[Assignment], traits: Mapping[str, Traits], spellings: Mapping[str, Any]
+    statements: Sequence[Assignment],
+    traits: Mapping[str, Traits],
+    spellings: Mapping[str, Any],
+    host: NumPyHost,
 ) -> TypedProgram:
     operands = {}
     for name, own in traits.items():
         with located(name):
             operands[name] = value_type(own.kind)
     sparse = [name for name in traits if not fields.is_dense(spellings.get(name, "dense"))]
-    return promoted_program(statements, operands, sparse, NumPyHost())
+    return promoted_program(statements, operands, sparse, host)
 
 
 def _in_stated_type(

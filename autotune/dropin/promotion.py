@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ _BY_NUMPY_NAME = {type.numpy_name: type for type in TYPES.values()}
 _ZEROS = {type.level: number() for number, type in NUMBER_TYPES.items()}
 
 
+@dataclass(frozen=True)
 class NumPyHost(Host):
+    sparse_results: Collection[str] = ()
     rounds_halves = True
 
     def promoted(self, values: Collection[ValueType]) -> ElementType:
@@ -30,6 +33,10 @@ class NumPyHost(Host):
 
     def result_of(self, operator: Operator, type: ElementType) -> ElementType:
         return type_for(np.asarray(operator.numpy(*[np.ones(1, type.numpy)] * operator.arity)).dtype)
+
+    def stored_as(self, tensor: str, type: ElementType) -> ElementType:
+        """SciPy has no 16-bit floats."""
+        return TYPES["f32"] if type.is_half and tensor in self.sparse_results else type
 
 
 def promoted(*kinds: Any) -> DType:
@@ -65,4 +72,4 @@ def value_type(kind: Any) -> ValueType:
 
 def arithmetic_of_products(result: ElementType) -> ElementType:
     """For a sum of products. Integers wrap to the same result from 32 bits as from fewer."""
-    return result if result.computes else TYPES["i32" if result.exact else "f32"]
+    return TYPES["i32" if result.exact else "f32"] if result.is_narrow else result

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    accesses,
     compared_indices,
 )
 from autotune.language.kernel import Kernel
@@ -64,6 +65,10 @@ class Host(ABC):
     def result_of(self, operator: Operator, type: ElementType) -> ElementType:
         """For arguments that are integers or bool."""
 
+    def stored_as(self, tensor: str, type: ElementType) -> ElementType:
+        """The nearest type in which the host can hold this result."""
+        return type
+
 
 @dataclass(frozen=True)
 class TypedProgram:
@@ -95,7 +100,7 @@ def promoted_program(
         output, parts = statement.output, by_reductions(statement.right, statement.summed_loops)
         values = [Reduction("sum", tuple(loops), part) if loops else part for loops, part in parts.items()]
         values += [output] if statement.adds else []
-        type = rule.type_of(*values)
+        type = host.stored_as(output.tensor, rule.type_of(*values))
         if statement.adds:
             require_addable(output.tensor, operands[output.tensor].type, type)
         else:
@@ -124,6 +129,8 @@ def require_addable(target: str, own: ElementType, added: ElementType) -> None:
 class _Rule:
     tensors: dict[str, ValueType]
     host: Host
+    _arguments: dict[int, tuple[Expression, ElementType]] = field(default_factory=dict)
+    """The types of the arguments met so far, by `id`. Nested calls would otherwise take exponential time."""
 
     def type_of(self, *values: Expression) -> ElementType:
         """The one type in which these values are computed."""
@@ -180,12 +187,11 @@ class _Rule:
         if not all(type.exact for type in own) or all(map(_fits, sides, own, [common] * 2)):
             return self._in_own(common.for_sums if _sums(sides) else common, call, around)
 
+        values = [(self.value(side, its), its) for side, its in zip(sides, own)]
+
         def compared(type: ElementType, operator: str) -> Expression:
-            values = (
-                self.value(side, its) if not side.children else computed_in(its, self.value(side, its), type)
-                for side, its in zip(sides, own)
-            )
-            return computed_in(type, Call(operator, tuple(values)), around)
+            arguments = (computed_in(its, value, type) if value.children else value for value, its in values)
+            return computed_in(type, Call(operator, tuple(arguments)), around)
 
         if all(map(_fits, sides, own, [_I64] * 2)):
             return compared(_I64, call.operator)
@@ -215,15 +221,19 @@ class _Rule:
         if type := conversion_type(node):
             return ValueType(type, Weight.ARRAY if node.free_loops else Weight.SCALAR)
         if type := self._complex_argument(node):
-            leaves = filter(None, map(self._leaf, self._used(node.children[0])))
-            return ValueType(type.real, max(leaf.weight for leaf in leaves))
+            weights = (self.tensors[access.tensor].weight for access in accesses(node))
+            return ValueType(type.real, max(weights, default=Weight.NUMBER))
         return None
 
     def _complex_argument(self, node: Expression) -> ElementType | None:
         """For a function that makes a real number of a complex one, the type of that."""
         operator = operator_of(node)
-        type = self.type_of(*node.children) if operator and operator.gives_real else None
-        return type if type and type.kind == "complex" else None
+        if not (operator and operator.gives_real):
+            return None
+        if id(node) not in self._arguments:
+            self._arguments[id(node)] = node, self.type_of(*node.children)
+        _, type = self._arguments[id(node)]
+        return type if type.kind == "complex" else None
 
 
 def _class_of(number: Number) -> type:

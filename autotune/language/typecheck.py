@@ -105,7 +105,7 @@ def _check(node: Expression, type: ElementType) -> None:
 def _check_operator(operator: Operator, written: str, type: ElementType) -> None:
     if type.kind not in operator.kinds:
         fitting = ", ".join(
-            name for name, own in TYPES.items() if own.computes and own.kind in operator.kinds
+            name for name, own in TYPES.items() if not own.is_narrow and own.kind in operator.kinds
         )
         raise KernelError(f'"{written}" is not defined for the dtype {type}. Use one of {fitting}.')
 

@@ -19,8 +19,6 @@ class ElementType:
     kind: Literal["float", "complex", "signed", "unsigned", "bool"]
     size: int
     """In bytes."""
-    computes: bool = True
-    """False for numbers of 8 or 16 bits, which mostly serve to save memory, and are widened as they load."""
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -34,6 +32,11 @@ class ElementType:
     def exact(self) -> bool:
         """Whether its arithmetic never rounds, and it has no infinity and no NaN."""
         return self.kind not in ("float", "complex")
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has numbers of 8 or 16 bits, which mostly serve to save memory."""
+        return self.size < 4 and self.kind != "bool"
 
     @property
     def is_half(self) -> bool:
@@ -79,13 +82,13 @@ TYPES = {
         ElementType("i64", "int64", "signed", 8),
         ElementType("i32", "int32", "signed", 4),
         ElementType("bool", "bool", "bool", 1),
-        ElementType("f16", "float16", "float", 2, computes=False),
-        ElementType("bf16", "bfloat16", "float", 2, computes=False),
-        ElementType("i16", "int16", "signed", 2, computes=False),
-        ElementType("i8", "int8", "signed", 1, computes=False),
+        ElementType("f16", "float16", "float", 2),
+        ElementType("bf16", "bfloat16", "float", 2),
+        ElementType("i16", "int16", "signed", 2),
+        ElementType("i8", "int8", "signed", 1),
         ElementType("u64", "uint64", "unsigned", 8),
         ElementType("u32", "uint32", "unsigned", 4),
-        ElementType("u16", "uint16", "unsigned", 2, computes=False),
-        ElementType("u8", "uint8", "unsigned", 1, computes=False),
+        ElementType("u16", "uint16", "unsigned", 2),
+        ElementType("u8", "uint8", "unsigned", 1),
     )
 }

@@ -61,7 +61,7 @@ class Builder:
         """An update is done in the value's type, unless that is only a truth value or an index."""
         value, element = expr(value, buffer.type), ir.element(buffer.type)
         if combine and ir.type_of(value) in ("bool", "index"):
-            value = cast(value, buffer.type if element.computes else "i32" if element.exact else "f32")
+            value = cast(value, buffer.type if not element.is_narrow else "i32" if element.exact else "f32")
         self.emit(ir.Store(buffer, expr(index), value, combine, ir.lanes_of(value)))
 
     def guarded(self, name: str, condition: Expr, value: Expr, otherwise: Operand) -> Expr:

@@ -62,7 +62,7 @@ def _repeated(update: Update, fill: Expression, times: Element) -> Expression:
         return multiply([fill, times])
     guards = [factor for factor in factors(fill) if isinstance(factor, Guard)]
     base = multiply([factor for factor in factors(fill) if not isinstance(factor, Guard)])
-    if update.type.computes:
+    if not update.type.is_narrow:
         return multiply([Call("**", (base, times)), *guards])
     # The exponent may not fit the type. The power wraps to the same result from a wider one.
     return multiply([computed_in(_COUNT, Call("**", (computed_in(update.type, base), times))), *guards])

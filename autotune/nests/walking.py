@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 
+from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, rewritten
 from autotune.language.index import Index
+from autotune.language.types import ElementType
 from autotune.nests.loop import Loop
 from autotune.nests.tree import Copy, For, Nest, Panels, Sequence, Tree, Update
 from autotune.nests.values import Element, Storage, elements_in, substituted
@@ -53,6 +55,15 @@ def reads(*nests: Nest) -> Iterator[Element]:
             yield from elements_in(nest.value)
         elif isinstance(nest, Copy):
             yield nest.source
+
+
+def loaded_types(nest: Nest) -> dict[str, ElementType]:
+    """By the name of each storage that the nest reads: the type in which its values serve all their uses."""
+    readers = reading_types((update.value, update.type) for update in updates(nest))
+    by_storage: dict[Storage, set[ElementType]] = {}
+    for element in reads(nest):
+        by_storage.setdefault(element.storage, set()).update(readers.get(element, ()))
+    return {storage.name: loaded_type(storage.type, types) for storage, types in by_storage.items()}
 
 
 def writes(*nests: Nest) -> Iterator[Element]:

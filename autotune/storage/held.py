@@ -150,7 +150,11 @@ class Held:
                 "bound. Explicit zeros count as entries. For another pattern, start again from the new array."
             )
         values = _negative_zeros(self.count, self.dtype)
-        values[own.firsts] = other.summed(converted(entries.values, self.dtype))
+        new = converted(entries.values, self.dtype)
+        if other.count < len(new) and new.itemsize < 8:
+            # A sum of duplicates that the type cannot hold is refused, like any other such value.
+            new = new.astype(np.int64 if new.dtype.kind in "iub" else np.float64)
+        values[own.firsts] = converted(other.summed(new), self.dtype)
         return values
 
     @cached_property

@@ -133,9 +133,9 @@ def _scattered(nest: Nest, element: Element, name: str) -> list[Nest]:
     own = element.levels[-1].loops[0]
     inside = _inside(nest, element, set(element.loops) - {own})
     assert inside
-    loop, type = walking.loops(inside)[own], walking.updates(inside)[0].type
-    if element.storage.type.computes:
-        type = element.storage.type
+    loop, type, format = walking.loops(inside)[own], element.storage.type, element.storage.format
+    if type.is_narrow or (format and not format.levels[-1].unique):
+        type = walking.loaded_types(inside)[element.storage.name].for_sums
     storage = Storage(name, (loop.extent,), type, "temporary", flagged=True, initialised=True)
     row = Element.of(storage, (loop.index,))
     fill = Update(row, "sum", element, type)

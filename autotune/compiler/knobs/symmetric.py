@@ -67,7 +67,7 @@ def _matrix(tree: Tree, update: Update) -> Element | None:
         len(matrix.loops) == 2 and all(index.bare for index in matrix.subscripts) and len(matrix.levels) == 2
     )
     square = len({(extent.sample, extent.symbol) for extent in matrix.storage.shape}) == 1
-    rounds = not matrix.storage.type.exact and matrix.storage.type.computes
+    rounds = not matrix.storage.type.exact and not matrix.storage.type.is_narrow
     dense = storage.format is None and update.reducer == "sum"
     return (
         matrix

@@ -79,4 +79,4 @@ def _divisible(target: Element, loop: Loop) -> bool:
     storage = target.storage
     if loop.name in target.loops or not storage.in_order:
         return True
-    return not (storage.format or storage.flagged) and storage.type.computes
+    return not (storage.format or storage.flagged) and not storage.type.is_narrow

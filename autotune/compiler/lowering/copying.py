@@ -36,7 +36,7 @@ class Copying:
         self._builder, self._extents = arrays.builder, {loop.name: loop.extent.sample for loop in copy.loops}
         self._source, self._target = (_Side(arrays.tensor(e.storage), e) for e in (copy.source, copy.target))
         type = copy.source.storage.type
-        in_registers = type.computes and type.kind in ("float", "signed")
+        in_registers = not type.is_narrow and type.kind in ("float", "signed")
         self._widest = min(_LARGEST_BLOCK, vector_bits // 8 // type.size) if in_registers else 1
 
     def emit(self, scope: Scope) -> None:

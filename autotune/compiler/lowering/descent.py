@@ -57,7 +57,7 @@ def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> Value:
     tensor, position = cursor.tensor, cursor.position
     name, at = tensor.name.lower(), a.add(tensor.offset, position.at)
     stored = tensor.value_at(at)
-    type = type_of(stored) if TYPES[type_of(stored)].computes else loaded.name
+    type = loaded.name if TYPES[type_of(stored)].is_narrow else type_of(stored)
     if position.end is None:
         value = builder.guarded(name, cursor.present, a.cast(stored, type), 0)
     else:

@@ -17,7 +17,6 @@ from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.work import Work
 from autotune.language.absence import Present
-from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, Stored
 from autotune.language.types import ElementType
 from autotune.loops import arithmetic as a
@@ -36,7 +35,7 @@ class NestLowering:
         self._loaded: dict[str, ElementType] = {}
 
     def emit(self, nest: Nest, sinks: Sinks, scope: Scope) -> None:
-        self._loaded = _loaded_types(nest)
+        self._loaded = walking.loaded_types(nest)
         pending = {storage.name for storage in walking.declared(nest)}
 
         def started(node: Expression) -> Expression:
@@ -115,7 +114,7 @@ class NestLowering:
 
     def _accumulator(self, name: str, update: Update, flagged: bool) -> Accumulator:
         stored = update.target.storage.type
-        type = stored if update.target.storage.role == "temporary" and stored.computes else update.type
+        type = stored if update.target.storage.role == "temporary" and not stored.is_narrow else update.type
         return Accumulator.declare(self._builder, name, update.reducer, type.name, flagged)
 
     def _loop(self, nest: For, work: Work, sinks: Sinks, scope: Scope) -> None:
@@ -180,15 +179,6 @@ class NestLowering:
             sink.reset(scope)
         else:
             sink.write(value.cast(update.type.name), scope)
-
-
-def _loaded_types(nest: Nest) -> dict[str, ElementType]:
-    """By the name of each storage that the nest reads."""
-    readers = reading_types((update.value, update.type) for update in walking.updates(nest))
-    by_storage: dict[Storage, set[ElementType]] = {}
-    for element in walking.reads(nest):
-        by_storage.setdefault(element.storage, set()).update(readers.get(element, ()))
-    return {storage.name: loaded_type(storage.type, types) for storage, types in by_storage.items()}
 
 
 def _updates_just_once(nest: Nest, tensor: str) -> bool:
