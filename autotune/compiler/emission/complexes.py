@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 
 from autotune.compiler.emission.values import PART_TYPES, Value, by_lane, constants
@@ -68,7 +69,7 @@ def equal(x: Value, y: Value) -> Value:
 
 
 def magnitude(z: Value) -> Value:
-    name = "hypot" if z.type == "c128" else "hypotf"
+    name = "hypot" if z.type == "c128" else "_hypotf" if sys.platform == "win32" else "hypotf"
     return of_real(by_lane(lambda x, y: x.named(x.function.call(x.llvm, name, x, y)), *split(z)))
 
 
@@ -87,8 +88,17 @@ def from_libm(name: str, *arguments: Value) -> Value:
         parts = [
             part for z in scalars for part in split(z if z.type == "c128" else z.converted("fpext", "c128"))
         ]
-        pair = "{double, double}"
-        result = parts[0].function.call(pair, name, *parts)
+        function, pair = parts[0].function, "{double, double}"
+        if sys.platform == "win32":
+            # Windows passes a complex result and each argument by address, in that order.
+            places = [function.allocate(pair) for _ in range(len(scalars) + 1)]
+            for n, part in enumerate(parts):
+                place = function.value(f"getelementptr double, ptr {places[1 + n // 2]}, i64 {n % 2}")
+                function.do(f"store {part}, ptr {place}")
+            function.call("void", name, *(f"ptr {place}" for place in places))
+            result = function.value(f"load {pair}, ptr {places[0]}")
+        else:
+            result = function.call(pair, name, *parts)
         wide = of_parts(*(parts[0].derived(f"extractvalue {pair} {result}, {n}") for n in (0, 1)))
         return wide if scalars[0].type == "c128" else wide.converted("fptrunc", "c64")
 
