@@ -3,6 +3,7 @@
 import gzip
 import io
 import lzma
+import os
 import pickle
 import tarfile
 import zipfile
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from autotune import DataError, LimitError, limits, load_tensor
+from autotune import DataError, KernelError, LimitError, limits, load_kernel, load_tensor
 from autotune.storage.sources import resolve
 
 MATRIX = [[1.5, 0, 0], [0, 0, 0], [0, 7, -250]]
@@ -130,3 +131,10 @@ def test_a_folder_passes_over_a_zip_of_other_files(tmp_path):
     (tmp_path / "b.mtx.xz").write_bytes(lzma.compress(MTX))
     (tmp_path / "code.zip").write_bytes(zipped({"main.c": b""}))
     assert [source.name for source in resolve(tmp_path)] == ["a", "b"]
+
+
+def test_a_kernel_that_is_no_file_is_not_called_missing(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.toml")
+    for path in (pipe, tmp_path):
+        with pytest.raises(KernelError, match="a folder, a pipe or a device"):
+            load_kernel(path)

@@ -73,6 +73,8 @@ def _find(source: object) -> Path:
     name = os.fspath(source)
     if name.lower() in bundled:
         return bundled[name.lower()]
+    if os.path.exists(source):  # noqa: PTH110
+        raise KernelError(f"{name}: This is a folder, a pipe or a device. Name a .toml or .mlir file.")
     if os.sep in name or name.lower().endswith(_SUFFIXES):
         raise KernelError(f"{name}: There is no such kernel file.")
     raise KernelError(f'"{name}" is no kernel file and no bundled kernel. {suggestion(name, bundled)}')
@@ -84,7 +86,9 @@ def _from_toml(text: str, name: str) -> Kernel:
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise KernelError(f"The file is not valid TOML: {error}.") from None
+        raise KernelError(
+            f"The file is not valid TOML: {error}. A kernel is a .toml or .mlir file."
+        ) from None
     fields = {key.lower(): value for key, value in table.items()}
     if len(fields) < len(table):
         raise KernelError("A key is given twice, in different letter case.")
