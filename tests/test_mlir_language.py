@@ -168,6 +168,7 @@ def test_mlir_computes_what_numpy_does(title, fields, arrays, expected):
         ("C[i,k] = A[i,k] if k < i", np.tril(has, -1)),
         ("C[i,k] = A[i,k] if A[i,k] > 0.5", A > 0.5),
         ("C[i,k] = relu(A[i,k])", has),
+        ("C[i,k] = exp(A[i,k] * x[k] - B[i,k]) - 1", has | (B != 0)),
         ("C[i,k] = x[k] if A[i,k] or B[i,k]", has | (B != 0)),
         ("C[i,k] = A[i,j] * B[j,k] if x[k] > 0", (has @ (B != 0)) & (x > 0)),
     ],

@@ -124,11 +124,17 @@ class _Statement:
         first, *copies = targets = self._targets()
         variables = frozenset(statement.output.loops)
         for summed, term in terms.items():
-            if not self._program.as_written:
-                term = worked_through(term, statement.formats, self._type)
-            self._update(first, "sum", variables | summed, _flattened(term))
+            self._update(first, "sum", variables | summed, _flattened(self._worked_through(term)))
         for source, target in zip(targets, copies):
             self._program.nests.append(self._nest(variables, Update(target, "sum", source, self._type)))
+
+    def _worked_through(self, term: Expression) -> Expression:
+        if not self._program.as_written:
+            return worked_through(term, self._statement.formats, self._type)
+        # Another compiler can test where an input has entries, but not where a computed value has.
+        worked = worked_through(term, self._kernel.sparse_inputs, self._type)
+        is_computed = any(isinstance(n, Present | SparseReduction) or is_diagonal(n) for n in walk(worked))
+        return term if is_computed else worked
 
     def _targets(self) -> list[Element]:
         """Where the statement's sums go, and then each place that they are copied to.
