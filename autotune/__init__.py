@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from autotune import forks
 from autotune.errors import DataError, Error, KernelError, LimitError, ToolError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from autotune.dropin.expressions import einsum, evaluate

@@ -21,7 +21,7 @@ from autotune.loops.ir import Program
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 
-VERSION = "3"
+VERSION = "4"
 """Of the code generator. Raise it with any change that alters the speed of generated code."""
 
 
