@@ -72,7 +72,7 @@ class Site:
     def admits(self, candidate: Candidate) -> bool:
         kernel, default = self.stand_in.kernel, self.default
         return stored_as_in_mlir(kernel, candidate, default) and keeps_result(
-            kernel, candidate.order, default and default.order, self.stand_in.sums
+            kernel, candidate.order, default.order if default else None, self.stand_in.sums
         )
 
     @property

@@ -143,7 +143,7 @@ def _needs_all(step: Operation) -> bool:
 
 def _sums(body: Sequence[Operation]) -> bool:
     """Whether the output's old value goes through one kind of addition alone on its way to the yield."""
-    kinds = set()
+    kinds: set[str] = set()
     for value in _arguments(body)[-1:]:
         for step in body[1:]:
             if uses := list(words(step.items)).count(value):
