@@ -84,3 +84,24 @@ def test_the_plug_in_leaves_a_function_that_mlir_would_fuse_again(ordered):
     }}"""
     (restored, other) = sites_in(ordered(text + PRODUCT.removeprefix(CSR).replace("@f", "@g")))
     assert (restored.pinned, other.pinned) == (False, True)
+
+
+def test_a_pin_does_not_keep_mlir_from_fusing():
+    """The second operation would convert its operand, behind which the first could not be fused into it."""
+    matrix = "tensor<4x4xf32, #CSR>"
+    operations = [
+        f"""%empty{number} = tensor.empty() : {matrix}
+        %{number} = linalg.generic {{iterator_types = ["parallel", "parallel"], indexing_maps = [
+            affine_map<(i, j) -> ({loops})>, affine_map<(i, j) -> (i, j)>]}}
+            ins({operand} : {matrix}) outs(%empty{number} : {matrix}) {{
+        ^bb0(%a: f32, %c: f32):
+          %square = arith.mulf %a, %a : f32
+          linalg.yield %square : f32
+        }} -> {matrix}
+        """
+        for number, (operand, loops) in enumerate([("%A", "i, j"), ("%0", "j, i")])
+    ]
+    original = f"{CSR}func.func @f(%A: {matrix}) -> {matrix} {{ {''.join(operations)} return %1 : {matrix} }}"
+    text, said = pinned(original)
+    assert text == original
+    assert all("would not survive" in each["notes"][0] for each in said)

@@ -161,7 +161,7 @@ def pinned_module(text: str, decisions: Sequence[Decision]) -> tuple[str, list[D
         # An operation that keeps its order is asked about too, since what MLIR makes of it may not.
         if chosen := {site: decision.new for site, decision in kept.items() if decision.new}:
             mlir_opt = find_mlir_opt()
-            for site in lost_pins(mlir_opt, text, chosen):
+            for site in lost_pins(mlir_opt, chosen):
                 kept[site] = Decision(site).left(_LOST)
             for site, failure in failing_pins(mlir_opt, text, pins()).items() if pins() else ():
                 kept[site] = kept[site].left(f"in the order {kept[site].new}, {failure}")

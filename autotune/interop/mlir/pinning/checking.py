@@ -20,12 +20,8 @@ _WITHOUT_CONSTANTS = "--mlir-elide-elementsattrs-if-larger=16"
 _SPARSIFIERS = ("--sparsifier", "--sparsifier=enable-runtime-library=false")
 
 
-def with_pins(text: str, pins: Pins, marked: bool = False) -> str:
-    edits = [
-        edit
-        for site, candidate in pins.items()
-        for edit in pinning_edits(site, candidate, "sorted = true" + f', {_MARK} = "{site.number}"' * marked)
-    ]
+def with_pins(text: str, pins: Pins) -> str:
+    edits = [edit for site, candidate in pins.items() for edit in pinning_edits(site, candidate)]
     return next(iter(pins)).source.edited(edits) if pins else text
 
 
@@ -34,16 +30,28 @@ def fused(mlir_opt: Tool, text: str, *options: str) -> str:
     return mlir_opt.run(text, f"--pass-pipeline=builtin.module({FUSING_PASSES})", *options).stdout
 
 
-def lost_pins(mlir_opt: Tool, text: str, pins: Pins) -> list[Site]:
-    """Those on an operation that MLIR replaces, or whose result it gives another sparse format."""
+def lost_pins(mlir_opt: Tool, pins: Pins) -> list[Site]:
+    """Those on an operation that MLIR replaces, or whose result it gives another format.
+
+    That counts in the module as it came too: a pin that kept MLIR from fusing would change the stored zeros.
+    """
+    lost = _rewritten(mlir_opt, dict.fromkeys(pins))
+    # An operation that is left as it was may be fused with another that had kept its pin.
+    while more := _rewritten(mlir_opt, {site: pins[site] for site in pins if site not in lost}):
+        lost += more
+    return lost
+
+
+def _rewritten(mlir_opt: Tool, pins: Mapping[Site, Candidate | None]) -> list[Site]:
     if not pins:
         return []
-    marked = with_pins(text, pins, marked=True)
+    marked = next(iter(pins)).source.edited(
+        edit
+        for site, candidate in pins.items()
+        for edit in pinning_edits(site, candidate, f'{_MARK} = "{site.number}"')
+    )
     before, after = _result_formats(marked), _result_formats(fused(mlir_opt, marked, _WITHOUT_CONSTANTS))
-    lost = [s for s in pins if s.number not in after or after[s.number] not in (None, before[s.number])]
-    # An operation that is left as it was may be fused with another that had kept its pin.
-    rest = {site: candidate for site, candidate in pins.items() if site not in lost}
-    return lost and lost + lost_pins(mlir_opt, text, rest)
+    return [site for site in pins if (site.number, before[site.number]) not in after.items()]
 
 
 def failing_pins(mlir_opt: Tool, text: str, pins: Pins) -> dict[Site, str]:

@@ -26,13 +26,15 @@ _INHERENT = re.compile(
 )
 
 
-def pinning_edits(site: Site, candidate: Candidate, attributes: str = "sorted = true") -> list[Edit]:
+def pinning_edits(site: Site, candidate: Candidate | None, attributes: str = "sorted = true") -> list[Edit]:
+    """Without a candidate the operation only gets the attributes, for which a named one becomes a generic."""
     return list(_Rewrite(site, candidate, attributes).edits())
 
 
 class _Rewrite:
-    def __init__(self, site: Site, candidate: Candidate, attributes: str) -> None:
-        self._site, self._order, self._attributes = site, candidate.order, attributes
+    def __init__(self, site: Site, candidate: Candidate | None, attributes: str) -> None:
+        self._site, self._attributes = site, attributes
+        self._order = candidate.order if candidate else site.stand_in.loops
         self._source, self._written, self._kernel = site.source, site.written, site.stand_in.kernel
         self._indent = "\n" + self._source.indent_at(self._written.result.start)
         self._prefix = f"{self._source.fresh_prefix}{site.number}_"
@@ -40,7 +42,9 @@ class _Rewrite:
         self._after: list[str] = []
         self._maps: list[str] = []
         self._operands: list[tuple[str, str]] = []
-        formats = {use.access: use.format for use in converted_uses(self._kernel, candidate.order)}
+        self._blocks = self._kernel.blocks if candidate else {}
+        uses = converted_uses(self._kernel, self._order) if candidate else ()
+        formats = {use.access: use.format for use in uses}
         for operand, access, type in zip(self._written.operands, site.stand_in.accesses, site.stand_in.types):
             value = operand.value.word, self._source.of(operand.type)
             self._take(value, access.subscripts, type, formats.get(access))
@@ -63,7 +67,7 @@ class _Rewrite:
         self, value: tuple[str, str], subscripts: Sequence[Index], type: Stored, format: Format | None
     ) -> None:
         """Notes the operand's map, and the value that the pinned operation reads."""
-        split, block_sizes = block_substitution(self._kernel.blocks)
+        split, block_sizes = block_substitution(self._blocks)
         indices = tuple(index.substituted(split, block_sizes) for index in subscripts)
         if format and format != type.format:
             if (producer := self._site.operation.producer(value[0])) and producer.name.startswith("linalg."):
@@ -90,7 +94,8 @@ class _Rewrite:
         return name, spelling
 
     def _structure(self, generic_form: bool = False) -> dict[str, str]:
-        kinds = ["parallel" if loop in self._kernel.parallel else "reduction" for loop in self._order]
+        parallel = {*self._kernel.parallel, *self._kernel.output.loops}
+        kinds = ["parallel" if loop in parallel else "reduction" for loop in self._order]
         spelled_out = f"[{', '.join(f'#linalg.iterator_type<{kind}>' for kind in kinds)}]"
         return {
             "indexing_maps": f"[{', '.join(self._maps)}]",
