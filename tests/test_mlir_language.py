@@ -106,6 +106,24 @@ OTHERS = [
         [A * (Q @ V.T), b + x @ (A * (Q @ V.T))],
     ),
     (
+        "an absent element of a dense intermediate stops an infinity, and a zero does not",
+        {"expr": "s[i] = A[i,k] * w[k]; t[i] = 2 * s[i]; y[i] = t[i] * v[i]", "formats": CSR},
+        {"A": A, "w": np.zeros(6), "v": np.full(6, np.inf)},
+        [np.where(has.any(1), np.nan, 0)],
+    ),
+    (
+        "the maximum of an empty row is absent too",
+        {"expr": "y[i] = max[k](A[i,k] ** 2) * v[i]", "formats": CSR},
+        {"A": A, "v": np.full(6, np.inf)},
+        [np.where(has.any(1), np.inf, 0)],
+    ),
+    (
+        "a function that is zero without an entry is absent there",
+        {"expr": "C[i,k] = log(1 + A[i,k] ** 2) * v[k]", "formats": CSR},
+        {"A": A, "v": np.full(6, np.inf)},
+        [np.where(has, np.inf, 0)],
+    ),
+    (
         "an intermediate is not built in nonunique levels",
         {"expr": SCALED_SUMS, "formats": {"A": "coo", "T": REPEATED_ROWS}},
         {"A": A, "x": x},

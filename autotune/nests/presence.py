@@ -24,7 +24,7 @@ def with_presence(tree: Tree, assumed: Collection[str] = ()) -> Tree:
     for update in reversed(walking.updates(*tree.nests)):
         written = update.target.storage
         wanted = written.name in flagged or (written.format is not None and written.pattern is None)
-        flagged |= {e.tensor for e in _observed(update.value, update, wanted, wanted) if e.tensor in partial}
+        flagged |= {e.tensor for e in observed(update.value, update, wanted, wanted) if e.tensor in partial}
     for storage in {t.storage for t in walking.writes(*tree.nests) if t.tensor in flagged}:
         new = replace(storage, flagged=True)
         tree = replace(tree, nests=tuple(walking.with_storage(nest, storage, new) for nest in tree.nests))
@@ -47,7 +47,7 @@ def _partial_temporaries(tree: Tree, assumed: Collection[str]) -> set[str]:
     return partial
 
 
-def _observed(node: Expression, update: Update, matters: bool, structural: bool) -> Iterator[Element]:
+def observed(node: Expression, update: Update, matters: bool, structural: bool) -> Iterator[Element]:
     """The elements whose absence has another effect than a zero. `matters` says if the node's own has.
 
     It has where it decides an entry of a sparse result (`structural`), or keeps a NaN out of a product.
@@ -61,11 +61,11 @@ def _observed(node: Expression, update: Update, matters: bool, structural: bool)
         for child in node.children:
             passed_on = id(child) in causes and not _is_filled(node)
             risky = passed_on and _rounds(update) and _could_be_nan(node, child)
-            yield from _observed(child, update, risky or (matters and passed_on), structural and passed_on)
+            yield from observed(child, update, risky or (matters and passed_on), structural and passed_on)
     elif isinstance(node, Guard):
-        yield from _observed(node.condition, update, False, False)
+        yield from observed(node.condition, update, False, False)
         for test in _presence_tests(node.condition):
-            yield from _observed(test, update, matters, structural)
+            yield from observed(test, update, matters, structural)
 
 
 def _presence_tests(condition: Expression) -> list[Expression]:

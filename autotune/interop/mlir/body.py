@@ -170,20 +170,8 @@ class Body:
                 # It would fold away a zero that is there to make absent entries count.
                 known = ZERO not in terms
             case _:
-                known = isinstance(node, Product | Number) and not self._vanishing_factors(node)
+                known = isinstance(node, Product | Number)
         return known and all(map(self._is_plain, node.children))
-
-    def _vanishing_factors(self, node: Expression) -> list[Expression]:
-        """The computed factors whose zeros are taken for absent, since another factor may be no number there.
-
-        MLIR stores zero for an absent element, and so an empty row's sum over its count would be 0 / 0.
-        """
-        if self._type.exact or not isinstance(node, Product):
-            return []
-        computed: list[Expression] = [
-            f for f in node.factors if isinstance(f, Element) and f.storage.role != "input"
-        ]
-        return computed if computed[1:] or any(isinstance(f, Call) for f in node.factors) else []
 
     def _maybe(self, node: Expression, scope: _Scope) -> _Maybe:
         """Straight-line code, with every operand in the scope present."""
@@ -236,7 +224,7 @@ class Body:
         if (positive := self._without_sign(node)) is not node:
             inner = self._maybe(positive, scope)
             return replace(inner, value=scalars.apply("negate", scalars.cast(inner.value, self._type)))
-        total, tests, vanishing = None, [], self._vanishing_factors(node)
+        total, tests = None, []
         for factor in sorted(node.factors, key=is_divisor):
             if isinstance(factor, Guard) and isinstance(factor.condition, Stored):
                 continue
@@ -244,7 +232,7 @@ class Body:
                 total = scalars.apply("/", total, self._number(factor.children[1], scope))
                 continue
             part = self._maybe(factor, scope)
-            tests.append(scalars.cast(part.value, BOOL) if factor in vanishing else part.present)
+            tests.append(part.present)
             if not isinstance(factor, Guard):
                 value = scalars.cast(part.value, self._type)
                 total = scalars.apply("*", total, value) if total else value

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from autotune.interop.mlir.limits import require_expressible, require_storable
+from autotune.interop.mlir.presence import with_flags
 from autotune.language.expression import Guard, multiply
 from autotune.language.extents import Problem
 from autotune.language.index import Index
@@ -23,7 +24,11 @@ def nests_for(problem: Problem, candidate: Candidate) -> list[Nest]:
     require_storable(problem)
     tree = plain_tree(_seen_through_views(problem), order, as_written=True)
     names = walking.tensor_names(tree)
-    nests = [part for nest in tree.nests for part in _filtered_afterwards(_with_own_blocks(nest), names)]
+    nests = [
+        part
+        for nest in with_flags(tree.nests, names)
+        for part in _filtered_afterwards(_with_own_blocks(nest), names)
+    ]
     nests = [walking.map_elements(nest, _in_unique_levels) for nest in _needed(nests)]
     require_expressible(nests)
     return nests
