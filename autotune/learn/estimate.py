@@ -15,7 +15,7 @@ from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
 from autotune.nests import walking
 from autotune.nests.tree import Nest
-from autotune.nests.values import Element, factors, needed_elements
+from autotune.nests.values import Element, factors, is_diagonal_guard, needed_elements
 from autotune.storage.statistics import BLOCK_SIZES, Statistics
 
 _ASSUMED_PER_ROW = 10
@@ -74,8 +74,16 @@ class Operand:
         return next((loop for loop, stride in self.strides.items() if stride == 1), 0)
 
 
-_Presence = Operand | list[list["_Presence"]]
-"""An operand, or groups of parts: a value is present where some part of every group is."""
+@dataclass(frozen=True)
+class _Diagonal:
+    """A guard such as `i == j`, which lets this share of its loops' points through."""
+
+    loops: int
+    share: float
+
+
+_Presence = Operand | _Diagonal | list[list["_Presence"]]
+"""An operand, a diagonal, or groups of parts: a value is present where some part of every group is."""
 
 
 class Estimate:
@@ -186,6 +194,9 @@ class Estimate:
 
     def _read(self, value: Expression, statistics: Mapping[str, Statistics]) -> _Presence:
         """Adds the value's elements to `inputs`."""
+        if is_diagonal_guard(value):
+            longest = max(self.extents[self.bits[loop]] for loop in value.free_loops)
+            return _Diagonal(self.mask(value.free_loops), 1 / longest)
         if not isinstance(value, Element):
             parts = {id(child): self._read(child, statistics) for child in value.children}
             return [[parts[id(child)] for child in group] for group in absence_causes(value)]
@@ -197,6 +208,8 @@ class Estimate:
         """The share of the iterations in which the part is present."""
         if isinstance(part, list):
             return math.prod([min(1.0, sum([self._share(each, loops) for each in group])) for group in part])
+        if isinstance(part, _Diagonal):
+            return 1.0 if part.loops & ~loops else part.share
         for listing in reversed(part.listings):
             if listing.loops & loops:
                 open_loops = (listing.loops | listing.above) & ~loops
