@@ -17,6 +17,11 @@ N = 7
 EYE = np.eye(N, dtype=bool)
 
 
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("draws") // 8))
+
+
 def scattered(n, per_row=3, seed=0):
     matrix = sparse.random_array((n, n), density=per_row / n, format="csr", rng=seed)
     matrix.data -= 0.3
@@ -145,7 +150,6 @@ class Drawing:
         )
 
 
-@pytest.mark.parametrize("seed", range(30))
 def test_a_random_result_has_numpys_values_and_no_zeros_filled_in(seed):
     drawing = Drawing(seed)
     drawn = drawing.value(drawing.pick(1, 2, 2))
@@ -227,6 +231,15 @@ def test_a_branch_that_is_never_present():
     np.testing.assert_array_equal(got.toarray(), stored(B) @ B.toarray())
 
 
+def test_a_result_that_out_takes_is_dense():
+    out = np.ones((N, N))
+    assert sparse.issparse(autotune.einsum("ki,k,kj->ij", A, x, A))
+    assert autotune.einsum("ki,k,kj->ij", A, x, A, out=out) is out
+    np.testing.assert_allclose(out, D.T * x @ D)
+    B, C = autotune.evaluate("B[i,j] = 2 * A[i,j]; C[i,j] = 3 * A[i,j]", A=A, out=(None, out))
+    assert sparse.issparse(B) and np.array_equal(C, 3 * D)
+
+
 def test_a_statement_of_constants_alone():
     np.testing.assert_array_equal(autotune.evaluate("t[] = 2; y[i] = t[] * x[i]", x=x), 2 * x)
 
@@ -281,6 +294,7 @@ def test_a_scaled_product_of_sparse_matrices_is_sparse():
         "max[k](A[i,k] * A[k,j])",
         "min[k](A[k,i] * A[k,j])",
         "max[k](A[i,k] * A[k,j]) if A[i,j]",
+        "max[k]((A[i,k] + (i == k)) * A[k,j])",
         "A[i,j] + (i == j)",
         "1 - exp(-sum[k]((A[i,k] + (i == k)) * A[k,j]))",
     ],

@@ -120,14 +120,20 @@ def _evaluated(
     summaries = tuple(map(summary, given.values()))
     formats, dtype, sizes, outputs = stated
     is_plain = formats is dtype is sizes is outputs is None and type(threads) is int
-    key = read, text, *given, *summaries, threads if is_plain else repr((stated, threads))
+    filled = () if out is None else _filled(out)
+    key = read, text, filled, *given, *summaries, threads if is_plain else repr((stated, threads))
     if (evaluation := _recent.get(key)) is None:
-        evaluation = _Evaluation(read, text, given, Options(*stated), limits.checked_threads(threads))
+        options = Options(formats, dtype, sizes, outputs, filled)
+        evaluation = _Evaluation(read, text, given, options, limits.checked_threads(threads))
         if None not in summaries:
             if len(_recent) >= _MOST_RECENT:
                 _recent.clear()
             _recent[key] = evaluation
     return evaluation(given, out)
+
+
+def _filled(out: Any) -> tuple[bool, ...]:
+    return tuple(array is not None for array in out) if isinstance(out, tuple | list) else (True,)
 
 
 class _Evaluation:

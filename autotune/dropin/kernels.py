@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Options(NamedTuple):
     dtype: Any = None
     sizes: Any = None
     outputs: Any = None
+    filled: tuple[bool, ...] = ()
+    """For each output, whether `out=` has an array for it."""
 
 
 class Completed(NamedTuple):
@@ -61,7 +64,8 @@ def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], op
     known = {name: traits.get(name, traits_of(0.0)) for name in dataflow.inputs_of(statements)}
     arriving = {name: own.format for name, own in known.items() if own.format and name not in targets}
     # Blocks would be padded with zeros, which a condition or a sparse result would take for entries.
-    chosen = {name: formats.CSR if f.blocked else f for name, f in arriving.items()} | stated
+    chosen: dict[str, Any] = {name: formats.CSR if f.blocked else f for name, f in arriving.items()}
+    chosen |= dict.fromkeys(compress(outputs, options.filled), "dense") | stated
 
     def kernel_of(program: TypedProgram) -> Kernel:
         return with_result_formats(program.kernel(formats=chosen, sizes=options.sizes, outputs=outputs))
