@@ -105,3 +105,12 @@ def test_a_pin_does_not_keep_mlir_from_fusing():
     text, said = pinned(original)
     assert text == original
     assert all("would not survive" in each["notes"][0] for each in said)
+
+
+def test_the_innermost_loop_over_bits_stays(ordered):
+    """With j innermost, MLIR's vectoriser would read four bytes of B as one."""
+    original = PRODUCT.replace("f32", "i1").replace("mulf", "andi").replace("addf", "ori")
+    original = original.replace("8x16", "?x?").replace("12x8", "12x?")
+    assert sites_in(ordered(original.replace("i1", "i8")))[0].generic.iterators[-1] == "parallel"
+    for text in (ordered(original), pinned(original)[0], pinned(original, "--strategy", "contrary.py")[0]):
+        assert sites_in(text)[0].generic.iterators[-1] == "reduction"

@@ -223,3 +223,13 @@ def test_a_mistake_is_refused_and_nothing_is_written(options, message):
 def test_a_file_that_is_no_module_is_refused(content, message):
     Path("in.mlir").write_bytes(content)
     assert message in command("pin", "in.mlir", "-o", "out.mlir", status=2).stderr
+
+
+@needs_mlir
+def test_an_index_beside_blocks_is_left_with_a_note():
+    blocks = "i floordiv 2 : dense, j floordiv 2 : compressed, i mod 2 : dense, j mod 2 : dense"
+    original = PRODUCT.replace("i : dense, j : compressed", blocks)
+    original = original.replace("%1 = arith", "%i = linalg.index 0 : index\n%1 = arith")
+    text, (said,) = pinned(original)
+    assert text == original
+    assert "blocks split its loops" in said["notes"][0]

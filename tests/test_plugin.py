@@ -64,7 +64,7 @@ def test_it_picks_what_the_rule_picks(ordered):
     differing, left_default = [], 0
     for (problem, kernel, _), output in zip(listed, outputs):
         default = load_strategy("default").pick(Choice(kernel))
-        safe = [c for c in autotune.orders(kernel) if keeps_result(kernel, c.order, default.order, sums=True)]
+        safe = [c for c in autotune.orders(kernel) if keeps_result(kernel, c.order, default.order)]
         pick = load_strategy("adaptive-static").pick(Choice(kernel, safe, backend="mlir"))
         left_default += pick != default
         aliases, module = output.split("module {", 1)

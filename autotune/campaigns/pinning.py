@@ -69,7 +69,7 @@ class Pinner:
         try:
             if site.pinned:
                 return Decision(site, Candidate(site.stand_in.loops), notes=("pinned already",))
-            pinning_edits(site, site.default or site.candidates[0])
+            pinning_edits(site, site.candidates[0])
         except Error as error:
             reason = "it is pinned already" if site.pinned else re.sub(r"^line \d+: ", "", str(error))
             return Decision(site).left(reason.rstrip("."))

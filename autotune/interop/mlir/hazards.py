@@ -10,13 +10,19 @@ from dataclasses import replace
 from itertools import pairwise
 
 from autotune.language import Format, Kernel
+from autotune.nests.values import Storage
 from autotune.ordering.admissible import converted_uses
 
 Order = Sequence[str]
 
 
-def keeps_result(kernel: Kernel, order: Order, default: Order | None, sums: bool) -> bool:
-    """Whether the order may stand in for `default`, MLIR's own. `sums` says that the reduction is a sum."""
+def keeps_result(
+    kernel: Kernel, order: Order, default: Order | None, sums: bool = True, whole_bytes: bool = True
+) -> bool:
+    """Whether the order may stand in for `default`, MLIR's own.
+
+    `sums` says that the reduction is a sum, and `whole_bytes` that no element is the like of an i1.
+    """
     if order == default:
         return True
     output = kernel.formats.get(kernel.output.tensor)
@@ -25,7 +31,8 @@ def keeps_result(kernel: Kernel, order: Order, default: Order | None, sums: bool
         return False
     if default is None:
         return True
-    if _walks_interleaved_innermost(kernel, order) and order[-1] != default[-1]:
+    # The vectoriser takes narrower elements to be packed, and interleaved coordinates to have no stride.
+    if order[-1] != default[-1] and (not whole_bytes or _walks_interleaved_innermost(kernel, order)):
         return False
     # Under several reductions, their places decide which zeros a sparse result stores.
     stores_alike = len(reductions) < 2 or not output or all(level.dense for level in output.levels)
@@ -49,8 +56,14 @@ def without_duplicates(format: Format) -> Format:
     return replace(format, levels=tuple(levels))
 
 
+def defeats_vectoriser(storage: Storage) -> bool:
+    """Whether it would be misread in some order."""
+    format = storage.format
+    interleaved = format is not None and len(format.interleaved(len(format.levels) - 1)) > 1
+    return interleaved or storage.type.kind == "bool"
+
+
 def _walks_interleaved_innermost(kernel: Kernel, order: Order) -> bool:
-    """The vectoriser would read that loop's coordinates without their stride."""
     return any(
         order[-1] in level.loops and len(use.format.interleaved(depth)) > 1
         for use in converted_uses(kernel, order)

@@ -9,6 +9,7 @@ from textwrap import indent
 from autotune.errors import KernelError
 from autotune.interop.mlir.body import Body
 from autotune.interop.mlir.generics import inputs_of, nests_for
+from autotune.interop.mlir.hazards import defeats_vectoriser
 from autotune.interop.mlir.limits import require_sparsifiable
 from autotune.interop.mlir.scalars import Scalar, Scalars
 from autotune.interop.mlir.text import Function, Tensor, affine_map, by_level, comment, listed, scalar_type
@@ -40,9 +41,9 @@ def write_mlir(problem: Problem, candidate: Candidate) -> str:
     notes += [f"The result is added to %{name}, so pass zeros there." for name in zeroed]
     if any(isinstance(view, Slice) for tensor in kernel.formats for view in kernel.views.get(tensor, ())):
         notes.append('A sparse slice needs --sparsifier="enable-runtime-library=false".')
-    if any(len(f.interleaved(len(f.levels) - 1)) > 1 for f in kernel.formats.values()):
-        notes.append("MLIR's vectoriser misreads interleaved COO coordinates, so compile with vl=0.")
     nests = nests_for(problem, candidate)
+    if any(defeats_vectoriser(element.storage) for element in walking.elements(*nests)):
+        notes.append("MLIR's vectoriser misreads i1 elements and interleaved COO, so compile with vl=0.")
     for nest in nests:
         require_sparsifiable(kernel, nest)
     text = write_function(problem, nests, stored_inputs(kernel), results)

@@ -71,8 +71,9 @@ class Site:
 
     def admits(self, candidate: Candidate) -> bool:
         kernel, default = self.stand_in.kernel, self.default
+        whole_bytes = all(type.has_whole_bytes for type in self.stand_in.types)
         return stored_as_in_mlir(kernel, candidate, default) and keeps_result(
-            kernel, candidate.order, default.order if default else None, self.stand_in.sums
+            kernel, candidate.order, default.order if default else None, self.stand_in.sums, whole_bytes
         )
 
     @property

@@ -38,6 +38,11 @@ class Stored:
     plain_encoding: bool
     """False if the encoding says more than `format` does, as that of a slice."""
 
+    @property
+    def has_whole_bytes(self) -> bool:
+        """Whether an element fills its place in memory, as an i1 or an i24 does not."""
+        return all(bits in ("8", "16", "32", "64", "128") for bits in re.findall(r"\d+", self.element)[:1])
+
 
 @dataclass(frozen=True)
 class StandIn:
