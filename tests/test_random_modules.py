@@ -126,6 +126,11 @@ def leaves_a_choice(function):
     return False
 
 
+def compiles(function):
+    code = lowered(function.text, "--sparsifier")
+    return code is not None and "linalg.generic" not in code
+
+
 def with_new_code(function, ours):
     """Leaves out each text that is compiled to the very code of the function, or of an earlier text."""
     texts = SPLIT.join([function.text, *ours.values()])
@@ -137,9 +142,8 @@ def with_new_code(function, ours):
 
 
 def test_a_random_module_computes_what_it_did(module_seed, ordered, record_property):
-    function = next(filter(leaves_a_choice, map(RandomFunction, count(module_seed, 10**6))))
-    if "linalg.generic" in (lowered(function.text, "--sparsifier") or "linalg.generic"):
-        pytest.skip("Stock MLIR cannot compile it.")
+    drawn = map(RandomFunction, count(module_seed, 10**6))
+    function = next(each for each in drawn if leaves_a_choice(each) and compiles(each))
     ours = with_new_code(function, rewritten(function, module_seed, ordered))
     record_property("changed by", list(ours))
     for sparsifier in SPARSIFIERS if ours else ():

@@ -6,13 +6,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autotune.language.absence import absence_causes, absent_without
-from autotune.language.expression import Access, Expression, Guard, Stored, Sum, add, multiply, rewritten
+from autotune.language.conversions import computed_in
+from autotune.language.expression import (
+    Access,
+    Call,
+    Expression,
+    Guard,
+    Stored,
+    Sum,
+    add,
+    multiply,
+    rewritten,
+)
 from autotune.language.operators import REDUCERS
 from autotune.language.types import TYPES
 from autotune.nests import walking
 from autotune.nests.presence import observed
 from autotune.nests.tree import Nest, Update
 from autotune.nests.values import ONE, ZERO, Element, Storage, always_present, when
+
+# It counts the points that are present, and cannot wrap to zero. MLIR's vectoriser would misread an i1.
+_FLAG = TYPES["f32"]
 
 
 def with_flags(nests: Sequence[Nest], names: set[str]) -> list[Nest]:
@@ -32,8 +46,8 @@ def with_flags(nests: Sequence[Nest], names: set[str]) -> list[Nest]:
         for element in tested:
             if element.tensor not in flags:
                 names.add(name := walking.unused_name("present", names))
-                flags[element.tensor] = Storage(name, element.storage.shape, TYPES["bool"], "temporary")
-        value = _guarded(update.value, {e: when(_in(flags[e.tensor], e)) for e in tested})
+                flags[element.tensor] = Storage(name, element.storage.shape, _FLAG, "temporary")
+        value = _guarded(update.value, {e: _when_set(_in(flags[e.tensor], e)) for e in tested})
         if target.tensor in flags:
             present = _presence(_deciding(replace(update, value=value)))
             flagging = Update(_in(flags[target.tensor], target), "sum", present, update.type)
@@ -69,6 +83,10 @@ def _has_format(access: Access) -> bool:
 
 def _guarded(value: Expression, guards: Mapping[Expression, Expression]) -> Expression:
     return rewritten(value, lambda node: multiply([node, guards[node]]) if node in guards else node)
+
+
+def _when_set(flag: Element) -> Expression:
+    return when(computed_in(_FLAG, Call("!=", (flag, ZERO))))
 
 
 def _in(storage: Storage, element: Element) -> Element:
