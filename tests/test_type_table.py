@@ -175,7 +175,9 @@ def test_the_table_has_every_operator():
 
 
 def test_operators_of_two_values(host, first, second):
-    x, y = samples(first, 1), samples(second, 2)
+    # PyTorch rounds an integer to the half beside it, which may overflow. We round only the result.
+    rounds = host.name == "torch" and (TYPES[first].is_half or TYPES[second].is_half)
+    x, y = (samples(t, seed, small=rounds and TYPES[t].exact) for seed, t in enumerate((first, second), 1))
     if common_type(host, x, y) is None:
         return
     n = samples(second, 3, small=True)
