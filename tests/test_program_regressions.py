@@ -31,6 +31,12 @@ CASES = [
         for dtype, type in [("i32", "bool"), ("i32", "i8"), ("f32", "bf16"), ("c64", "f16")]
     ),
     case(
+        "a tile over a reduction that its value does not depend on",
+        "y[i] = sum[j](x[i] * x[i])",
+        knobs="tile=j:32 vector_bits=256",
+        sizes={"i": 9, "j": 9},
+    ),
+    case(
         "terms whose loops are split differently",
         "Y[j,i] = A[i] + x[j]",
         {"A": "dcsr"},

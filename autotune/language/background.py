@@ -69,10 +69,10 @@ def has_absent_background(term: Expression, sparse: Collection[str], type: Eleme
 @np.errstate(all="ignore")
 def _worked(node: Expression, sparse: Collection[str], type: ElementType) -> _Worked:
     match node:
+        case Number(value) if type.exact and abs(value) == math.inf:
+            return node, None
         case Number(value):
-            return node, None if type.exact and abs(value) == math.inf else _Background(
-                _as(value, type), None
-            )
+            return node, _Background(_as(value, type), None)
         case Access(tensor):
             return node, _Background(None, Stored(node)) if tensor in sparse else None
         case Call() if is_diagonal(node):

@@ -21,6 +21,8 @@ def can_widen(loop: ir.For) -> bool:
             # A vector from a tiled loop around this one already has its lanes taken.
             case Var(lanes=lanes) | ir.Load(lanes=lanes) if lanes > 1:
                 return False
+            case ir.Lanes():
+                return False
             case ir.Load(_, index) if mentions(index, vectors):
                 return False
             case ir.Unary("flags", operand) if mentions(operand, varying):
