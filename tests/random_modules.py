@@ -87,6 +87,9 @@ class RandomFunction:
         keeps_levels = not source.encoding or self._random.random() < 0.6
         encoding = self._encoding(source.values.shape, is_input=False) if keeps_levels else ""
         target = replace(source, encoding=encoding)
+        if self._reduces and not encoding:
+            # MLIR would fold the conversion into the reduction, which would then add to uninitialised memory.
+            source = replace(source, name=self._define(f"sparse_tensor.load {source.name} : {source.type}"))
         operation = f"sparse_tensor.convert {source.name} : {source.type} to {target.type}"
         return replace(target, name=self._define(operation))
 
@@ -136,7 +139,7 @@ class RandomFunction:
         extents[random.choice(loops)] = random.choice([1, 6, 9, 16, 32])
         inputs = self._inputs(earlier, extents, count)
         kept = random.sample(loops, len(loops) if kind == "copy" else random.randint(0, min(3, len(loops))))
-        reduces = len(kept) < len(loops)
+        self._reduces = reduces = len(kept) < len(loops)
         output = self._output([extents[loop] for loop in kept], is_read=reduces)
 
         maps = ", ".join(

@@ -31,7 +31,9 @@ def region(operation):
 
 
 TIMES = "%m = arith.mulf %a, %b : f64"
+SHIFTED_PRODUCT = "%s = arith.addf %a, %c : f64 %m = arith.mulf %s, {} : f64 %r = arith.addf %y, %m : f64"
 KEEP = "present={ ^bb0(%p: f64): sparse_tensor.yield %p : f64 } absent={}"
+FILLED_IN = f"%r = sparse_tensor.unary %y : f64 to f64 {KEEP[:-1]} sparse_tensor.yield %c : f64 }}"
 UPDATES = {
     "least": f"%r = sparse_tensor.reduce %y, %a, %c : f64 {region('minimumf')}",
     "total": f"%r = sparse_tensor.reduce %y, %a, %c : f64 {region('addf')}",
@@ -171,6 +173,7 @@ def test_a_random_generic_is_read_as_it_runs_or_is_refused(module_seed):
         Case(UPDATES["total"], "i", "empty", Y="csr"),
         Case(UPDATES["total"], "k", "empty", Y="csr"),
         Case(UPDATES["greatest number"], "k", has_nan=True),
+        *(Case(SHIFTED_PRODUCT.format(factor), "i", "0.0") for factor in ("%s", "%b", "%c")),
         Case(ELEMENTWISE["stored"], "ik", Y="full"),
         Case(ELEMENTWISE["scaled"], "ik"),
         Case(ELEMENTWISE["overlap"], "ik"),
@@ -201,9 +204,10 @@ def test_a_module_is_read_as_it_runs(name):
         (Case(UPDATES["least"], "i", A="dcsr"), "Fill the output with the identity"),
         (Case(UPDATES["product"], "i", B="csc"), "Fill the output with the identity"),
         (Case("%t = arith.cmpf ogt, %y, %b : f64 %r = arith.select %t, %y, %b : f64", "i"), "other is NaN"),
+        (Case(FILLED_IN, "ik", Y="csr"), "cannot add entries"),
     ],
 )
-def test_a_result_that_depends_on_the_order_or_on_empty_rows_is_refused(case, cause):
+def test_what_has_no_one_result_in_mlir_is_refused(case, cause):
     with pytest.raises(KernelError, match=cause):
         read_mlir(case.function, "case")
 

@@ -156,6 +156,8 @@ def test_a_random_module_computes_what_it_did(module_seed, ordered, record_prope
             continue
         record_property("stock MLIR is at fault", sparsifier)
         # Its sorter does not permute linalg.index. If that is its only fault, a pin must mend it.
+        if "vl=0" not in sparsifier:
+            continue
         twin = RandomFunction(function.seed, indices=False)
         if (
             twin.text != function.text

@@ -16,7 +16,7 @@ from autotune.language.mlir.scalars import Scalars, require_translatable
 from autotune.language.mlir.syntax import words
 from autotune.language.mlir.types import types_in
 from autotune.language.mlir.updates import only_adds
-from autotune.language.mlir.values import OLD, ZERO, Value, all_of, any_of, negation, pending_in
+from autotune.language.mlir.values import OLD, ZERO, Value, all_of, any_of, negation, pending_in, reads_output
 
 # A value may be used twice, so a short body can stand for a vast expression.
 _MOST_NODES = 600
@@ -143,6 +143,11 @@ class Body:
     def _unary(self, step: Operation, scope: _Scope, operand: Value) -> Value:
         stored = self.presence(operand)
         present, absent = self._region(step, "present", scope, operand), self._region(step, "absent", scope)
+        if absent and stored is not None and reads_output(stored):
+            raise step.refusal(
+                "MLIR cannot add entries to a sparse output that holds data. Make that tensor an input, "
+                "and the output a tensor.empty."
+            )
         if stored is not None and present and absent:
             return _either(step, stored, present, absent)
         return _cases(step, [(present, stored), (absent, _unless(stored))])

@@ -148,9 +148,9 @@ class _Builder:
             return self._input(generic, output, loops) if known is None else known
 
         if not reductions and not only_adds(expression):
-            # The sparsifier clears a plain output that is not read. Any other stays where it skips a point.
-            stays = known != ZERO and (output.format or reads_output(expression))
-            if stays and (visited := body.presence(result)) not in (None, OLD):
+            # The sparsifier clears a plain output that is not read. Any other dense one stays where it skips.
+            stays = not is_sparse(output.format) and (output.format or reads_output(expression))
+            if stays and known != ZERO and (visited := body.presence(result)) is not None:
                 expression = choose(visited, result.expression, OLD)
             return with_old_value(expression, old)
         update = require_reduction(expression, sparse=output.format is not None)
