@@ -132,15 +132,21 @@ class Pipeline:
         for _ in range(length - 1):
             self.add(pick(self.random, self.sum_of_terms, self.sum_of_terms, self.sparse_result))
         kinds = [self.sum_of_terms] * 6 + [self.sparse_result] * 2 + [self.projection, self.convolution]
-        self.add(pick(self.random, *kinds, *[self.extreme] * self.is_ordered))
-        return self
+        self.add(pick(self.random, *kinds, *[self.extreme] * self.is_ordered), in_place=self.chance(0.1))
 
-    def add(self, statement):
+    def add(self, statement, in_place=False):
         self.names, self.sparse_factors = iter("ikmnpqrstuvwabcdefgh"), 0
         name = f"R{len(self.statements)}"
         loops, right, meaning, is_sparse = statement()
-        self.statements.append((name, f"{name}[{','.join(map(str, loops))}] = {right}", meaning))
         self.results[name] = Declared(tuple(loop.extent for loop in loops), is_sparse)
+        output = f"{name}[{','.join(map(str, loops))}]"
+        if in_place and loops and not is_sparse:
+            self.operands[name] = self.results[name]
+            self.statements.append(
+                (name, f"{output} += {right}", lambda t: _loaded(t[name].values + meaning(t).values))
+            )
+        else:
+            self.statements.append((name, f"{output} = {right}", meaning))
 
     @property
     def text(self):

@@ -13,7 +13,7 @@ from itertools import count
 import numpy as np
 import pytest
 from drawing_matrices import arriving, draw_pattern, draw_values, matrix_on, pick
-from drawing_pipelines import Entries, Pipeline
+from drawing_pipelines import Entries, Pipeline, Rows
 from scipy import sparse
 
 import autotune
@@ -242,7 +242,13 @@ def through_tune(draw):
 
 
 def bind_and_update(draw, compiled):
-    bound = pick(draw.random, list(draw.patterns), list(draw.operands))
+    if not draw.is_huge and draw.random.random() < 0.25:
+        # Other matrices than those that the schedule was chosen for.
+        draw.patterns.clear()
+        draw.draw_again(draw.operands)
+    bound = pick(
+        draw.random, list(draw.patterns), [name for name in draw.operands if name not in draw.outputs]
+    )
     call, free = compiled.bind(**draw.given(bound)), draw.operands.keys() - set(bound)
     draw.check(call(**draw.given(free)))
     draw.draw_again(sorted(free))
@@ -256,13 +262,18 @@ def bind_and_update(draw, compiled):
 @accepting(lambda pipeline: re.fullmatch(r"R0\[i(,j)?] = A0\[\w,\w] \* X1\[k(,j)?]", pipeline.text))
 def through_operator(draw):
     op = autotune.operator(draw.given()["A0"], threads=draw.threads)
-    side = op.T if "A0[k" in draw.pipeline.text else op
+    transposed = "A0[k" in draw.pipeline.text
+    side, ones = op.T if transposed else op, np.ones(op.shape[transposed], draw.dtype)
     draw.check(side @ draw.operands["X1"])
     (product,) = op._matrix.products.values()
     while product._calls_left < np.inf:
         side @ draw.operands["X1"]
-    for _ in range(2):
+    for _ in range(3):
         draw.check(side @ draw.operands["X1"])
+        if draw.random.random() < 0.3:
+            # A product that has not switched reads another copy of the values.
+            matrix = draw.operands["A0"].T if transposed else draw.operands["A0"]
+            draw.compare(ones @ side, Rows(ones @ matrix, None))
         draw.draw_again(draw.operands)
         op.update(draw.given()["A0"].data)
 
