@@ -55,11 +55,11 @@ def draw_words(random, kernel):
     return [word for chance, words in choices if random.random() < chance for word in words]
 
 
-def draw_knobs(random, problem, candidate):
-    """At least one knob, and all of them legal for this order."""
+def draw_knobs(random, problem, candidate, first=()):
+    """At least one knob, and all of them legal for this order. The `first` are tried before any other."""
     for _ in range(10):
         legal = []
-        for word in draw_words(random, problem.kernel):
+        for word in [*first, *draw_words(random, problem.kernel)]:
             with suppress(IllegalKnob):
                 Schedule(candidate, Knobs.parse(" ".join([*legal, word]))).tree(problem, host())
                 legal.append(word)

@@ -159,11 +159,11 @@ class Draw:
         cpu.host.cache_clear()
         if self.random.random() < 0.5:
             self.plan_at_random(patch)
-        build = driver.Generated.compile
+        build, checks_bounds = driver.Generated.compile, self.random.random() < 0.3
 
         def recorded(code, checked=False):
             schedules.append(code.asked)
-            return build(code, checked)
+            return build(code, checked or checks_bounds)
 
         patch.setattr(driver.Generated, "compile", recorded)
 

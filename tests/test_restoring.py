@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from running import run_checked
+from drawing_schedules import draw_knobs
+from running import compile_checked, results_of, run_checked
 from scipy import sparse
 
-from autotune import Kernel
+from autotune import Kernel, orders
 from autotune.compiler.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
@@ -23,6 +24,7 @@ STORAGES = [
     "restore=columns(4) tile=i:4",
     "restore=reordered",
     "restore=tiles(16,32)",
+    "restore=diagonals(4) prefetch=64",
     "restore=bsr(2,3)",
     "restore=diagonals(32) tile=i:32",
     "restore=sliced(8) tile=i:8",
@@ -143,6 +145,30 @@ def test_one_triangle_serves_a_symmetric_matrix(storage):
     code = generate(problem, Schedule(candidate_for(SPMV, "i,k"), Knobs(symmetric=True)), host()).compile()
     with pytest.raises(UnfitValues, match="not symmetric"):
         code.bind(Operands(problem, {"A": a, "x": x}))
+
+
+MIRRORED = {
+    "y[i] = A[i,k] * x[k]": lambda a, x, X: a @ x,
+    "y[k] = x[i] * A[i,k] * x[k]": lambda a, x, X: x @ a * x,
+    "C[i,j] = A[i,k] * X[k,j]": lambda a, x, X: a @ X,
+    "C[j,i] = A[k,i] * X[k,j] if k != i": lambda a, x, X: (a @ X - a.diagonal()[:, None] * X).T,
+    "C[i,k] = A[i,k] * x[k]": lambda a, x, X: a.toarray() * x,
+    "t[] = A[i,k] * X[i,j] * X[k,j]": lambda a, x, X: (a @ X * X).sum(),
+}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_knobs_that_rest_on_values_go_with_the_others(seed):
+    random, (expr, meaning) = np.random.default_rng(seed), list(MIRRORED.items())[seed % len(MIRRORED)]
+    kernel, a = Kernel(expr, {"A": "csr"}), matrix(37, 37, seed)
+    arrays = {"A": 2 * (a + a.T), "x": vector(37), "X": vector(37 * 5).reshape(37, 5)}
+    operands, candidates = {name: arrays[name] for name in kernel.inputs}, orders(kernel, convert=True)
+    problem, candidate = problem_for(kernel, operands), candidates[random.integers(len(candidates))]
+    first = ["symmetric", f"values={random.choice(['i8', 'f32', 'table'])}"][: random.integers(1, 3)]
+    knobs = draw_knobs(random, problem, candidate, first)
+    executable = compile_checked(problem, candidate, knobs, tiny_caches=random.random() < 0.5)
+    (result,) = results_of(executable, problem, operands)
+    np.testing.assert_array_equal(result, meaning(*arrays.values()), f"{candidate} {knobs}")
 
 
 @pytest.mark.parametrize("expr", ["y[k] = A[i,k] * b[i]", "y[k] = A[i,k] * b[i] / sum[k](A[i,k])"])

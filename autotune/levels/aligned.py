@@ -140,7 +140,8 @@ class Aligned(Compressed):
             offset = Load(buffers["crd1"], self.child(subtract(at, skipped), parent).at)
             return add(Load(buffers["base1"], at), offset) if needs_base else offset
 
-        yield Stretch(middle, end, listed)
+        aligned_later = subtract(Load(buffers["skip1"], add(self.parents, -1)), skipped)
+        yield Stretch(middle, end, listed, readable=subtract(self.positions, aligned_later))
 
 
 class Diagonals(Aligned):

@@ -25,6 +25,8 @@ class Stretch(NamedTuple):
     coordinate: Callable[[Expr], Expr]
     is_full: bool = False
     """Whether it is known to hold no padding."""
+    readable: Expr | None = None
+    """How far `coordinate` may be read ahead, if not to the end of the level."""
 
 
 class Listed(Level):

@@ -181,7 +181,7 @@ class For:
     loop: str | None = None
     """The kernel's loop that this one runs. Passes touch no others."""
     level_size: Expr | None = None
-    """For a loop over the positions of a sparse level, how many positions the whole level has."""
+    """For a loop over the positions of a sparse level, how far they may be read: most often to its end."""
     tile: int = 0
     """Asks for strips of this many iterations, which run in the lanes of vectors."""
     jam: int = 0

@@ -40,7 +40,9 @@ def repackable(tree: Tree, element: Element) -> bool:
     bare = (
         written and all(s.bare for s in written.subscripts) and len(written.loops) == len(written.subscripts)
     )
-    return bool(plain and bare and storage.shape) and storage.role != "temporary"
+    # The knob `symmetric` writes an output under a second name, which would bypass the copy.
+    one_name = all(e.tensor == element.tensor for e in walking.writes(*tree.nests) if e.storage == storage)
+    return bool(plain and bare and storage.shape and one_name) and storage.role != "temporary"
 
 
 def layout_for(nest: Nest, element: Element) -> tuple[int, ...]:

@@ -93,7 +93,11 @@ class Merge:
         name = f"{level.tensor.name}.p{level.depth}"
         for stretch in iterator.stretches():
             with self.builder.loop(
-                name, stretch.begin, stretch.end, loop=self.loop, level_size=level.positions
+                name,
+                stretch.begin,
+                stretch.end,
+                loop=self.loop,
+                level_size=stretch.readable or level.positions,
             ) as at:
                 value, cursor = iterator.at_position(stretch, at)
                 scope = self.scope.binding(self.loop, self.builder.let(self.loop, value))
