@@ -144,6 +144,7 @@ def test_a_name_and_a_description_stay_in_comments():
         (Kernel("y[i] = max[k](A[i,k] if A[i,k])", {"A": WITH_DUPLICATES}), "i,k", "duplicates of A"),
         (Kernel(SCALED_SUMS, {"A": REPEATED_ROWS}), "T.i,T.k,y.i,y.k", "no singleton follows"),
         (Kernel(SPMM, {"A": "csr", "B": "csr", "C": "coo"}), "i,k,j", "corrupts the COO levels of C"),
+        (Kernel("y[i] = log(1 + sum[k](A[i,k])) * w[i]", {"A": "csr"}), "i,k", "NaN of an infinity"),
         (Kernel("y[i] = A[i,2]", {"A": "csr"}), "i", "which 2 is not"),
         (
             Kernel("y[i] = A[i]", {"A": "csr"}, views={"A": {"reshape": {"from": [2, 3], "to": [6]}}}),

@@ -124,6 +124,18 @@ OTHERS = [
         [np.where(has, np.inf, 0)],
     ),
     (
+        "a diagonal is absent elsewhere",
+        {"expr": "C[i,k] = (i == k) * v[i] * v[k]"},
+        {"v": np.full(6, np.inf)},
+        [np.diag(np.full(6, np.inf))],
+    ),
+    (
+        "a diagonal is added to a matrix",
+        {"expr": "C[i,k] = (A[i,k] ** 2 + (i == k)) * v[k]", "formats": CSR},
+        {"A": A, "v": np.full(6, np.inf)},
+        [np.where(has | np.eye(*has.shape, dtype=bool), np.inf, 0)],
+    ),
+    (
         "an intermediate is not built in nonunique levels",
         {"expr": SCALED_SUMS, "formats": {"A": "coo", "T": REPEATED_ROWS}},
         {"A": A, "x": x},

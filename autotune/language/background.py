@@ -8,14 +8,14 @@ background 0. Such a node gets its support as a factor, and from there on the la
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotune import limits
-from autotune.language.absence import Present, SparseReduction, absence_causes, is_diagonal
+from autotune.language.absence import Present, SparseReduction, absence_causes, absent_without, is_diagonal
 from autotune.language.conversions import computed_in, conversion_type
 from autotune.language.expression import (
     Access,
@@ -30,6 +30,7 @@ from autotune.language.expression import (
     Sum,
     compared_indices,
     multiply,
+    walk,
 )
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.types import ElementType
@@ -64,6 +65,26 @@ def has_absent_background(term: Expression, sparse: Collection[str], type: Eleme
     """Whether the term is absent where its sparse operands store nothing."""
     background = _worked(term, sparse, type)[1]
     return background is not None and background.value is None
+
+
+def hidden_absences(term: Expression, sparse: Collection[str], type: ElementType) -> Iterator[Expression]:
+    """The factors that would make a NaN of an infinity beside them, had the term not been worked through."""
+    for node in () if type.exact else walk(term):
+        divides = isinstance(node, Call) and node.operator == "/"
+        varying = [child for child in node.children if not isinstance(child, Number)]
+        for factor in node.children[:1] if divides else node.children if isinstance(node, Product) else ():
+            is_plain = isinstance(factor, Reduction) or absent_without(factor, lambda a: a.tensor in sparse)
+            if varying[1:] and not is_plain and has_absent_background(factor, sparse, type):
+                yield factor
+
+
+def tests_computed_values(worked: Expression, inputs: Collection[str]) -> bool:
+    """Whether it asks where something other than these inputs is present, which MLIR cannot do."""
+    return any(
+        isinstance(node, Present | SparseReduction)
+        or (isinstance(node, Stored) and node.access.tensor not in inputs)
+        for node in walk(worked)
+    )
 
 
 @np.errstate(all="ignore")

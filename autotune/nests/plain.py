@@ -17,7 +17,7 @@ from autotune.language.absence import (
     listed_loops,
     needed_accesses,
 )
-from autotune.language.background import worked_through
+from autotune.language.background import hidden_absences, tests_computed_values, worked_through
 from autotune.language.conversions import computed_in, conversion_type
 from autotune.language.expression import (
     MINUS_ONE,
@@ -131,10 +131,13 @@ class _Statement:
     def _worked_through(self, term: Expression) -> Expression:
         if not self._program.as_written:
             return worked_through(term, self._statement.formats, self._type)
-        # Another compiler can test where an input has entries, but not where a computed value has.
-        worked = worked_through(term, self._kernel.sparse_inputs, self._type)
-        is_computed = any(isinstance(n, Present | SparseReduction) or is_diagonal(n) for n in walk(worked))
-        return term if is_computed else worked
+        inputs = self._kernel.sparse_inputs
+        worked = worked_through(term, inputs, self._type)
+        # MLIR cannot leave a diagonal's zeros out of a sparse output, so it gets the guard only if it must.
+        is_needless = any(map(is_diagonal, walk(worked))) and not any(
+            hidden_absences(term, inputs, self._type)
+        )
+        return term if is_needless or tests_computed_values(worked, inputs) else worked
 
     def _targets(self) -> list[Element]:
         """Where the statement's sums go, and then each place that they are copied to.

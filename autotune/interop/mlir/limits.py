@@ -8,6 +8,7 @@ from autotune.errors import KernelError
 from autotune.interop.mlir.guards import has_format, selection, value_guards
 from autotune.interop.mlir.hazards import corrupts_output, without_duplicates
 from autotune.language import Kernel
+from autotune.language.background import hidden_absences, tests_computed_values, worked_through
 from autotune.language.extents import Problem
 from autotune.language.index import Index
 from autotune.language.views import Reshape, Slice
@@ -50,6 +51,19 @@ def require_expressible(nests: Sequence[Nest]) -> None:
                     f"MLIR cannot express the blocks of {element.written}: a blocked dimension needs a loop "
                     "alone for its subscript, which the inputs split by that same block size. Store it "
                     "another way."
+                )
+
+
+def require_testable(kernel: Kernel) -> None:
+    """For an exported file: a factor that is absent must stop an infinity there too."""
+    for statement in kernel.statements:
+        known = statement.formats, statement.arithmetic
+        for term in statement.terms.values():
+            factor = next(hidden_absences(term, *known), None)
+            if factor and tests_computed_values(worked_through(term, *known), kernel.sparse_inputs):
+                raise KernelError(
+                    f"MLIR cannot tell where the factor {factor} is absent, so it would make a NaN of an "
+                    f"infinity there. If that is no concern, write ({factor} + 0)."
                 )
 
 

@@ -10,7 +10,7 @@ from autotune.errors import KernelError
 from autotune.interop.mlir.body import Body
 from autotune.interop.mlir.generics import inputs_of, nests_for
 from autotune.interop.mlir.hazards import defeats_vectoriser
-from autotune.interop.mlir.limits import require_sparsifiable
+from autotune.interop.mlir.limits import require_sparsifiable, require_testable
 from autotune.interop.mlir.scalars import Scalar, Scalars
 from autotune.interop.mlir.text import Function, Tensor, affine_map, by_level, comment, listed, scalar_type
 from autotune.language import Format, Kernel
@@ -41,6 +41,7 @@ def write_mlir(problem: Problem, candidate: Candidate) -> str:
     notes += [f"The result is added to %{name}, so pass zeros there." for name in zeroed]
     if any(isinstance(view, Slice) for tensor in kernel.formats for view in kernel.views.get(tensor, ())):
         notes.append('A sparse slice needs --sparsifier="enable-runtime-library=false".')
+    require_testable(kernel)
     nests = nests_for(problem, candidate)
     if any(defeats_vectoriser(element.storage) for element in walking.elements(*nests)):
         notes.append("MLIR's vectoriser misreads i1 elements and interleaved COO, so compile with vl=0.")
