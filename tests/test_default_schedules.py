@@ -70,3 +70,11 @@ def test_a_negative_zero_keeps_its_sign():
     a.data[5] = -0.0
     f = autotune.compile(autotune.Kernel("y[i] = min[k](x[k] / A[i,k] if A[i,k])"), {"A": a, "x": x})
     assert f.bind(A=a)(x=x)[2] == -np.inf
+
+
+def test_a_normal_product_needs_no_check_for_an_empty_row():
+    a, x = with_an_empty_row(200, 5), np.ones(200)
+    a.data[0] = np.inf
+    f = autotune.compile(autotune.load_kernel("ata-x"), {"A": a, "x": x})
+    assert "temporary" in f.knobs and "flag" not in f.loops()
+    np.testing.assert_allclose(f.bind(A=a)(x=x), a.T @ (a @ x))

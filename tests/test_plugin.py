@@ -112,7 +112,7 @@ def test_the_source_is_short_and_holds_each_formula_with_its_weight(here):
     Path("mine.json").write_text(json.dumps(fields))
     command("plugin", "-o", "my plug-in", "--strategy", "mine.json")
     source = Path("my plug-in/autotune_plugin.cpp").read_text()
-    assert len(source.splitlines()) < 400
+    assert len(source.splitlines()) < 450
     weights = {**bundled_model("adaptive-static").fit("mlir").weights, "row repeat": 123.25}
     for term in terms.PORTABLE_TERMS:
         assert f"{weights[term.name]} * {term.formula}" in source

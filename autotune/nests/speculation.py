@@ -17,7 +17,7 @@ from autotune.language.expression import Expression, Guard, Number
 from autotune.nests import walking
 from autotune.nests.presence import with_presence
 from autotune.nests.tree import Fallback, Nest, Tree, Update
-from autotune.nests.values import Element, Storage, factors
+from autotune.nests.values import Element, Storage, always_present, factors, needed_elements
 
 # The tree does not know how many entries a sparse operand has.
 _TYPICAL_ROW = 8
@@ -33,6 +33,9 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     checked: dict[str, list[Storage]] = {}
     for name in (name for name, storage in written.items() if storage.regrouped and storage.flagged):
         readers = list(_readers(name, walking.updates(*perfect)))
+        if _is_present_where_read(walking.updates_of(name, *perfect)[0], readers[0]):
+            checked[name] = []
+            continue
         result = written[readers[-1].target.tensor]
         choices = [] if result in walking.declared(*exact.nests) else [[result]]
         choices += _other_operands(name, readers)
@@ -41,8 +44,28 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
             checked[name] = min(choices, key=lambda storages: sum(map(_size, storages)))
     if not checked:
         return exact
-    storages = dict.fromkeys(storage for own in checked.values() for storage in own)
-    return replace(with_presence(fused, checked.keys()), fallback=Fallback(tuple(storages), exact.nests))
+    storages = tuple(dict.fromkeys(storage for own in checked.values() for storage in own))
+    fallback = Fallback(storages, exact.nests) if storages else None
+    return replace(with_presence(fused, checked.keys()), fallback=fallback)
+
+
+def _is_present_where_read(producer: Update, reader: Update) -> bool:
+    """As in Aᵀ·(A·x): the reader has an entry of the very row that the temporary sums."""
+    target, reads = producer.target, list(walking.reads(producer))
+    sparse = [element for element in reads if element.storage.format]
+    computed = {element.tensor for element in reads if element.storage.role != "input"}
+    if len(sparse) != 1 or not always_present(producer.value, sparse, computed):
+        return False
+    (summed,), read = sparse, next(e for e in walking.reads(reader) if e.tensor == target.tensor)
+    is_plain = not summed.bounds and [index.bare for index in summed.subscripts] == list(summed.loops)
+    if not is_plain or not producer.value.free_loops <= summed.free_loops | target.free_loops:
+        return False
+    at = dict(zip(target.subscripts, read.subscripts))
+    return any(
+        other.tensor == summed.tensor
+        and all(at.get(own, theirs) == theirs for own, theirs in zip(summed.subscripts, other.subscripts))
+        for other in needed_elements(reader.value)
+    )
 
 
 def _readers(temporary: str, updates: Sequence[Update]) -> Iterator[Update]:
