@@ -128,6 +128,15 @@ def test_smaller_values_are_exact_or_refused(storage, form, values, unfit):
         run(SPMV, "i,k", f"{storage} values={form}", A=a, x=x)
 
 
+@pytest.mark.parametrize("form", ["constant", "i8", "table"])
+def test_an_intermediate_on_the_same_pattern_keeps_its_own_values(form):
+    a, x = matrix(40, 40), vector(40) / 3
+    a.data[:] = 2
+    kernel = Kernel("S[i,k] = A[i,k] * x[k]; y[i] = S[i,k] + S[k,i]", {"A": "csr"})
+    right = (a * x).sum(axis=0) + (a * x).sum(axis=1)
+    np.testing.assert_allclose(run(kernel, "S.i,S.k,y.i,y.k", f"values={form}", A=a, x=x), right, atol=1e-13)
+
+
 def test_a_table_holds_up_to_256_values():
     a, x = matrix(200, 50), vector(50)
     a.data = np.resize(np.arange(1, 256) / 7, a.nnz)

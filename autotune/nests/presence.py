@@ -140,6 +140,8 @@ def _pattern(nest: Nest, target: Element, partial: Collection[str], views: Colle
         if (
             own.format
             and own.format.levels == format.levels
+            # The result would take on the operand's smaller form of values with its format.
+            and not own.format.values
             and element.subscripts == target.subscripts
             and element.tensor not in views
             and always_present(first.value, [element], partial)
