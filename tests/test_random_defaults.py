@@ -44,7 +44,7 @@ def test_no_schedule_changes_a_value(seeds):
 
 
 def test_no_schedule_changes_a_value_in_torch(seeds):
-    pytest.importorskip("autotune.torch", exc_type=ImportError)
+    pytest.importorskip("torch")
     assert checked_draws(seeds[::10], lambda _: through_torch)
 
 
@@ -281,6 +281,8 @@ def through_operator(draw):
 @accepting(lambda pipeline: True)
 def through_torch(draw):
     import torch
+
+    import autotune.torch
 
     def tensor(x):
         if not sparse.issparse(x):
