@@ -144,6 +144,9 @@ def with_new_code(function, ours):
 def test_a_random_module_computes_what_it_did(module_seed, ordered, record_property):
     drawn = map(RandomFunction, count(module_seed, 10**6))
     function = next(each for each in drawn if leaves_a_choice(each) and compiles(each))
+    if not function.numpy_knows:
+        # Only NumPy could show that stock MLIR has read the wrong loop's index.
+        function = RandomFunction(function.seed, indices=False)
     ours = with_new_code(function, rewritten(function, module_seed, ordered))
     record_property("changed by", list(ours))
     for sparsifier in SPARSIFIERS if ours else ():
