@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from commandline import autotune as command
 from test_mlir_support import expected, needs_mlir, random_arrays, small_problem
 from test_suite import MEANINGS, SUMS_OF_PRODUCTS
 
@@ -156,3 +157,32 @@ def test_a_name_and_a_description_stay_in_comments():
 def test_what_mlir_cannot_express_is_refused(kernel, order, cause):
     with pytest.raises(KernelError, match=cause):
         write_mlir(infer_problem(kernel, {}, 6), candidate_for(kernel, order))
+
+
+CRASHES_MLIR = "y[i] = sum[j](x[i] + B[j,i] * c[j])", "--format", "B=csr", "--format", "c=sparse"
+
+
+@needs_mlir
+def test_the_command_writes_nothing_that_mlir_cannot_compile(here):
+    (here / "a.mlir").write_text("kept")
+    said = command("export", *CRASHES_MLIR, "--order", "j,i", "-o", "a.mlir", status=2).stderr
+    assert "MLIR cannot compile the order j,i" in said
+    assert (here / "a.mlir").read_text() == "kept"
+
+
+@needs_mlir
+def test_the_command_names_the_one_pipeline_that_compiles(here):
+    (here / "k.toml").write_text(
+        'expr = "y[i] = A[i,k] * x[k]"\n[formats]\nA = "csr"\n[views.A]\nslice = [[1, 4, 1], [1, 5, 2]]\n'
+    )
+    said = command("export", "k.toml", "--order", "i,k", "-o", "a.mlir").stderr
+    assert "only with mlir-opt --sparsifier=enable-runtime-library=false" in said
+
+
+def test_exporting_needs_no_mlir_unless_a_build_is_named(here, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("AUTOTUNE_MLIR", raising=False)
+    words = "export", "spmm", "--order", "i,k,j", "-o", "a.mlir"
+    assert "no mlir-opt in" in command(*words, "--mlir", here, status=2).stderr
+    command(*words)
+    assert "linalg.generic" in (here / "a.mlir").read_text()

@@ -264,7 +264,7 @@ def kernel_argument(command: Command) -> Command:
         argument = KernelArgument(kernel, *tables, dtype, operation, by_name(types, "--type"))
         if (mlir or operation) and not argument.reads_mlir:
             warn_if_given("operation", "the kernel is no .mlir file")
-            if rest.get("backend") != "mlir":
+            if rest.get("backend") != "mlir" and not str(rest.get("output")).lower().endswith(".mlir"):
                 warn_if_given("mlir", "neither the kernel nor the back end is MLIR's")
         return command(kernel=argument, **rest)
 

@@ -13,12 +13,15 @@ from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.errors import KernelError
+from autotune.errors import KernelError, ToolError
 from autotune.interop.c.export import llvm_ir, unsuited_knobs, write_object
 from autotune.interop.c.names import function_name
+from autotune.interop.mlir.compiling import SPARSIFIERS, compile_failure
 from autotune.interop.mlir.writer import write_mlir
 from autotune.interop.targets import target_cpu
 from autotune.language.extents import Problem
+from autotune.language.mlir.tools import find_mlir_opt
+from autotune.ordering import Candidate
 
 
 @click.command()
@@ -64,7 +67,7 @@ def export(
     if output.exists() and Path(kernel.text).exists() and output.samefile(kernel.text):
         raise KernelError(f"{output} is the kernel itself. Export to another file.")
     untimed = options["order"] is not None or options["strategy"]
-    if options["backend"] == "mlir" and untimed and not kernel.reads_mlir:
+    if options["backend"] == "mlir" and untimed and not kernel.reads_mlir and suffix != ".mlir":
         arguments.warn_if_given("mlir", "no order is timed")
     function = "" if suffix == ".mlir" else function_name(output, name)
     found = kernel.one()
@@ -79,7 +82,7 @@ def export(
     elif suffix == ".ll":
         folders.write_outputs({output: llvm_ir(problem, schedule, cpu, function, dynamic)})
     else:
-        folders.write_outputs({output: write_mlir(problem, schedule.candidate)})
+        folders.write_outputs({output: _checked_module(problem, schedule.candidate)})
     click.echo(f"Wrote {' and '.join(map(str, written))}: {schedule}")
     restored = any(getattr(schedule.knobs, knob) for knob in ("restore", "narrow", "values", "symmetric"))
     if suffix != ".mlir" and (schedule.candidate.convert or restored):
@@ -88,6 +91,27 @@ def export(
             "The header gives its layout, and a packer for each sparse input.",
             err=True,
         )
+
+
+def _checked_module(problem: Problem, candidate: Candidate) -> str:
+    """No rule foresees every crash of MLIR's sparsifier, so the one that is installed is asked."""
+    text = write_mlir(problem, candidate)
+    try:
+        mlir_opt = find_mlir_opt()
+    except ToolError:
+        if arguments.mlir_folder():
+            raise
+        return text
+    failures = {sparsifier: compile_failure(mlir_opt, text, sparsifier) for sparsifier in SPARSIFIERS}
+    working = [sparsifier for sparsifier, failure in failures.items() if not failure]
+    if not working:
+        raise KernelError(
+            f"MLIR cannot compile the order {candidate}: {failures[SPARSIFIERS[-1]].rstrip('.')}. "
+            "Choose another order, or export it as .o or .ll."
+        )
+    if len(working) < len(SPARSIFIERS):
+        click.echo(f"Note: it compiles only with mlir-opt {working[0]}.", err=True)
+    return text
 
 
 def _for_any_input(problem: Problem, schedule: Schedule, cpu: Cpu, asked: Knobs) -> Schedule:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from autotune.interop.mlir.compiling import SPARSIFIERS, WITHOUT_CONSTANTS, compile_failure
 from autotune.interop.mlir.fusion import FUSING_PASSES
 from autotune.interop.mlir.pinning.rewriting import pinning_edits
 from autotune.interop.mlir.pinning.sites import Site
@@ -16,8 +17,6 @@ from autotune.ordering import Candidate
 
 Pins = Mapping[Site, Candidate]
 _MARK = "autotune.site"
-_WITHOUT_CONSTANTS = "--mlir-elide-elementsattrs-if-larger=16"
-_SPARSIFIERS = ("--sparsifier", "--sparsifier=enable-runtime-library=false")
 
 
 def with_pins(text: str, pins: Pins) -> str:
@@ -50,7 +49,7 @@ def _rewritten(mlir_opt: Tool, pins: Mapping[Site, Candidate | None]) -> list[Si
         for site, candidate in pins.items()
         for edit in pinning_edits(site, candidate, f'{_MARK} = "{site.number}"')
     )
-    before, after = _result_formats(marked), _result_formats(fused(mlir_opt, marked, _WITHOUT_CONSTANTS))
+    before, after = _result_formats(marked), _result_formats(fused(mlir_opt, marked, WITHOUT_CONSTANTS))
     return [site for site in pins if (site.number, before[site.number]) not in after.items()]
 
 
@@ -58,14 +57,14 @@ def failing_pins(mlir_opt: Tool, text: str, pins: Pins) -> dict[Site, str]:
     """With what mlir-opt says of each. Raises MlirError if the module always fails without them too."""
     failures: dict[Site, str] = {}
     stock_failures = []
-    for sparsifier in _SPARSIFIERS:
+    for sparsifier in SPARSIFIERS:
         rest = {site: candidate for site, candidate in pins.items() if site not in failures}
-        if rest and _failure(mlir_opt, with_pins(text, rest), sparsifier):
-            if failure := _failure(mlir_opt, text, sparsifier):
+        if rest and compile_failure(mlir_opt, with_pins(text, rest), sparsifier):
+            if failure := compile_failure(mlir_opt, text, sparsifier):
                 stock_failures.append(failure)
             else:
                 failures |= _culprits(mlir_opt, text, rest, sparsifier)
-    if len(stock_failures) == len(_SPARSIFIERS):
+    if len(stock_failures) == len(SPARSIFIERS):
         raise MlirError(f"even without them, {stock_failures[-1]}")
     return failures
 
@@ -74,19 +73,11 @@ def _culprits(mlir_opt: Tool, text: str, pins: Pins, sparsifier: str) -> dict[Si
     sound: dict[Site, Candidate] = {}
     failures = {}
     for site, candidate in pins.items():
-        if failure := _failure(mlir_opt, with_pins(text, sound | {site: candidate}), sparsifier):
+        if failure := compile_failure(mlir_opt, with_pins(text, sound | {site: candidate}), sparsifier):
             failures[site] = failure
         else:
             sound[site] = candidate
     return failures
-
-
-def _failure(mlir_opt: Tool, text: str, sparsifier: str) -> str:
-    try:
-        lowered = mlir_opt.run(text, sparsifier, _WITHOUT_CONSTANTS).stdout
-    except MlirError as error:
-        return str(error)
-    return "mlir-opt leaves a linalg operation uncompiled" if "linalg.generic" in lowered else ""
 
 
 def _result_formats(text: str) -> dict[int, Format | None]:
