@@ -49,12 +49,27 @@ def test_an_absent_factor_stops_an_infinity_or_a_nan(special, width):
     np.testing.assert_allclose(autotune.einsum("ij,jk,k...->i...", b, a, x), right)
 
 
-def test_a_sum_in_place_is_not_added_twice_for_an_infinity():
-    a, b, x, y = with_an_empty_row(200, 5), scattered(200, seed=1), np.ones(200), np.ones(200)
-    right = y + b @ (a @ x)
-    b.data[b.indices == 5] = np.inf
-    autotune.evaluate("y[i] += B[i,j] * A[j,k] * x[k]", y=y, B=b, A=a, x=x)
-    np.testing.assert_allclose(y, right)
+@pytest.mark.parametrize("special", [1.0, np.inf])
+@pytest.mark.parametrize(("n", "threads"), [(203, 1), (50_003, 2)])
+def test_a_sum_in_place_is_added_once_whether_or_not_it_falls_back(special, n, threads):
+    a, b, x, y = with_an_empty_row(n, 5), scattered(n, seed=1), np.ones(n), np.arange(float(n))
+    once, twice = y + b @ (a @ x), y + 2 * (b @ (a @ x))
+    b.data[b.indices == 5] = special
+    operands = {"y": y, "B": b, "A": a, "x": x}
+    autotune.evaluate("y[i] += B[i,j] * A[j,k] * x[k]", **operands)
+    np.testing.assert_allclose(y, once)
+
+    f = autotune.compile(autotune.Kernel("y[i] += B[i,j] * A[j,k] * x[k]"), operands, threads=threads)
+    f.bind(**operands)()
+    assert "y.before" in f.loops()
+    np.testing.assert_allclose(y, twice)
+
+
+def test_a_scalar_in_place_is_put_back_for_the_fallback():
+    a, d, x, total = with_an_empty_row(200, 5), np.ones(200), np.ones(200), np.array(3.0)
+    d[5] = np.nan
+    autotune.evaluate("s[] += d[i] * A[i,j] * B[j,k] * x[k]", s=total, d=d, A=a, B=banded(200), x=x)
+    np.testing.assert_allclose(total, 3 + (a @ (banded(200) @ x)).sum())
 
 
 def test_an_explicit_zero_stays_an_entry_past_the_switch():

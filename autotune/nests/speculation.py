@@ -27,14 +27,19 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     """`with_presence(fused)`, or a quicker tree that falls back on it. `perfect` is `fused` before fusion."""
     exact = with_presence(fused)
     written = {target.tensor: target.storage for target in walking.writes(*exact.nests)}
-    # A sparse result ends a phase, and what was added in place cannot be computed again.
-    if any(s.format or (s.initialised and s.role == "output") for s in written.values()):
+    # A sparse result ends a phase.
+    if any(storage.format for storage in written.values()):
         return exact
+    saved = tuple(s for s in written.values() if s.initialised and s.role == "output")
     checked: dict[str, list[Storage]] = {}
     for name in (name for name, storage in written.items() if storage.regrouped and storage.flagged):
         readers = list(_readers(name, walking.updates(*perfect)))
         if _is_present_where_read(walking.updates_of(name, *perfect)[0], readers[0]):
             checked[name] = []
+            continue
+        beside_flags = (written.get(e.tensor, e.storage) for e in walking.reads(readers[0]))
+        if sum(map(_size, saved)) > max(map(_size, beside_flags)):
+            # Saving the outputs would take longer than reading the flags.
             continue
         result = written[readers[-1].target.tensor]
         choices = [] if result in walking.declared(*exact.nests) else [[result]]
@@ -45,7 +50,7 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     if not checked:
         return exact
     storages = tuple(dict.fromkeys(storage for own in checked.values() for storage in own))
-    fallback = Fallback(storages, exact.nests) if storages else None
+    fallback = Fallback(storages, exact.nests, saved) if storages else None
     return replace(with_presence(fused, checked.keys()), fallback=fallback)
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
+from autotune.compiler.lowering.backup import Backup
 from autotune.compiler.lowering.copying import Copying
 from autotune.compiler.lowering.dense_output import DenseOutput, PrivateOutput
 from autotune.compiler.lowering.finiteness import some_not_finite
@@ -30,6 +31,9 @@ def lower(tree: Tree, vector_bits: int) -> Program:
     tree = with_rows_by_rank(tree)
     builder = Builder()
     stages = _Stages(builder, tree, vector_bits)
+    saved = tree.fallback.saved if tree.fallback else ()
+    backup = Backup(Arrays(builder, tree), EvenStages(builder, tree.threads), saved)
+    backup.save()
     for number, nests in enumerate(phases(tree)):
         builder.phase = number
         for nest in nests:
@@ -37,6 +41,7 @@ def lower(tree: Tree, vector_bits: int) -> Program:
     if tree.fallback:
         exact = with_rows_by_rank(replace(tree, nests=tree.fallback.nests, threads=1))
         with builder.rarely(some_not_finite(Arrays(builder, tree), tree.fallback.checked)):
+            backup.restore()
             again = _Stages(builder, exact, vector_bits, local_suffix=".again")
             for nest in exact.nests:
                 again.add(nest)
