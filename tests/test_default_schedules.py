@@ -65,6 +65,20 @@ def test_a_sum_in_place_is_added_once_whether_or_not_it_falls_back(special, n, t
     np.testing.assert_allclose(y, twice)
 
 
+@pytest.mark.parametrize("sign", ["=", "+="])
+def test_a_product_falls_back_after_a_sparse_intermediate(sign):
+    a, b, x = with_an_empty_row(200, 5), scattered(200, seed=1), np.ones(200)
+    right = 2 * b @ (a @ x) + (sign == "+=")
+    b.data[b.indices == 5] = np.inf
+    operands = {"A": a, "B": b, "x": x} | ({"y": np.ones(200)} if sign == "+=" else {})
+    program = f"N[i,j] = 2 * B[i,j]; y[i] {sign} N[i,j] * A[j,k] * x[k]"
+    f = autotune.compile(autotune.Kernel(program, {"N": "csr"}, outputs=["N", "y"]), operands)
+    doubled, y = f(**operands)
+    assert "not.finite" in f.loops()
+    np.testing.assert_array_equal(doubled.data, 2 * b.data)
+    np.testing.assert_allclose(y, right)
+
+
 def test_a_scalar_in_place_is_put_back_for_the_fallback():
     a, d, x, total = with_an_empty_row(200, 5), np.ones(200), np.ones(200), np.array(3.0)
     d[5] = np.nan

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from autotune.language.expression import Expression, Guard, Number
 from autotune.nests import walking
+from autotune.nests.phases import phases
 from autotune.nests.presence import with_presence
 from autotune.nests.tree import Fallback, Nest, Tree, Update
 from autotune.nests.values import Element, Storage, always_present, factors, needed_elements
@@ -26,9 +27,11 @@ _TYPICAL_ROW = 8
 def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     """`with_presence(fused)`, or a quicker tree that falls back on it. `perfect` is `fused` before fusion."""
     exact = with_presence(fused)
-    written = {target.tensor: target.storage for target in walking.writes(*exact.nests)}
-    # A sparse result ends a phase.
-    if any(storage.format for storage in written.values()):
+    # Only what the last native call computes can be computed again.
+    again = tuple(phases(exact)[-1])
+    earlier = exact.nests[: -len(again)]
+    written = {target.tensor: target.storage for target in walking.writes(*again)}
+    if any(s.format for s in written.values()) or any(t.tensor in written for t in walking.writes(*earlier)):
         return exact
     saved = tuple(s for s in written.values() if s.initialised and s.role == "output")
     checked: dict[str, list[Storage]] = {}
@@ -50,8 +53,11 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     if not checked:
         return exact
     storages = tuple(dict.fromkeys(storage for own in checked.values() for storage in own))
-    fallback = Fallback(storages, exact.nests, saved) if storages else None
-    return replace(with_presence(fused, checked.keys()), fallback=fallback)
+    quick = with_presence(fused, checked.keys())
+    # The fallback may need flags from earlier nests that the quick tree does not write.
+    if quick.nests[: len(earlier)] != earlier:
+        return exact
+    return replace(quick, fallback=Fallback(storages, again, saved) if storages else None)
 
 
 def _is_present_where_read(producer: Update, reader: Update) -> bool:

@@ -79,7 +79,7 @@ class Fallback:
 
     checked: tuple[Storage, ...]
     nests: tuple[Nest, ...]
-    """They compute all the results again, if some checked value is not finite."""
+    """They compute the results of the last phase again, if some checked value is not finite."""
     saved: tuple[Storage, ...] = ()
     """The outputs that are added to in place. They are copied beforehand, and put back for the second run."""
 

@@ -33,9 +33,10 @@ def lower(tree: Tree, vector_bits: int) -> Program:
     stages = _Stages(builder, tree, vector_bits)
     saved = tree.fallback.saved if tree.fallback else ()
     backup = Backup(Arrays(builder, tree), EvenStages(builder, tree.threads), saved)
-    backup.save()
     for number, nests in enumerate(phases(tree)):
         builder.phase = number
+        if nests[-1] is tree.nests[-1]:
+            backup.save()
         for nest in nests:
             stages.add(nest)
     if tree.fallback:
