@@ -86,6 +86,12 @@ def test_a_compiled_kernel_computes(name):
         require_equal(compiled.bind(**copies(operands))(), expected)
 
 
+def test_a_compiled_kernel_computes_without_the_knobs_that_no_longer_apply():
+    for compiled in loaded("compiled", "difference"):
+        require_equal(compiled.bind(A=A, B=3 * A)(), -2 * D.sum(1))
+        assert "restore" not in compiled.knobs and "narrow" in compiled.knobs
+
+
 def test_a_kernel_whose_sum_has_been_corrected_computes_the_new_one():
     operands = {"X": A, "m": x}
     for kernel, compiled in loaded("kernels", "centred-with-compiled"):

@@ -95,6 +95,7 @@ class Code:
         """It holds no machine code, so it loads on any processor."""
         described = _described(self.problem)
         remembered(("problem", described), lambda: self.problem)
+        remembered(("applicable", described, self.spelling), lambda: self.spelling)
         return load, (PICKLE_VERSION, described, tuple(self.spelling))
 
     @cached_property
@@ -149,7 +150,12 @@ def load(version: int, *state: Any) -> Code:
             f"up to version {PICKLE_VERSION}. Upgrade autotune, or compile the kernel again."
         )
     described, spelling = state
-    return Code(remembered(("problem", described), lambda: _rebuilt(*described)), Spelling(*spelling))
+    stored = Code(remembered(("problem", described), lambda: _rebuilt(*described)), Spelling(*spelling))
+    applicable = remembered(
+        ("applicable", described, stored.spelling),
+        lambda: Spelling.of(stored.schedule.applicable(stored.problem, host())),
+    )
+    return Code(stored.problem, applicable)
 
 
 def _sizes(problem: Problem) -> tuple[Any, ...]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from autotune.compiler.cpu import Cpu
 from autotune.compiler.knobs import KNOBS
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import IllegalKnob, Knob, Step
 from autotune.errors import KernelError, suggestion
 from autotune.language.extents import Problem
 from autotune.nests.finishing import finished
@@ -113,6 +114,15 @@ class Schedule:
             for knob in (knob for knob in self.knobs if knob.step == step):
                 tree = knob.apply(tree, cpu)
         return tree
+
+    def applicable(self, problem: Problem, cpu: Cpu) -> Schedule:
+        """Without the knobs that do not apply, as those of another release may not."""
+        kept: list[Knob] = []
+        for knob in sorted(self.knobs, key=lambda knob: knob.step):
+            with suppress(IllegalKnob):
+                Schedule(self.candidate, Knobs(*kept, knob)).tree(problem, cpu)
+                kept.append(knob)
+        return Schedule(self.candidate, Knobs(*(knob for knob in self.knobs if knob in kept)))
 
     def __str__(self) -> str:
         return f"{self.candidate} {self.knobs}".strip()

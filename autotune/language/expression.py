@@ -142,13 +142,15 @@ class Stored(Expression):
 @dataclass(frozen=True)
 class Product(Expression):
     factors: tuple[Expression, ...]
+    is_group: bool = field(default=False, compare=False)
+    """Whether it stays one factor of a product around it, so that its own factors are multiplied first."""
 
     @property
     def children(self) -> tuple[Expression, ...]:
         return self.factors
 
     def with_children(self, children: Sequence[Expression]) -> Expression:
-        return multiply(children)
+        return grouped(multiply(children)) if self.is_group else multiply(children)
 
     @property
     def precedence(self) -> Precedence:
@@ -165,13 +167,15 @@ class Sum(Expression):
     """A difference is a sum whose term has the factor -1."""
 
     terms: tuple[Expression, ...]
+    is_group: bool = field(default=False, compare=False)
+    """Whether its terms are added to each other before any of them is added to something else."""
 
     @property
     def children(self) -> tuple[Expression, ...]:
         return self.terms
 
     def with_children(self, children: Sequence[Expression]) -> Expression:
-        return add(children)
+        return grouped(add(children)) if self.is_group else add(children)
 
     @property
     def branches(self) -> tuple[Expression, Expression, Expression] | None:
@@ -282,15 +286,26 @@ def _signed_term(term: Expression) -> str:
 
 
 def multiply(factors: Iterable[Expression]) -> Expression:
-    flat = tuple(
-        f for factor in factors for f in (factor.factors if isinstance(factor, Product) else [factor])
-    )
+    flat = _spread(factors, Product)
     return flat[0] if len(flat) == 1 else Product(flat)
 
 
 def add(terms: Iterable[Expression]) -> Expression:
-    flat = tuple(t for term in terms for t in (term.terms if isinstance(term, Sum) else [term]))
+    flat = _spread(terms, Sum)
     return flat[0] if len(flat) == 1 else Sum(flat)
+
+
+def _spread(parts: Iterable[Expression], kind: type[Sum | Product]) -> tuple[Expression, ...]:
+    return tuple(
+        each
+        for part in parts
+        for each in (part.children if isinstance(part, kind) and not part.is_group else [part])
+    )
+
+
+def grouped(expression: Expression, is_group: bool = True) -> Expression:
+    """As in parentheses: rounding and overflow make `c + (b - a)` another value than `c + b - a`."""
+    return replace(expression, is_group=is_group) if isinstance(expression, Sum | Product) else expression
 
 
 def negate(expression: Expression) -> Expression:

@@ -25,10 +25,12 @@ from autotune.language.expression import (
     Reduction,
     add,
     choose,
+    grouped,
     multiply,
     negate,
     walk,
 )
+from autotune.language.grouping import with_kept_groups
 from autotune.language.index import Index
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.statement import Assignment
@@ -137,6 +139,7 @@ class _Builder:
         return statement
 
     def _start(self, output: Access, symbol: str, right: Expression) -> Assignment:
+        right = with_kept_groups(grouped(right, False), output.loops)
         return Assignment(output, _within_limits(right), symbol == "+=")
 
     def _choice(self, *branches: Expression) -> Expression:
@@ -187,7 +190,7 @@ class _Builder:
         return result
 
     def _group(self, inner: Expression) -> Expression:
-        return inner
+        return grouped(inner)
 
     def _number(self, token: Token) -> Number:
         value = float(token.rstrip("jJ"))

@@ -5,16 +5,19 @@ The library that the operands come from, the *host*, says how types combine. All
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from autotune.errors import DataError
 from autotune.language.conversions import computed_in, conversion_type, reading_types
 from autotune.language.expression import (
     COMPARISONS,
+    MINUS_ONE,
     Access,
     Call,
     Expression,
@@ -27,6 +30,8 @@ from autotune.language.expression import (
     Sum,
     accesses,
     compared_indices,
+    grouped,
+    walk,
 )
 from autotune.language.kernel import Kernel
 from autotune.language.operators import Operator, operator_of
@@ -38,6 +43,8 @@ from autotune.language.types import TYPES, ElementType
 _BOOL, _I64, _U64, _F64 = (TYPES[name] for name in ("bool", "i64", "u64", "f64"))
 NUMBER_TYPES = {bool: _BOOL, int: _I64, float: _F64, complex: TYPES["c128"]}
 """Those that hold Python's numbers."""
+# Of a power of literals that is worked out. A larger one wraps.
+_MOST_BITS = 400
 
 
 class Weight(IntEnum):
@@ -156,12 +163,39 @@ class _Rule:
             return self._condition(node, around)
         if isinstance(node, Guard):
             return Guard(self.value(node.value, around), self._condition(node.condition, around))
+        if node.children and self._is_of_python_numbers(node, around):
+            return self._as_python_computes(node, around)
+        if isinstance(node, Sum | Product):
+            leading = list(takewhile(lambda child: self._is_of_python_numbers(child, around), node.children))
+            if len(leading) - leading.count(MINUS_ONE) > 1:
+                first, rest = node.with_children(leading), node.children[len(leading) :]
+                parts = [grouped(first, False), *rest]
+                return node.with_children([self.value(part, around) for part in parts])
         if around.kind != "complex" and (complex_type := self._complex_argument(node)):
             return self._in_own(complex_type, node, around)
         if operator and around.kind == "complex" and "complex" not in operator.kinds:
             is_real = self.type_of(node).kind != "complex"
             return self._in_own(around.real, node, around) if is_real else node
         return node.with_children([self.value(child, around) for child in node.children])
+
+    def _is_of_python_numbers(self, node: Expression, around: ElementType) -> bool:
+        """Whether it is arithmetic among them alone, which the type around it would do otherwise."""
+
+        def fits(part: Expression) -> bool:
+            if isinstance(part, Sum | Product) or (isinstance(part, Call) and not self._leaf(part)):
+                return True
+            leaf = self._leaf(part) if isinstance(part, Number | Access) else None
+            return leaf is not None and leaf.weight == Weight.NUMBER and leaf.type.level <= around.level
+
+        return around.real != _F64 and all(map(fits, walk(node)))
+
+    def _as_python_computes(self, node: Expression, around: ElementType) -> Expression:
+        if not around.exact:
+            own = NUMBER_TYPES[complex if around.kind == "complex" else float]
+            return computed_in(own, self.value(grouped(node, False), own), around)
+        # Wrapping gives any whole number that the type has. Another is spelled out, to be refused.
+        whole = _whole_number(node)
+        return node if whole is None or has_number(around, whole) else Number(whole)
 
     def _in_own(self, type: ElementType, node: Expression, around: ElementType) -> Expression:
         return computed_in(type, node.with_children([self.value(c, type) for c in node.children]), around)
@@ -240,6 +274,23 @@ def _class_of(number: Number) -> type:
     if isinstance(number.value, complex):
         return complex
     return float if number.has_point or number.value % 1 != 0 else int
+
+
+def _whole_number(node: Expression) -> int | None:
+    """The value of sums, products and powers of literals."""
+    if isinstance(node, Number):
+        return int(node.value.real) if math.isfinite(node.value.real) else None
+    parts = [part for part in map(_whole_number, node.children) if part is not None]
+    match node:
+        case _ if len(parts) < len(node.children):
+            return None
+        case Sum():
+            return sum(parts)
+        case Product():
+            return math.prod(parts)
+        case Call("**") if parts[1] >= 0 and abs(parts[0]).bit_length() * parts[1] <= _MOST_BITS:
+            return int(parts[0] ** parts[1])
+    return None
 
 
 def _fits(side: Expression, own: ElementType, type: ElementType) -> bool:

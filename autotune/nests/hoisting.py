@@ -25,7 +25,7 @@ def hoist_factors(tree: Tree, everywhere: bool = False) -> Tree:
                 names.add(name := walking.unused_name("sum", names))
                 total = Element.of(Storage(name, (), update.type, "temporary"), ())
                 producer = walking.nested(around, Update(total, "sum", inside, update.type))
-                consumer = replace(update, value=multiply([*outside, total]))
+                consumer = replace(update, value=multiply(sorted([*outside, total], key=is_divisor)))
                 return Sequence((walking.map_parts(producer, hoisted), consumer), (total.storage,))
         return walking.map_parts(nest, hoisted)
 

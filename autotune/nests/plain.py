@@ -26,14 +26,14 @@ from autotune.language.expression import (
     Expression,
     Guard,
     LoopIndex,
-    Number,
-    Product,
     Reduction,
     Stored,
     Sum,
+    accesses,
     add,
     choose,
     compared_indices,
+    grouped,
     multiply,
     negate,
     walk,
@@ -44,6 +44,7 @@ from autotune.language.operators import REDUCERS
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Pad, shapes_through
 from autotune.nests import walking
+from autotune.nests.flattening import flattened
 from autotune.nests.identities import with_stored_identity
 from autotune.nests.implicit_zeros import skipping_implicit_zeros
 from autotune.nests.loop import Extent, Loop
@@ -58,7 +59,6 @@ from autotune.nests.values import (
     IndexTest,
     Size,
     Storage,
-    divisor,
     factors,
     when,
 )
@@ -124,7 +124,10 @@ class _Statement:
         first, *copies = targets = self._targets()
         variables = frozenset(statement.output.loops)
         for summed, term in terms.items():
-            self._update(first, "sum", variables | summed, _flattened(self._worked_through(term)))
+            value = flattened(self._worked_through(term), variables)
+            if not summed and _order_of_terms_matters(value, statement.adds):
+                value = grouped(value)
+            self._update(first, "sum", variables | summed, value)
         for source, target in zip(targets, copies):
             self._program.nests.append(self._nest(variables, Update(target, "sum", source, self._type)))
 
@@ -172,14 +175,14 @@ class _Statement:
     def _update(self, target: Element, reducer: str, variables: frozenset[str], term: Expression) -> None:
         """Adds the nests that combine the term into the target, over these variables."""
         ours = not self._program.as_written
-        parts = _separate_terms(term)
+        parts = _separate_terms(grouped(term, False) if self._type.exact else term)
         if parts[1:] and reducer == "sum" and not target.storage.format and ours:
             # A nest for each is quicker than one that merges them.
             for part in parts:
                 self._update(target, reducer, variables, part)
         elif reducer == "sum" and (inner := self._sum_within(term, variables)):
             body = multiply(inner.body if factor is inner else factor for factor in factors(term))
-            self._update(target, reducer, variables.union(inner.loops), body)
+            self._update(target, reducer, variables.union(inner.loops), _as_one_term(body))
         else:
             nest = self._nest(variables, Update(target, reducer, self._value(term, term), self._type))
             self._program.nests += skipping_implicit_zeros(nest, self._program.fresh) if ours else [nest]
@@ -236,7 +239,7 @@ class _Statement:
             isinstance(reduction, SparseReduction) and reduction.is_matrix and self._comes_by_rows(reduction)
         )
         target = self._temporary(reduction.reducer, reduction.free_loops, type, body if is_sparse else ONE)
-        self._update(target, reducer, variables, body)
+        self._update(target, reducer, variables, _as_one_term(body))
         key = (computed_in(self._type, reduction), *masks)
         if not isinstance(reduction, SparseReduction):
             self._presence[key] = Present.of(target)
@@ -246,7 +249,7 @@ class _Statement:
         zeros, self._presence[key] = self._unsupported(reduction, multiply([support, *narrowing]))
         operator = REDUCERS[reduction.reducer].operator
         with_zero = multiply([target, ZERO]) if operator == "*" else Call(operator, (target, ZERO))
-        return multiply([_flattened(choose(zeros, with_zero, target)), when(self._presence[key])])
+        return multiply([flattened(choose(zeros, with_zero, target), ()), when(self._presence[key])])
 
     def _masks(self, reduction: Reduction, term: Expression) -> tuple[Expression, ...]:
         """Guards by the operands without which the term has no use for the reduction."""
@@ -358,32 +361,23 @@ def _separate_terms(node: Expression) -> list[Expression]:
     def is_everywhere(term: Expression) -> bool:
         return not any(isinstance(part, Access | Guard | Reduction | Stored) for part in walk(term))
 
-    runs = groupby(node.terms if isinstance(node, Sum) else [node], is_everywhere)
+    runs = groupby(node.terms if isinstance(node, Sum) and not node.is_group else [node], is_everywhere)
     return [part for together, run in runs for part in ([add(run)] if together else run)]
 
 
-def _flattened(node: Expression) -> Expression:
-    """Turns guards and quotients into factors."""
-    match node:
-        case Guard(value, condition):
-            return multiply([_flattened(value), *map(when, _conjuncts(condition))])
-        case Call("/", (numerator, denominator)):
-            return multiply([_flattened(numerator), divisor(_flattened(denominator))])
-        case Reduction(reducer, _, body) if not REDUCERS[reducer].skips_absent:
-            return node.with_children([_seeing_zeros(body)])
-    return node.with_children([_flattened(child) for child in node.children])
+def _order_of_terms_matters(value: Expression, adds: bool) -> bool:
+    """Whether it is an element-wise sum that nests for its terms could add up in another order."""
+    if not isinstance(value, Sum) or any(isinstance(node, Reduction) for node in walk(value)):
+        return False
+    return len(value.terms) + adds > 2
 
 
-def _conjuncts(condition: Expression) -> list[Expression]:
-    if isinstance(condition, Call) and condition.operator == "and":
-        return [part for argument in condition.arguments for part in _conjuncts(argument)]
-    match condition:
-        case Product((Number(1), Guard(Number(1), test))):
-            return _conjuncts(test)
-    return [_flattened(condition)]
+def _as_one_term(value: Expression) -> Expression:
+    """Terms that may cancel meet before they join a total. Contractions stay apart, as with `@`."""
+    is_plain_sum = isinstance(value, Sum) and not any(map(_is_contraction, value.terms))
+    return grouped(value) if is_plain_sum else value
 
 
-def _seeing_zeros(body: Expression) -> Expression:
-    """A body that is zero where it would be absent. Only a guard around the whole of it leaves points out."""
-    value, conditions = (body.value, _conjuncts(body.condition)) if isinstance(body, Guard) else (body, [])
-    return multiply([Sum((_flattened(value), ZERO)), *map(when, conditions)])
+def _is_contraction(term: Expression) -> bool:
+    """Whether it multiplies tensors that have different loops."""
+    return len({factor.free_loops for factor in factors(term) if any(accesses(factor))} - {frozenset()}) > 1

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.scope import Scope
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import conversion_type
-from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum
+from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum, grouped
 from autotune.language.operators import OPERATORS
+from autotune.language.types import TYPES
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import TRUE, Const, Expr, type_of
 from autotune.nests.values import Coordinate, IndexTest, Size, divisor, is_divisor
@@ -37,9 +39,9 @@ class Folding:
                 at = self.scope.evaluate(index)
                 return Value(a.binary(node.comparison, at, 0) if isinstance(node, IndexTest) else at)
             case Product(factors):
-                return self._product(factors)
+                return grouped(self._product(factors), node.is_group)
             case Sum(terms):
-                return self._sum([self.of(term) for term in terms])
+                return grouped(self._sum([self.of(term) for term in terms]), node.is_group)
             case Call(type, (argument,)) if conversion_type(node):
                 inner = replace(self, type=type).of(argument)
                 if not isinstance(inner, Value):
@@ -60,39 +62,56 @@ class Folding:
 
     def _product(self, factors: Sequence[Expression]) -> Expression:
         parts = [divisor(self.of(f.children[1])) if is_divisor(f) else self.of(f) for f in factors]
-        values = [part for part in parts if isinstance(part, Value)]
-        known = [p for p in parts if is_divisor(p) and isinstance(p.children[1], Value)]
-        others = [part for part in parts if not isinstance(part, Value) and part not in known]
-        if others and all(isinstance(value.expr, Const) for value in values):
+        known, others = _split(parts, _is_known)
+        if TYPES[self.type].is_half:
+            # In so small a range, another order of the factors could overflow.
+            leading = len(list(takewhile(_is_known, parts)))
+            known, others = parts[:leading], parts[leading:]
+        elif others and all(isinstance(part.expr, Const) for part in known if isinstance(part, Value)):
             # Dividing a constant now would turn an exact quotient into a product with a reciprocal.
-            others, known = [*others, *known], []
-        if len(values) + len(known) < 2 and others:
-            return Product((*values, *others))
-        total = self._chain(a.multiply, [a.number(1, self.type), *(v.cast(self.type).expr for v in values)])
-        for denominator in (part.children[1] for part in known):
-            assert isinstance(denominator, Value)
-            total = a.apply("/", total, denominator.cast(self.type).or_identity())
+            known, others = _split(parts, lambda part: isinstance(part, Value))
+        if len(known) < 2 and others:
+            return Product((*known, *others))
+        values = [part for part in known if isinstance(part, Value)]
+        total = self._multiplied(known)
         value = Value(total, a.all_of(*(v.present for v in values)), a.all_of(*(v.valid for v in values)))
         return Product((self._kept(value), *others)) if others else value
 
+    def _multiplied(self, parts: Sequence[Expression]) -> Expr:
+        """From left to right, except that a divisor waits for more than a constant to divide."""
+        total: Expr = a.number(1, self.type)
+        waiting: list[Expr] = []
+        for count, part in enumerate(parts, 1):
+            if isinstance(part, Value):
+                total = a.multiply(total, part.cast(self.type).expr)
+            else:
+                denominator = part.children[1]
+                assert isinstance(denominator, Value)
+                waiting.append(denominator.cast(self.type).or_identity())
+            while waiting and (not isinstance(total, Const) or count == len(parts)):
+                total = a.apply("/", total, waiting.pop(0))
+            total = self._shortened(total, count)
+        return total
+
     def _sum(self, parts: Sequence[Expression]) -> Expression:
-        values = [part for part in parts if isinstance(part, Value)]
-        others = [part for part in parts if not isinstance(part, Value)]
+        """Terms that round are added from left to right, so only the leading ones can be added early."""
+        if TYPES[self.type].exact:
+            parts = sorted(parts, key=lambda part: not isinstance(part, Value))
+        leading = takewhile(lambda part: isinstance(part, Value), parts)
+        values = [part for part in leading if isinstance(part, Value)]
+        others = parts[len(values) :]
         if len(values) < 2:
-            return Sum((*values, *others))
+            return Sum(tuple(parts))
         terms = [value.cast(self.type).or_identity() for value in values]
-        total = self._chain(a.add, [term for term in terms if term != a.number(0, self.type)] or terms[:1])
+        total, *rest = [term for term in terms if term != a.number(0, self.type)] or terms[:1]
+        for count, term in enumerate(rest, 1):
+            total = self._shortened(a.add(total, term), count)
         value = Value(total, *_either(values))
         return Sum((self._kept(value), *others)) if others else value
 
-    def _chain(self, combine: Callable[[Expr, Expr], Expr], operands: Sequence[Expr]) -> Expr:
-        """From left to right. A long one is cut into named steps, since passes recurse into expressions."""
-        total = operands[0]
-        for count, operand in enumerate(operands[1:], 1):
-            if count % _LONGEST_CHAIN == 0:
-                total = self.arrays.builder.let("partial", total)
-            total = combine(total, operand)
-        return total
+    def _shortened(self, chain: Expr, length: int) -> Expr:
+        """A long one is cut into named steps, since passes recurse into expressions."""
+        return chain if length % _LONGEST_CHAIN else self.arrays.builder.let("partial", chain)
 
     def _applied(self, node: Expression) -> Value:
         values = {id(c): c if isinstance(c, Value) else Value(self._number(c)) for c in node.children}
@@ -125,6 +144,16 @@ class Folding:
 
     def _kept(self, value: Value, name: str = "partial") -> Value:
         return replace(value, expr=self.arrays.builder.let(name if name.isalpha() else "partial", value.expr))
+
+
+def _is_known(factor: Expression) -> bool:
+    return isinstance(factor.children[1] if is_divisor(factor) else factor, Value)
+
+
+def _split(
+    parts: Sequence[Expression], test: Callable[[Expression], bool]
+) -> tuple[list[Expression], list[Expression]]:
+    return [part for part in parts if test(part)], [part for part in parts if not test(part)]
 
 
 def _either(values: Sequence[Value]) -> tuple[Expr, Expr]:
