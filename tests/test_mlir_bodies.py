@@ -150,6 +150,33 @@ CASES = {
         "%r = arith.truncf %m : f32 to f16",
         "f16 f16 f16",
     ),
+    "the error of rounding": Case(
+        "A[i,k] - bf16(A[i,k])",
+        "%n = arith.truncf %a : T to bf16; %w = arith.extf %n : bf16 to T; %r = arith.subf %a, %w : T",
+        "f32 f32 f32",
+        scale=257,
+    ),
+    "a sum of rounded products": Case(
+        "f16(f32(A[i,k] * B[i,k]))",
+        "%m = arith.mulf %a, %b : T; %n = arith.truncf %m : T to f16; %w = arith.extf %n : f16 to T;"
+        "%r = arith.addf %y, %w : T",
+        "f32 f32 f32",
+        reduces=True,
+        start="0.0",
+        scale=67,
+    ),
+    "a widened product": Case(
+        "f16(f32(A[i,k] * B[i,k]))",
+        "%m = arith.mulf %a, %b : T; %r = arith.extf %m : T to f32",
+        "f16 f16 f32",
+        scale=67,
+    ),
+    "integers through a narrow float": Case(
+        "f16(A[i,k])",
+        "%n = arith.sitofp %a : T to f16; %r = arith.extf %n : f16 to f32",
+        "i32 i32 f32",
+        scale=2049,
+    ),
     "to integers": Case(
         "A[i,k] * 0.75",
         "%c = arith.constant 0.75 : T; %m = arith.mulf %a, %c : T; %r = arith.fptosi %m : T to i32",
@@ -399,6 +426,19 @@ def test_the_kernel_computes_what_mlir_does(name, results_of_mlir):
         (
             Case("", "%c = arith.cmpi slt, %a, %a : T; %r = arith.select %c, %b, %y : f32", "i32 f32 f32"),
             "computes in both i32 and f32",
+        ),
+        (
+            Case("", "%f = arith.sitofp %a : T to f32; %r = arith.fptosi %f : f32 to T", "i32 i32 i32"),
+            "computes in both f32 and i32",
+        ),
+        (
+            Case(
+                "",
+                "%x = arith.index_cast %a : T to index; %n = arith.index_cast %x : index to i8;"
+                "%r = arith.extsi %n : i8 to T",
+                "i32 i32 i32",
+            ),
+            "takes an i8 after wrapping",
         ),
         (Case("", "%r = arith.cmpi ult, %a, %b : T", "i32 i32 i1"), "reads an i32 as unsigned"),
         (

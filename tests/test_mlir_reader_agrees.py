@@ -55,6 +55,10 @@ ELEMENTWISE = {
 }
 
 
+def compared(predicate, then="%r = arith.addf %t, %c : f64", sides="%a, %b"):
+    return f"%g = arith.cmpf {predicate}, {sides} : f64 %t = arith.uitofp %g : i1 to f64 {then}"
+
+
 @dataclass(frozen=True)
 class Case:
     """A generic over A[i,k], B[i,k] and Y, whose elements are %a, %b and %y. %c is 5."""
@@ -176,6 +180,11 @@ def test_a_random_generic_is_read_as_it_runs_or_is_refused(module_seed):
         *(Case(SHIFTED_PRODUCT.format(factor), "i", "0.0") for factor in ("%s", "%b", "%c")),
         Case(ELEMENTWISE["stored"], "ik", Y="full"),
         Case(ELEMENTWISE["scaled"], "ik"),
+        *(Case(compared(predicate), "ik", B="csr") for predicate in ("oeq", "ule", "oge", "ord", "one")),
+        Case(compared("oeq"), "ik"),
+        Case(compared("ole", sides="%a, %c"), "ik"),
+        Case(compared("ole", "%r = arith.mulf %y, %t : f64"), "ik", B="csr"),
+        Case(compared("oeq", "%r = arith.addf %y, %t : f64"), "i", "0.0", B="csr"),
         Case(ELEMENTWISE["overlap"], "ik"),
         Case(ELEMENTWISE["doubled"], "ik", Y="csr"),
         Case(ELEMENTWISE["grown"], "ik", Y="csr"),

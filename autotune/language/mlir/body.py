@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from autotune import limits
 from autotune.language.absence import absence_causes
@@ -12,7 +12,7 @@ from autotune.language.expression import Expression, Guard, Number, add, choose
 from autotune.language.mlir.constants import CONSTANTS, constant_of, rounded
 from autotune.language.mlir.generic import Generic
 from autotune.language.mlir.operations import Operation
-from autotune.language.mlir.scalars import Scalars, require_translatable
+from autotune.language.mlir.scalars import Scalars, holds_of_zeros, require_translatable
 from autotune.language.mlir.syntax import words
 from autotune.language.mlir.types import types_in
 from autotune.language.mlir.updates import only_adds
@@ -40,6 +40,8 @@ class Body:
     """What a `sparse_tensor.reduce` starts from, once the body is found to have one."""
     reduced_where: Expression | None = None
     """The condition under which that operation is given a value. None if it always is."""
+    _visits: dict[Expression, Expression | None] = field(default_factory=dict)
+    """The `presence` of the values whose expressions do not show it."""
 
     def result(self, arguments: Sequence[Value]) -> Value:
         """`arguments` has the inputs' elements, then the output's."""
@@ -58,6 +60,8 @@ class Body:
             if len(step.results) != 1 or step.results[0] in scope:
                 raise step.refusal(f"{step.name} must define one new value.")
             scope[step.results[0]] = value = self._step(step, scope)
+            if value.present is not None and step in self.generic.body:
+                self._visits[value.guarded] = value.present
             if value.guarded.tree_size > _MOST_NODES or value.guarded.tree_depth > limits.MAX_DEPTH:
                 raise step.refusal(
                     f"Written out, the body has more than {_MOST_NODES} operations, "
@@ -75,6 +79,8 @@ class Body:
             if number not in map(str, range(len(self.generic.iterators))):
                 raise step.refusal("linalg.index must give the number of a loop.")
             return Value(self.loop_index(int(number)), "index")
+        if step.name in ("arith.cmpf", "arith.cmpi") and step in self.generic.body:
+            return self._comparison(step, self._operands(step, scope))
         if step.name not in _SEMIRING:
             require_translatable(step)
             return self.scalars.apply(step, self._operands(step, scope))
@@ -82,6 +88,18 @@ class Body:
         if len(operands := self._operands(step, scope)) != count:
             raise step.refusal(f"{step.name} takes {count} operands, but is given {len(operands)}.")
         return translate(self, step, scope, *operands)
+
+    def _comparison(self, step: Operation, operands: Sequence[Value]) -> Value:
+        """Outside a region, the sparsifier compares only where a side is present, although 0 == 0."""
+        value, visited = self.scalars.apply(step, operands), any_of(map(self.presence, operands))
+        if step.name == "arith.cmpi" and step.operands[0] == step.operands[1]:
+            # MLIR has folded it to a constant by then.
+            visited = None
+        if visited is not None and holds_of_zeros(step):
+            return replace(value, present=visited)
+        if value.expression.children:
+            self._visits[value.expression] = visited
+        return value
 
     def _operands(self, step: Operation, scope: _Scope) -> list[Value]:
         declared = types_in(step)
@@ -121,6 +139,8 @@ class Body:
         return self._visited(value.expression) if value.present is None else value.present
 
     def _visited(self, expression: Expression) -> Expression | None:
+        if expression in self._visits:
+            return self._visits[expression]
         if self.scalars.is_sparse(expression):
             return expression
         if isinstance(expression, Guard):

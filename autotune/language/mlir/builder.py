@@ -154,7 +154,8 @@ class _Builder:
                 expression = choose(visited, result.expression, OLD)
             return with_old_value(expression, old)
         update = require_reduction(expression, sparse=output.format is not None)
-        if result.pending and not (result.pending == "wrapping" and update.reducer in ("sum", "prod")):
+        can_wait = (None, "rounding", "wrapping" if update.reducer in ("sum", "prod") else None)
+        if result.pending not in can_wait:
             raise KernelError(
                 f"The body reduces values after {result.pending}, which only a store can do here."
             )

@@ -10,12 +10,14 @@ from functools import partial
 import numpy as np
 
 from autotune.errors import KernelError
+from autotune.language.conversions import computed_in, conversion_type
 from autotune.language.expression import (
     Access,
     Call,
     Expression,
     Guard,
     Number,
+    accesses,
     add,
     as_index,
     choose,
@@ -127,6 +129,7 @@ class Scalars:
 
     def apply(self, step: Operation, operands: Sequence[Value]) -> Value:
         name = step.name
+        operands = [self._rounded(step, each) if each.pending == "rounding" else each for each in operands]
         if name in _CASTS or name in _UNSIGNED_CASTS:
             return self._cast(step, *_counted(step, operands, 1))
         if name in _PREDICATES:
@@ -195,6 +198,19 @@ class Scalars:
     def _is_narrow(self, type: str) -> bool:
         return type != "index" and self.dtype.exact and TYPES[type].size < self.dtype.size
 
+    def _is_coarse(self, type: str) -> bool:
+        """Whether it is a float that lacks some values of the dtype."""
+        return kind_of(type) == "float" and (self.dtype.exact or TYPES[type].size < self.dtype.real.size)
+
+    def _rounded(self, step: Operation, value: Value) -> Value:
+        """A float that the kernel has computed in its dtype, with only the digits of its own type."""
+        if self.dtype.exact:
+            raise self._mixing(step, value.type)
+        expression = value.expression
+        if not (isinstance(expression, Access) or conversion_type(expression)):
+            expression = computed_in(self.dtype, expression)
+        return replace(value, expression=computed_in(TYPES[value.type], expression), pending=None)
+
     def _logic(self, operator: str, left: Value, right: Value) -> Value:
         if operator == "!=" and right.expression == Number(1):
             return Value(negation(self.truth(left)), "bool")
@@ -204,7 +220,13 @@ class Scalars:
         target = types_in(step)[-1]
         if target == "bool":
             raise step.refusal(f"{step.name} to i1 has no equivalent here. Compare with zero instead.")
-        if step.name == "arith.trunci":
+        if self._is_coarse(operand.type) and not _is_as_loaded(operand):
+            operand = self._rounded(step, operand)
+        is_data = any(accesses(operand.guarded))
+        if target == "index" and operand.type == "i64" and is_data and self.dtype.name == "i32":
+            raise self._mixing(step, operand.type)
+        narrows_index = operand.type == "index" != target and TYPES[target].size < (8 if is_data else 4)
+        if step.name == "arith.trunci" or narrows_index:
             wraps = self._is_narrow(target) or not self.dtype.exact
             return Value(operand.guarded, target, pending=operand.pending or ("wrapping" if wraps else None))
         unsigned = step.name in _UNSIGNED_CASTS
@@ -213,8 +235,10 @@ class Scalars:
             expression = negate(expression)
         if step.name == "arith.fptosi" and self.dtype.exact and isinstance(expression, Number):
             raise step.refusal("arith.fptosi of a constant has no equivalent here. Write the integer.")
-        if step.name == "arith.truncf" and isinstance(expression, Number):
-            expression = Number(rounded(expression.value, target, self.dtype))
+        if self._is_coarse(target) and _loses_digits(operand.type, target):
+            if isinstance(expression, Number):
+                return Value(Number(rounded(expression.value, target, self.dtype)), target)
+            return Value(expression, target, pending="rounding")
         truncates = step.name == "arith.fptosi" and not self.dtype.exact
         return Value(expression, target, pending="truncation" if truncates else None)
 
@@ -238,6 +262,9 @@ class Scalars:
         return Value(joined("or", cases), "bool", comparison=Comparison(symbol, left, right, true_of_nan))
 
     def _select(self, step: Operation, condition: Value, first: Value, second: Value) -> Value:
+        if condition.comparison:
+            # The sparsifier cannot select by a comparison of sparse values, so none is skipped.
+            condition = replace(condition, present=None)
         then, otherwise, holds = first.guarded, second.guarded, self.truth(condition)
         result = Value(choose(holds, then, otherwise), first.type, pending=pending_in(step, [first, second]))
         if extreme := _selected_extreme(condition.comparison, then, otherwise, first.type):
@@ -251,6 +278,23 @@ def _counted(step: Operation, operands: Sequence[Value], count: int) -> Sequence
     if len(operands) != count:
         raise step.refusal(f"{step.name} takes {count} operands, but is given {len(operands)}.")
     return operands
+
+
+def _is_as_loaded(value: Value) -> bool:
+    """Whether it cannot have more digits than its type."""
+    expression = value.expression
+    is_leaf = isinstance(expression, Access | Number) or expression == OLD
+    return is_leaf or conversion_type(expression) == TYPES[value.type]
+
+
+def _loses_digits(source: str, target: str) -> bool:
+    """For a cast to a float. Each has at least half its bits for digits."""
+    return source == "index" or TYPES[source].size >= TYPES[target].size
+
+
+def holds_of_zeros(step: Operation) -> bool:
+    """For a comparison."""
+    return _predicate(step).endswith(("eq", "le", "ge", "ord", "true"))
 
 
 def _is_never_negative(expression: Expression) -> bool:

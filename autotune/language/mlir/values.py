@@ -11,7 +11,7 @@ from autotune.language.expression import Call, Expression, Guard, Number, choose
 from autotune.language.mlir.operations import Operation
 
 ZERO = Number(0)
-Pending = Literal["wrapping", "truncation"] | None
+Pending = Literal["wrapping", "truncation", "rounding"] | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Value:
 
 
 def pending_in(step: Operation, choices: Iterable[Value]) -> Pending:
-    """What is pending on a choice among these values. Either conversion leaves a finished value as it is."""
+    """What is pending on a choice among these values. Each conversion leaves a finished value as it is."""
     pending = {choice.pending for choice in choices} - {None}
     if len(pending) > 1:
         raise step.refusal(f"{step.name} chooses between a wrapped and a truncated value.")
