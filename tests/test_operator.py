@@ -174,3 +174,17 @@ def test_assembled_values_keep_their_order_once_scipy_has_summed_the_duplicates(
     for each in (op, pickle.loads(pickle.dumps(op))):
         each.update(2 * values)
         assert (each @ np.eye(2)).tolist() == [[8, 4], [8, 0]]
+
+
+def test_every_pair_of_types_gives_scipys():
+    types = list(map(np.dtype, "?bBhHiIlLqQfdFD"))
+    for own in types:
+        a = sparse.csr_array(np.ones((1, 1), own))
+        for other in (*types, np.dtype("f2")):
+            assert products.product_type(own, other) == (a @ np.ones(1, other)).dtype, (own, other)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_a_float16_vector_does_not_overflow(shape):
+    a, x = sparse.csr_array(np.full((1, 3), 100, "i1")), np.full(shape, 500, "f2")
+    np.testing.assert_array_equal(autotune.operator(a) @ x, a @ x, strict=True)

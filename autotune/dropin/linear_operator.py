@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from autotune import limits
-from autotune.dropin.products import Kind, Product
+from autotune.dropin.products import Kind, Product, product_type
 from autotune.dropin.promotion import promoted, type_for
 from autotune.dropin.traits import traits_of, usable
 from autotune.errors import DataError
@@ -124,7 +124,7 @@ class Operator(LinearOperator):
         entry = "A[k,i]" if self._transposed else "A[i,k]"
         factor = f"conj({entry})" if self._conjugated else entry
         operands = {"A": self._matrix.held.arrays, "B": block}
-        dtype = promoted(self.dtype, traits_of(usable(block)).kind)
+        dtype = product_type(self.dtype, traits_of(usable(block)).kind)
         return evaluate(f"C[i,j] = {factor} * B[k,j]", **operands, dtype=dtype, formats="csr")
 
     def _rmatvec(self, x: Any) -> Array:

@@ -38,11 +38,16 @@ class Kind(NamedTuple):
     """The width of a block. Empty for a vector."""
 
 
+def product_type(*factors: DType) -> DType:
+    """That of SciPy's `@`, which has no 16-bit floats."""
+    return type_for(promoted(*factors)).for_sums.numpy
+
+
 class Product:
     def __init__(self, matrix: Held, format: Format, dtype: DType, kind: Kind, threads: int) -> None:
         """`dtype` is the matrix's in NumPy, and `format` the one in which it needs no converting."""
         self._matrix, self._format, self._kind, self._threads = matrix, format, kind, threads
-        self._dtype = promoted(dtype, kind.dtype)
+        self._dtype = product_type(dtype, kind.dtype)
         entries = matrix.count + matrix.shape[0]
         work = entries * math.prod(kind.columns) + _COST_OF_A_CALL
         self._calls_left: float = -(-(_PASSES_TO_RESTORE * entries + _COST_OF_PLANNING) // work)
