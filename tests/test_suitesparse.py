@@ -290,6 +290,10 @@ def test_the_standard_suite_works_offline_from_a_folder(monkeypatch):
         "http://127.0.0.1:hush/hush@{}/",
         "htp://me:hush@{}/",
         "me:hush@{}",
+        "127.0.0.1/hush",
+        "~hush/mirror",
+        pytest.param("hush" * 100, id="too long for a folder"),
+        "http://127.0.0.1:hush/",
     ],
 )
 def test_no_message_or_log_shows_the_mirrors_secret(site, monkeypatch, caplog, mirror):

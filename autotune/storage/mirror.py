@@ -14,12 +14,11 @@ def location() -> str | Path:
     setting = os.environ.get("AUTOTUNE_MIRROR") or SITE
     if setting.lower().startswith(("http://", "https://")):
         return setting
-    folder = Path(setting.removeprefix("file://")).expanduser()
-    if not folder.is_dir():
-        # A mistyped URL may hold a password.
-        named = "" if re.search("[@:?]", setting) else f" {setting}, which is"
-        raise ToolError(f"AUTOTUNE_MIRROR is{named} no folder and no http or https URL.")
-    return folder
+    # A mistyped URL may hold a secret anywhere, so it is not shown. Path's own methods may raise with it.
+    folder = os.path.expanduser(setting.removeprefix("file://"))  # noqa: PTH111
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise ToolError("AUTOTUNE_MIRROR must be a folder that exists, or start with http:// or https://.")
+    return Path(folder)
 
 
 def url_of(file: str) -> str:
@@ -29,5 +28,5 @@ def url_of(file: str) -> str:
 
 def shown(url: str) -> str:
     """Only its scheme and host, since a password or a token may be anywhere else."""
-    parts = re.fullmatch(r"(\w+://)(?:[^/?#]*@)?([\w.\[\]:-]+)(?:[/?#][^@]*)?", url)
+    parts = re.fullmatch(r"(\w+://)(?:[^/?#]*@)?((?:[\w.-]+|\[[\w:.]+\])(?::\d{1,5})?)(?:[/?#][^@]*)?", url)
     return parts[1] + parts[2] if parts else "the URL in AUTOTUNE_MIRROR"
