@@ -70,6 +70,12 @@ READ = {
     "zero-based.txt": b"# Column indices are zero-based\n1 0:1.5\n0 \n1 1:7 2:-250\n",
     "ranking.dat": b"3 qid:1 1:1.5 # first\r\n2 qid:1\r\n\r\n1 qid:2\t3:-250\t2:7.",
     "labels.libsvm": b"1,2 1:1.5\n3\n 2:7 3:-250\n",
+    "unlabelled": b" 1:1.5\n3\n1,2 2:7 3:-250\n",
+    "exponent.txt": LIBSVM.replace(b"+1", b"1E5"),
+    "libsvm.zip": zipped({"a9a": LIBSVM, "readme": b"12:30 lunch"}),
+    "text.zip": zipped({"a.txt": MTX}),
+    "packed.zip": zipped({"a9a.xz": lzma.compress(LIBSVM)}),
+    "by-suffix.zip": zipped({"a.mtx": MTX, "a9a": b"1 1:1"}),
 }
 
 
@@ -106,6 +112,13 @@ def test_refused(load, name, monkeypatch):
     contents, cause = REFUSED[name]
     with pytest.raises(DataError, match=cause):
         load(name, contents)
+
+
+@pytest.mark.parametrize("contents", [b"cat 1:1\n", b"a b\n", b"<html>\n", b"graph\nlost.mtx\n", b"\0\1"])
+def test_a_file_that_exists_is_not_called_missing(load, contents):
+    with pytest.raises(DataError, match=r"data\.txt") as refusal:
+        load("data.txt", contents)
+    assert "no such file" not in str(refusal.value)
 
 
 LARGE = MTX + b"\n" * 10**5

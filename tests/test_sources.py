@@ -75,7 +75,7 @@ def test_a_suite_lists_any_matrix_relative_to_itself(tmp_path):
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        ("graph\nlost.mtx", "Line 2.*lost.mtx.*no such file"),
+        ("graph\nlost.mtx", "Line 2.*lost.mtx.*not the name of a matrix"),
         ("suite", "lists itself"),
         ("# none", "no matrix"),
     ],

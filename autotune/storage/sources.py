@@ -113,7 +113,18 @@ def _resolve(text: str, suites: tuple[Path, ...]) -> list[Source]:
         with located(text):
             kind, entries = synthetic.parse(text)
         return [Source(f"{kind}-{entries}", "generated", text, partial(_generated, kind, entries))]
-    return [_from_collection(text, path)]
+    _require_reachable(path)
+    return [_from_collection(text, path, is_line=bool(suites))]
+
+
+def _require_reachable(path: Path) -> None:
+    """A file in a folder that may not be entered looks as if it were missing."""
+    try:
+        path.stat()
+    except PermissionError as error:
+        raise DataError(f"{path}: The file cannot be reached: {error.strerror}.") from None
+    except (OSError, ValueError):
+        return
 
 
 def _generated(kind: str, entries: int, dtype: DType | None) -> sparse.csr_array:
@@ -183,8 +194,8 @@ def _suite_text(path: Path) -> str:
         raise DataError(f"The file cannot be read: {error.strerror}.") from None
 
 
-def _from_collection(text: str, path: Path) -> Source:
-    """The last meaning to be tried, since it may need the network."""
+def _from_collection(text: str, path: Path, is_line: bool) -> Source:
+    """The last meaning to be tried, since it may need the network. `is_line` if it is from a suite file."""
     local = [*_samples(), *_SUITES]
     if os.path.isdir(path.parent):
         with suppress(OSError):
@@ -193,6 +204,9 @@ def _from_collection(text: str, path: Path) -> Source:
     hint = f' Did you mean "{close[0]}"?' if close else ""
     if readers.has_matrix_suffix(text) or not suitesparse.NAME.fullmatch(text):
         shown = text if text.isprintable() and len(text) < 300 else ascii(text[:60])
+        if is_line:
+            # The user named the suite file, which must not seem to be what is missing.
+            raise DataError(f'"{shown}" is not the name of a matrix, or the path of one that exists.{hint}')
         raise DataError(f"{shown}: There is no such file or folder.{hint}")
     try:
         group, name = suitesparse.identify(text, advice=hint.strip())

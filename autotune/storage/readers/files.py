@@ -6,10 +6,12 @@ import mmap
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path, PurePath, PurePosixPath
+from typing import Any
 
 from autotune import limits
 from autotune.errors import DataError, Error, LimitError, located
@@ -61,14 +63,22 @@ def is_zip_of_other_files(path: Path) -> bool:
     if _format(path.name) != "zip":
         return False
     with suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
-        return not _matrices_among(unpacking.zip_members(file))
+        try:
+            return not _matrices_among(unpacking.zip_members(file))
+        except DataError:
+            # No member has a matrix suffix, and one is encrypted.
+            return True
     return False
 
 
 def opening_of(path: Path) -> bytes:
     """The first bytes, unpacked, or none if the file cannot be read."""
+    return _opening(partial(path.open, "rb"))
+
+
+def _opening(opened: Callable[[], Any]) -> bytes:
     try:
-        with path.open("rb") as file:
+        with opened() as file:
             return unpacking.decompressing(file).read(_OPENING_BYTES)
     except (OSError, EOFError, zlib.error, lzma.LZMAError):
         return b""
@@ -131,21 +141,23 @@ def _contents(path: Path) -> Contents:
         return unpacking.unpacked(stream)
 
 
-def _matrices_among(members: Iterable[PurePosixPath]) -> list[PurePosixPath]:
-    return [p for p in members if _format(p.name) not in (None, *_ARCHIVES) and p.name[0] != "."]
+def _matrices_among(members: Mapping[PurePosixPath, unpacking.Member]) -> dict[PurePosixPath, str]:
+    """With their formats: by suffix or, if none has one, by how they start."""
+    visible = [p for p in members if not p.name.startswith(".")]
+    named = {p: name for p in visible if (name := _format(p.name)) and name not in _ARCHIVES}
+    return named or {p: name for p in visible if (name := _recognised(_opening(members[p].open)))}
 
 
 def _main_member(members: Mapping[PurePosixPath, unpacking.Member]) -> tuple[str, bytes]:
     """The collection's `Name/Name.mtx` or `Name/Name.rb`, or else an archive's only matrix."""
     matrices = _matrices_among(members)
-    main = [p for p in matrices if matrix_name(p) == p.parent.name] or matrices
+    main = [p for p in matrices if matrix_name(p) == p.parent.name] or list(matrices)
     if len(main) != 1:
         listed = ", ".join(map(str, (main or list(members))[:5])) or "folders"
         found = listed if main else f"no matrix file, only {listed}"
         raise DataError(
             f"The archive should hold one Name/Name.mtx, but has {found}. Unpack it, and name a file."
         )
-    member, name = members[main[0]], _format(main[0].name)
-    assert name
+    member, name = members[main[0]], matrices[main[0]]
     unpacking.require_room(member.size)
     return name, unpacking.unpacked(unpacking.decompressing(member.open()))

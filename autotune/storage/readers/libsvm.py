@@ -15,8 +15,11 @@ _ROW = re.compile(
     rb"\s*(?:%b(?!\S)\s*)?(?:qid:\d+(?!\S)\s*)?((?:\d++:%b(?!\S)\s*+)*+)" % (_LABEL, text.REAL.pattern),
     re.IGNORECASE,
 )
+_PAIR = rb"(?:qid|\d+):%b" % text.REAL.pattern
+# With no label, one pair before other text may as well be a time of day.
+_FIRST_ROW = rb"%b[ \t]+%b|%b[ \t]*(?:[\r\n#]|\Z|[ \t]%b)" % (_LABEL, _PAIR, _PAIR, _PAIR)
 SIGNATURE = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s*(?:#.*|%b[ \t]*)[\r\n])*+\s*%b[ \t]+(?:qid|\d+):[-+.\d]" % (_LABEL, _LABEL)
+    rb"(?:\xef\xbb\xbf)?(?:\s*(?:#.*|%b[ \t]*)[\r\n])*+\s*(?:%b)" % (_LABEL, _FIRST_ROW), re.IGNORECASE
 )
 _BYTES_PER_CHARACTER = 6
 
