@@ -178,7 +178,7 @@ def test_a_result_past_the_memory_is_refused_with_its_size(monkeypatch):
     ones = np.ones(2000)
     with refused("The result needs 30.5 MiB of memory, past the 16.0 MiB at hand.", LimitError):
         run(Kernel("i,j->ij"), A=ones, B=ones)
-    with refused("A result of 4,000,000 entries needs", LimitError):
+    with refused("A result of at least 4,000,000 entries needs", LimitError):
         run(Kernel("i,j->ij", {"Z": "csr"}), A=ones, B=ones)
 
 

@@ -314,11 +314,12 @@ def test_the_work_follows_the_entries(right):
 @pytest.mark.parametrize(
     ("expr", "formats", "advice"),
     [
-        ("C[i,j] = exp(A[i,j])", None, "C[i,j] = exp(A[i,j]) if A[i,j]"),
-        ("C[i,j] = exp(A[i,j])", "csr", "C[i,j] = exp(A[i,j]) if A[i,j]"),
-        ("C[i,j] = A[i,j] + A[j,i] + 1", None, "1 if A[i,j] or A[j,i]"),
+        ("C[i,j] = exp(A[i,j])", None, "C[i,j] = (...) if A[i,j]"),
+        ("C[i,j] = A[i,j] > -1", None, "C[i,j] = (...) if A[i,j]"),
+        ("C[i,j] = exp(A[i,j])", "csr", "C[i,j] = (...) if A[i,j]"),
+        ("C[i,j] = A[i,j] + A[j,i] + 1", None, "if A[i,j] or A[j,i]"),
         ("C[i,j] = exp(sum[k](A[i,k] * A[k,j]))", None, "if any[k](A[i,k] and A[k,j])"),
-        ("E[i,j] = exp(A[i,j]); y[i] = E[i,j] * E[j,i]", None, "E[i,j] = exp(A[i,j]) if A[i,j]"),
+        ("E[i,j] = exp(A[i,j]); y[i] = E[i,j] * E[j,i]", None, "E[i,j] = (...) if A[i,j]"),
     ],
 )
 def test_a_result_that_cannot_fit_is_refused_with_a_guard(expr, formats, advice):
@@ -326,3 +327,21 @@ def test_a_result_that_cannot_fit_is_refused_with_a_guard(expr, formats, advice)
     with pytest.raises(autotune.LimitError, match="A guard would keep it sparse") as refusal:
         autotune.evaluate(expr, A=sparse.eye_array(10**6, format="csr"), formats=formats)
     assert str(refusal.value).endswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("value", "kept"),
+    [
+        ("exp(A[i,j]) if i != j", lambda a, i, j: i != j),
+        ("exp(A[i,j]) if j < i", lambda a, i, j: j < i),
+        ("1 if not A[i,j]", lambda a, i, j: a == 0),
+        ("1 if A[i,j] < 0.5 and i != j", lambda a, i, j: (a < 0.5) & (i != j)),
+    ],
+)
+def test_a_nearly_full_result_is_refused_at_once_unless_it_fits(value, kept, monkeypatch):
+    with pytest.raises(autotune.LimitError, match="least number of entries"):
+        autotune.evaluate(f"C[i,j] = {value}", A=sparse.eye_array(10**6, format="csr"))
+    a = np.eye(9, 7, 1)
+    entries = kept(a, *np.indices(a.shape)).sum()
+    monkeypatch.setattr("autotune.limits.MAX_ENTRIES", entries)
+    assert autotune.evaluate(f"C[i,j] = {value}", A=sparse.csr_array(a)).nnz == entries

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from autotune.compiler.results import (
     SparseResult,
 )
 from autotune.language import Format
-from autotune.language.fullness import advising, full_tensors
+from autotune.language.fullness import advising, least_entries
 from autotune.memory import require_memory
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
@@ -223,16 +222,21 @@ class Bound:
         if port.pattern:
             return PatternResult(port, self._kernel, self._packed[port.pattern])
         shape, fixed = port.shape(self._symbols), self._interface.structure_is_fixed
-        if port.tensor in full_tensors(self._kernel):
+        if least := least_entries(self._kernel, port.tensor, shape, self._entries_of):
             # Counting its entries would take as long as computing them.
             with advising(self._kernel, port.tensor):
-                points = math.prod(shape)
-                limits.require_within(points, limits.MAX_ENTRIES, "The number of entries in the result")
+                limits.require_within(least, limits.MAX_ENTRIES, "The least number of entries in the result")
                 require_memory(
-                    points * (port.type.size + _COORDINATE_BYTES), f"A result of {points:,} entries"
+                    least * (port.type.size + _COORDINATE_BYTES), f"A result of at least {least:,} entries"
                 )
         entries_read = sum(len(packed.arrays["values"]) for packed in self._packed.values())
         return AppendedResult(port, self._kernel, shape, self._guesses.get(port.tensor), fixed, entries_read)
+
+    def _entries_of(self, tensor: str) -> int:
+        source = self.operands.sources[tensor]
+        if isinstance(source, np.ndarray):
+            return source.size
+        return len(source.arrays["values"] if isinstance(source, Packed) else source.values)
 
     def _dense_result(self, port: Port, out: Array | None) -> Result:
         if port.is_added_to:
