@@ -15,7 +15,7 @@ from autotune.errors import DataError
 from autotune.torch.autograd import converted, gradients
 from autotune.torch.eager import require_eager_gradients
 from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, pattern_of, values_of
-from autotune.torch.variants import Variant, variant
+from autotune.torch.variants import Backward, Variant, variant
 
 
 def traced_call(described: str, operands: Sequence[Operand]) -> list[Tensor]:
@@ -80,17 +80,22 @@ def _(*arguments: Any) -> list[Tensor]:
     ]
 
 
+def _backward_for(found: Variant, seeds: Sequence[Tensor | None], wanted: Sequence[int]) -> Backward | None:
+    inputs = tuple(n in wanted for n in range(len(found.names)))
+    return found.backward(inputs, tuple(seed is not None for seed in seeds))
+
+
 def _gradients(
     described: str,
     layouts: str,
     values: list[Tensor],
     indices: list[Tensor],
     extents: list[int],
-    seeds: list[Tensor],
+    seeds: list[Tensor | None],
     wanted: list[int],
 ) -> list[Tensor]:
     found, operands = _rebuilt(described, layouts, values, indices, extents)
-    backward = found.backward(tuple(n in wanted for n in range(len(values))), (True,) * len(seeds))
+    backward = _backward_for(found, seeds, wanted)
     patterns, shapes = list(map(pattern_of, operands)), [operand.shape for operand in operands]
     results = gradients(backward, dict(enumerate(operands)), patterns, shapes, seeds) if backward else {}
     return [
@@ -113,17 +118,21 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.described, ctx.layouts, values, indices, ctx.extents = inputs
     ctx.count, ctx.wanted = len(values), [n for n, tensor in enumerate(values) if tensor.requires_grad]
     ctx.save_for_backward(*values, *indices)
+    # Zeros in place of a missing gradient would make a NaN of any infinite derivative.
+    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, seeds: list[Tensor]) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, seeds: list[Tensor | None]) -> tuple[Any, ...]:
     saved = list(ctx.saved_tensors)
     values, indices = saved[: ctx.count], saved[ctx.count :]
     # With create_graph, the gradients come from a call that autograd records, and not from the operator.
     if create_graph := torch.is_grad_enabled():
         require_eager_gradients(seeds)
     run = _gradients if create_graph else _backward
-    results = run(ctx.described, ctx.layouts, values, indices, ctx.extents, seeds, ctx.wanted)
-    by_number = dict(zip(ctx.wanted, results))
+    arguments = ctx.described, ctx.layouts, values, indices, ctx.extents
+    backward = _backward_for(_rebuilt(*arguments)[0], seeds, ctx.wanted)
+    reached = sorted(backward.results) if backward else []
+    by_number = dict(zip(reached, run(*arguments, seeds, reached))) if reached else {}
     # PyTorch takes an empty list of extents for one of tensors.
     no_extents: list[None] | None = None if ctx.extents else []
     return None, None, [by_number.get(n) for n in range(ctx.count)], [None] * len(indices), no_extents
