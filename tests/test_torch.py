@@ -5,6 +5,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from autotune import DataError, Kernel, KernelError
@@ -128,6 +129,23 @@ def test_text_takes_its_type_from_the_operands_and_a_kernel_keeps_its_own():
     assert_close(function("t[] = x[i]")(x=torch.tensor([2**60, 1])), torch.tensor(2**60 + 1))
 
 
+@pytest.mark.parametrize("number", [np.float64(0.5), np.float32(0.5), np.int64(3)], ids=repr)
+def test_a_number_of_numpy_is_one_of_python(number):
+    scale, x = function("y[i] = s[] * x[i]"), torch.tensor([1.0, 2.0])
+    assert_close(scale(x=x, s=number), x * number)
+    assert_close(torch.compile(lambda x: scale(x=x, s=number), backend="eager")(x), x * number)
+
+
+def test_a_backward_pass_in_inference_mode_leaves_nothing_that_spoils_the_next():
+    layer, x = function("y[i] = x[i+1] * w[i]"), torch.ones(3, requires_grad=True)
+    w = torch.tensor([2.0, 3.0])
+    y = layer(x=x, w=w)
+    with torch.inference_mode():
+        torch.autograd.grad(y, x, torch.ones(2))
+    (first,) = torch.autograd.grad(layer(x=x, w=w).square().sum(), x, create_graph=True)
+    assert torch.autograd.grad(first.sum(), x)[0].tolist() == [0, 8, 18]
+
+
 def test_adding_is_in_place_and_autograd_knows():
     layer, y = pickle.loads(pickle.dumps(function("y[i] += x[i] * x[i]"))), torch.ones(2)
     assert layer(y=y, x=torch.tensor([2.0, 3.0])) is y
@@ -191,6 +209,11 @@ def edges(*columns):
         (lambda: Sparse("coo", (2, 3), edges(0, 1), torch.ones(3)), "A: It has 2 entries"),
         (lambda: Sparse("coo", (2, 3), edges(0, 3), torch.ones(2)), "A: "),
         (lambda: Sparse("coo", (2, 3), edges(0, 1).float(), torch.ones(2)), "A: "),
+        (lambda: Sparse("coo", 2, edges(0), torch.ones(1)), "A: Its shape is 2"),
+        (lambda: Sparse("coo", (2, 3.0), edges(0), torch.ones(1)), "A: Its shape is"),
+        (lambda: Sparse("coo", (2, -3), edges(0), torch.ones(1)), "A: "),
+        (lambda: Sparse("coo", (2, 3), None, torch.ones(1)), "A: Its indices"),
+        (lambda: 2**70, "A: It is an integer that does not fit"),
         (lambda: Sparse("ell", (2, 3), edges(0), torch.ones(1)), 'A: Its layout is "ell"'),
     ],
 )

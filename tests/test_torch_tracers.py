@@ -146,6 +146,20 @@ def test_a_traced_function_follows_its_input(tracer):
         require_same_with_gradient(trace(adding()), added)
 
 
+@pytest.mark.parametrize("tracer", ["compile", "jit.trace", "make_fx real", "export"])
+def test_an_unused_output_adds_nothing_to_a_gradient(tracer):
+    both = function("y[i] = 2 * x[i]; z[i] = sqrt(x[i]) * w[i]")
+    f = {**TRACERS, "compile": compiled}[tracer](lambda x: both(x=x, w=x.sqrt())[0])
+    x = torch.zeros_like(X, requires_grad=True)
+    assert_close(torch.autograd.grad(f(x), x, X)[0], 2 * X)
+
+
+def test_a_whole_graph_says_why_it_cannot_take_a_sparse_tensor():
+    spmv, a = function(SPMV), D.to_sparse_csr()
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="Call it outside"):
+        compiled(lambda x: spmv(A=Sparse.of(a), x=x))(X)
+
+
 def test_a_traced_graph_takes_other_matrices():
     spmv = function("y[k] = A[i,k] * x[i]")
 

@@ -22,6 +22,12 @@ def untraced(function: F) -> F:
     return _disabled(function) if "torch._dynamo" in sys.modules else function
 
 
+def break_graph(reason: str) -> None:
+    """Under `torch.compile`. With `fullgraph=True`, its error then gives the reason."""
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break(msg=reason)
+
+
 def require_eager_gradients(gradients: Iterable[Tensor | None]) -> None:
     """At the start of a backward pass that is not one operator."""
     if tracer := active_tracer():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from autotune.language import Kernel
 from autotune.storage.operands import require_names
 from autotune.storage.tensor_memory import active_tracer, require_on_cpu, require_plain
 from autotune.torch.autograd import call
-from autotune.torch.eager import untraced
+from autotune.torch.eager import break_graph, untraced
 from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, densified, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
 from autotune.torch.variants import Signature, Variant, description, unspecialised, variant, with_numbers
@@ -25,6 +26,12 @@ _NUMBERS: dict[type, torch.dtype] = {
     **dict.fromkeys((float, torch.SymFloat), torch.float64),
     complex: torch.complex128,
 }
+_EXTENTS = int, np.integer, torch.SymInt, Tensor
+_NUMPY = np.generic, np.ndarray
+_TRACEABLE = (
+    "results must be dense, and a sparse operand must be a Sparse. "
+    "Pass Sparse.of(A), or make this call outside."
+)
 
 
 def function(kernel: Kernel | str) -> Function:
@@ -51,12 +58,16 @@ class Function:
         """Several outputs come as a tuple."""
         if unnamed:
             raise DataError(f"Pass the operands by name: {', '.join(f'{name}=...' for name in self._ranks)}.")
-        if torch.compiler.is_dynamo_compiling() and self._can_trace(operands):
-            return self._as_operator(operands)
+        operands = _with_python_numbers(operands)
+        if torch.compiler.is_dynamo_compiling():
+            if self._can_trace(operands):
+                return self._as_operator(operands)
+            break_graph(f"Under torch.compile, {_TRACEABLE}")
         return untraced(Function._outside_compile)(self, operands)
 
     def backward_kernel(self, /, **operands: Any) -> Kernel | None:
         """The kernel that gives the gradients of those operands that require one, or None if all are zero."""
+        operands = _with_python_numbers(operands)
         checked = self._checked(operands, torch.is_grad_enabled())
         wanted = tuple(values_of(operand).requires_grad for operand in checked)
         backward = self._variant(operands, checked).backward(wanted, (True,) * len(self._outputs))
@@ -83,10 +94,7 @@ class Function:
         if not (tracer := active_tracer()):
             return self._eagerly(operands)
         if not self._can_trace(operands):
-            raise DataError(
-                f"Under {tracer}, results must be dense, and a sparse operand must be a Sparse. "
-                "Pass Sparse.of(A), or make this call outside."
-            )
+            raise DataError(f"Under {tracer}, {_TRACEABLE}")
         return self._as_operator(operands)
 
     def _as_operator(self, operands: Mapping[str, Any]) -> Any:
@@ -158,8 +166,15 @@ class Function:
         return given.clone() if name in self._targets and may_differentiate else given
 
 
+def _with_python_numbers(operands: dict[str, Any]) -> dict[str, Any]:
+    """NumPy's scalars count as Python's, as in PyTorch. To `torch.compile` they are arrays of rank 0."""
+    return {name: x.item() if isinstance(x, _NUMPY) and x.ndim == 0 else x for name, x in operands.items()}
+
+
 def _scalar(number: Any) -> Tensor:
     dtype = _NUMBERS[type(number)]
+    if type(number) is int and not -(2**63) <= number < 2**63:
+        raise DataError("It is an integer that does not fit in 64 bits. Pass its float().")
     if dtype == torch.float64:
         # Only in arithmetic does torch.compile keep a float as a symbol, and not compile for each value.
         return torch.ones((), dtype=dtype, device="cpu") * number
@@ -181,9 +196,13 @@ def _gives_dense(described: str, signature: Signature) -> bool:
 def _well_formed(operand: Sparse) -> Sparse:
     """Checks the parts' number and shapes. The call checks what the indices hold."""
     layout, shape, indices, values = operand
-    if layout not in INDEX_TENSORS:
+    if not isinstance(layout, str) or layout not in INDEX_TENSORS:
         raise DataError(f'Its layout is "{layout}", but must be "csr", "csc" or "coo".')
-    indices = (indices,) if isinstance(indices, Tensor) else tuple(indices)
+    if not isinstance(shape, Iterable) or not all(isinstance(extent, _EXTENTS) for extent in shape):
+        raise DataError(f"Its shape is {shape}, but must be a tuple of integers.")
+    indices = (
+        tuple(indices) if isinstance(indices, Iterable) and not isinstance(indices, Tensor) else (indices,)
+    )
     parts = (values, *indices)
     if not all(isinstance(part, Tensor) and part.layout == torch.strided and part.is_cpu for part in parts):
         raise DataError("Its indices and its values must be dense tensors on the CPU.")

@@ -14,7 +14,10 @@ from autotune.levels.packing import starts_of_runs
 from autotune.storage.entries import sort_order
 from autotune.storage.foreign import SparseArrays
 from autotune.storage.tensor_memory import active_tracer, shared_array
-from autotune.torch.eager import require_eager_gradients, untraced
+from autotune.torch import csc
+from autotune.torch.eager import break_graph, require_eager_gradients, untraced
+from autotune.torch.second_order import require_history_kept, require_not_from_values
+from autotune.torch.sharing import remember_source
 
 _LAYOUTS = {torch.sparse_csr: "csr", torch.sparse_csc: "csc", torch.sparse_coo: "coo"}
 INDEX_TENSORS = {"csr": 2, "csc": 2, "coo": 1}
@@ -37,6 +40,7 @@ class Sparse(NamedTuple):
     @staticmethod
     def of(tensor: Tensor) -> Sparse:
         """Shares the memory of a sparse tensor, and passes gradients on to it."""
+        break_graph("torch.compile cannot trace Sparse.of. Call it outside, and pass the Sparse in.")
         return untraced(_standalone_parts_of)(tensor)
 
     def with_values(self, values: Tensor) -> Sparse:
@@ -48,32 +52,44 @@ Operand = Tensor | Sparse
 
 
 def parts_of(tensor: Tensor) -> Sparse:
-    """They are views of the sparse tensor."""
+    """They share the memory of the sparse tensor, unless it must be coalesced."""
     layout = _LAYOUTS.get(tensor.layout)
     if layout is None:
-        raise DataError(f"Its layout is {tensor.layout}, not CSR, CSC or COO. Pass its to_sparse_coo().")
+        raise DataError(
+            f"Its layout is {tensor.layout}, not CSR, CSC or COO. Pass its to_sparse_coo(), "
+            "and make that the tensor which requires a gradient, if any does."
+        )
     if tensor.sparse_dim() != tensor.dim():
         raise DataError(
             "It has dense or batch dimensions beside its sparse ones. "
             "Pass a COO tensor whose dimensions are all sparse, or its to_dense()."
         )
     indices: tuple[Tensor, ...]
-    if _has_narrow_duplicates(tensor):
-        return Sparse(layout, tuple(tensor.shape), (tensor._indices(),), _RepeatedValues.apply(tensor))
     if layout == "coo":
-        tensor = tensor.coalesce()
-        indices = (tensor.indices(),)
+        tensor = tensor if _has_narrow_duplicates(tensor) else tensor.coalesce()
+        indices = (tensor.indices() if tensor.is_coalesced() else tensor._indices(),)
     elif layout == "csr":
         indices = tensor.crow_indices(), tensor.col_indices()
     else:
         indices = tensor.ccol_indices(), tensor.row_indices()
-    return Sparse(layout, tuple(tensor.shape), indices, tensor.values())
+    pattern = Sparse(layout, tuple(tensor.shape), indices, _NO_VALUES)
+    has_duplicates = _has_narrow_duplicates(tensor)
+    # A tracer would record the detaching in _Values.
+    if not (tensor.requires_grad and torch.is_grad_enabled()) or (active_tracer() and not has_duplicates):
+        return pattern.with_values(tensor._values() if has_duplicates else tensor.values())
+    values = _Values.apply(tensor, pattern, has_duplicates)
+    if layout == "csc":
+        values.grad_fn.readers = csc.Readers.joined_by(values.grad_fn)
+    return pattern.with_values(values)
 
 
 def densified(tensor: Tensor) -> Tensor:
     """For a kernel that states its own type, and so may be given a wider one."""
     if _has_narrow_duplicates(tensor) and tensor.dtype != torch.bool:
         tensor = tensor.float() if tensor.is_floating_point() else tensor.long()
+    if tensor.requires_grad and torch.is_grad_enabled() and 0 < tensor.sparse_dim() == tensor.dim():
+        # So its gradient takes the same way as any sparse operand's, or its layout is refused.
+        tensor = to_torch(parts_of(tensor))
     return tensor.to_dense()
 
 
@@ -82,21 +98,44 @@ def _has_narrow_duplicates(tensor: Tensor) -> bool:
     return tensor.is_sparse and not tensor.is_coalesced() and tensor.dtype not in _WIDE_FLOATS
 
 
-class _RepeatedValues(torch.autograd.Function):
-    """The values of a COO tensor that is not coalesced, for which PyTorch has no derivative."""
+class _Values(torch.autograd.Function):
+    """A sparse tensor's values.
+
+    The backward pass of `values()` runs only once, refuses duplicates, and in CSR and CSC has no derivative.
+    """
 
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor) -> Tensor:
-        ctx.save_for_backward(tensor)
-        return tensor._values()
+    def forward(ctx: Any, tensor: Tensor, pattern: Sparse, has_duplicates: bool) -> Tensor:
+        ctx.pattern, ctx.has_duplicates = pattern, has_duplicates
+        ctx.set_materialize_grads(False)
+        return (tensor._values() if has_duplicates else tensor.values()).detach()
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        """Each duplicate has the whole gradient of its element, so one of them is taken."""
-        (tensor,) = ctx.saved_tensors
-        indices, elements = tensor._indices().unique(dim=1, return_inverse=True)
-        entries = elements.new_empty(indices.shape[1]).scatter_(0, elements, torch.arange(len(elements)))
-        return to_torch(Sparse("coo", tuple(tensor.shape), (indices,), gradients[0][entries]))
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, None, None]:
+        return untraced(_gradient_of_tensor)(ctx, gradients[0]), None, None
+
+
+def _gradient_of_tensor(ctx: Any, gradient: Tensor | None) -> Tensor | None:
+    layout, shape, indices, _ = ctx.pattern
+    if layout == "csc":
+        gradient = ctx.readers.total(ctx, gradient)
+    if gradient is None:
+        return None
+    if ctx.has_duplicates:
+        # Each duplicate has the whole gradient of its element, so one of them is taken.
+        distinct, elements = indices[0].unique(dim=1, return_inverse=True)
+        entries = elements.new_empty(distinct.shape[1]).scatter_(0, elements, torch.arange(len(elements)))
+        indices, gradient = (distinct,), gradient[entries]
+    if torch.is_grad_enabled():
+        require_history_kept(ctx.next_functions[0][0])
+        # Shared positions would make it look like the gradient from values().
+        indices = (indices[0].clone(), *indices[1:])
+    parts = Sparse(layout, shape, indices, gradient.resolve_conj().contiguous())
+    if layout == "csc" and csc.is_stored(ctx):
+        return to_torch(
+            Sparse("coo", shape, (torch.from_numpy(np.stack(_coordinates(parts))),), parts.values)
+        )
+    return to_torch(parts, is_sorted=True)
 
 
 def _standalone_parts_of(tensor: Tensor) -> Sparse:
@@ -106,19 +145,9 @@ def _standalone_parts_of(tensor: Tensor) -> Sparse:
     layout, shape, indices, values = parts = parts_of(tensor)
     if active_tracer():
         return parts
-    return Sparse(layout, shape, tuple(part.detach() for part in indices), _Alias.apply(values))
-
-
-class _Alias(torch.autograd.Function):
-    """Shares a tensor's memory, version counter and gradient, without being a view of it."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: Tensor) -> Tensor:
-        return tensor.detach()
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        return gradients[0]
+    values = values if values.grad_fn else values.detach()
+    remember_source(values, tensor)
+    return Sparse(layout, shape, tuple(part.detach() for part in indices), values)
 
 
 def values_of(operand: Operand) -> Tensor:
@@ -188,32 +217,51 @@ def _coordinates(operand: Sparse) -> tuple[Any, ...]:
     return (outer, inner) if operand.layout == "csr" else (inner, outer)
 
 
-def to_torch(operand: Operand) -> Tensor:
-    return _Assembly.apply(operand.values, operand) if isinstance(operand, Sparse) else operand
+def to_torch(operand: Operand, is_sorted: bool = False) -> Tensor:
+    """`is_sorted` spares the check of COO indices that are known to be."""
+    if not isinstance(operand, Sparse):
+        return operand
+    if operand.values.requires_grad and torch.is_grad_enabled():
+        return _Assembly.apply(operand.values, operand, is_sorted)
+    return _assembled(operand, is_sorted)
+
+
+def _assembled(parts: Sparse, is_sorted: bool) -> Tensor:
+    layout, shape, indices, values = parts
+    settings: dict[str, Any] = {"size": shape, "device": "cpu", "check_invariants": False}
+    if layout != "coo":
+        make = torch.sparse_csr_tensor if layout == "csr" else torch.sparse_csc_tensor
+        return make(indices[0], indices[1], values, **settings)
+    is_sorted = is_sorted or _is_sorted(parts)
+    return torch.sparse_coo_tensor(indices[0], values, is_coalesced=is_sorted, **settings).coalesce()
 
 
 class _Assembly(torch.autograd.Function):
     """Makes a sparse tensor of distinct entries. The backward pass of PyTorch's constructors is dense."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, parts: Sparse) -> Tensor:
+    def forward(ctx: Any, values: Tensor, parts: Sparse, is_sorted: bool) -> Tensor:
         ctx.pattern = pattern_of(parts)
-        settings: dict[str, Any] = {"size": parts.shape, "device": "cpu", "check_invariants": False}
-        if parts.layout != "coo":
-            make = torch.sparse_csr_tensor if parts.layout == "csr" else torch.sparse_csc_tensor
-            return make(parts.indices[0], parts.indices[1], values, **settings)
-        # The backward pass needs these indices, which transposing the result in place would swap.
-        indices = parts.indices[0].clone() if ctx.needs_input_grad[0] else parts.indices[0]
-        return torch.sparse_coo_tensor(indices, values, is_coalesced=_is_sorted(parts), **settings).coalesce()
+        ctx.set_materialize_grads(False)
+        if parts.layout == "coo":
+            # The backward pass needs these indices, which transposing the result in place would swap.
+            parts = parts._replace(indices=(parts.indices[0].clone(),))
+        return _assembled(parts, is_sorted)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return untraced(_gradient_of_values)(gradients[0], ctx.pattern), None
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, None, None]:
+        return untraced(_gradient_of_values)(gradients[0], ctx.pattern), None, None
 
 
-def _gradient_of_values(gradient: Tensor, pattern: Sparse) -> Tensor:
+def _gradient_of_values(gradient: Tensor | None, pattern: Sparse) -> Tensor | None:
+    if gradient is None:
+        return None
     require_eager_gradients([gradient])
-    return values_at(gradient if gradient.layout == torch.strided else parts_of(gradient), pattern)
+    if gradient.layout == torch.strided:
+        return values_at(gradient, pattern)
+    if torch.is_grad_enabled():
+        require_not_from_values(gradient, pattern.indices[0])
+    return values_at(parts_of(gradient.coalesce() if gradient.is_sparse else gradient), pattern)
 
 
 def _is_sorted(operand: Sparse) -> bool:

@@ -21,7 +21,8 @@ from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Shape
 from autotune.learn.model import default_model
 from autotune.torch.promotion import TorchHost, type_for
-from autotune.torch.tensors import Operand, from_arrays, to_arrays
+from autotune.torch.sharing import require_current
+from autotune.torch.tensors import Operand, Sparse, from_arrays, to_arrays
 from autotune.tuning.compiled import CompiledKernel
 from autotune.tuning.predict import choice_for, dynamic_problem, predicted
 
@@ -50,6 +51,9 @@ class Variant:
 
     def run(self, operands: Sequence[Operand]) -> list[Operand]:
         """Records nothing for autograd."""
+        for name, operand in zip(self.names, operands):
+            if isinstance(operand, Sparse):
+                require_current(name, operand.values)
         arrays = [to_arrays(operand) for operand in operands]
         given = dict(zip(self.names, arrays))
         threads = min(torch.get_num_threads(), limits.MAX_THREADS)
@@ -121,7 +125,9 @@ class Backward:
         if (last := self._last) is None or last[0] != shapes:
             problem = infer_problem(self._forward.kernel, dict(zip(self._forward.names, map(tuple, shapes))))
             arrays = [constant.array(problem) for constant in self._gradient.constants.values()]
-            last = self._last = shapes, list(map(from_arrays, arrays))
+            # They outlive this pass, and autograd cannot save an inference tensor.
+            with torch.inference_mode(False):
+                last = self._last = shapes, list(map(from_arrays, arrays))
         return last[1]
 
 
