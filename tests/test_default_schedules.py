@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from running import compile_checked, results_of
 from scipy import sparse
 
 import autotune
+from autotune.compiler.schedule import Knobs
+from autotune.storage.operands import problem_for
 
 
 def scattered(n, seed=0):
@@ -107,3 +110,14 @@ def test_a_normal_product_needs_no_check_for_an_empty_row():
     f = autotune.compile(autotune.load_kernel("ata-x"), {"A": a, "x": x})
     assert "temporary" in f.knobs and "flag" not in f.loops()
     np.testing.assert_allclose(f.bind(A=a)(x=x), a.T @ (a @ x))
+
+
+def test_threads_that_divide_a_row_read_its_temporary_by_coordinate():
+    a, x = scattered(36), np.random.default_rng(0).random((36, 40))
+    kernel = autotune.Kernel(
+        "S[m,k] = sum[z](X[k,z] * X[m,z]) if A[m,k]; Y[k,j] = S[m,k] * X[m,j]", {"A": "csr"}
+    )
+    problem, operands = problem_for(kernel, {"A": a, "X": x}), {"A": a, "X": x}
+    for candidate in autotune.orders(kernel):
+        code = compile_checked(problem, candidate, Knobs.parse("threads=2 store=S:row"), tiny_caches=True)
+        np.testing.assert_allclose(results_of(code, problem, operands)[0], ((a != 0) * (x @ x.T)).T @ x)

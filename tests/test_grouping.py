@@ -74,6 +74,18 @@ def test_a_sum_of_differences_is_no_difference_of_sums(expr, meaning, stored):
     np.testing.assert_allclose(autotune.evaluate(expr, **operands), meaning(a, b), rtol=1e-5)
 
 
+@pytest.mark.parametrize("form", ["abs({})", "({}) ** 2", "({}) * c[i]"])
+def test_parentheses_are_kept_within_a_term_that_is_summed(form):
+    a, c = np.full(4, 1e16), np.ones(4)
+    assert autotune.evaluate(f"t[] = {form.format('c[i] + (b[i] - a[i])')}", a=a, b=a, c=c) == 4
+
+
+def test_a_band_beside_a_sparse_term_still_bounds_its_loop():
+    a, x = sparse.eye_array(10**6, format="csr"), np.ones(10**6)
+    y = autotune.evaluate("y[i] = sum[j](A[i,j] + (x[j] if i <= j <= i + 2))", A=a, x=x)
+    np.testing.assert_array_equal(y, 1 + np.minimum(3, np.arange(10**6, 0, -1)))
+
+
 def test_the_sum_of_a_sparse_matrix_less_a_mean_costs_its_entries():
     a = sparse.eye_array(10**6, format="csr")
     total = autotune.evaluate("s[] = sum[i,k](A[i,k] - m[])", A=a, m=0.5)
@@ -88,6 +100,8 @@ def test_a_long_sum_in_single_precision_is_as_close_as_numpys(dtype, threads):
     for total in (
         autotune.einsum("i->", x, threads=threads),
         autotune.einsum("ik->", a, threads=threads),
+        autotune.einsum("ik->", x.reshape(-1, 2), threads=threads),
+        autotune.evaluate("s[] = sum[i](x[i])", x=x, threads=threads),
         autotune.evaluate("s[] = abs(sum[i](x[i]))", x=x, threads=threads),
     ):
         np.testing.assert_allclose(total, x.sum(), rtol=1e-6)
@@ -102,12 +116,14 @@ def test_a_long_sum_in_single_precision_is_as_close_as_numpys(dtype, threads):
         ("c8", "x * (c / e * 2j)"),
         ("f2", "x * (1 / 100000)"),
         ("f2", "x + (70000 - 69999)"),
+        ("f2", "300 / x * x"),
+        ("u1", "x + (300 - 100)"),
         ("i4", "x * (2**31 - 1)"),
         ("i4", "x + (-2**31 + 1)"),
     ],
 )
 def test_python_numbers_meet_each_other_as_in_python(dtype, arithmetic):
-    given = {"x": np.array([1, 1000], dtype), "c": 1e-50, "e": 1e-51}
+    given = {"x": np.array([1, 250], dtype), "c": 1e-50, "e": 1e-51}
     used = {name: value for name, value in given.items() if name in arithmetic.replace("(", " ").split()}
     used |= {"e": given["e"]} if "/ e" in arithmetic else {}
     text = arithmetic.replace("x", "x[i]").replace("c", "c[]").replace("/ e", "/ e[]")

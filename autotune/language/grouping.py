@@ -16,17 +16,19 @@ from autotune.language.expression import (
 )
 
 
-def with_kept_groups(node: Expression, output: Collection[str], bound: Collection[str] = ()) -> Expression:
+def with_kept_groups(node: Expression, output: Collection[str], is_term: bool = True) -> Expression:
     """Takes a right side in which each sum or product in parentheses is a group.
 
-    `bound` has the loops of the reductions around the node.
+    `is_term` says that only sums stand around the node.
     """
     places = range(len(node.children))
-    spread = node.with_children([grouped(node.children[n], _is_kept(node, n, output, bound)) for n in places])
+    spread = node.with_children(
+        [grouped(node.children[n], _is_kept(node, n, output, is_term)) for n in places]
+    )
     if len(spread.children) > len(places):
-        return with_kept_groups(spread, output, bound)
-    inside = {*bound, *node.loops} if isinstance(node, Reduction) else bound
-    return spread.with_children([with_kept_groups(child, output, inside) for child in spread.children])
+        return with_kept_groups(spread, output, is_term)
+    has_terms = is_term and isinstance(node, Sum)
+    return spread.with_children([with_kept_groups(child, output, has_terms) for child in spread.children])
 
 
 def is_elementwise(product: Expression, output: Collection[str]) -> bool:
@@ -34,11 +36,11 @@ def is_elementwise(product: Expression, output: Collection[str]) -> bool:
     return product.free_loops <= set(output) and not any(isinstance(n, Reduction) for n in walk(product))
 
 
-def _is_kept(parent: Expression, place: int, output: Collection[str], bound: Collection[str]) -> bool:
+def _is_kept(parent: Expression, place: int, output: Collection[str], is_term: bool) -> bool:
     match parent, child := parent.children[place]:
         case Sum(), Sum(is_group=True) as terms if place and not terms.branches:
             # Where no reduction is named, each term is summed alone.
-            return child.free_loops <= {*output, *bound}
+            return not is_term or child.free_loops <= set(output)
         case Product(factors), Product(own, is_group=True):
             # A sign is exact wherever it stands.
             before, inside = ([f for f in each if f != MINUS_ONE] for each in (factors[:place], own))

@@ -193,9 +193,9 @@ class _Rule:
         if not around.exact:
             own = NUMBER_TYPES[complex if around.kind == "complex" else float]
             return computed_in(own, self.value(grouped(node, False), own), around)
-        # Wrapping gives any whole number that the type has. Another is spelled out, to be refused.
+        # Spelled out, one that the type lacks is refused.
         whole = _whole_number(node)
-        return node if whole is None or has_number(around, whole) else Number(whole)
+        return node if whole is None else Number(whole)
 
     def _in_own(self, type: ElementType, node: Expression, around: ElementType) -> Expression:
         return computed_in(type, node.with_children([self.value(c, type) for c in node.children]), around)

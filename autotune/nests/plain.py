@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from autotune.errors import KernelError
 from autotune.language import Format, Kernel
@@ -67,6 +67,7 @@ from autotune.ordering.admissible import converted_uses
 
 _ON_TRUTH = {"any": "sum", "all": "prod"}
 _COUNT = TYPES["i64"]
+_DOUBLES = {TYPES["f32"]: TYPES["f64"], TYPES["c64"]: TYPES["c128"]}
 
 
 def plain_tree(problem: Problem, order: Sequence[str], as_written: bool = False) -> Tree:
@@ -125,11 +126,29 @@ class _Statement:
         variables = frozenset(statement.output.loops)
         for summed, term in terms.items():
             value = flattened(self._worked_through(term), variables)
-            if not summed and _order_of_terms_matters(value, statement.adds):
-                value = grouped(value)
-            self._update(first, "sum", variables | summed, value)
+            self._update(first, "sum", variables | summed, value if summed else self._left_to_right(value))
         for source, target in zip(targets, copies):
             self._program.nests.append(self._nest(variables, Update(target, "sum", source, self._type)))
+
+    def _left_to_right(self, value: Expression) -> Expression:
+        """Makes a group of an element-wise sum, unless nests for its terms would add them in that order."""
+        if not isinstance(value, Sum) or any(isinstance(node, Reduction) for node in walk(value)):
+            return value
+        if self._statement.adds:
+            return grouped(value)
+        # Fusion may swap the first two nests, which changes nothing. Scattering is quicker than merging.
+        dense = list(takewhile(lambda term: not self._listed(term), value.terms))
+        later = value.terms[len(dense) :]
+        if len(value.terms) == 2:
+            return value
+        if dense and 0 < len(later) <= 2 and all(map(self._listed, later)):
+            return add([grouped(add(dense)), *later])
+        return grouped(value)
+
+    def _skips_only_apart(self, value: Expression) -> bool:
+        """Whether it is a sum of bands and sparse terms. In one nest, no band could bound the loop."""
+        terms = value.terms if isinstance(value, Sum) else ()
+        return any(map(_is_band, terms)) and all(_is_band(term) or self._listed(term) for term in terms)
 
     def _worked_through(self, term: Expression) -> Expression:
         if not self._program.as_written:
@@ -167,15 +186,22 @@ class _Statement:
         if returned and read_later and not format and not statement.adds and ours:
             storages.insert(0, Storage(self._program.fresh(name), shape, type, "temporary"))
         self._program.computed[name] = storages[0]
-        if type != self._type:
-            storages.insert(0, Storage(self._program.fresh(name), shape, self._type, "temporary", format))
+        total = self._total_type(statement.output.free_loops) if statement.variables else self._type
+        if {type, total} != {self._type}:
+            storages.insert(0, Storage(self._program.fresh(name), shape, total, "temporary", format))
         subscripts = tuple(self._indices[variable] for variable in statement.output.loops)
         return [replace(Element.of(s, subscripts, self._blocks), written=statement.output) for s in storages]
+
+    def _total_type(self, free_loops: frozenset[str]) -> ElementType:
+        """A sum to one number may have millions of terms, and in f32 would stop growing at 2 ** 24 ones."""
+        is_whole = not free_loops and not self._program.as_written
+        return _DOUBLES.get(self._type, self._type) if is_whole else self._type
 
     def _update(self, target: Element, reducer: str, variables: frozenset[str], term: Expression) -> None:
         """Adds the nests that combine the term into the target, over these variables."""
         ours = not self._program.as_written
-        parts = _separate_terms(grouped(term, False) if self._type.exact else term)
+        is_free = self._type.exact or self._skips_only_apart(term)
+        parts = _separate_terms(grouped(term, False) if is_free else term)
         if parts[1:] and reducer == "sum" and not target.storage.format and ours:
             # A nest for each is quicker than one that merges them.
             for part in parts:
@@ -233,6 +259,8 @@ class _Statement:
         value = multiply([f for f in factors(body) if not isinstance(f, Guard)] or [ONE])
         if reducer in _ON_TRUTH:
             reducer, value, type = _ON_TRUTH[reducer], Call("!=", (value, ZERO)), TYPES["bool"]
+        elif reducer == "sum":
+            type = self._total_type(reduction.free_loops)
         masks = self._masks(reduction, term)
         body, variables = multiply([value, *guards, *masks]), reduction.free_loops.union(reduction.loops)
         is_sparse = REDUCERS[reduction.reducer].skips_absent or (
@@ -365,11 +393,10 @@ def _separate_terms(node: Expression) -> list[Expression]:
     return [part for together, run in runs for part in ([add(run)] if together else run)]
 
 
-def _order_of_terms_matters(value: Expression, adds: bool) -> bool:
-    """Whether it is an element-wise sum that nests for its terms could add up in another order."""
-    if not isinstance(value, Sum) or any(isinstance(node, Reduction) for node in walk(value)):
-        return False
-    return len(value.terms) + adds > 2
+def _is_band(term: Expression) -> bool:
+    """Whether an inequality of indices guards it."""
+    conditions = (factor.condition for factor in factors(term) if isinstance(factor, Guard))
+    return any(compared_indices(condition) and not is_diagonal(condition) for condition in conditions)
 
 
 def _as_one_term(value: Expression) -> Expression:

@@ -20,10 +20,12 @@ def rank_name(loop: str) -> str:
 
 def with_rows_by_rank(tree: Tree) -> Tree:
     views = tree.problem.kernel.views
+    # A thread that has a share of a loop does not walk the row from its start.
+    divided = {nest.divides.name for nest in tree.nests if isinstance(nest, For) and nest.divides}
 
     def compacted(nest: Nest) -> Nest:
         for storage in nest.temporaries if isinstance(nest, Sequence) else ():
-            if _only_walks_its_mask(nest, storage, views):
+            if _only_walks_its_mask(nest, storage, views, divided):
                 nest = walking.map_elements(nest, partial(_by_rank, storage))
         return walking.map_parts(nest, compacted)
 
@@ -36,7 +38,7 @@ def _by_rank(storage: Storage, element: Element) -> Element:
     return replace(element, levels=(Index.of(rank_name(element.loops[0])),))
 
 
-def _only_walks_its_mask(nest: Nest, storage: Storage, viewed: Collection[str]) -> bool:
+def _only_walks_its_mask(nest: Nest, storage: Storage, viewed: Collection[str], divided: set[str]) -> bool:
     uses = [element for element in walking.elements(nest) if element.storage == storage]
     if len(storage.shape) != 1 or not storage.initialised or not all(use.subscripts[0].bare for use in uses):
         return False
@@ -47,7 +49,7 @@ def _only_walks_its_mask(nest: Nest, storage: Storage, viewed: Collection[str]) 
         if isinstance(part, For) and part.loop.name in names
     }
     row = rows.pop() if len(rows) == 1 else None
-    return row is not None and names <= walking.loops(nest).keys()
+    return row is not None and names <= walking.loops(nest).keys() - divided
 
 
 def _walked_row(nest: For, viewed: Collection[str]) -> tuple[Storage, tuple[Index, ...]] | None:

@@ -78,8 +78,9 @@ class Folding:
         return Product((self._kept(value), *others)) if others else value
 
     def _multiplied(self, parts: Sequence[Expression]) -> Expr:
-        """From left to right, except that a divisor waits for more than a constant to divide."""
-        total: Expr = a.number(1, self.type)
+        """From left to right, except that a divisor waits for something to divide."""
+        one = a.number(1, self.type)
+        total: Expr = one
         waiting: list[Expr] = []
         for count, part in enumerate(parts, 1):
             if isinstance(part, Value):
@@ -88,7 +89,7 @@ class Folding:
                 denominator = part.children[1]
                 assert isinstance(denominator, Value)
                 waiting.append(denominator.cast(self.type).or_identity())
-            while waiting and (not isinstance(total, Const) or count == len(parts)):
+            while waiting and (total != one or count == len(parts)):
                 total = a.apply("/", total, waiting.pop(0))
             total = self._shortened(total, count)
         return total

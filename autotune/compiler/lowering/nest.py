@@ -27,8 +27,6 @@ from autotune.nests.values import Element, Storage
 
 Sinks = Mapping[str, Sink]
 """By the name of the tensor that each one writes."""
-# A total outside all loops may take millions of terms, and one in f32 would stop growing at 2 ** 24 ones.
-_FOR_WHOLE_SUMS = {"f32": "f64", "c64": "c128"}
 
 
 class NestLowering:
@@ -110,15 +108,14 @@ class NestLowering:
                 yield sink
                 return
             update = walking.updates_of(target.tensor, nest)[0]
-            total = self._accumulator(update.reducer, update, sink.needs_presence, scope)
+            total = self._accumulator(update.reducer, update, sink.needs_presence)
             yield total
-            sink.write(total.value.cast(_total_type(update)), scope)
+            sink.write(total.value, scope)
 
-    def _accumulator(self, name: str, update: Update, flagged: bool, scope: Scope) -> Accumulator:
-        type = _total_type(update)
-        if update.reducer == "sum" and not scope.values:
-            type = _FOR_WHOLE_SUMS.get(type, type)
-        return Accumulator.declare(self._builder, name, update.reducer, type, flagged)
+    def _accumulator(self, name: str, update: Update, flagged: bool) -> Accumulator:
+        stored = update.target.storage.type
+        type = stored if update.target.storage.role == "temporary" and not stored.is_narrow else update.type
+        return Accumulator.declare(self._builder, name, update.reducer, type.name, flagged)
 
     def _loop(self, nest: For, work: Work, sinks: Sinks, scope: Scope) -> None:
         def body(entered: Work, bound: Scope) -> None:
@@ -158,7 +155,7 @@ class NestLowering:
     def _temporary(self, nest: Sequence, storage: Storage, scope: Scope) -> Sink:
         update = walking.updates_of(storage.name, nest)[0]
         if not storage.shape:
-            total = self._accumulator(storage.name, update, storage.flagged, scope)
+            total = self._accumulator(storage.name, update, storage.flagged)
             return replace(total, elementwise=walking.is_elementwise(nest, update.target))
         target, tensor = update.target, self._arrays.tensor(storage)
         once, elementwise = (
@@ -182,11 +179,6 @@ class NestLowering:
             sink.reset(scope)
         else:
             sink.write(value.cast(update.type.name), scope)
-
-
-def _total_type(update: Update) -> str:
-    stored = update.target.storage
-    return (stored.type if stored.role == "temporary" and not stored.type.is_narrow else update.type).name
 
 
 def _updates_just_once(nest: Nest, tensor: str) -> bool:
