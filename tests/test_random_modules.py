@@ -18,6 +18,7 @@ from random_modules import RandomFunction
 from test_mlir_support import needs_mlir
 
 from autotune import Error, orders
+from autotune.interop.mlir.fusion import FUSING_PASSES
 from autotune.interop.mlir.pinning.sites import sites_in
 
 pytestmark = [needs_mlir, pytest.mark.usefixtures("here")]
@@ -131,6 +132,13 @@ def compiles(function):
     return code is not None and "linalg.generic" not in code
 
 
+def adds_to_uninitialised_memory(function):
+    """Stock MLIR folds a dense copy of a sparse sum into that sum. Its result is then right only by luck."""
+    fused = lowered(function.text, f"--pass-pipeline=builtin.module({FUSING_PASSES})") or ""
+    empty = re.findall(r"(%\w+) = tensor\.empty\(.*\) : tensor<[^,\n]*>$", fused, re.MULTILINE)
+    return any(re.search(rf'"reduction".* outs\({name} :', fused) for name in empty)
+
+
 def with_new_code(function, ours):
     """Leaves out each text that is compiled to the very code of the function, or of an earlier text."""
     texts = SPLIT.join([function.text, *ours.values()])
@@ -143,7 +151,8 @@ def with_new_code(function, ours):
 
 def test_a_random_module_computes_what_it_did(module_seed, ordered, record_property):
     drawn = map(RandomFunction, count(module_seed, 10**6))
-    function = next(each for each in drawn if leaves_a_choice(each) and compiles(each))
+    usable = (each for each in drawn if leaves_a_choice(each) and compiles(each))
+    function = next(each for each in usable if not adds_to_uninitialised_memory(each))
     if not function.numpy_knows:
         # Only NumPy could show that stock MLIR has read the wrong loop's index.
         function = RandomFunction(function.seed, indices=False)
