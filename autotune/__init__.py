@@ -13,27 +13,27 @@ if TYPE_CHECKING:
     from autotune.dropin.linear_operator import operator
     from autotune.language import Kernel, load_kernel
     from autotune.ordering import Candidate, orders
+    from autotune.runtime.calls import BoundCall
+    from autotune.runtime.compiled import CompiledKernel
+    from autotune.runtime.predict import compile, pick
+    from autotune.runtime.tune import tune
     from autotune.storage.sources import load_tensor
-    from autotune.tuning.calls import BoundCall
-    from autotune.tuning.compiled import CompiledKernel
-    from autotune.tuning.predict import compile, pick
-    from autotune.tuning.tune import tune
 
 # Imported on first use, so that `autotune --help` does not wait for SciPy and LLVM.
 _HOMES = {
     "einsum": "dropin.expressions",
     "evaluate": "dropin.expressions",
     "operator": "dropin.linear_operator",
-    "BoundCall": "tuning.calls",
+    "BoundCall": "runtime.calls",
     "Kernel": "language",
     "load_kernel": "language",
     "Candidate": "ordering",
     "orders": "ordering",
     "load_tensor": "storage.sources",
-    "CompiledKernel": "tuning.compiled",
-    "compile": "tuning.predict",
-    "pick": "tuning.predict",
-    "tune": "tuning.tune",
+    "CompiledKernel": "runtime.compiled",
+    "compile": "runtime.predict",
+    "pick": "runtime.predict",
+    "tune": "runtime.tune",
 }
 
 __all__ = [

@@ -19,17 +19,17 @@ import numpy as np
 from scipy import sparse
 
 import autotune
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
-from autotune.interop.mlir.backend import MlirBackend
+from autotune.lab.report.console import duration
 from autotune.measure.backend import Runner, Unbuildable
 from autotune.measure.reference import Expected
+from autotune.mlir.backend import MlirBackend
 from autotune.ordering import Candidate
-from autotune.report.console import duration
+from autotune.runtime import winners
 from autotune.storage.inputs import Inputs
 from autotune.storage.operands import Operands
 from autotune.storage.packed import aligned_copy
-from autotune.tuning import winners
 
 SPEED_KERNELS = (
     "spmv",

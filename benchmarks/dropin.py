@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 import autotune
-from autotune.report.console import duration
+from autotune.lab.report.console import duration
 
 _PRODUCTS_FOR_EACH_UPDATE = 20
 _MOST_PRODUCTS_BEFORE_RESTORING = 2500

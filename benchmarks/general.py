@@ -14,14 +14,14 @@ from common import checked_runner, checked_timer, fastest, race, summary
 from scipy import sparse
 
 import autotune
-from autotune.campaigns.job import Data, Job
-from autotune.campaigns.method import Method
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.lab.campaigns.job import Data, Job
+from autotune.lab.campaigns.method import Method
+from autotune.lab.report.console import duration
 from autotune.language import formats
 from autotune.measure.reference import expected_result
-from autotune.report.console import duration
 from autotune.storage.checking import checked
 from autotune.storage.inputs import inputs_for
 from autotune.storage.pack import pack

@@ -18,16 +18,16 @@ import psutil
 from common import fastest, race, summary
 
 import autotune
-from autotune.campaigns.method import Method
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend
-from autotune.compiler.executable import Executable
 from autotune.compiler.schedule import Schedule
+from autotune.execution.executable import Executable
+from autotune.lab.campaigns.method import Method
+from autotune.lab.report.console import duration
 from autotune.language.extents import Problem
-from autotune.learn.code.counts import counted_for
 from autotune.measure.harness import Harness
 from autotune.measure.reference import expected_result
-from autotune.report.console import duration
+from autotune.planning.cost.code.counts import counted_for
 from autotune.storage.inputs import inputs_for
 
 _TWINS = 200

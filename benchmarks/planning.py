@@ -15,7 +15,7 @@ from scipy import sparse
 
 import autotune
 from autotune import Kernel, limits
-from autotune.report.console import duration
+from autotune.lab.report.console import duration
 from autotune.storage.inputs import inputs_for
 
 _HOPS = 5

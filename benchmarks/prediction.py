@@ -10,13 +10,13 @@ import common
 
 import autotune
 from autotune import Kernel
-from autotune.learn.features import Features
-from autotune.learn.generator import generated_kernel, wide_kernel
+from autotune.lab.generator import generated_kernel, wide_kernel
 from autotune.measure.reference import expected_result
 from autotune.ordering.candidates import pool
+from autotune.planning.cost.features import Features
+from autotune.runtime.predict import choice_for
 from autotune.storage.inputs import inputs_for
 from autotune.storage.packed import aligned_copy
-from autotune.tuning.predict import choice_for
 
 _SHORT, _LONG = 0.5, 5.0
 # The bundled weights were fitted to kernels of lower numbers.

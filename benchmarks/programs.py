@@ -12,7 +12,7 @@ from common import fastest, race, summary, timer
 from scipy import sparse
 
 from autotune import CompiledKernel, Kernel
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
 from autotune.loops.arithmetic import evaluate
 from autotune.storage.operands import problem_for

@@ -13,9 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from autotune.learn.scoring import noise_floor
+from autotune.lab.results.store import read_cases
+from autotune.lab.scoring import noise_floor
 from autotune.measure.records import Case, Timing
-from autotune.measure.store import read_cases
 
 CLI = Path(__file__).parents[1] / "cli.py"
 DEFAULT_CASES = ["generated:20", "graph", "mesh:3e4", "--max-orders", "6", "--max-work", "1e7"]

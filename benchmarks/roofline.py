@@ -7,8 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from autotune.compiler import jit, runtime
-from autotune.compiler.cpu import host
+from autotune.codegen import jit
+from autotune.codegen.cpu import host
+from autotune.execution import entry as runtime
 from autotune.storage.packed import address, aligned_copy
 
 _CHAINS = 12

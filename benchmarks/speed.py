@@ -16,10 +16,10 @@ from roofline import Peaks
 from scipy import sparse
 
 import autotune
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
+from autotune.lab.report.console import duration
 from autotune.measure.reference import Expected, expected_result
 from autotune.nests import walking
-from autotune.report.console import duration
 from autotune.storage.checking import checked
 from autotune.storage.inputs import Inputs, inputs_for
 from autotune.storage.operands import Operands

@@ -1,6 +1,6 @@
 """The candidate of least predicted cost, given the operands' statistics. Its weights are in adaptive.json."""
 
-from autotune.learn.model import bundled_model, default_model, load_model
+from autotune.planning.cost.model import bundled_model, default_model, load_model
 
 strategy = bundled_model("adaptive")
 from_file = load_model

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs, Schedule
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.compiler import jit, runtime
-from autotune.compiler.cpu import host
-from autotune.compiler.emission.module import emit, entry_name
+from autotune.codegen import jit
+from autotune.codegen.cpu import host
+from autotune.codegen.module import emit, entry_name
 from autotune.compiler.passes import passes
+from autotune.execution import entry as runtime
 from autotune.loops import ir
 from autotune.loops.builder import Builder
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.storage.operands import Operands, problem_for

@@ -12,10 +12,10 @@ from test_suite import SUMS_OF_PRODUCTS
 
 import autotune
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.lab.generator import generated_kernel
 from autotune.language import load_kernels
-from autotune.learn.generator import generated_kernel
+from autotune.runtime import tune as tuning
 from autotune.storage.operands import problem_for
-from autotune.tuning import tune as tuning
 
 SPMM = autotune.load_kernel("spmm")
 SPMV = autotune.load_kernel("spmv")

@@ -13,12 +13,12 @@ from test_suite import MEANINGS, drawn
 
 import autotune
 from autotune import Kernel, KernelError, load_kernel
-from autotune.compiler import jit
-from autotune.compiler.cpu import host
+from autotune.c_export.export import llvm_ir, unsuited_knobs, write_object
+from autotune.c_export.names import function_name
+from autotune.c_export.targets import architecture, target_cpu, target_names
+from autotune.codegen import jit
+from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.interop.c.export import llvm_ir, unsuited_knobs, write_object
-from autotune.interop.c.names import function_name
-from autotune.interop.targets import architecture, target_cpu, target_names
 from autotune.language import load_kernels
 from autotune.language.extents import infer_problem
 from autotune.ordering import candidate_for

@@ -17,8 +17,8 @@ import psutil
 import pytest
 from commandline import autotune, lines, started
 
+from autotune.lab.results.store import Store, read_cases
 from autotune.measure.records import Timing
-from autotune.measure.store import Store, read_cases
 
 pytestmark = pytest.mark.usefixtures("here")
 CAMPAIGN = "run", "generated:4", "graph", "rectangular", "--max-orders", 3

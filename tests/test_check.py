@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import autotune
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Schedule
 from autotune.language.files import load_kernels

@@ -12,16 +12,16 @@ from scipy import sparse
 
 import autotune
 from autotune import folders
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.learn import scoring
-from autotune.learn.code.counts import CodeFeatures
-from autotune.learn.model import bundled_model, load_model
-from autotune.measure.store import read_cases
+from autotune.lab import scoring
+from autotune.lab.results.store import read_cases
 from autotune.ordering import Candidate
 from autotune.ordering.candidates import pool
+from autotune.planning.cost.code.counts import CodeFeatures
+from autotune.planning.cost.model import bundled_model, load_model
+from autotune.runtime.predict import choice_for
 from autotune.storage.inputs import inputs_for
-from autotune.tuning.predict import choice_for
 
 pytestmark = pytest.mark.usefixtures("here")
 A = sparse.random_array((200, 150), density=0.2, format="csr", rng=0)

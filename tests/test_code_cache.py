@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from autotune.compiler.cache import CodeCache, code_cache, key
+from autotune.cache import CodeCache, code_cache, key
 
 
 def files_in(folder):

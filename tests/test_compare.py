@@ -10,10 +10,10 @@ from test_report import LLVM, MLIR, case
 
 from autotune import folders
 from autotune.commands import main
+from autotune.lab.report.comparison import as_built, compared
+from autotune.lab.results.store import Store, read_cases
 from autotune.measure.records import Timing
-from autotune.measure.store import Store, read_cases
 from autotune.ordering import Candidate
-from autotune.report.comparison import as_built, compared
 
 STOCK = replace(MLIR, build="stock")
 PATCHED = replace(MLIR, build="patched", flags=("--some-flag",))

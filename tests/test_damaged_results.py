@@ -12,7 +12,7 @@ import pytest
 from commandline import autotune
 
 from autotune.errors import AutotuneWarning, DataError
-from autotune.measure.store import FILE_NAME, FORMAT_VERSION, Store, read_cases
+from autotune.lab.results.store import FILE_NAME, FORMAT_VERSION, Store, read_cases
 from autotune.ordering import Candidate
 
 RELEASED = Path(__file__).parent / "stored" / "1" / FILE_NAME

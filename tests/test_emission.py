@@ -10,7 +10,7 @@ from commandline import autotune as command
 from handbuilt import compiled, elementwise
 from scipy.special import expit
 
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES
 from autotune.loops import arithmetic as a

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 import autotune
-from autotune.learn.generator import generated_kernel, named_kernels, wide_kernel
+from autotune.lab.generator import generated_kernel, named_kernels, wide_kernel
 from autotune.measure.reference import check_for
 from autotune.storage.inputs import inputs_for
 

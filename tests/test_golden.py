@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from autotune import load_kernel
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import infer_problem

@@ -8,9 +8,9 @@ from faulty import Faulty
 from scipy import stats
 
 import autotune
-from autotune.campaigns.method import Method
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.lab.campaigns.method import Method
 from autotune.measure import pace
 from autotune.measure.harness import Harness
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval

@@ -10,7 +10,7 @@ from running import run_checked
 from scipy import sparse
 
 from autotune import Kernel, load_kernel
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.driver import generate
 from autotune.compiler.knobs import KNOBS
 from autotune.compiler.lowering.stages import lower

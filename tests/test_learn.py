@@ -12,18 +12,18 @@ from scipy import sparse
 
 import autotune
 from autotune import folders
-from autotune.campaigns.job import Data, Job
-from autotune.campaigns.method import Method
 from autotune.compiler.schedule import Schedule
-from autotune.learn import scoring
-from autotune.learn.code.counts import CodeFeatures
-from autotune.learn.features import Features
-from autotune.learn.folds import Folds, family
-from autotune.learn.generator import generated_kernel
-from autotune.learn.model import bundled_model, load_model
+from autotune.lab import scoring
+from autotune.lab.campaigns.job import Data, Job
+from autotune.lab.campaigns.method import Method
+from autotune.lab.generator import generated_kernel
+from autotune.lab.results.store import Store, read_cases
 from autotune.measure.records import Timing
-from autotune.measure.store import Store, read_cases
 from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.planning.cost.code.counts import CodeFeatures
+from autotune.planning.cost.features import Features
+from autotune.planning.cost.folds import Folds, family
+from autotune.planning.cost.model import bundled_model, load_model
 from autotune.storage.statistics import statistics_of
 
 pytestmark = pytest.mark.usefixtures("here")

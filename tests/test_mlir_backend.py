@@ -7,12 +7,12 @@ from scipy import sparse
 from test_mlir_support import as_operands, expected, needs_mlir, random_arrays, small_problem
 
 from autotune import Kernel, ToolError, load_kernel
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
-from autotune.interop.mlir.backend import MlirBackend
 from autotune.language.extents import infer_problem
-from autotune.language.mlir import tools
 from autotune.measure.backend import Unbuildable
+from autotune.mlir.backend import MlirBackend
+from autotune.mlir.reading import tools
 from autotune.ordering import candidate_for
 from autotune.storage.operands import Operands
 from autotune.storage.packed import zeros

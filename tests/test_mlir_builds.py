@@ -10,11 +10,11 @@ from commandline import lines
 from test_mlir_support import needs_mlir
 
 import autotune
-from autotune.interop.mlir.backend import MlirBackend
+from autotune.lab.generator import generated_kernel
+from autotune.lab.results.store import read_cases
 from autotune.language.extents import infer_problem
-from autotune.language.mlir.tools import find_mlir_opt
-from autotune.learn.generator import generated_kernel
-from autotune.measure.store import read_cases
+from autotune.mlir.backend import MlirBackend
+from autotune.mlir.reading.tools import find_mlir_opt
 from autotune.ordering import Choice, load_strategy
 
 pytestmark = [needs_mlir, pytest.mark.usefixtures("here")]

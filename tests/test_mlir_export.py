@@ -6,10 +6,10 @@ from test_mlir_support import expected, needs_mlir, random_arrays, small_problem
 from test_suite import MEANINGS, SUMS_OF_PRODUCTS
 
 from autotune import Kernel, KernelError, load_kernel, orders
-from autotune.interop.mlir.writer import write_mlir
 from autotune.language.extents import infer_problem
-from autotune.language.mlir import read_mlir
-from autotune.language.mlir.tools import find_mlir_opt
+from autotune.mlir.reading import read_mlir
+from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.writer import write_mlir
 from autotune.ordering import candidate_for
 
 SPMM = "C[i,j] = A[i,k] * B[k,j]"

@@ -11,7 +11,7 @@ from mlir_modules import CASES, SPARSIFIERS, numbers_in, printed_by
 from test_mlir_support import needs_mlir
 from test_pin import CSR, PRODUCT, pinned
 
-from autotune.interop.mlir.pinning.sites import sites_in
+from autotune.mlir.pinning.sites import sites_in
 
 pytestmark = [needs_mlir, pytest.mark.usefixtures("here")]
 

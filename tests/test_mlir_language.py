@@ -10,14 +10,14 @@ from test_mlir_support import needs_mlir
 
 import autotune
 from autotune import Kernel, KernelError
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
-from autotune.interop.mlir.backend import MlirBackend
-from autotune.interop.mlir.writer import write_mlir
 from autotune.language.extents import infer_problem
-from autotune.language.mlir import read_mlir
-from autotune.language.mlir.tools import find_mlir_opt
 from autotune.measure.backend import Unbuildable
+from autotune.mlir.backend import MlirBackend
+from autotune.mlir.reading import read_mlir
+from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.writer import write_mlir
 from autotune.storage.operands import Operands, problem_for
 
 CSR, ALL_CSR = {"A": "csr"}, dict.fromkeys("ABC", "csr")

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 from test_mlir_support import needs_mlir
 
-from autotune.language.mlir import read_mlir
-from autotune.language.mlir.tools import MlirError, find_mlir_opt
+from autotune.mlir.reading import read_mlir
+from autotune.mlir.reading.tools import MlirError, find_mlir_opt
 from autotune.ordering import Choice, load_strategy
 
 # Set AUTOTUNE_TEST_SEED for other kernels.

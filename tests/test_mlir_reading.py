@@ -12,10 +12,10 @@ from test_pin import FUNCTION
 
 import autotune
 from autotune import Kernel, KernelError, ToolError
-from autotune.interop.mlir.writer import write_mlir
 from autotune.language.extents import infer_problem
-from autotune.language.mlir import read_mlir
-from autotune.language.mlir.tools import find_mlir_opt
+from autotune.mlir.reading import read_mlir
+from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.writer import write_mlir
 from autotune.ordering import candidate_for
 
 CSR = "(i, j) -> (i : dense, j : compressed)"

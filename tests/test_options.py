@@ -8,7 +8,7 @@ from commandline import autotune, lines
 
 from autotune import folders
 from autotune.commands import main
-from autotune.learn.linear import Model
+from autotune.planning.cost.linear import Model
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -9,12 +9,11 @@ from handbuilt import compiled, optimised
 from scipy import sparse
 
 from autotune import load_kernel
-from autotune.compiler import jit
-from autotune.compiler.cpu import host
-from autotune.compiler.emission.module import emit
+from autotune.codegen import growth, jit
+from autotune.codegen.cpu import host
+from autotune.codegen.module import emit
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.knobs.nontemporal import Nontemporal
-from autotune.compiler.passes import growth
 from autotune.compiler.passes.jam import split_accumulators
 from autotune.compiler.passes.nontemporal import bypass_caches
 from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams

@@ -11,8 +11,8 @@ from mlir_modules import MODULES, assert_same_results, operands_of, run, with_ma
 from scipy import io, sparse
 from test_mlir_support import needs_mlir
 
-from autotune.interop.mlir.scheduled import PRINT_SCHEDULED, Scheduled
-from autotune.language.mlir.tools import find_mlir_opt
+from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.scheduled import PRINT_SCHEDULED, Scheduled
 
 pytestmark = pytest.mark.usefixtures("here")
 

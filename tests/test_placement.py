@@ -7,9 +7,9 @@ import numpy as np
 from faulty import PlacementBound
 
 import autotune
-from autotune.campaigns.job import Data, Job
-from autotune.campaigns.method import Method
 from autotune.compiler.schedule import Schedule
+from autotune.lab.campaigns.job import Data, Job
+from autotune.lab.campaigns.method import Method
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.placement import Placement
 from autotune.storage.packed import ALIGNMENT, address, aligned_copy

@@ -10,20 +10,20 @@ from scipy import sparse
 
 import autotune
 from autotune import Kernel
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.knobs import KNOBS
 from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.schedule import Knobs
 from autotune.language import formats
-from autotune.learn.features import Features
 from autotune.nests import walking
 from autotune.ordering import Candidate
+from autotune.planning import pricing, sampling
+from autotune.planning.cost.features import Features
+from autotune.planning.refinement import Refinement
+from autotune.runtime.predict import choice_for
 from autotune.storage.operands import Operands, problem_for
 from autotune.storage.unpack import to_entries
-from autotune.tuning import pricing, sampling
-from autotune.tuning.predict import choice_for
-from autotune.tuning.refinement import Refinement
 
 N = 3000
 CSR = {"A": "csr"}

@@ -12,16 +12,16 @@ from test_pin import PRODUCT
 
 import autotune
 from autotune import folders
-from autotune.interop.mlir.generics import nests_for
-from autotune.interop.mlir.hazards import keeps_result
-from autotune.interop.mlir.own_pick import unpinned_module, unpinned_nests
-from autotune.interop.mlir.pinning.sites import sites_in
-from autotune.interop.mlir.scheduled import Scheduled
+from autotune.lab.generator import generated_kernel
 from autotune.language.extents import infer_problem
-from autotune.learn.generator import generated_kernel
-from autotune.learn.model import bundled_model
-from autotune.learn.rule import terms
+from autotune.mlir.generics import nests_for
+from autotune.mlir.hazards import keeps_result
+from autotune.mlir.own_pick import unpinned_module, unpinned_nests
+from autotune.mlir.pinning.sites import sites_in
+from autotune.mlir.scheduled import Scheduled
 from autotune.ordering import Choice, load_strategy
+from autotune.planning.cost.model import bundled_model
+from autotune.planning.rule import terms
 
 SUITE = "conv1d conv2d conv2d-channels conv2d-strided mttkrp mttkrp-coo sddmm spgemm spmm-2to4 spmm-bsr ttm"
 

@@ -18,12 +18,13 @@ from scipy import sparse
 
 import autotune
 from autotune import system
-from autotune.compiler import cpu, driver
+from autotune.codegen import cpu
+from autotune.compiler import driver
 from autotune.compiler.knobs import KNOBS, restore
 from autotune.dropin import products
+from autotune.planning import completion, outlines
+from autotune.planning.refinement import Guess
 from autotune.storage.value_forms import FORMS
-from autotune.tuning import completion, outlines
-from autotune.tuning.refinement import Guess
 
 BATCH = 1000
 SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop")

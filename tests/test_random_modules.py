@@ -18,8 +18,8 @@ from random_modules import RandomFunction
 from test_mlir_support import needs_mlir
 
 from autotune import Error, orders
-from autotune.interop.mlir.fusion import FUSING_PASSES
-from autotune.interop.mlir.pinning.sites import sites_in
+from autotune.mlir.fusion import FUSING_PASSES
+from autotune.mlir.pinning.sites import sites_in
 
 pytestmark = [needs_mlir, pytest.mark.usefixtures("here")]
 

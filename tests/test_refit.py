@@ -11,16 +11,16 @@ from test_learn import made_up, store
 
 import autotune
 from autotune import installed
-from autotune.campaigns.job import Data, Job
-from autotune.campaigns.method import Method
-from autotune.compiler.memo import remembered
 from autotune.compiler.schedule import Schedule
-from autotune.learn.generator import wide_kernel
-from autotune.learn.linear import Fit
-from autotune.learn.model import bundled_model, default_model, install, load_model
+from autotune.lab.campaigns.job import Data, Job
+from autotune.lab.campaigns.method import Method
+from autotune.lab.generator import wide_kernel
 from autotune.measure.records import Timing
 from autotune.ordering import load_strategy
 from autotune.ordering.candidates import pool
+from autotune.planning.cost.linear import Fit
+from autotune.planning.cost.model import bundled_model, default_model, install, load_model
+from autotune.runtime.memo import remembered
 
 pytestmark = pytest.mark.usefixtures("here")
 BUNDLED = bundled_model("adaptive")

@@ -10,8 +10,8 @@ from running import run_checked
 from scipy import sparse
 
 from autotune import CompiledKernel, Kernel
-from autotune.compiler import jit
-from autotune.compiler.cpu import host
+from autotune.codegen import jit
+from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.loops import ir

@@ -13,20 +13,20 @@ import pytest
 from click.testing import CliRunner
 from scipy.stats import spearmanr
 
+from autotune.codegen.cpu import Cpu
 from autotune.commands import main
 from autotune.commands.arguments import all_strategies
-from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Schedule
+from autotune.lab import scoring
+from autotune.lab.report import page
+from autotune.lab.report.claims import claims_of
+from autotune.lab.report.findings import sections_of
+from autotune.lab.results.store import Store
 from autotune.language import Kernel
-from autotune.learn import scoring
-from autotune.learn.linear import Fit, Model
-from autotune.learn.model import bundled_model
 from autotune.measure.records import Case, Setting, Timing
-from autotune.measure.store import Store
 from autotune.ordering import Candidate
-from autotune.report import page
-from autotune.report.claims import claims_of
-from autotune.report.findings import sections_of
+from autotune.planning.cost.linear import Fit, Model
+from autotune.planning.cost.model import bundled_model
 
 LLVM = Setting(Cpu("x86-64", "", "Test CPU", 256), "llvm", "1", "22")
 MLIR = replace(LLVM, backend="mlir", generator="MLIR 22")

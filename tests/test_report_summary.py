@@ -10,10 +10,10 @@ from test_report import CASES, HOSTILE, MLIR, Page, case, plug_in, report, spmm
 
 from autotune.commands import main
 from autotune.commands.arguments import all_strategies
-from autotune.learn import scoring
+from autotune.lab import scoring
+from autotune.lab.report import page, picks, wording
+from autotune.lab.report.findings import sections_of
 from autotune.ordering import Candidate
-from autotune.report import page, picks, wording
-from autotune.report.findings import sections_of
 
 
 def sections(folder, cases, *options):

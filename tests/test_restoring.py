@@ -9,7 +9,7 @@ from running import compile_checked, results_of, run_checked
 from scipy import sparse
 
 from autotune import Kernel, orders
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import UnfitValues

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import autotune
 from autotune import memory
-from autotune.compiler import executable
+from autotune.execution import executable
 
 ROWS, WIDTHS = 4000, range(24, 30)
 SCRATCH_BYTES = ROWS * WIDTHS[-1] * 8

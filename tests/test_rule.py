@@ -10,13 +10,13 @@ from scipy import sparse
 
 import autotune
 from autotune import folders
-from autotune.learn import scoring
-from autotune.learn.generator import generated_kernel
-from autotune.learn.linear import Fit, Rule
-from autotune.learn.model import bundled_model, load_model
-from autotune.learn.rule import terms
-from autotune.measure.store import read_cases
+from autotune.lab import scoring
+from autotune.lab.generator import generated_kernel
+from autotune.lab.results.store import read_cases
 from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.planning.cost.linear import Fit, Rule
+from autotune.planning.cost.model import bundled_model, load_model
+from autotune.planning.rule import terms
 
 RULE = bundled_model("adaptive-static")
 

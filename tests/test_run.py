@@ -9,7 +9,7 @@ from commandline import autotune, lines
 from scipy import io, sparse
 from test_mlir_support import needs_mlir
 
-from autotune.measure.store import read_cases
+from autotune.lab.results.store import read_cases
 from autotune.ordering.strategy import BUNDLED
 
 pytestmark = pytest.mark.usefixtures("here")

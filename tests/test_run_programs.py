@@ -6,8 +6,8 @@ import pytest
 from commandline import autotune, lines
 
 from autotune.compiler.driver import generate
+from autotune.lab.results.store import read_cases
 from autotune.language.extents import infer_problem
-from autotune.measure.store import read_cases
 
 pytestmark = pytest.mark.usefixtures("here")
 SOFTMAX = """

@@ -202,8 +202,8 @@ def test_code_loads_wherever_the_system_maps_its_parts():
     """Each round leaves one free page on the far side of 3 GiB, which the loader's next mapping may take."""
     run_script("""
         import ctypes, mmap
-        from autotune.compiler import jit
-        from autotune.compiler.cpu import host
+        from autotune.codegen import jit
+        from autotune.codegen.cpu import host
         text = '''declare double @cbrt(double)
         define double @f(double %x) {
           %root = call double @cbrt(double %x)

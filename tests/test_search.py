@@ -4,16 +4,16 @@ import numpy as np
 from scipy import sparse
 
 from autotune import Kernel
-from autotune.compiler.cpu import host
+from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import Situation
-from autotune.learn.model import default_model
 from autotune.measure.harness import Trial
+from autotune.planning.cost.model import default_model
+from autotune.planning.outlines import Outlines
+from autotune.planning.refinement import Guess
+from autotune.planning.search import FINALISTS, Search
 from autotune.progress import silent
+from autotune.runtime.predict import choice_for
 from autotune.storage.operands import problem_for
-from autotune.tuning.outlines import Outlines
-from autotune.tuning.predict import choice_for
-from autotune.tuning.refinement import Guess
-from autotune.tuning.search import FINALISTS, Search
 
 
 class Stopwatch:

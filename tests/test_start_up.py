@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 
 import autotune
-from autotune.compiler import code, memo
+from autotune.runtime import code, memo
 
 SCRIPT = """
 import json, pickle, sys
@@ -24,7 +24,13 @@ assert np.allclose({product}, A @ x)
 print(json.dumps(list(sys.modules)))
 """
 NEVER = ("optuna", "pandas", "psutil", "jinja2")
-COMPILER = ("lark", "autotune.ordering", "autotune.learn", "autotune.loops", "autotune.compiler.lowering")
+COMPILER = (
+    "lark",
+    "autotune.ordering",
+    "autotune.planning.cost",
+    "autotune.loops",
+    "autotune.compiler.lowering",
+)
 SPMV = autotune.load_kernel("spmv")
 
 

@@ -12,9 +12,9 @@ from commandline import autotune as command
 from scipy import sparse
 
 import autotune
-from autotune.learn.model import load_model
-from autotune.measure.rows import from_rows, to_rows
-from autotune.measure.store import read_cases
+from autotune.lab.results.rows import from_rows, to_rows
+from autotune.lab.results.store import read_cases
+from autotune.planning.cost.model import load_model
 
 VERSIONS = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/results.sqlite"))
 

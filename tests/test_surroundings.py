@@ -12,9 +12,9 @@ from commandline import PROGRAM
 from scipy import sparse
 
 import autotune
-from autotune.learn.journal import stored_study
+from autotune.lab.learning.journal import stored_study
 from autotune.measure.environment import worker_environment
-from autotune.tuning import winners
+from autotune.runtime import winners
 
 pytestmark = pytest.mark.usefixtures("here")
 TUNES = """
@@ -96,7 +96,7 @@ def test_no_setting_of_the_allocator_reaches_the_timing_process():
 def test_a_study_goes_on_after_a_kill_in_the_middle_of_a_write(here):
     killed_holding_the_lock = """
 import os, pathlib
-from autotune.learn.journal import stored_study
+from autotune.lab.learning.journal import stored_study
 study = stored_study(pathlib.Path("studies/a.journal"))
 study.set_user_attr("before", 1)
 def half_a_record(descriptor):

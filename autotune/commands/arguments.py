@@ -16,15 +16,15 @@ import click
 
 from autotune import folders
 from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
+from autotune.lab import generator
 from autotune.language import Kernel
 from autotune.language.files import kernel_files, load_kernel
 from autotune.language.types import TYPES
-from autotune.learn import generator
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED
 
 if TYPE_CHECKING:
-    from autotune.campaigns.job import Job
+    from autotune.lab.campaigns.job import Job
     from autotune.storage.sources import Source
 
 Command = Callable[..., Any]
@@ -357,9 +357,9 @@ def bound_operands(inputs: Sequence[tuple[str, str]], kernels: Sequence[Kernel] 
 
 
 def job_for(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Job:
-    from autotune.campaigns.campaign import data_of, default_data
-    from autotune.campaigns.job import Job
-    from autotune.campaigns.method import Method
+    from autotune.lab.campaigns.campaign import data_of, default_data
+    from autotune.lab.campaigns.job import Job
+    from autotune.lab.campaigns.method import Method
 
     bound = bound_operands(inputs, [kernel])
     data = default_data(kernel, bound) if matrix is None else data_of(one_source(matrix), bound)

@@ -12,13 +12,13 @@ from typing import Any
 import click
 
 from autotune.errors import DataError
+from autotune.lab.report import wording
+from autotune.lab.report.comparison import Change, Comparison, as_built, compared, picked_by, unpaired
+from autotune.lab.report.console import duration, print_table, say
+from autotune.lab.report.wording import counted
+from autotune.lab.results.store import read_cases
 from autotune.measure.records import MLIR_STRATEGY, Case, Timing
-from autotune.measure.store import read_cases
 from autotune.ordering import load_strategy
-from autotune.report import wording
-from autotune.report.comparison import Change, Comparison, as_built, compared, picked_by, unpaired
-from autotune.report.console import duration, print_table, say
-from autotune.report.wording import counted
 
 _MOST_LISTED = 10
 

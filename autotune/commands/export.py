@@ -9,18 +9,18 @@ from typing import Any
 import click
 
 from autotune import folders
+from autotune.c_export.export import llvm_ir, unsuited_knobs, write_object
+from autotune.c_export.names import function_name
+from autotune.c_export.targets import target_cpu
+from autotune.codegen.cpu import Cpu
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
-from autotune.compiler.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError
-from autotune.interop.c.export import llvm_ir, unsuited_knobs, write_object
-from autotune.interop.c.names import function_name
-from autotune.interop.mlir.compiling import SPARSIFIERS, compile_failure
-from autotune.interop.mlir.writer import write_mlir
-from autotune.interop.targets import target_cpu
 from autotune.language.extents import Problem
-from autotune.language.mlir.tools import find_mlir_opt
+from autotune.mlir.compiling import SPARSIFIERS, compile_failure
+from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.writer import write_mlir
 from autotune.ordering import Candidate
 
 

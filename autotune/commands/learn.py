@@ -12,19 +12,20 @@ import click
 from autotune import folders, installed
 from autotune.commands import arguments
 from autotune.errors import DataError
-from autotune.learn import fitting, scoring
-from autotune.learn.linear import Fit, Model
-from autotune.learn.model import bundled_model, default_model, install, learned
-from autotune.learn.refit import Verdict, declined
-from autotune.learn.rule.terms import CLEAR_GAIN
-from autotune.learn.scoring import Pick
+from autotune.lab import scoring
+from autotune.lab.learning import fitting
+from autotune.lab.learning.refit import Verdict, declined
+from autotune.lab.report.console import print_table, printable
+from autotune.lab.report.progress import ProgressLine
+from autotune.lab.report.wording import counted
+from autotune.lab.results.store import read_cases
+from autotune.lab.scoring import Pick
 from autotune.measure.records import Case, Setting
-from autotune.measure.store import read_cases
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import LEARNED
-from autotune.report.console import print_table, printable
-from autotune.report.progress import ProgressLine
-from autotune.report.wording import counted
+from autotune.planning.cost.linear import Fit, Model
+from autotune.planning.cost.model import bundled_model, default_model, install, learned
+from autotune.planning.rule.terms import CLEAR_GAIN
 
 
 @click.command()

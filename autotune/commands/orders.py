@@ -13,15 +13,15 @@ import click
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
 from autotune.errors import Error, KernelError, SeveralOperationsError, warn
+from autotune.lab.report.causes import prices_of
+from autotune.lab.report.console import duration, print_table, printable
+from autotune.lab.report.wording import whose_code
 from autotune.language import Kernel
-from autotune.learn.linear import Model
 from autotune.ordering import Candidate, Choice, Strategy, load_strategy
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
 from autotune.ordering.spelling import all_orders
-from autotune.report.causes import prices_of
-from autotune.report.console import duration, print_table, printable
-from autotune.report.wording import whose_code
+from autotune.planning.cost.linear import Model
 
 _MOST_EXCLUDED = 120
 _SMALLEST_SHARE = 0.02

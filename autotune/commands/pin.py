@@ -11,18 +11,18 @@ from typing import Any
 import click
 
 from autotune import folders
-from autotune.campaigns.campaign import data_of
-from autotune.campaigns.method import Method
-from autotune.campaigns.pinning import ASSUMED_WIDTH, Decision, Pinner, pinned_module
 from autotune.commands import arguments
 from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
-from autotune.interop.mlir.pinning.checking import fused
-from autotune.interop.mlir.pinning.sites import Site, sites_in
-from autotune.language.mlir.tools import find_mlir_opt
+from autotune.lab.campaigns.campaign import data_of
+from autotune.lab.campaigns.method import Method
+from autotune.lab.campaigns.pinning import ASSUMED_WIDTH, Decision, Pinner, pinned_module
+from autotune.lab.report.console import print_table, printable
+from autotune.lab.report.progress import ProgressLine
+from autotune.lab.report.wording import counted
+from autotune.mlir.pinning.checking import fused
+from autotune.mlir.pinning.sites import Site, sites_in
+from autotune.mlir.reading.tools import find_mlir_opt
 from autotune.ordering import load_strategy
-from autotune.report.console import print_table, printable
-from autotune.report.progress import ProgressLine
-from autotune.report.wording import counted
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

@@ -9,11 +9,11 @@ import click
 
 from autotune import folders
 from autotune.errors import DataError
-from autotune.interop.mlir.plugin import PASS_NAME, plugin_files
-from autotune.learn.linear import Model, Rule
-from autotune.learn.terms import Weights
+from autotune.lab.report.console import printable
+from autotune.mlir.plugin import PASS_NAME, plugin_files
 from autotune.ordering import load_strategy
-from autotune.report.console import printable
+from autotune.planning.cost.linear import Model, Rule
+from autotune.planning.cost.terms import Weights
 
 
 @click.command()

@@ -14,17 +14,17 @@ import click
 
 from autotune.commands import arguments
 from autotune.errors import DataError, Error, KernelError, suggestion
+from autotune.lab.report import summary, wording
+from autotune.lab.report.agreement import agreements_of
+from autotune.lab.report.causes import causes_of
+from autotune.lab.report.console import print_table, printable, say
+from autotune.lab.report.findings import Section, left_out, sections_of
+from autotune.lab.report.gaps import Gap, gaps_of
+from autotune.lab.report.sheets import write_sheets
+from autotune.lab.results.store import read_cases
 from autotune.measure.records import MLIR_STRATEGY, Case
-from autotune.measure.store import read_cases
 from autotune.ordering import Strategy, load_strategy
 from autotune.ordering.strategy import BUNDLED, LEARNED
-from autotune.report import summary, wording
-from autotune.report.agreement import agreements_of
-from autotune.report.causes import causes_of
-from autotune.report.console import print_table, printable, say
-from autotune.report.findings import Section, left_out, sections_of
-from autotune.report.gaps import Gap, gaps_of
-from autotune.report.sheets import write_sheets
 
 _MOST_COMMANDS = 5
 
@@ -90,7 +90,7 @@ def report(
         say(*wording.agreement(agreement))
     say(wording.GLOSSARY if sections else wording.nothing_to_score(), wording.omissions(omitted))
     # The answer need not wait for matplotlib.
-    from autotune.report.page import write_page
+    from autotune.lab.report.page import write_page
 
     output = folder / "report"
     output.mkdir(parents=True, exist_ok=True)

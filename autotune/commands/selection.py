@@ -8,24 +8,24 @@ from typing import Any
 
 import click
 
-from autotune.campaigns.campaign import choose_candidates
-from autotune.campaigns.job import Job
-from autotune.campaigns.method import Method
+from autotune.codegen.cpu import Cpu
 from autotune.commands import arguments
-from autotune.compiler.cpu import Cpu
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError, warn
+from autotune.lab.campaigns.campaign import choose_candidates
+from autotune.lab.campaigns.job import Job
+from autotune.lab.campaigns.method import Method
+from autotune.lab.report.progress import ProgressLine
 from autotune.language import Kernel
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
-from autotune.learn.features import ASSUMED_EXTENT
-from autotune.learn.linear import Model
 from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
 from autotune.ordering.candidates import pool
 from autotune.ordering.strategy import CONFINED
-from autotune.report.progress import ProgressLine
-from autotune.tuning.predict import predicted
-from autotune.tuning.tune import DEFAULT_BUDGET
+from autotune.planning.cost.features import ASSUMED_EXTENT
+from autotune.planning.cost.linear import Model
+from autotune.runtime.predict import predicted
+from autotune.runtime.tune import DEFAULT_BUDGET
 
 _MOST_ORDERS = 48
 options = arguments.together(

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from autotune.c_export.targets import target_cpu
+from autotune.codegen import jit
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
-from autotune.compiler import jit
 from autotune.compiler.driver import generate
-from autotune.interop.targets import target_cpu
 from autotune.loops.printer import program_text
 from autotune.nests.printing import tree_text
 

@@ -84,7 +84,7 @@ def plain_warnings() -> Iterator[None]:
     show_other = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
-        from autotune.report.console import printable
+        from autotune.lab.report.console import printable
 
         if not issubclass(category, AutotuneWarning):
             show_other(message, category, *place)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
-from autotune.compiler.emission.module import entry_name
-from autotune.compiler.interface import Interface, Phase, Port
+from autotune.codegen.module import entry_name
 from autotune.compiler.lowering.arrays import extent_variable, sample_shape
 from autotune.compiler.lowering.known_structure import structure_of
 from autotune.compiler.lowering.stages import shares_name
-from autotune.compiler.shares import Sharing
+from autotune.execution.interface import Interface, Phase, Port
+from autotune.execution.shares import Sharing
 from autotune.language import Format, Kernel
 from autotune.loops.ir import Program
 from autotune.nests import walking

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from autotune.compiler import jit
-from autotune.compiler.cpu import Cpu
+from autotune.codegen import jit
+from autotune.codegen.cpu import Cpu
+from autotune.codegen.module import emit
 from autotune.compiler.describing import interface_of
-from autotune.compiler.emission.module import emit
-from autotune.compiler.executable import Executable
 from autotune.compiler.knobs.knob import IllegalKnob, Knob, vector_bits
 from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import passes
 from autotune.compiler.schedule import Schedule
+from autotune.execution.executable import Executable
 from autotune.language.extents import Problem
 from autotune.loops.ir import Program
 from autotune.nests import walking

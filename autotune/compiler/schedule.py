@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs import KNOBS
 from autotune.compiler.knobs.knob import IllegalKnob, Knob, Step
 from autotune.errors import KernelError, suggestion

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from autotune import forks, limits
-from autotune.compiler.code import Code, Spelling
-from autotune.compiler.memo import remembered
 from autotune.dropin.kernels import Completed, Options, completed
 from autotune.dropin.numpy_options import cast, laid_out
 from autotune.dropin.promotion import promoted
@@ -24,9 +22,11 @@ from autotune.language.extents import Problem, infer_problem
 from autotune.language.index import Index
 from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
+from autotune.runtime.calls import BoundCall
+from autotune.runtime.code import Code, Spelling
+from autotune.runtime.memo import remembered
 from autotune.storage.checking import shape_of
 from autotune.storage.foreign import adopted
-from autotune.tuning.calls import BoundCall
 
 _OPERANDS, _RESULT = ascii_uppercase[:-1], ascii_uppercase[-1]
 _MOST_RECENT = 256
@@ -209,8 +209,8 @@ def _with_sparse_extents_dynamic(problem: Problem) -> Problem:
 
 def _planned(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
     with forks.importing():
-        from autotune.learn.model import default_model
-        from autotune.tuning.predict import choice_for, predicted
+        from autotune.planning.cost.model import default_model
+        from autotune.runtime.predict import choice_for, predicted
 
     choice = choice_for(problem.kernel, operands)
     return Code(

@@ -6,8 +6,6 @@ import math
 from typing import Any, NamedTuple
 
 from autotune import forks
-from autotune.compiler.code import Code, Spelling
-from autotune.compiler.memo import remembered
 from autotune.dropin.promotion import arithmetic_of_products, promoted, type_for
 from autotune.language import Format, Kernel
 from autotune.language.expression import Access, Call, multiply
@@ -15,8 +13,10 @@ from autotune.language.extents import infer_problem
 from autotune.language.index import Index
 from autotune.language.statement import Assignment
 from autotune.native.arrays import Array, DType
+from autotune.runtime.calls import BoundCall
+from autotune.runtime.code import Code, Spelling
+from autotune.runtime.memo import remembered
 from autotune.storage.held import Held
-from autotune.tuning.calls import BoundCall
 
 # Costs, in visits to an entry. Re-storing takes some passes over the matrix, and planning and compiling.
 _PASSES_TO_RESTORE = 40
@@ -79,7 +79,7 @@ class Product:
 
         def planned() -> Code:
             with forks.importing():
-                from autotune.tuning.predict import compile
+                from autotune.runtime.predict import compile
 
             return Code(problem, Spelling.of(compile(kernel, operands, threads=self._threads).schedule))
 
@@ -88,7 +88,7 @@ class Product:
             code = remembered(("re-stored", kernel.key, problem.extents, digest, self._threads), planned)
         else:
             with forks.importing():
-                from autotune.tuning.tune import tune
+                from autotune.runtime.tune import tune
 
             code = Code(problem, Spelling.of(tune(kernel, operands, budget, self._threads).schedule))
         self._call = BoundCall(code.for_any_values if self._values_change else code, {"A": self._matrix})

@@ -17,9 +17,9 @@ from random import Random
 import numpy as np
 
 from autotune import system
-from autotune.compiler import runtime
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, UnfitValues
+from autotune.execution import entry as runtime
 from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement

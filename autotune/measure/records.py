@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from autotune.compiler.cpu import Cpu, host
+from autotune.codegen.cpu import Cpu, host
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language import Kernel
 from autotune.ordering import Candidate, Choice
@@ -56,7 +56,7 @@ class Setting:
     def here(cls, backend: Backend, **fields: Any) -> Setting:
         """Of this back end's code on this machine."""
         # Reading results should not wait for LLVM.
-        from autotune.compiler.jit import LLVM_VERSION
+        from autotune.codegen.jit import LLVM_VERSION
 
         return cls(
             host(), backend.name, backend.version, LLVM_VERSION, moved=True, drift=CLOCK_DRIFT, **fields

@@ -9,16 +9,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autotune.compiler import jit
-from autotune.compiler.cache import code_cache, key
-from autotune.compiler.cpu import host
+from autotune.cache import code_cache, key
+from autotune.codegen import jit
+from autotune.codegen.cpu import host
 
 if TYPE_CHECKING:
     from autotune.native.routine import Kinds, Routine
 
 _ENTRY = "routine"
 _PACKAGE = Path(__file__).parent.parent
-_FOLDERS_THAT_DECIDE_THE_CODE = ("native", "loops", "levels", "compiler/emission")
+_FOLDERS_THAT_DECIDE_THE_CODE = ("native", "loops", "levels", "codegen")
 
 
 def load(
@@ -45,7 +45,7 @@ def load(
 
 
 def _compiled(routine: Routine, kinds: Kinds, constants: dict[str, Hashable]) -> bytes:
-    from autotune.compiler.emission.module import emit
+    from autotune.codegen.module import emit
 
     cpu = host()
     text = emit(routine.program(kinds, constants), cpu, cpu.vector_bits, c_name=_ENTRY)

@@ -22,7 +22,7 @@ from autotune.ordering.admissible import Candidate, candidate_for, candidate_if_
 from autotune.ordering.spelling import statement_orders
 
 if TYPE_CHECKING:
-    from autotune.compiler.cpu import Cpu
+    from autotune.codegen.cpu import Cpu
     from autotune.storage.statistics import Statistics
 
 CONFINED = (

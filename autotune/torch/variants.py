@@ -19,12 +19,12 @@ from autotune.language.parser import parse_statements
 from autotune.language.promotion import ValueType, Weight, promoted_program, require_addable
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Shape
-from autotune.learn.model import default_model
+from autotune.planning.cost.model import default_model
+from autotune.runtime.compiled import CompiledKernel
+from autotune.runtime.predict import choice_for, dynamic_problem, predicted
 from autotune.torch.promotion import TorchHost, type_for
 from autotune.torch.sharing import require_current
 from autotune.torch.tensors import Operand, Sparse, from_arrays, to_arrays
-from autotune.tuning.compiled import CompiledKernel
-from autotune.tuning.predict import choice_for, dynamic_problem, predicted
 
 # After code for this many sets of dense extents, one more serves all others.
 _MOST_SPECIALISED = 4

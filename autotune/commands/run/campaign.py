@@ -6,19 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from autotune.campaigns.campaign import Campaign, Executor, Here, Named
-from autotune.campaigns.method import Method
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
 from autotune.commands.run.options import repeated_options
 from autotune.commands.run.output import print_outcomes
 from autotune.errors import Error, KernelError, ToolError, warn
-from autotune.learn.linear import Model
+from autotune.lab.campaigns.campaign import Campaign, Executor, Here, Named
+from autotune.lab.campaigns.method import Method
+from autotune.lab.report.progress import ProgressLine
+from autotune.lab.results.store import Store
 from autotune.measure.records import MLIR_STRATEGY
-from autotune.measure.store import Store
-from autotune.report.progress import ProgressLine
+from autotune.planning.cost.linear import Model
+from autotune.runtime.tune import DEFAULT_BUDGET
 from autotune.storage.sources import resolve, told_apart
-from autotune.tuning.tune import DEFAULT_BUDGET
 
 _RESUME = "What was finished is stored; add --resume to do the rest."
 
@@ -102,7 +102,7 @@ def _check_options(campaign: Campaign, options: Mapping[str, Any]) -> None:
 def _executor(options: Mapping[str, Any], progress: ProgressLine) -> Iterator[Executor]:
     try:
         if options["scheduler"]:
-            from autotune.campaigns.cluster import Cluster
+            from autotune.lab.campaigns.cluster import Cluster
 
             with closing(Cluster(options["scheduler"], options["per_host"], progress.say)) as cluster:
                 yield cluster

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from autotune.campaigns.campaign import Campaign, Outcome
 from autotune.errors import Error
+from autotune.lab.campaigns.campaign import Campaign, Outcome
+from autotune.lab.report import ranking
+from autotune.lab.report.progress import ProgressLine
 from autotune.measure.records import FAILURES
 from autotune.ordering.candidates import pool
-from autotune.report import ranking
-from autotune.report.progress import ProgressLine
 
 
 def print_outcomes(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
 from autotune.compiler.passes.jam import split_accumulators
 from autotune.loops.ir import Body

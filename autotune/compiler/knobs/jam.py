@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Option, Options, Situation, vector_bits
 from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product, rows_in_registers
 from autotune.nests.tree import For, Tree, Update

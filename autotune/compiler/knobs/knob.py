@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, field
 from enum import IntEnum, auto
 from typing import Any, ClassVar, Self
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.errors import KernelError
 from autotune.loops.ir import Body
 from autotune.nests.tree import Tree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Step
 from autotune.nests import walking
 from autotune.nests.loop import Loop

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.compiler.passes.prefetch import prefetch_streams
 from autotune.loops.ir import Body

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.language.expression import Stored, multiply, walk
 from autotune.nests import walking

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Step, vector_bits
 from autotune.compiler.knobs.strips import rows_in_registers
 from autotune.language.expression import Expression, multiply

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from autotune import limits
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.loop import Loop

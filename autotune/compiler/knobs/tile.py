@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from autotune.compiler.cpu import Cpu
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Options, Situation, vector_bits
 from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product
 from autotune.nests.tree import For, Tree, Update

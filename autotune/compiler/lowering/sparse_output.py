@@ -1,7 +1,7 @@
 """A sparse output, built by appending.
 
 The code never allocates. Entries past the room given go to a spare slot and are only counted, so the
-caller learns the exact size, and calls again with enough. See compiler/counts.py.
+caller learns the exact size, and calls again with enough. See execution/counts.py.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from autotune.compiler.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Workspace
+from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.levels.compressed import Compressed
 from autotune.levels.listed import Listed
 from autotune.levels.tensor import Tensor

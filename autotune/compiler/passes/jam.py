@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from autotune.compiler.passes import growth, strips
+from autotune.codegen import growth
+from autotune.compiler.passes import strips
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Expr, Statement

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from autotune.compiler.emission.forms import cost
-from autotune.compiler.passes import growth, strips
+from autotune.codegen import growth
+from autotune.codegen.forms import cost
+from autotune.compiler.passes import strips
 from autotune.compiler.passes.widening import Widening, can_widen
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal

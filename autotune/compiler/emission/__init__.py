@@ -1,1 +1,0 @@
-"""The loop IR to LLVM IR."""

@@ -1,0 +1,1 @@
+"""Campaigns, their results, fitting and reports. No call of the library needs it."""

@@ -1,0 +1,199 @@
+"""Many kernels on many matrices. Whatever goes wrong with one pair, the rest go on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from random import Random
+from typing import Any, Protocol
+
+from autotune.errors import Error, MisfitError
+from autotune.lab.campaigns.job import Data, Job
+from autotune.lab.campaigns.method import Method
+from autotune.lab.results.store import Store
+from autotune.language import Kernel
+from autotune.measure.records import Case, Setting
+from autotune.ordering import Candidate, Choice, Strategy, statement_orders
+from autotune.ordering.candidates import pool, sample
+from autotune.planning.cost.features import Features
+from autotune.planning.cost.linear import Model
+from autotune.planning.cost.model import default_model
+from autotune.progress import Progress, silent
+from autotune.storage.inputs import default_source, given_inputs
+from autotune.storage.sources import Source
+
+
+@dataclass(frozen=True)
+class Named:
+    """A kernel, and the arguments that name it on the command line."""
+
+    kernel: Kernel
+    arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one pair, or of all the `pairs` that an unreadable matrix takes with it."""
+
+    title: str
+    case: Case | None = None
+    error: Exception | None = None
+    reused: bool = False
+    pairs: int = 1
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.error, MisfitError)
+
+
+class Executor(Protocol):
+    def settings(self, method: Method) -> Collection[Setting]:
+        """Those that its results can have."""
+
+    def outcomes(self, work: Iterable[Job | Outcome]) -> Iterator[Outcome]:
+        """Runs each job, and passes each outcome on, in any order."""
+
+
+@dataclass(frozen=True)
+class Here:
+    progress: Progress = silent
+
+    def settings(self, method: Method) -> Collection[Setting]:
+        return [method.setting()]
+
+    def outcomes(self, work: Iterable[Job | Outcome]) -> Iterator[Outcome]:
+        return (outcome_of(item, self.progress) if isinstance(item, Job) else item for item in work)
+
+
+def title_of(job: Job) -> str:
+    return f"{job.kernel.name} on {job.data.name}"
+
+
+def outcome_of(job: Job, progress: Progress = silent) -> Outcome:
+    try:
+        return Outcome(title_of(job), job.run(progress))
+    except Exception as error:
+        return Outcome(title_of(job), error=error.with_traceback(None) if isinstance(error, Error) else error)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    kernels: Sequence[Named]
+    matrices: Sequence[Source]
+    """If there are none, each kernel runs on a sample or on generated data."""
+    method: Method
+    strategies: Sequence[Strategy]
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
+    """The rest of the command that repeats a case."""
+    convert: bool = False
+    max_orders: int = 48
+    per_kernel: int | None = None
+    """How many of the matrices each kernel gets, by a seeded draw."""
+    max_work: float | None = None
+
+    @cached_property
+    def pairs(self) -> dict[Source | None, list[Named]]:
+        pairs: dict[Source | None, list[Named]] = {source: [] for source in self.matrices} or {None: []}
+        for named in self.kernels:
+            # The start of one shuffle, so that a smaller sample is part of a larger one.
+            for source in Random(named.kernel.key).sample(list(pairs), len(pairs))[: self.per_kernel]:
+                pairs[source].append(named)
+        return {source: kernels for source, kernels in pairs.items() if kernels}
+
+    def run(
+        self, executor: Executor, store: Store | None, reusable: Collection[Setting] = ()
+    ) -> Iterator[Outcome]:
+        """Each case is stored before it is yielded. One that is there with a `reusable` setting serves."""
+        work = (_stored(item, store, reusable) if store and reusable else item for item in self.work())
+        for outcome in executor.outcomes(work):
+            if store and outcome.case and not outcome.reused:
+                store.add(outcome.case)
+            yield outcome
+
+    def work(self) -> Iterator[Job | Outcome]:
+        """Matrix by matrix, so that each is read once."""
+        for source, kernels in self.pairs.items():
+            try:
+                data = data_of(source, self.bound)
+            except Exception as error:
+                yield Outcome(source.name if source else "", error=error, pairs=len(kernels))
+                continue
+            for named in kernels:
+                job = Job(named.kernel, data, self.method)
+                try:
+                    if source is None:
+                        job.data = default_data(named.kernel, self.bound)
+                    if self.max_work:
+                        _require_work_within(job, self.max_work)
+                    job.arguments = (*named.arguments, *job.data.arguments, *self.options)
+                    choose_candidates(job, self.strategies, self.convert, self.max_orders)
+                except Exception as error:
+                    yield Outcome(title_of(job), error=error)
+                else:
+                    yield job
+
+
+def data_of(source: Source | None, bound: Mapping[str, Any]) -> Data:
+    if source is None:
+        return Data("given operands", "given", bound=bound) if bound else Data()
+    return Data(source.name, source.group, (source.reference,), source.load(), bound)
+
+
+def default_data(kernel: Kernel, bound: Mapping[str, Any]) -> Data:
+    """What serves when no matrix is named."""
+    return replace(data_of(default_source(kernel, bound), bound), arguments=())
+
+
+def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, most: int) -> None:
+    """A search of the knobs is shown beside the strategies' picks alone."""
+    offered = pool(job.kernel, convert)
+    choice = job.blank.choice(offered.candidates)
+    picks = [strategy.pick(choice) for strategy in strategies]
+    chosen = sample(offered.candidates, picks, 0 if job.method.has_knobs else most)
+    job.candidates = _likeliest_first(replace(choice, candidates=chosen))
+    job.picks = tuple(filter(None, picks))
+    job.complete = offered.complete and set(offered.candidates) <= set(chosen)
+
+
+def _likeliest_first(choice: Choice) -> tuple[Candidate, ...]:
+    """The fastest time so far sets the deadline for the candidates that follow."""
+    first_look = Model("adaptive", default_model("adaptive").fits)
+    places = [
+        {candidate.order: place for place, candidate in enumerate(first_look.ranked(own))}
+        for own in _by_statement(choice)
+    ]
+
+    def place(candidate: Candidate) -> int:
+        return sum(own[order] for own, order in zip(places, statement_orders(choice.kernel, candidate.order)))
+
+    return tuple(sorted(choice.candidates, key=place))
+
+
+def _by_statement(choice: Choice) -> Iterable[Choice]:
+    return choice.statements() if choice.kernel.is_program else [choice]
+
+
+def _require_work_within(job: Job, most: float) -> None:
+    """Before the other operands are generated, which can itself take long."""
+    given = given_inputs(job.kernel, job.data.matrix, job.data.bound)
+    shapes = {tensor: given.problem.shapes[tensor] for tensor in job.kernel.inputs}
+    choice = Choice(job.kernel, pool(job.kernel).candidates, shapes, given.statistics())
+    work = sum(min(map(Features(own).work, own.candidates)) for own in _by_statement(choice))
+    if work > most:
+        raise MisfitError(f"It takes about {work:.2g} steps, past --max-work.")
+
+
+def _stored(item: Job | Outcome, store: Store, settings: Collection[Setting]) -> Job | Outcome:
+    """A stored case serves only if it has every candidate, since times from two runs cannot be compared."""
+    if isinstance(item, Job):
+        for case in reversed(store.cases(item.blank.digest)):
+            same = (
+                case.setting in settings
+                and replace(case, setting=item.blank.setting).identity == item.blank.identity
+            )
+            whole = all(timing.status != "crashed" for timing in case.timings)
+            if same and whole and all(map(case.timing, item.candidates)):
+                return Outcome(title_of(item), case, reused=True)
+    return item

@@ -1,0 +1,1 @@
+"""Fits the learned strategies to results."""

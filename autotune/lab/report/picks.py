@@ -1,0 +1,77 @@
+"""Every strategy's pick in each case of one setting.
+
+Asking the bundled strategies takes most of a report's time, and someone who works on a heuristic reports on
+the same cases again and again. So for a large campaign their answers are kept in the user's cache, until the
+cases or any file of autotune changes.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from autotune import folders, installed
+from autotune.lab import scoring
+from autotune.lab.scoring import Pick
+from autotune.measure.records import MLIR_STRATEGY, Case
+from autotune.ordering import Candidate, Strategy
+from autotune.ordering.strategy import BUNDLED
+
+READY_LIST = "best of the ready list"
+FEWEST_CASES_TO_CACHE = 100
+
+Answers = dict[str, list[Candidate | None]]
+
+
+def picks_by_strategy(cases: Sequence[Case], strategies: Sequence[Strategy]) -> dict[str, list[Pick]]:
+    """Also of `READY_LIST` and, where the cases record it, of the mlir-opt that compiled them."""
+    bundled = [strategy for strategy in strategies if strategy.name in BUNDLED]
+    answers = _cached(cases, bundled) if len(cases) >= FEWEST_CASES_TO_CACHE else _asked(cases, bundled)
+    for strategy in strategies:
+        if strategy.name not in BUNDLED:
+            answers[strategy.name] = _candidates(scoring.picks_of(strategy, cases))
+    if all(MLIR_STRATEGY in case.recorded_picks for case in cases):
+        answers[MLIR_STRATEGY] = [case.recorded_picks[MLIR_STRATEGY] for case in cases]
+    # Strategies mostly agree, and a Pick that they share looks its timing up once.
+    shared = [{c: Pick(case, c) for c in set(column)} for case, column in zip(cases, zip(*answers.values()))]
+    return {name: [picks[c] for picks, c in zip(shared, own)] for name, own in answers.items()}
+
+
+def _asked(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:
+    answers = {strategy.name: _candidates(scoring.picks_of(strategy, cases)) for strategy in strategies}
+    return answers | {READY_LIST: _candidates(scoring.best_confined_picks(cases))}
+
+
+def _candidates(picks: Iterable[Pick]) -> list[Candidate | None]:
+    return [pick.candidate for pick in picks]
+
+
+def _cached(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:
+    # A campaign that grows keeps its first case, and so replaces its own file.
+    path = folders.cache() / "picks" / f"{_digest([cases[0].setting, cases[0].created])}.json"
+    runs = [(c.kernel.key, c.digest, c.group, c.created, [t.seconds for t in c.timings]) for c in cases]
+    key = _digest([_installation(), installed.digest(), [strategy.name for strategy in strategies], runs])
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = json.loads(path.read_bytes())[key]
+        known = [fields and Candidate(*map(tuple, fields)) for fields in stored["candidates"]]
+        return {name: [known[number] for number in own] for name, own in stored["picks"].items()}
+    answers = _asked(cases, strategies)
+    numbers: dict[Candidate | None, int] = {}
+    picks = {name: [numbers.setdefault(c, len(numbers)) for c in own] for name, own in answers.items()}
+    listed = [candidate and (candidate.order, candidate.convert) for candidate in numbers]
+    with suppress(OSError):
+        folders.write_whole(path, json.dumps({key: {"candidates": listed, "picks": picks}}))
+    return answers
+
+
+def _installation() -> list[bytes]:
+    """All the code and the weights that a bundled strategy's pick can depend on."""
+    files = [*Path(__file__).parents[2].rglob("*.py"), *folders.bundled("strategies").glob("*.*")]
+    return [hashlib.sha256(path.read_bytes()).digest() for path in sorted(files)]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]

@@ -1,1 +1,0 @@
-"""Timings to a strategy: the cost model, its fitting with optuna, and held-out scoring."""

@@ -1,0 +1,184 @@
+"""The language's operators and conversions as MLIR's operations on scalars."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from autotune.errors import KernelError
+from autotune.language.index import Index
+from autotune.language.types import TYPES, ElementType
+from autotune.mlir.text import Function, scalar_type
+
+BOOL = TYPES["bool"]
+_KINDS = {"float": 0, "complex": 1, "signed": 2, "unsigned": 2, "bool": 3}
+_OPERATIONS = {
+    "+": ("arith.addf", "complex.add", "arith.addi", "arith.ori"),
+    "-": ("arith.subf", "complex.sub", "arith.subi"),
+    "*": ("arith.mulf", "complex.mul", "arith.muli", "arith.andi"),
+    "/": ("arith.divf", "complex.div"),
+    "**": ("math.powf", "complex.pow"),
+    "negate": ("arith.negf", "complex.neg"),
+    "abs": ("math.absf", "", "math.absi"),
+    "min": ("arith.minimumf", "", "arith.minsi", "arith.andi"),
+    "max": ("arith.maximumf", "", "arith.maxsi", "arith.ori"),
+    "and": ("", "", "", "arith.andi"),
+    "or": ("", "", "", "arith.ori"),
+    **{name: (f"math.{name}", f"complex.{name}") for name in ("exp", "log", "sqrt", "tanh", "sin", "cos")},
+}
+"""For floats, complex numbers, integers and bool."""
+_PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+_PARTS = {"abs": "complex.abs", "real": "complex.re", "imag": "complex.im"}
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    type: ElementType
+
+    def __str__(self) -> str:
+        return f"{self.name} : {scalar_type(self.type)}"
+
+
+class Scalars:
+    """Appends operations to a function. Each method gives the result of the last."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+
+    def constant(self, number: complex, type: ElementType) -> Scalar:
+        if type.kind == "bool":
+            return Scalar(self._function.define(f"arith.constant {'true' if number else 'false'}"), type)
+        if type.kind == "complex":
+            part = type.real
+            parts = ", ".join(f"{_literal(n, part)} : {part}" for n in (number.real, number.imag))
+            return self._define(f"complex.constant [{parts}]", type)
+        return self._define(f"arith.constant {_literal(number.real, type)}", type)
+
+    def select(self, condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
+        return self._define(f"arith.select {condition.name}, {then.name}, {otherwise.name}", then.type)
+
+    def apply(self, operator: str, *arguments: Scalar) -> Scalar:
+        """A row of `OPERATORS`, or "-" or "negate", on arguments of one type."""
+        first, type = arguments[0], arguments[0].type
+        names = ", ".join(argument.name for argument in arguments)
+        if operator in _PREDICATES:
+            return Scalar(self._define(f"{_comparison(operator, type)} {names}", type).name, BOOL)
+        if type.kind == "complex" and operator in _PARTS:
+            return self.cast(self._part(_PARTS[operator], first), type)
+        match operator:
+            case "not":
+                return self._define(f"arith.xori {names}, {self.constant(1, BOOL).name}", BOOL)
+            case "relu":
+                return self.apply("max", first, self.constant(0, type))
+            case "sigmoid":
+                one, decay = self.constant(1, type), self.apply("exp", self.apply("negate", first))
+                return self.apply("/", one, self.apply("+", one, decay))
+            case "imag":
+                return self.constant(0, type)
+            case "conj" if type.kind == "complex":
+                return self._define(f"complex.conj {names}", type)
+            case "conj" | "real":
+                return first
+            case "abs" if type.kind in ("bool", "unsigned"):
+                return first
+            case "min" | "max" if type.kind == "unsigned":
+                return self._define(f"arith.{operator}ui {names}", type)
+            case "**" if type.exact:
+                raise KernelError(
+                    "MLIR's sparsifier cannot raise an integer to a power that is no constant. "
+                    "Use a floating-point dtype."
+                )
+        return self._define(f"{_OPERATIONS[operator][_KINDS[type.kind]]} {names}", type)
+
+    def whole_power(self, base: Scalar, exponent: int) -> Scalar:
+        """By squaring, for an exponent of at least 0."""
+        if exponent < 2:
+            return base if exponent else self.constant(1, base.type)
+        power = self.whole_power(self.apply("*", base, base), exponent // 2)
+        return self.apply("*", power, base) if exponent % 2 else power
+
+    def cast(self, value: Scalar, type: ElementType) -> Scalar:
+        """As NumPy's astype does."""
+        source = value.type
+        if source == type:
+            return value
+        if type.kind == "bool":
+            return self.apply("!=", value, self.constant(0, source))
+        if type.kind == "complex":
+            part, whole = type.real, source.kind == "complex"
+            imaginary = self._part("complex.im", value) if whole else self.constant(0, part)
+            parts = ", ".join(self.cast(each, part).name for each in (value, imaginary))
+            return self._define(f"complex.create {parts}", type)
+        if source.kind == "complex":
+            return self.cast(self._part("complex.re", value), type)
+        if between := _step_between(source, type):
+            return self.cast(self.cast(value, between), type)
+        if scalar_type(source) == scalar_type(type):
+            return Scalar(value.name, type)
+        operation = f"arith.{_conversion(source, type)} {value} to {scalar_type(type)}"
+        return Scalar(self._function.define(operation), type)
+
+    def index(self, index: Index, loops: dict[str, str]) -> Scalar:
+        """`loops` has each loop's `linalg.index`."""
+        wide = TYPES["i64"]
+        parts = [self.constant(index.constant, wide)] if index.constant or not index.terms else []
+        for loop, stride in index.terms:
+            part = Scalar(self._function.define(f"arith.index_cast {loops[str(loop)]} : index to i64"), wide)
+            parts.append(part if stride == 1 else self.apply("*", part, self.constant(stride, wide)))
+        return reduce(lambda total, part: self.apply("+", total, part), parts)
+
+    def _part(self, operation: str, value: Scalar) -> Scalar:
+        return Scalar(self._function.define(f"{operation} {value}"), value.type.real)
+
+    def _define(self, operation: str, type: ElementType) -> Scalar:
+        return Scalar(self._function.define(f"{operation} : {scalar_type(type)}"), type)
+
+
+def is_plain_cast(source: ElementType, target: ElementType) -> bool:
+    """Whether the cast takes only operations that the sparsifier knows to keep zero."""
+    return source == target or not ("complex" in (source.kind, target.kind) or target.kind == "bool")
+
+
+def _literal(number: float, type: ElementType) -> str:
+    if type.exact:
+        half = 2 ** (8 * type.size - 1)
+        return str((int(number) + half) % (2 * half) - half)
+    with np.errstate(over="ignore"):
+        rounded = np.array(float(number), type.numpy)
+    if math.isfinite(rounded):
+        return np.format_float_scientific(float(number), trim="0")
+    return f"0x{int(rounded.view(f'u{type.size}')):X}"
+
+
+def _comparison(operator: str, type: ElementType) -> str:
+    predicate = _PREDICATES[operator]
+    if type.kind == "complex":
+        return "complex.eq" if operator == "==" else "complex.neq"
+    if type.kind == "float":
+        # As in NumPy, only != holds of a NaN.
+        return f"arith.cmpf {'u' if operator == '!=' else 'o'}{predicate},"
+    sign = "" if operator in ("==", "!=") else "s" if type.kind == "signed" else "u"
+    return f"arith.cmpi {sign}{predicate},"
+
+
+def _step_between(source: ElementType, target: ElementType) -> ElementType | None:
+    """The type to go through, where one operation cannot convert as NumPy does."""
+    if "bf16" in (source.name, target.name) and "f32" not in (source.name, target.name):
+        return TYPES["f32"]
+    is_narrow = target.size < 4 or target.name == "u32"
+    return TYPES["i64"] if source.kind == "float" and target.exact and is_narrow else None
+
+
+def _conversion(source: ElementType, target: ElementType) -> str:
+    signed = source.kind == "signed"
+    if source.kind == "float" and target.exact:
+        return "fptosi" if target.kind == "signed" else "fptoui"
+    if source.kind == "float":
+        return "extf" if target.size > source.size else "truncf"
+    if not target.exact:
+        return "sitofp" if signed else "uitofp"
+    return "trunci" if target.size < source.size else "extsi" if signed else "extui"

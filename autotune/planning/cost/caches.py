@@ -1,0 +1,131 @@
+"""Counts cache misses. A line that a loop touches again is missed if too much else was touched in between."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from autotune.planning.cost.estimate import Estimate, Operand
+from autotune.planning.cost.terms import LINE_BYTES, Counts
+from autotune.storage.statistics import SHORT_STRETCH, STRETCH
+
+_PAGE = 4096
+_COORDINATE_BYTES = 4
+Misses = list[float]
+"""One count for each level of cache."""
+
+
+class Caches:
+    def __init__(self, estimate: Estimate, sizes: Sequence[int], all_bytes: float = 0) -> None:
+        """`all_bytes` is what a whole call touches, where that is more than this nest."""
+        self._estimate, self._sizes = estimate, sizes
+        self._operands = [*estimate.inputs, estimate.output]
+        self._touched: dict[int, tuple[list[float], float]] = {}
+        self._missed: dict[tuple[int, int], list[Misses]] = {}
+        lines, footprint = self._lines(0)
+        self._first_touches = [self._cyclic(count, max(footprint, all_bytes)) for count in lines]
+
+    def count(self, counts: Counts, order: Sequence[int], shared: int = 0) -> None:
+        """Operands that only the `shared` loops move were fetched by the nest that these loops ran before."""
+        by_loop, outer = [self._first_touches], 0
+        for loop in order:
+            by_loop.append(self._misses(outer, loop))
+            outer |= loop
+        for operand, shares in zip(self._operands, zip(*by_loop)):
+            if shared and not operand.loops & ~shared and operand is not self._estimate.output:
+                continue
+            jumps, written = self._jumping(operand, order), operand is self._estimate.output
+            by_level = list(map(sum, zip(*shares)))
+            last = next((loop for loop in reversed(order) if loop & operand.loops), 0)
+            counts["L1 row miss"] += by_level[0] * (last == operand.contiguous and not operand.format)
+            for level, misses in enumerate(by_level, 1):
+                counts[f"L{level} miss"] += misses
+                counts[f"L{level} jump"] += misses * jumps
+                counts[f"L{level} write"] += misses * written
+
+    def _lines(self, outer: int) -> tuple[list[float], float]:
+        """Each operand's lines that the inner loops touch, over all their runs; and one run's bytes."""
+        if (known := self._touched.get(outer)) is None:
+            lines = [self._operand_lines(operand, outer) for operand in self._operands]
+            held = sum(count * self._crowding(o, outer) for o, count in zip(self._operands, lines))
+            known = self._touched[outer] = lines, LINE_BYTES * held / self._estimate.distinct(outer)
+        return known
+
+    def _operand_lines(self, operand: Operand, outer: int) -> float:
+        estimate, along = self._estimate, operand.contiguous
+        elements = estimate.distinct(outer | operand.loops)
+        if operand.format:
+            return elements * (operand.element_bytes + _COORDINATE_BYTES) / LINE_BYTES
+        if along & outer or not along:
+            return elements
+        share = operand.element_bytes / LINE_BYTES
+        row = elements / estimate.distinct((outer | operand.loops) & ~along)
+        walkers = estimate.walkers(along)
+        if walkers and walkers[0][1].above & outer and (statistics := walkers[0][0].statistics):
+            return elements * max(
+                share, 1 / max(1.0, row), statistics.line_novelty[0] / statistics.novelty[0]
+            )
+        next_row = any(
+            stride == estimate.extents[along] and not loop & outer for loop, stride in operand.strides.items()
+        )
+        return elements * (share if next_row else max(share, 1 / max(1.0, row)))
+
+    def _crowding(self, operand: Operand, outer: int) -> float:
+        """Lines that are a power of two apart share a few of the cache's sets."""
+        strides = [stride for loop, stride in operand.strides.items() if not loop & outer]
+        if operand.format or not strides:
+            return 1.0
+        return max(1.0, math.gcd(min(strides) * operand.element_bytes, _PAGE) / LINE_BYTES)
+
+    def _misses(self, outer: int, loop: int) -> list[Misses]:
+        """Cache misses on lines that an earlier iteration of `loop` loaded, and that were evicted since."""
+        if (known := self._missed.get((outer, loop))) is not None:
+            return known
+        (before, whole), (after, distance) = self._lines(outer), self._lines(outer | loop)
+        known = self._missed[outer, loop] = []
+        for operand, once, each in zip(self._operands, before, after):
+            again = max(0.0, each - once)
+            chooser = self._chooser(operand, outer, loop) if again else None
+            if chooser is None or chooser.statistics is None:
+                known.append(self._cyclic(again, distance))
+                continue
+            # The matrix decides when a line comes round again: within a short stretch, a long one, or later.
+            entries = self._estimate.distinct(outer | loop | chooser.loops)
+            per_entry = distance * self._estimate.distinct(outer | loop) / entries
+            by_line = operand.contiguous & chooser.loops & ~(outer | loop)
+            short, long = chooser.statistics.line_novelty if by_line else chooser.statistics.novelty
+            touches = (
+                self._estimate.distinct(outer | loop | chooser.loops | operand.loops) if by_line else each
+            )
+            late = min(again, max(0.0, touches * long - once))
+            later = min(again - late, max(0.0, touches * (short - long)))
+            soon = self._cyclic(again - late - later, max(distance, per_entry * short * SHORT_STRETCH / 2))
+            middle = self._cyclic(later, min(whole, per_entry * long * STRETCH / 2))
+            known.append(
+                [a + b + late * whole / (whole + 2 * size) for a, b, size in zip(soon, middle, self._sizes)]
+            )
+        return known
+
+    def _chooser(self, operand: Operand, outer: int, loop: int) -> Operand | None:
+        """The sparse operand whose row, under this loop, says which of the operand's elements are touched."""
+        for sparse in self._estimate.sparse if not loop & operand.loops else ():
+            if loop & sparse.loops and sparse.loops & operand.loops & ~outer:
+                return sparse
+        return None
+
+    def _cyclic(self, lines: float, distance: float) -> Misses:
+        return [lines / (1 + (size / max(1.0, distance)) ** 2) for size in self._sizes]
+
+    def _jumping(self, operand: Operand, order: Sequence[int]) -> float:
+        """The share of its lines that do not follow the one before, and so are not prefetched."""
+        estimate, run = self._estimate, 1.0
+        if operand.format:
+            first = operand.dimensions[operand.format.dimensions[0]]
+            chosen = any(listing.above for _, listing in estimate.walkers(first))
+            run = estimate.distinct(operand.loops) / estimate.distinct(first) if chosen else math.inf
+            return min(1.0, LINE_BYTES / (run * operand.element_bytes))
+        for loop in (loop for loop in reversed(order) if loop & operand.loops):
+            if operand.strides[loop] != run or any(listing.above for _, listing in estimate.walkers(loop)):
+                return min(1.0, LINE_BYTES / (run * operand.element_bytes))
+            run *= estimate.extents[loop]
+        return 0.0

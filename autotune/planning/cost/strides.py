@@ -1,0 +1,35 @@
+"""Counts the accesses to plain arrays that go across their rows, where each row is a stream of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from autotune.planning.cost.estimate import Estimate
+from autotune.planning.cost.terms import LINE_BYTES, Counts, soft_step
+
+_FAR_BYTES = 256
+_FOLLOWED_STREAMS = 48
+_BUFFERED_STREAMS = 12
+# For the first two caches: the bytes after which addresses share a set, and the lines that a set holds.
+_SETS = ((4096, 12), (65536, 16))
+_LONG_SWEEP = 10_000
+
+
+def count_strides(counts: Counts, estimate: Estimate, order: Sequence[int]) -> None:
+    for operand in (o for o in (*estimate.inputs, estimate.output) if not o.format and o.contiguous):
+        inside = [loop for loop in order[order.index(operand.contiguous) + 1 :] if loop & operand.loops]
+        if not inside:
+            continue
+        accesses = estimate.trips(sum(order[: order.index(inside[-1]) + 1]))
+        streams = math.prod(map(estimate.length, inside))
+        strides = [operand.strides[loop] * operand.element_bytes for loop in inside]
+        counts["strided sweep"] += accesses * (estimate.space(sum(inside)) >= _LONG_SWEEP)
+        if max(strides) >= _FAR_BYTES:
+            counts["far access"] += accesses * soft_step(streams, _FOLLOWED_STREAMS)
+            counts["far store"] += (
+                accesses * soft_step(streams, _BUFFERED_STREAMS) * (operand is estimate.output)
+            )
+        for period, ways in _SETS:
+            if (apart := math.gcd(min(strides), period)) > LINE_BYTES:
+                counts["crowded access"] += accesses * soft_step(streams, ways * period / apart)

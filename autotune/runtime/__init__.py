@@ -1,0 +1,1 @@
+"""What the front ends share: compiling, caching, specialising and calling."""

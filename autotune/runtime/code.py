@@ -1,0 +1,174 @@
+"""The machine code of one schedule. The compiler is imported only when the code cache lacks it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from autotune import forks
+from autotune.codegen.cpu import host
+from autotune.errors import DataError, UnfitValues, located
+from autotune.execution.executable import Executable
+from autotune.language import Kernel
+from autotune.language.extents import Problem
+from autotune.language.types import ElementType
+from autotune.runtime.memo import remembered
+from autotune.storage.checking import checked
+from autotune.storage.duplicates import has_duplicates, too_narrow_for_sums
+from autotune.storage.entries import Entries
+from autotune.storage.foreign import is_sparse
+from autotune.storage.held import HeldOperands
+from autotune.storage.values import converted
+
+if TYPE_CHECKING:
+    from autotune.compiler.driver import Generated
+    from autotune.compiler.schedule import Schedule
+
+PICKLE_VERSION = 2
+"""Version 1 had no number, and held the objects themselves."""
+
+
+class Spelling(NamedTuple):
+    """A schedule as plain values."""
+
+    order: tuple[str, ...]
+    convert: tuple[str, ...]
+    knobs: dict[str, Any]
+
+    @staticmethod
+    def of(schedule: Schedule) -> Spelling:
+        return Spelling(schedule.candidate.order, schedule.candidate.convert, schedule.knobs.changed)
+
+
+class Code:
+    def __init__(self, problem: Problem, spelling: Spelling) -> None:
+        self.problem, self.spelling = problem, spelling
+        self._wider: list[Code] = []
+        self._for_sums: dict[tuple[str, ...], Code] = {}
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        with forks.importing():
+            from autotune.compiler.schedule import Knobs, Schedule
+            from autotune.ordering import Candidate
+
+        order, convert, knobs = self.spelling
+        return Schedule(Candidate(order, convert), Knobs.from_dict(knobs))
+
+    def generated(self) -> Generated:
+        with forks.importing():
+            from autotune.compiler.driver import generate
+
+        return generate(self.problem, self.schedule, host())
+
+    @cached_property
+    def executable(self) -> Executable:
+        question = "code", self.problem.kernel.key, _sizes(self.problem), self.spelling
+        return remembered(question, lambda: self.generated().compile())
+
+    def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
+        """The operands, checked, and a variant of the code that serves their extents and their values."""
+        if self._too_narrow and (listed := self._to_merge(given)):
+            return self._storing_sums_of(tuple(listed)).prepared({**given, **listed})
+        operands, interface = HeldOperands(self.problem, given), self.executable.interface
+        if not interface.serves(operands.problem):
+            return self._widened(operands.problem).prepared(given)
+        try:
+            for port in interface.operands:
+                if port.format and port.rests_on_values:
+                    operands.packed(port.tensor, port.format, port.index_types)
+        except UnfitValues:
+            return self.for_any_values.prepared(given)
+        return self.executable, operands
+
+    def for_binding(self, bound: Mapping[str, Any]) -> Code:
+        """The variant of the code whose types in memory hold the sums of these operands' duplicates."""
+        found = []
+        for name in (name for name in self._too_narrow if is_sparse(bound.get(name))):
+            with located(name):
+                found += [name] if has_duplicates(bound[name]) else []
+        return self._storing_sums_of(tuple(found)) if found else self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It holds no machine code, so it loads on any processor."""
+        described = _described(self.problem)
+        remembered(("problem", described), lambda: self.problem)
+        remembered(("applicable", described, self.spelling), lambda: self.spelling)
+        return load, (PICKLE_VERSION, described, tuple(self.spelling))
+
+    @cached_property
+    def _too_narrow(self) -> dict[str, ElementType]:
+        return too_narrow_for_sums(self.problem.kernel)
+
+    def _to_merge(self, given: Mapping[str, Any]) -> dict[str, Entries]:
+        """Those that packing would add up in too narrow a type. A search for duplicates would not pay."""
+        found, ports = {}, self.executable.interface.operands
+        for name in (name for name in self._too_narrow if is_sparse(given.get(name))):
+            if any(p.tensor == name and (not p.format or p.format.levels[-1].unique) for p in ports):
+                with located(name):
+                    if isinstance(entries := checked(given[name]), Entries):
+                        own = converted(entries.values, self.problem.kernel.type_of(name).numpy)
+                        found[name] = replace(entries, values=own)
+        return found
+
+    def _storing_sums_of(self, tensors: tuple[str, ...]) -> Code:
+        if tensors not in self._for_sums:
+            kernel = self.problem.kernel
+            types = kernel.types | {name: self._too_narrow[name].name for name in tensors}
+            self._for_sums[tensors] = Code(
+                replace(self.problem, kernel=kernel.replace(types=types)), self.spelling
+            )
+        return self._for_sums[tensors]
+
+    def _widened(self, problem: Problem) -> Code:
+        """Made for operands whose indices are too large for the widths that the sample was given."""
+        found = next((code for code in self._wider if code.executable.interface.serves(problem)), None)
+        if found is None:
+            self._wider.append(found := Code(problem, self.spelling))
+        return found
+
+    @cached_property
+    def for_any_values(self) -> Code:
+        """Without the knobs that serve only some values."""
+        if not any(port.rests_on_values for port in self.executable.interface.operands):
+            return self
+
+        def without_them() -> Spelling:
+            knobs = self.schedule.knobs
+            return self.spelling._replace(knobs=knobs.without(k for k in knobs if k.rests_on_values).changed)
+
+        return Code(self.problem, remembered(("for any values", self.spelling), without_them))
+
+
+def load(version: int, *state: Any) -> Code:
+    """Pickles name this function, so it keeps its place and its name."""
+    if version != PICKLE_VERSION:
+        raise DataError(
+            f"This compiled kernel was pickled in version {version} of the format, and this autotune reads "
+            f"up to version {PICKLE_VERSION}. Upgrade autotune, or compile the kernel again."
+        )
+    described, spelling = state
+    stored = Code(remembered(("problem", described), lambda: _rebuilt(*described)), Spelling(*spelling))
+    applicable = remembered(
+        ("applicable", described, stored.spelling),
+        lambda: Spelling.of(stored.schedule.applicable(stored.problem, host())),
+    )
+    return Code(stored.problem, applicable)
+
+
+def _sizes(problem: Problem) -> tuple[Any, ...]:
+    return problem.extents, problem.shapes, sorted(problem.dynamic)
+
+
+def _described(problem: Problem) -> tuple[Any, ...]:
+    kernel = problem.kernel
+    arguments = kernel.to_dict()
+    arguments["formats"] |= dict.fromkeys(sorted(kernel.stated_dense), "dense")
+    arguments |= {name: getattr(kernel, name) for name in ("name", "description", "pinned", "origin")}
+    return {**arguments, "dynamic": sorted(kernel.dynamic)}, *_sizes(problem)
+
+
+def _rebuilt(arguments: dict[str, Any], extents: Any, shapes: Any, dynamic: list[str]) -> Problem:
+    return Problem(Kernel(**arguments), extents, shapes, frozenset(dynamic))

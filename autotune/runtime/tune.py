@@ -1,0 +1,189 @@
+"""Finds the fastest schedule by measuring."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import accumulate
+from numbers import Real
+from typing import Any
+
+from autotune.codegen.cpu import host
+from autotune.compiler.driver import LlvmBackend, generate
+from autotune.compiler.knobs.knob import Situation
+from autotune.compiler.schedule import Schedule
+from autotune.errors import KernelError, ToolError
+from autotune.language import Kernel
+from autotune.language.extents import Problem
+from autotune.measure.harness import Harness
+from autotune.measure.records import Setting, charge
+from autotune.measure.zygote import zygote
+from autotune.ordering import Choice
+from autotune.ordering.candidates import require_kernel
+from autotune.planning.cost.model import default_model
+from autotune.planning.outlines import Outlines
+from autotune.planning.sampling import row_sample
+from autotune.planning.search import Search
+from autotune.progress import Progress, silent
+from autotune.runtime.compiled import CompiledKernel
+from autotune.runtime.predict import (
+    Dynamic,
+    checked_threads,
+    choice_for,
+    dynamic_problem,
+    with_arriving_formats,
+)
+from autotune.runtime.winners import Winners
+from autotune.storage.operands import Operands
+
+DEFAULT_BUDGET = 5.0
+_SHARE_FOR_FINALS = 0.15
+_MOST_SECONDS_FOR_FINALS = 2.0
+_SHARE_FOR_THE_WHOLE = 0.4
+# Binding, checking and timing a finalist convert its operands, and call it, about this often.
+_CONVERSIONS_TO_CONFIRM, _CALLS_TO_CONFIRM = 8, 30
+_MOST_KNOBS_TESTED = 12
+
+
+def tune(
+    kernel: Kernel,
+    operands: Mapping[str, Any],
+    budget: float = DEFAULT_BUDGET,
+    threads: int = 1,
+    *,
+    dynamic: Dynamic = None,
+) -> CompiledKernel:
+    """Searches orders and knobs for the fastest bound call, for `budget` seconds. The winner is cached."""
+    began = time.monotonic()
+    require_kernel(kernel)
+    if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
+        raise KernelError(f"budget is {budget!r}, but must be a number of seconds above 0.")
+    setting = Setting.here(LlvmBackend(), calls=0, threads=checked_threads(threads), tuned=True)
+    kernel = with_arriving_formats(kernel, operands)
+    problem = dynamic_problem(kernel, operands, dynamic)
+    checked = Operands(problem, operands, copy=False)
+    winners = Winners(checked, setting)
+    if not (schedules := winners.read(float(budget))):
+        zygote()
+        schedules = _searched(checked, choice_for(kernel, operands), setting, began + float(budget), silent)
+        winners.write(float(budget), schedules)
+    return CompiledKernel(problem, schedules[0], schedules[-1])
+
+
+def finalists(
+    harness: Harness, operands: Operands, choice: Choice, setting: Setting, budget: float, progress: Progress
+) -> list[Schedule]:
+    """For a campaign: the fastest schedules, built and checked in this harness."""
+    winners = Winners(operands, setting)
+    if not (schedules := winners.read(budget)):
+        schedules = _searched(operands, choice, setting, time.monotonic() + budget, progress, harness)
+        winners.write(budget, schedules)
+    for schedule in schedules:
+        harness.check(harness.screen(schedule))
+    failed = [schedule for schedule, trial in harness.trials.items() if trial.status in ("wrong", "crashed")]
+    return [*schedules, *failed]
+
+
+def _searched(
+    operands: Operands,
+    choice: Choice,
+    setting: Setting,
+    deadline: float,
+    progress: Progress,
+    whole: Harness | None = None,
+) -> list[Schedule]:
+    """The finalists, fastest first, and then the best schedule for direct calls.
+
+    Large operands are searched on a sample. Its finalists then race on the whole, if there is time for that.
+    """
+    problem, sample = operands.problem, row_sample(operands)
+    outlines = Outlines(problem, choice, default_model("adaptive"))
+    situation = Situation(
+        setting.cpu, choice.statistics, setting.calls != 1, setting.threads, operands.sources
+    )
+    direct = outlines.best(replace(situation, bound=False))
+    with ExitStack() as stack:
+
+        def harness_for(own: Operands) -> Harness:
+            return stack.enter_context(closing(Harness(own, LlvmBackend(), setting)))
+
+        began = time.monotonic()
+        harness = harness_for(sample.operands) if sample else whole or harness_for(operands)
+        left, preparing = (
+            deadline - time.monotonic(),
+            (time.monotonic() - began) * (sample.scale if sample else 0),
+        )
+        until = deadline - _SHARE_FOR_THE_WHOLE * left * (0 < 2 * preparing < _SHARE_FOR_THE_WHOLE * left)
+        search = Search(
+            harness, problem, situation, outlines.ranked(situation.bound), outlines.guess(situation)
+        )
+        search.run(until - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left), progress)
+        if time.monotonic() + search.longest_trial < until:
+            harness.screen(direct, check=False)
+        racing: list[Schedule] = []
+        while not racing and (hopeful := search.could_win()):
+            racing = _raced(harness, hopeful, until)
+        if not racing:
+            schedule, trial = next(iter(harness.trials.items()))
+            raise ToolError(
+                f"No schedule ran to a right result. The likeliest, {schedule}: "
+                f"{trial.status}: {trial.detail}"
+            )
+        direct = _best_for_one_call(harness, problem.kernel, direct, search.best())
+        if sample:
+            affordable = _affordable(
+                harness, racing, (deadline - time.monotonic() - preparing) / sample.scale
+            )
+            if affordable[1:]:
+                racing = _raced(whole or harness_for(operands), affordable, deadline) or racing
+    winner, *others = racing
+    return [_without_idle(harness, problem, winner), *others, _without_idle(harness, problem, direct)]
+
+
+def _without_idle(harness: Harness, problem: Problem, schedule: Schedule) -> Schedule:
+    """Finding idle knobs runs the code generator once for each knob, so a very long schedule keeps them."""
+    if schedule not in harness.trials or len(list(schedule.knobs)) > _MOST_KNOBS_TESTED:
+        return schedule
+    return generate(problem, schedule, host()).schedule
+
+
+def _raced(harness: Harness, hopeful: Sequence[Schedule], deadline: float) -> list[Schedule]:
+    """Those that prove right, fastest first: as many as there is time for, and one at least."""
+    racing: list[Schedule] = []
+    for schedule in hopeful:
+        trial = harness.screen(schedule, check=False)
+        in_time = time.monotonic() + (len(racing) + 1) * harness.seconds_to_race(trial) < deadline
+        if (in_time or not racing) and harness.check(trial):
+            racing.append(schedule)
+    if racing[1:]:
+        harness.race([harness.trials[schedule] for schedule in racing])
+        racing.sort(key=lambda schedule: harness.timing(schedule).rank_key)
+    return racing
+
+
+def _affordable(harness: Harness, schedules: Sequence[Schedule], seconds: float) -> list[Schedule]:
+    """The first few, which could be bound, checked and raced in this time."""
+    trials = (harness.trials[schedule] for schedule in schedules)
+    costs = (
+        _CONVERSIONS_TO_CONFIRM * sum(t.conversions.values()) + _CALLS_TO_CONFIRM * t.estimate for t in trials
+    )
+    return [schedule for schedule, total in zip(schedules, accumulate(costs)) if total < seconds]
+
+
+def _best_for_one_call(
+    harness: Harness, kernel: Kernel, predicted: Schedule, timed: Sequence[Schedule]
+) -> Schedule:
+    """A direct call pays for its conversions. The prediction stands unless a timed schedule has beaten it."""
+    if predicted not in harness.trials:
+        return predicted
+
+    def seconds(schedule: Schedule) -> float:
+        return harness.trials[schedule].estimate + charge(
+            harness.trials[schedule].conversions, kernel, calls=1
+        )
+
+    ranked = sorted([predicted, *timed], key=seconds)
+    return next((schedule for schedule in ranked if harness.check(harness.trials[schedule])), predicted)
