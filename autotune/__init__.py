@@ -11,8 +11,10 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from autotune.dropin.expressions import einsum, evaluate
     from autotune.dropin.linear_operator import operator
-    from autotune.language import Kernel, load_kernel
-    from autotune.ordering import Candidate, orders
+    from autotune.kernel_files import load_kernel
+    from autotune.language.kernel import Kernel
+    from autotune.ordering import Candidate
+    from autotune.ordering.candidates import orders
     from autotune.runtime.calls import BoundCall
     from autotune.runtime.compiled import CompiledKernel
     from autotune.runtime.predict import compile, pick
@@ -25,10 +27,10 @@ _HOMES = {
     "evaluate": "dropin.expressions",
     "operator": "dropin.linear_operator",
     "BoundCall": "runtime.calls",
-    "Kernel": "language",
-    "load_kernel": "language",
+    "Kernel": "language.kernel",
+    "load_kernel": "kernel_files",
     "Candidate": "ordering",
-    "orders": "ordering",
+    "orders": "ordering.candidates",
     "load_tensor": "storage.sources",
     "CompiledKernel": "runtime.compiled",
     "compile": "runtime.predict",

@@ -23,8 +23,8 @@ from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
 from autotune.lab.report.console import duration
 from autotune.measure.backend import Runner, Unbuildable
-from autotune.measure.reference import Expected
-from autotune.mlir.backend import MlirBackend
+from autotune.measure.reference.expected import Expected
+from autotune.mlir.running.backend import MlirBackend
 from autotune.ordering import Candidate
 from autotune.runtime import winners
 from autotune.storage.inputs import Inputs

@@ -21,7 +21,7 @@ from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.report.console import duration
 from autotune.language import formats
-from autotune.measure.reference import expected_result
+from autotune.measure.reference.statements import expected_result
 from autotune.storage.checking import checked
 from autotune.storage.inputs import inputs_for
 from autotune.storage.pack import pack

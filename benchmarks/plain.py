@@ -26,7 +26,7 @@ from autotune.lab.campaigns.method import Method
 from autotune.lab.report.console import duration
 from autotune.language.extents import Problem
 from autotune.measure.harness import Harness
-from autotune.measure.reference import expected_result
+from autotune.measure.reference.statements import expected_result
 from autotune.planning.cost.code.counts import counted_for
 from autotune.storage.inputs import inputs_for
 

@@ -11,7 +11,7 @@ import common
 import autotune
 from autotune import Kernel
 from autotune.lab.generator import generated_kernel, wide_kernel
-from autotune.measure.reference import expected_result
+from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
 from autotune.planning.cost.features import Features
 from autotune.runtime.predict import choice_for

@@ -18,7 +18,8 @@ from scipy import sparse
 import autotune
 from autotune.codegen.cpu import host
 from autotune.lab.report.console import duration
-from autotune.measure.reference import Expected, expected_result
+from autotune.measure.reference.expected import Expected
+from autotune.measure.reference.statements import expected_result
 from autotune.nests import walking
 from autotune.storage.checking import checked
 from autotune.storage.inputs import Inputs, inputs_for

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 
-from autotune.language import Kernel
 from autotune.language.index import Index
-from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.strategy import load_strategy
 from autotune.ordering.uses import uses_of
 
 UNKNOWN_EXTENT = 1000

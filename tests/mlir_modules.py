@@ -16,7 +16,7 @@ import pytest
 from commandline import autotune as command
 
 from autotune import ToolError
-from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.tools import find_mlir_opt
 
 MODULES = Path(__file__).parent / "modules"
 CASES = Path(__file__).parent / "cases" / "mlir"

@@ -12,8 +12,8 @@ from test_suite import SUMS_OF_PRODUCTS
 
 import autotune
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.kernel_files import load_kernels
 from autotune.lab.generator import generated_kernel
-from autotune.language import load_kernels
 from autotune.runtime import tune as tuning
 from autotune.storage.operands import problem_for
 

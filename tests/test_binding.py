@@ -11,7 +11,7 @@ import autotune
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.formats import n_out_of_m
 from autotune.native import indexing
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import problem_for
 
 SPMV = autotune.load_kernel("spmv")

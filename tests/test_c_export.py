@@ -19,9 +19,9 @@ from autotune.c_export.targets import architecture, target_cpu, target_names
 from autotune.codegen import jit
 from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.language import load_kernels
+from autotune.kernel_files import load_kernels
 from autotune.language.extents import infer_problem
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]

@@ -12,8 +12,9 @@ import autotune
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Schedule
-from autotune.language.files import load_kernels
-from autotune.measure.reference import check_for, expected_result
+from autotune.kernel_files import load_kernels
+from autotune.measure.reference.check import check_for
+from autotune.measure.reference.statements import expected_result
 from autotune.storage.inputs import inputs_for
 from autotune.storage.operands import Operands, problem_for
 

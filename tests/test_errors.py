@@ -9,7 +9,7 @@ from scipy import sparse
 
 from autotune import DataError, Error, Kernel, KernelError, LimitError, limits, load_kernel, memory, orders
 from autotune.compiler.schedule import Knobs
-from autotune.ordering import load_strategy
+from autotune.ordering.strategy import load_strategy
 from autotune.storage.statistics import statistics_of
 
 SPMV = "y[i] = A[i,k] * x[k]"

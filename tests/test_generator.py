@@ -6,7 +6,7 @@ import pytest
 
 import autotune
 from autotune.lab.generator import generated_kernel, named_kernels, wide_kernel
-from autotune.measure.reference import check_for
+from autotune.measure.reference.check import check_for
 from autotune.storage.inputs import inputs_for
 
 

@@ -10,7 +10,7 @@ from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import infer_problem
 from autotune.loops.printer import program_text
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 
 CPU = Cpu("haswell", "+avx2,+fma", "golden", 256)
 ORDERS = {

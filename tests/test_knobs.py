@@ -19,7 +19,7 @@ from autotune.language.extents import infer_problem
 from autotune.loops.printer import program_text
 from autotune.nests.plain import plain_tree
 from autotune.nests.printing import tree_text
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 
 CPU = Cpu("haswell", "+avx2,+fma", "golden", 256)
 CHAIN = Kernel("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", {"A": "csr"})

@@ -19,7 +19,8 @@ from autotune.lab.campaigns.method import Method
 from autotune.lab.generator import generated_kernel
 from autotune.lab.results.store import Store, read_cases
 from autotune.measure.records import Timing
-from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.code.counts import CodeFeatures
 from autotune.planning.cost.features import Features
 from autotune.planning.cost.folds import Folds, family

@@ -11,9 +11,9 @@ from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import infer_problem
 from autotune.measure.backend import Unbuildable
-from autotune.mlir.backend import MlirBackend
-from autotune.mlir.reading import tools
-from autotune.ordering import candidate_for
+from autotune.mlir import tools
+from autotune.mlir.running.backend import MlirBackend
+from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import Operands
 from autotune.storage.packed import zeros
 

@@ -12,9 +12,9 @@ from test_mlir_support import needs_mlir
 
 from autotune import Error, KernelError
 from autotune.language.extents import infer_problem
-from autotune.measure.reference import expected_result
-from autotune.mlir.reading import read_mlir
-from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.measure.reference.statements import expected_result
+from autotune.mlir.reading.reader import read_mlir
+from autotune.mlir.tools import find_mlir_opt
 
 ENCODINGS = """#CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 #SV = #sparse_tensor.encoding<{ map = (i) -> (i : compressed) }>

@@ -13,9 +13,10 @@ import autotune
 from autotune.lab.generator import generated_kernel
 from autotune.lab.results.store import read_cases
 from autotune.language.extents import infer_problem
-from autotune.mlir.backend import MlirBackend
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.ordering import Choice, load_strategy
+from autotune.mlir.running.backend import MlirBackend
+from autotune.mlir.tools import find_mlir_opt
+from autotune.ordering import Choice
+from autotune.ordering.strategy import load_strategy
 
 pytestmark = [needs_mlir, pytest.mark.usefixtures("here")]
 DENSE_OUTER = "sparse-reinterpret-map{loop-ordering-strategy=dense-outer}"

@@ -7,10 +7,10 @@ from test_suite import MEANINGS, SUMS_OF_PRODUCTS
 
 from autotune import Kernel, KernelError, load_kernel, orders
 from autotune.language.extents import infer_problem
-from autotune.mlir.reading import read_mlir
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.mlir.writer import write_mlir
-from autotune.ordering import candidate_for
+from autotune.mlir.reading.reader import read_mlir
+from autotune.mlir.tools import find_mlir_opt
+from autotune.mlir.writing.writer import write_mlir
+from autotune.ordering.admissible import candidate_for
 
 SPMM = "C[i,j] = A[i,k] * B[k,j]"
 SCALED_SUMS = "T[i,k] = A[i,k] * x[i]; y[k] = T[i,k]"

@@ -14,10 +14,10 @@ from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import infer_problem
 from autotune.measure.backend import Unbuildable
-from autotune.mlir.backend import MlirBackend
-from autotune.mlir.reading import read_mlir
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.mlir.writer import write_mlir
+from autotune.mlir.reading.reader import read_mlir
+from autotune.mlir.running.backend import MlirBackend
+from autotune.mlir.tools import find_mlir_opt
+from autotune.mlir.writing.writer import write_mlir
 from autotune.storage.operands import Operands, problem_for
 
 CSR, ALL_CSR = {"A": "csr"}, dict.fromkeys("ABC", "csr")

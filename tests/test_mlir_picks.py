@@ -7,9 +7,10 @@ from random import Random
 import pytest
 from test_mlir_support import needs_mlir
 
-from autotune.mlir.reading import read_mlir
-from autotune.mlir.reading.tools import MlirError, find_mlir_opt
-from autotune.ordering import Choice, load_strategy
+from autotune.mlir.reading.reader import read_mlir
+from autotune.mlir.tools import MlirError, find_mlir_opt
+from autotune.ordering import Choice
+from autotune.ordering.strategy import load_strategy
 
 # Set AUTOTUNE_TEST_SEED for other kernels.
 SEED = int(os.environ.get("AUTOTUNE_TEST_SEED", "2718"))

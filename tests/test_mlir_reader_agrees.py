@@ -13,7 +13,7 @@ from test_mlir_support import needs_mlir
 
 import autotune
 from autotune import KernelError
-from autotune.mlir.reading import read_mlir
+from autotune.mlir.reading.reader import read_mlir
 
 pytestmark = needs_mlir
 

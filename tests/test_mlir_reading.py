@@ -13,10 +13,10 @@ from test_pin import FUNCTION
 import autotune
 from autotune import Kernel, KernelError, ToolError
 from autotune.language.extents import infer_problem
-from autotune.mlir.reading import read_mlir
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.mlir.writer import write_mlir
-from autotune.ordering import candidate_for
+from autotune.mlir.reading.reader import read_mlir
+from autotune.mlir.tools import find_mlir_opt
+from autotune.mlir.writing.writer import write_mlir
+from autotune.ordering.admissible import candidate_for
 
 CSR = "(i, j) -> (i : dense, j : compressed)"
 SPMV = f"""// y += A x, with a stray }} and "quote in this comment

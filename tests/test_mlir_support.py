@@ -8,7 +8,7 @@ from autotune import ToolError
 from autotune.language.expression import Access, Number, Product
 from autotune.language.extents import infer_problem
 from autotune.language.views import Pad, Slice
-from autotune.mlir.reading.tools import find_mlir_opt
+from autotune.mlir.tools import find_mlir_opt
 
 
 def _why_absent():

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from autotune import Kernel, KernelError, LimitError, load_kernel, orders
-from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
-from autotune.ordering.admissible import obstacles
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.admissible import candidate_for, obstacles
 from autotune.ordering.candidates import confined_picks, pool, sample
 from autotune.ordering.sorter import reachable
-from autotune.ordering.strategy import CONFINED, bundled_module
+from autotune.ordering.strategy import CONFINED, bundled_module, load_strategy
 
 CASES = [
     json.loads(line)

@@ -26,7 +26,7 @@ from autotune.loops import ir
 from autotune.loops.builder import Builder
 from autotune.loops.traversal import all_expressions, walk
 from autotune.native.arrays import was_allocated_here, zeros
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 from autotune.system import TYPICAL_CACHES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -11,13 +11,13 @@ from mlir_modules import MODULES, assert_same_results, operands_of, run, with_ma
 from scipy import io, sparse
 from test_mlir_support import needs_mlir
 
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.mlir.scheduled import PRINT_SCHEDULED, Scheduled
+from autotune.mlir.running.scheduled import PRINT_SCHEDULED, Scheduled
+from autotune.mlir.tools import find_mlir_opt
 
 pytestmark = pytest.mark.usefixtures("here")
 
 CONTRARY = """
-from autotune.ordering import load_strategy
+from autotune.ordering.strategy import load_strategy
 
 def strategy(choice):
     default = load_strategy("default").pick(choice)

@@ -14,12 +14,13 @@ import autotune
 from autotune import folders
 from autotune.lab.generator import generated_kernel
 from autotune.language.extents import infer_problem
-from autotune.mlir.generics import nests_for
 from autotune.mlir.hazards import keeps_result
-from autotune.mlir.own_pick import unpinned_module, unpinned_nests
 from autotune.mlir.pinning.sites import sites_in
-from autotune.mlir.scheduled import Scheduled
-from autotune.ordering import Choice, load_strategy
+from autotune.mlir.running.own_pick import unpinned_module, unpinned_nests
+from autotune.mlir.running.scheduled import Scheduled
+from autotune.mlir.writing.generics import nests_for
+from autotune.ordering import Choice
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.model import bundled_model
 from autotune.planning.rule import terms
 

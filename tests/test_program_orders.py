@@ -6,11 +6,12 @@ from random import Random
 import pytest
 
 from autotune import Kernel, KernelError, LimitError, orders
-from autotune.ordering import Candidate, Choice, Strategy, candidate_for, load_strategy, statement_orders
-from autotune.ordering.admissible import converted_uses, obstacles
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.admissible import candidate_for, converted_uses, obstacles
 from autotune.ordering.candidates import confined_picks, pool
 from autotune.ordering.sorter import reachable
-from autotune.ordering.spelling import all_orders
+from autotune.ordering.spelling import all_orders, statement_orders
+from autotune.ordering.strategy import Strategy, load_strategy
 
 TWO_STEPS = Kernel("t[i] = R[k,i] * x[k]; Y[i,j] = R[i,k] * t[k] * w[j]", {"R": "csr"})
 LETTERS = "abcdefghijklmnop"

@@ -13,7 +13,7 @@ from running import compile_checked, dense, results_of, run_checked
 import autotune
 from autotune.compiler.knobs import KNOBS
 from autotune.compiler.schedule import Knobs
-from autotune.measure.reference import expected_result
+from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 

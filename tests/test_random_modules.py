@@ -18,15 +18,15 @@ from random_modules import RandomFunction
 from test_mlir_support import needs_mlir
 
 from autotune import Error, orders
-from autotune.mlir.fusion import FUSING_PASSES
 from autotune.mlir.pinning.sites import sites_in
+from autotune.mlir.tools import FUSING_PASSES
 
 pytestmark = [needs_mlir, pytest.mark.usefixtures("here")]
 
 SPLIT = "\n// -----\n"
 ANY_OTHER_ORDER = """
 from random import Random
-from autotune.ordering import load_strategy
+from autotune.ordering.strategy import load_strategy
 
 def strategy(choice):
     default = load_strategy("default").pick(choice)

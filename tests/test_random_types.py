@@ -13,7 +13,7 @@ from autotune.dropin.promotion import NumPyHost
 from autotune.language.parser import parse_statements
 from autotune.language.promotion import ValueType, Weight, promoted_program
 from autotune.language.types import TYPES
-from autotune.measure.reference import expected_result
+from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 from autotune.storage.values import for_scipy

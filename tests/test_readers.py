@@ -17,7 +17,8 @@ import scipy.io
 from scipy import sparse
 
 from autotune import DataError, Error, LimitError, limits, load_tensor
-from autotune.storage.readers import read_file, text
+from autotune.storage.readers import text
+from autotune.storage.readers.files import read_file
 from autotune.storage.readers.plain import count_plain_lines
 
 CASES = Path(__file__).parent / "cases" / "files"

@@ -12,7 +12,8 @@ from drawing_programs import draw_program
 from scipy import sparse
 
 import autotune
-from autotune.measure.reference import evaluation, expected_result, statements
+from autotune.measure.reference import evaluation, statements
+from autotune.measure.reference.statements import expected_result
 from autotune.storage.operands import problem_for
 
 

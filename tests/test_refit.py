@@ -16,8 +16,8 @@ from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.generator import wide_kernel
 from autotune.measure.records import Timing
-from autotune.ordering import load_strategy
 from autotune.ordering.candidates import pool
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.linear import Fit
 from autotune.planning.cost.model import bundled_model, default_model, install, load_model
 from autotune.runtime.memo import remembered

@@ -16,7 +16,7 @@ from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.loops import ir
 from autotune.loops.traversal import renamed
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import problem_for
 
 

@@ -22,7 +22,7 @@ from autotune.lab.report import page
 from autotune.lab.report.claims import claims_of
 from autotune.lab.report.findings import sections_of
 from autotune.lab.results.store import Store
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing
 from autotune.ordering import Candidate
 from autotune.planning.cost.linear import Fit, Model

@@ -13,7 +13,7 @@ from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import UnfitValues
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import Operands, problem_for
 
 SPMV = Kernel("y[i] = A[i,k] * x[k]", {"A": "csr"})

@@ -13,7 +13,8 @@ from autotune import folders
 from autotune.lab import scoring
 from autotune.lab.generator import generated_kernel
 from autotune.lab.results.store import read_cases
-from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.linear import Fit, Rule
 from autotune.planning.cost.model import bundled_model, load_model
 from autotune.planning.rule import terms

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import autotune
 from autotune.language.parser import parse_statements
-from autotune.measure.reference import expected_result
+from autotune.measure.reference.statements import expected_result
 from autotune.storage.operands import problem_for
 
 N = 7

@@ -11,8 +11,8 @@ from test_mlir_support import as_operands, expected, random_arrays, small_proble
 import autotune
 from autotune import Kernel, load_kernel, orders
 from autotune.compiler.schedule import Knobs
+from autotune.kernel_files import load_kernels
 from autotune.language.extents import infer_problem
-from autotune.language.files import load_kernels
 
 SUITE = load_kernels("kernels")
 MOST_ORDERS = 12

@@ -10,8 +10,8 @@ from scipy import sparse
 import autotune
 from autotune import DataError, Kernel, KernelError, evaluate
 from autotune.compiler.schedule import Knobs
-from autotune.measure.reference import expected_result
-from autotune.ordering import candidate_for
+from autotune.measure.reference.statements import expected_result
+from autotune.ordering.admissible import candidate_for
 from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 

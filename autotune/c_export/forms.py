@@ -13,7 +13,7 @@ from autotune import limits
 from autotune.c_export import types
 from autotune.c_export.sizes import Size, Unknown
 from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, regions
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level
 from autotune.levels.compressed import Compressed

@@ -10,7 +10,8 @@ from autotune.c_export.forms import Form
 from autotune.c_export.levels import levels_of
 from autotune.c_export.signature import Signature
 from autotune.c_export.types import HALVES
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.storage.value_forms import CONSTANT, TABLE
 
 _NAMED = {

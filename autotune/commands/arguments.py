@@ -16,12 +16,11 @@ import click
 
 from autotune import folders
 from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
+from autotune.kernel_files import kernel_files, load_kernel
 from autotune.lab import generator
-from autotune.language import Kernel
-from autotune.language.files import kernel_files, load_kernel
+from autotune.language.kernel import Kernel
 from autotune.language.types import TYPES
-from autotune.ordering import Strategy, load_strategy
-from autotune.ordering.strategy import BUNDLED
+from autotune.ordering.strategy import BUNDLED, Strategy, load_strategy
 
 if TYPE_CHECKING:
     from autotune.lab.campaigns.job import Job

@@ -18,7 +18,7 @@ from autotune.lab.report.console import duration, print_table, say
 from autotune.lab.report.wording import counted
 from autotune.lab.results.store import read_cases
 from autotune.measure.records import MLIR_STRATEGY, Case, Timing
-from autotune.ordering import load_strategy
+from autotune.ordering.strategy import load_strategy
 
 _MOST_LISTED = 10
 

@@ -18,9 +18,8 @@ from autotune.commands.arguments import KernelArgument
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language.extents import Problem
-from autotune.mlir.compiling import SPARSIFIERS, compile_failure
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.mlir.writer import write_mlir
+from autotune.mlir.tools import SPARSIFIERS, compile_failure, find_mlir_opt
+from autotune.mlir.writing.writer import write_mlir
 from autotune.ordering import Candidate
 
 

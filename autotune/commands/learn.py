@@ -21,8 +21,7 @@ from autotune.lab.report.wording import counted
 from autotune.lab.results.store import read_cases
 from autotune.lab.scoring import Pick
 from autotune.measure.records import Case, Setting
-from autotune.ordering import Strategy, load_strategy
-from autotune.ordering.strategy import LEARNED
+from autotune.ordering.strategy import LEARNED, Strategy, load_strategy
 from autotune.planning.cost.linear import Fit, Model
 from autotune.planning.cost.model import bundled_model, default_model, install, learned
 from autotune.planning.rule.terms import CLEAR_GAIN

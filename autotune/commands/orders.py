@@ -16,11 +16,12 @@ from autotune.errors import Error, KernelError, SeveralOperationsError, warn
 from autotune.lab.report.causes import prices_of
 from autotune.lab.report.console import duration, print_table, printable
 from autotune.lab.report.wording import whose_code
-from autotune.language import Kernel
-from autotune.ordering import Candidate, Choice, Strategy, load_strategy
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate, Choice
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
 from autotune.ordering.spelling import all_orders
+from autotune.ordering.strategy import Strategy, load_strategy
 from autotune.planning.cost.linear import Model
 
 _MOST_EXCLUDED = 120

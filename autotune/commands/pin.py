@@ -21,8 +21,8 @@ from autotune.lab.report.progress import ProgressLine
 from autotune.lab.report.wording import counted
 from autotune.mlir.pinning.checking import fused
 from autotune.mlir.pinning.sites import Site, sites_in
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.ordering import load_strategy
+from autotune.mlir.tools import find_mlir_opt
+from autotune.ordering.strategy import load_strategy
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

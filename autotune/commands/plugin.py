@@ -11,7 +11,7 @@ from autotune import folders
 from autotune.errors import DataError
 from autotune.lab.report.console import printable
 from autotune.mlir.plugin import PASS_NAME, plugin_files
-from autotune.ordering import load_strategy
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.linear import Model, Rule
 from autotune.planning.cost.terms import Weights
 

@@ -23,8 +23,7 @@ from autotune.lab.report.gaps import Gap, gaps_of
 from autotune.lab.report.sheets import write_sheets
 from autotune.lab.results.store import read_cases
 from autotune.measure.records import MLIR_STRATEGY, Case
-from autotune.ordering import Strategy, load_strategy
-from autotune.ordering.strategy import BUNDLED, LEARNED
+from autotune.ordering.strategy import BUNDLED, LEARNED, Strategy, load_strategy
 
 _MOST_COMMANDS = 5
 

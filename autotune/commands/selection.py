@@ -17,11 +17,12 @@ from autotune.lab.campaigns.campaign import choose_candidates
 from autotune.lab.campaigns.job import Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.report.progress import ProgressLine
-from autotune.language import Kernel
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
-from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.admissible import candidate_for
 from autotune.ordering.candidates import pool
-from autotune.ordering.strategy import CONFINED
+from autotune.ordering.strategy import CONFINED, load_strategy
 from autotune.planning.cost.features import ASSUMED_EXTENT
 from autotune.planning.cost.linear import Model
 from autotune.runtime.predict import predicted

@@ -11,7 +11,8 @@ from autotune.compiler.lowering.known_structure import structure_of
 from autotune.compiler.lowering.stages import shares_name
 from autotune.execution.interface import Interface, Phase, Port
 from autotune.execution.shares import Sharing
-from autotune.language import Format, Kernel
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.loops.ir import Program
 from autotune.nests import walking
 from autotune.nests.phases import phases, structure_is_fixed

@@ -13,7 +13,6 @@ from autotune.differentiation.program import Pattern, indexed, renamed
 from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
 from autotune.differentiation.uniform import gradient_type, ordered_as_reals
 from autotune.errors import KernelError, located
-from autotune.language import Format, Kernel
 from autotune.language.expression import (
     Access,
     Call,
@@ -29,7 +28,8 @@ from autotune.language.expression import (
     negate,
 )
 from autotune.language.fields import require_known
-from autotune.language.formats import of_kinds
+from autotune.language.formats import Format, of_kinds
+from autotune.language.kernel import Kernel
 from autotune.language.statement import Assignment
 from autotune.language.types import ElementType
 from autotune.language.views import Reshape

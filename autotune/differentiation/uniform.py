@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from autotune.differentiation.terms import ZERO, varies
-from autotune.language import Kernel
 from autotune.language.conversions import computed_in, conversion_type, typed_nodes
 from autotune.language.expression import Call, Expression, Guard, Number, Stored, compared_indices
+from autotune.language.kernel import Kernel
 from autotune.language.operators import operator_of
 from autotune.language.types import TYPES, ElementType, widest
 

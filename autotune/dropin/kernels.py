@@ -19,8 +19,10 @@ from autotune.dropin.promotion import (
 from autotune.dropin.result_formats import with_result_formats
 from autotune.dropin.traits import Traits, traits_of
 from autotune.errors import KernelError, located
-from autotune.language import Format, Kernel, dataflow, fields, formats
+from autotune.language import dataflow, fields, formats
 from autotune.language.expression import Access, Expression, Product, rewritten, walk
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.language.promotion import TypedProgram, promoted_program, require_addable
 from autotune.language.statement import Assignment
 from autotune.language.typecheck import accumulates

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from autotune import forks
 from autotune.dropin.promotion import arithmetic_of_products, promoted, type_for
-from autotune.language import Format, Kernel
 from autotune.language.expression import Access, Call, multiply
 from autotune.language.extents import infer_problem
+from autotune.language.formats import Format
 from autotune.language.index import Index
+from autotune.language.kernel import Kernel
 from autotune.language.statement import Assignment
 from autotune.native.arrays import Array, DType
 from autotune.runtime.calls import BoundCall

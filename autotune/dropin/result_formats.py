@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from itertools import permutations
 
-from autotune.language import Format, Kernel, formats
+from autotune.language import formats
 from autotune.language.absence import absence_causes, absent_without, is_diagonal
 from autotune.language.background import worked_through
 from autotune.language.expression import Access, Expression, Reduction
+from autotune.language.formats import Format
 from autotune.language.fullness import is_full
+from autotune.language.kernel import Kernel
 
 _Links = frozenset[tuple[str, ...]]
 """Pairs of loops, each both ways round."""

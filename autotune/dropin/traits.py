@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.native.arrays import Array
 from autotune.storage.checking import arriving_format, numeric_array
 from autotune.storage.foreign import SparseArrays, adopted

@@ -3,7 +3,7 @@
 It has these fields for each thread and each region.
 """
 
-from autotune.language import Format
+from autotune.language.formats import Format
 
 START, LIMIT, SPARE, END = range(FIELDS := 4)
 

@@ -22,7 +22,7 @@ from autotune.execution.results import (
     Result,
     SparseResult,
 )
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.language.fullness import advising, least_entries
 from autotune.memory import require_memory
 from autotune.storage.operands import Operands

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from autotune.execution.shares import Sharing
-    from autotune.language import Format
     from autotune.language.extents import Problem
+    from autotune.language.formats import Format
     from autotune.language.types import ElementType
     from autotune.loops.ir import Buffer
     from autotune.native.arrays import DType

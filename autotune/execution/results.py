@@ -14,7 +14,8 @@ from autotune import limits
 from autotune.errors import LimitError, located
 from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.execution.interface import Port
-from autotune.language import Format, Kernel
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.levels.layout import layout_of
 from autotune.memory import require_memory
 from autotune.storage.pack import pack

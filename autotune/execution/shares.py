@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.levels.grouped import Grouped
 from autotune.levels.tensor import KINDS
 from autotune.nests import walking

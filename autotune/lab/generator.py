@@ -12,8 +12,8 @@ from random import Random
 from autotune import limits
 from autotune.errors import KernelError
 from autotune.lab.random_programs import draw_wide
-from autotune.language import Kernel
-from autotune.ordering import orders
+from autotune.language.kernel import Kernel
+from autotune.ordering.candidates import orders
 
 _MOST_KERNELS = 100_000
 _WIDTHS = (4, 4, 5, 8, 8, 12, 16, 16, 24, 32, 32, 48, 64, 100, 128, 256)

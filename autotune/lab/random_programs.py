@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any
 
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 
 _DTYPES = {"f64": 8, "f32": 8, "c128": 1, "c64": 1, "i32": 2, "i64": 1, "bool": 1}
 _NARROW_TYPES = {"f64": "f32", "f32": "f16", "c128": "c64", "i32": "i8", "i64": "i32"}

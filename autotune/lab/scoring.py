@@ -9,12 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing
-from autotune.ordering import Candidate, Strategy
+from autotune.ordering import Candidate
 from autotune.ordering.candidates import confined_picks
 from autotune.ordering.sorter import Greedy, reachable
-from autotune.ordering.strategy import CONFINED
+from autotune.ordering.strategy import CONFINED, Strategy
 from autotune.planning.cost.folds import family
 from autotune.planning.cost.linear import Model
 from autotune.storage.packed import Array

@@ -18,7 +18,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.levels.base import Position, ranges
 from autotune.levels.bitmap import are_entries, word_type, words_for
 from autotune.levels.compressed import Compressed

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.levels.base import Position
 from autotune.levels.dense import Dense
 from autotune.levels.packing import Packing

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autotune import forks
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.native.arrays import DType
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.native.arrays import Array, DType
 
 

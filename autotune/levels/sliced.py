@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.levels.base import Position, ranges
 from autotune.levels.compressed import Compressed
 from autotune.levels.grouped import Grouped

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.levels.aligned import Columns, Diagonals
 from autotune.levels.base import Level
 from autotune.levels.bitmap import Bitmap

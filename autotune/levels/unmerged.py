@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.levels.compressed import Compressed
 from autotune.levels.packing import Rows
 from autotune.loops import arithmetic as a

@@ -24,7 +24,7 @@ from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
-from autotune.measure.reference import Check
+from autotune.measure.reference.check import Check
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Array, empty
 

@@ -20,7 +20,7 @@ from autotune.measure.bench import BATCH_SECONDS, Sample
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
 from autotune.measure.quiet import Watch
 from autotune.measure.records import Setting, Timing, charge
-from autotune.measure.reference import check_for
+from autotune.measure.reference.check import check_for
 from autotune.measure.worker import Overdue, Worker, WorkerLost
 from autotune.ordering.admissible import converted_uses
 from autotune.storage.operands import Operands

@@ -11,7 +11,7 @@ from dataclasses import replace
 from random import Random
 
 from autotune.errors import LimitError
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.native.arrays import DType
 from autotune.storage.operands import Operands
 from autotune.storage.packed import ALIGNMENT, Array, Packed, address, zeros

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.codegen.cpu import Cpu, host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool
 from autotune.storage.statistics import Statistics

@@ -1,1 +1,10 @@
-"""A kernel as MLIR: as a file to keep, and as a back end whose code is timed beside ours."""
+"""All that reads or writes MLIR.
+
+    reading/    a linalg operation to a kernel; start at `reader.py`
+    writing/    a candidate to a function whose loop order is pinned; start at `writer.py`
+    running/    that function through MLIR's sparsifier, to be timed beside our code; start at `backend.py`
+    pinning/    loop orders into a user's own module; start at `sites.py`
+    plugin/     the static rule as a pass for mlir-opt
+
+They share `tools.py`, which runs mlir-opt, and `hazards.py`, which knows where MLIR computes a wrong result.
+"""

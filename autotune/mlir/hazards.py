@@ -9,7 +9,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from autotune.language import Format, Kernel
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.nests.values import Storage
 from autotune.ordering.admissible import converted_uses
 

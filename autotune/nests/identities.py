@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from autotune.language import Kernel
 from autotune.language.conversions import computed_in
 from autotune.language.expression import Call, Expression, Guard, Number, Reduction, Sum
 from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
 from autotune.language.operators import REDUCERS, Reducer
 from autotune.language.types import ElementType
 from autotune.nests.values import ONE

@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 
 from autotune.errors import KernelError
-from autotune.language import Format, Kernel
 from autotune.language.absence import (
     Present,
     SparseReduction,
@@ -39,7 +38,9 @@ from autotune.language.expression import (
     walk,
 )
 from autotune.language.extents import Problem
+from autotune.language.formats import Format
 from autotune.language.index import Division, Index
+from autotune.language.kernel import Kernel
 from autotune.language.operators import REDUCERS
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Pad, shapes_through
@@ -62,8 +63,8 @@ from autotune.nests.values import (
     factors,
     when,
 )
-from autotune.ordering import statement_orders
 from autotune.ordering.admissible import converted_uses
+from autotune.ordering.spelling import statement_orders
 
 _ON_TRUTH = {"any": "sum", "all": "prod"}
 _COUNT = TYPES["i64"]

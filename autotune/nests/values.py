@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
-from autotune.language import Format
 from autotune.language.absence import absence_causes, needed_accesses
 from autotune.language.expression import (
     Access,
@@ -25,6 +24,7 @@ from autotune.language.expression import (
     rewritten,
     walk,
 )
+from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.types import ElementType
 from autotune.levels.grouped import Grouped

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from autotune.errors import KernelError
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.ordering.graph import Edge, edges_between, edges_of
 from autotune.ordering.spelling import Order, joined_order, read_order, statement_orders
 from autotune.ordering.uses import Use, uses_of

@@ -11,7 +11,7 @@ from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError, LimitError
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import Candidate, candidate_if_possible, joined
 from autotune.ordering.conversions import graph_with_all_converted, graphs_with_fewest_conversions
 from autotune.ordering.graph import Graph

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations, islice
 from random import Random
 
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import candidate_if_possible, constraints
 from autotune.ordering.graph import Edge, Graph
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from autotune.errors import KernelError
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import Candidate, can_build, candidate_if_possible, joined
 from autotune.ordering.graph import Graph, Mask
 from autotune.ordering.spelling import statement_orders

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate, pairwise, permutations
 
 from autotune.errors import KernelError
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 
 Order = str | Sequence[str] | Sequence[Sequence[str]]
 """Loop names, in a list or between commas. A program's may be grouped by statement, in lists or with `;`."""

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 
 from autotune import folders
 from autotune.errors import Error, KernelError, located, suggestion
-from autotune.language import Kernel
 from autotune.language.extents import infer_problem
+from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import Candidate, candidate_for, candidate_if_possible, joined
 from autotune.ordering.spelling import statement_orders
 

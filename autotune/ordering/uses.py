@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from autotune.language import Format, Kernel
 from autotune.language.expression import Access
+from autotune.language.formats import Format
 from autotune.language.index import Index
-from autotune.language.kernel import block_loops
+from autotune.language.kernel import Kernel, block_loops
 
 
 @dataclass(frozen=True)

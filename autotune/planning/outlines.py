@@ -17,16 +17,18 @@ from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import IllegalKnob, Situation, Step
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.language import Kernel
 from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Nest
-from autotune.ordering import Candidate, Choice, candidate_for, load_strategy, statement_orders
-from autotune.ordering.admissible import candidate_if_possible, joined
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.admissible import candidate_for, candidate_if_possible, joined
 from autotune.ordering.candidates import pool
 from autotune.ordering.conversions import graph_with_all_converted
+from autotune.ordering.spelling import statement_orders
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.completion import completed
 from autotune.planning.contraction import contractions
 from autotune.planning.cost.features import Features, estimates_of

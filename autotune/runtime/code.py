@@ -11,8 +11,8 @@ from autotune import forks
 from autotune.codegen.cpu import host
 from autotune.errors import DataError, UnfitValues, located
 from autotune.execution.executable import Executable
-from autotune.language import Kernel
 from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
 from autotune.runtime.memo import remembered
 from autotune.storage.checking import checked

@@ -12,12 +12,14 @@ from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, located
-from autotune.language import Kernel, formats
+from autotune.language import formats
 from autotune.language.extents import Problem, infer_problem
+from autotune.language.kernel import Kernel
 from autotune.limits import checked_threads
-from autotune.ordering import Candidate, Choice, candidate_for, load_strategy
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.admissible import candidate_for
 from autotune.ordering.candidates import confined_picks, pool, require_kernel
-from autotune.ordering.strategy import CONFINED
+from autotune.ordering.strategy import CONFINED, load_strategy
 from autotune.planning.cost.linear import Model
 from autotune.planning.outlines import Outlines
 from autotune.runtime.compiled import CompiledKernel

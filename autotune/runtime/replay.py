@@ -18,8 +18,8 @@ from autotune.execution.entry import Arguments, Entry
 from autotune.execution.executable import Bound
 from autotune.execution.interface import Port
 from autotune.execution.results import GROWTH, SparseResult
-from autotune.language import Kernel
 from autotune.language.expression import Access, Number, Product
+from autotune.language.kernel import Kernel
 from autotune.native.indexing import is_canonical, is_in_range
 from autotune.runtime.code import Spelling
 from autotune.storage.checking import numeric_array

@@ -16,8 +16,8 @@ from autotune.compiler.driver import LlvmBackend, generate
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
-from autotune.language import Kernel
 from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
 from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote

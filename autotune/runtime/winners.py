@@ -17,7 +17,7 @@ from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import Error, KernelError
 from autotune.measure.records import Setting
-from autotune.ordering import candidate_for
+from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import Operands
 
 _FORMAT_VERSION = 2

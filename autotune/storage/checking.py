@@ -10,7 +10,8 @@ from scipy import sparse
 
 from autotune import limits
 from autotune.errors import DataError
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.native.indexing import is_canonical
 from autotune.storage.entries import Entries, expand_positions
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType, widest
 from autotune.levels.packing import starts_of_runs
 from autotune.storage.checking import checked

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from autotune.errors import DataError, MisfitError, located
-from autotune.language import Format
 from autotune.language.extents import Problem
+from autotune.language.formats import Format
 from autotune.levels.packing import starts_of_runs
 from autotune.native.indexing import equal, gather
 from autotune.storage.checking import Checked, checked, numeric_array

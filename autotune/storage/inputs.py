@@ -13,9 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from autotune.errors import DataError, MisfitError, located
-from autotune.language import Format, Kernel
 from autotune.language.expression import Call, walk
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.language.types import TYPES
 from autotune.memory import require_memory
 from autotune.storage import sources

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import DataError, Error, located, suggestion
-from autotune.language import Format, Kernel
 from autotune.language.extents import Problem, infer_problem
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.storage.checking import Checked, checked, numeric_array, shape_of
 from autotune.storage.entries import Entries
 from autotune.storage.foreign import adopted

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autotune.language import Format, Level, formats
+from autotune.language import formats
+from autotune.language.formats import Format, Level
 from autotune.levels.layout import Layout, layout_of
 from autotune.levels.packing import Packing, Rows, starts_of_runs
 from autotune.memory import require_memory

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import MisfitError
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.levels.layout import coordinate_array, layout_of
 from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy, empty, zeros
 

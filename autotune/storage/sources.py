@@ -20,7 +20,8 @@ from scipy import sparse
 from autotune import folders, limits
 from autotune.errors import DataError, MisfitError, ToolError, located
 from autotune.language.typecheck import element_type
-from autotune.storage import readers, suitesparse, synthetic
+from autotune.storage import suitesparse, synthetic
+from autotune.storage.readers import files
 from autotune.storage.readers.canonical import canonical
 from autotune.storage.readers.unpacking import refuse_other_packers
 from autotune.storage.values import DType, converted, is_half
@@ -98,7 +99,7 @@ def _resolve(text: str, suites: tuple[Path, ...]) -> list[Source]:
         place = str(suites[-1].parent / place)
     path = Path(place)
     if os.path.isfile(path):
-        return [_file(path, place)] if readers.is_matrix_file(path) else _suite(path, suites)
+        return [_file(path, place)] if files.is_matrix_file(path) else _suite(path, suites)
     if os.path.isdir(path):
         return _folder(path)
     if os.path.exists(path):
@@ -109,7 +110,7 @@ def _resolve(text: str, suites: tuple[Path, ...]) -> list[Source]:
         return [samples[text.lower()]]
     if Path(text) == Path("matrices"):
         return list(samples.values())
-    if _GENERATED.fullmatch(text) and not readers.has_matrix_suffix(text):
+    if _GENERATED.fullmatch(text) and not files.has_matrix_suffix(text):
         with located(text):
             kind, entries = synthetic.parse(text)
         return [Source(f"{kind}-{entries}", "generated", text, partial(_generated, kind, entries))]
@@ -139,23 +140,23 @@ def _generated(kind: str, entries: int, dtype: DType | None) -> sparse.csr_array
 
 
 def _samples() -> dict[str, Source]:
-    paths = sorted(p for p in folders.bundled("matrices").iterdir() if readers.has_matrix_suffix(p.name))
-    return {p.stem: Source(p.stem, "samples", p.stem, partial(readers.read_file, p)) for p in paths}
+    paths = sorted(p for p in folders.bundled("matrices").iterdir() if files.has_matrix_suffix(p.name))
+    return {p.stem: Source(p.stem, "samples", p.stem, partial(files.read_file, p)) for p in paths}
 
 
 def _file(path: Path, reference: str) -> Source:
     folder = path.parent.resolve()
     group = "samples" if folder == folders.bundled("matrices").resolve() else folder.name
-    return Source(readers.matrix_name(path), group, reference, partial(readers.read_file, path))
+    return Source(files.matrix_name(path), group, reference, partial(files.read_file, path))
 
 
 def _folder(folder: Path) -> list[Source]:
     visible = (p for p in folder.rglob("*") if not any(s[0] == "." for s in p.relative_to(folder).parts))
-    matrices = (p for p in visible if os.path.isfile(p) and readers.is_matrix_file(p))
-    files = sorted(p for p in matrices if not readers.is_zip_of_other_files(p))
-    if not files:
+    matrices = (p for p in visible if os.path.isfile(p) and files.is_matrix_file(p))
+    paths = sorted(p for p in matrices if not files.is_zip_of_other_files(p))
+    if not paths:
         raise DataError(f"{folder}: The folder has no matrix file, such as a .mtx, .tar.gz or .tns.")
-    return [_file(path, str(path)) for path in files]
+    return [_file(path, str(path)) for path in paths]
 
 
 def _suite(path: Path, outer: tuple[Path, ...]) -> list[Source]:
@@ -175,7 +176,7 @@ def _suite(path: Path, outer: tuple[Path, ...]) -> list[Source]:
 
 
 def _suite_text(path: Path) -> str:
-    refuse_other_packers(opening := readers.opening_of(path))
+    refuse_other_packers(opening := files.opening_of(path))
     if _ROW_OF_NUMBERS.search(opening):
         raise DataError(
             "The file holds rows of numbers, such as a graph's edge list, and is no suite of matrix names. "
@@ -202,7 +203,7 @@ def _from_collection(text: str, path: Path, is_line: bool) -> Source:
             local += [str(Path(text).parent / p.name) for p in path.parent.iterdir()]
     close = get_close_matches(text, local, n=1, cutoff=0.75)
     hint = f' Did you mean "{close[0]}"?' if close else ""
-    if readers.has_matrix_suffix(text) or not suitesparse.NAME.fullmatch(text):
+    if files.has_matrix_suffix(text) or not suitesparse.NAME.fullmatch(text):
         shown = text if text.isprintable() and len(text) < 300 else ascii(text[:60])
         if is_line:
             # The user named the suite file, which must not seem to be what is missing.

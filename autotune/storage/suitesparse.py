@@ -12,7 +12,9 @@ from pathlib import Path
 
 from autotune import folders, limits
 from autotune.errors import DataError, ToolError
-from autotune.storage import mirror, readers
+from autotune.storage import mirror
+from autotune.storage.readers import files
+from autotune.storage.readers.canonical import Tensor
 from autotune.storage.values import DType
 
 NAME = re.compile(r"(?:\w[\w-]{0,99}/)?\w[\w.+-]{0,99}", re.ASCII)
@@ -108,8 +110,8 @@ def obtain(group: str, name: str) -> Path:
     return _cache() / archive
 
 
-def load(group: str, name: str, dtype: DType | None = None) -> readers.Tensor:
-    return readers.read_file(obtain(group, name), dtype)
+def load(group: str, name: str, dtype: DType | None = None) -> Tensor:
+    return files.read_file(obtain(group, name), dtype)
 
 
 def _download(file: str, check: Callable[[Path], object]) -> None:

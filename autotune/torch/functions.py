@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autotune.differentiation import without_targets
+from autotune.differentiation.targets import without_targets
 from autotune.errors import DataError, KernelError, located
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.storage.operands import require_names
 from autotune.storage.tensor_memory import active_tracer, require_on_cpu, require_plain
 from autotune.torch.autograd import call

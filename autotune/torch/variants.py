@@ -10,11 +10,14 @@ from typing import Any
 import torch
 
 from autotune import limits
-from autotune.differentiation import Gradient, derive, without_targets
+from autotune.differentiation.gradient import Gradient, derive
+from autotune.differentiation.targets import without_targets
 from autotune.dropin.result_formats import with_result_formats
 from autotune.errors import KernelError
-from autotune.language import Format, Kernel, dataflow, formats
+from autotune.language import dataflow, formats
 from autotune.language.extents import equal_extents, infer_problem, resizable
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.language.parser import parse_statements
 from autotune.language.promotion import ValueType, Weight, promoted_program, require_addable
 from autotune.language.types import TYPES, ElementType

@@ -11,7 +11,8 @@ from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
 from autotune.compiler.knobs.tile import Tile
-from autotune.language import Format, formats
+from autotune.language import formats
+from autotune.language.formats import Format
 from autotune.levels.aligned import OFFSETS, aligned_format
 from autotune.levels.bitmap import blocked_format
 from autotune.levels.sliced import sliced_format

@@ -12,10 +12,12 @@ from autotune.errors import Error, MisfitError
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.results.store import Store
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting
-from autotune.ordering import Candidate, Choice, Strategy, statement_orders
+from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool, sample
+from autotune.ordering.spelling import statement_orders
+from autotune.ordering.strategy import Strategy
 from autotune.planning.cost.features import Features
 from autotune.planning.cost.linear import Model
 from autotune.planning.cost.model import default_model

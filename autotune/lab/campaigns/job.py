@@ -14,7 +14,7 @@ from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.lab.campaigns.method import Method
 from autotune.lab.campaigns.survey import survey
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate

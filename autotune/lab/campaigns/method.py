@@ -11,7 +11,7 @@ from autotune.compiler.driver import LlvmBackend
 from autotune.language.extents import Problem
 from autotune.measure.backend import Backend, Unbuildable
 from autotune.measure.records import MLIR_STRATEGY, Setting
-from autotune.mlir.backend import MlirBackend
+from autotune.mlir.running.backend import MlirBackend
 from autotune.ordering import Candidate
 
 

@@ -11,13 +11,14 @@ from autotune.errors import Error, KernelError, MisfitError, ToolError, warn
 from autotune.lab.campaigns.campaign import default_data
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.mlir.pinning.checking import failing_pins, lost_pins, with_pins
 from autotune.mlir.pinning.rewriting import pinning_edits
 from autotune.mlir.pinning.sites import Site
-from autotune.mlir.reading.tools import find_mlir_opt
-from autotune.ordering import Candidate, Choice, Strategy
+from autotune.mlir.tools import find_mlir_opt
+from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import sample
+from autotune.ordering.strategy import Strategy
 from autotune.planning.cost.linear import Model
 from autotune.planning.cost.model import default_model
 from autotune.progress import Progress, silent

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from autotune.lab.report.findings import Standing
 from autotune.lab.scoring import Duel
-from autotune.ordering import Candidate, Choice, statement_orders
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.spelling import statement_orders
 from autotune.planning.cost.linear import Model
 from autotune.planning.cost.model import default_model
 

@@ -21,7 +21,7 @@ from statistics import NormalDist, fmean, median
 from autotune.lab import scoring
 from autotune.lab.scoring import Estimate
 from autotune.measure.records import MLIR_STRATEGY, Case, Setting, Timing
-from autotune.ordering import Strategy, load_strategy
+from autotune.ordering.strategy import Strategy, load_strategy
 
 Chooser = Callable[[Case], Timing | None]
 """Gives the timing that stands for a case."""

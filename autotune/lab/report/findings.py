@@ -14,8 +14,8 @@ from autotune.lab import scoring
 from autotune.lab.report.picks import READY_LIST, picks_by_strategy
 from autotune.lab.scoring import Duel, Estimate, Pick, Risk, Score
 from autotune.measure.records import Case, Setting
-from autotune.ordering import Candidate, Strategy
-from autotune.ordering.strategy import BUNDLED, CONFINED
+from autotune.ordering import Candidate
+from autotune.ordering.strategy import BUNDLED, CONFINED, Strategy
 from autotune.planning.cost.linear import Fit, Model
 
 SUITE, GENERATED, OTHERS = "bundled suite", "generated kernels", "other kernels"

@@ -17,8 +17,8 @@ from autotune import folders, installed
 from autotune.lab import scoring
 from autotune.lab.scoring import Pick
 from autotune.measure.records import MLIR_STRATEGY, Case
-from autotune.ordering import Candidate, Strategy
-from autotune.ordering.strategy import BUNDLED
+from autotune.ordering import Candidate
+from autotune.ordering.strategy import BUNDLED, Strategy
 
 READY_LIST = "best of the ready list"
 FEWEST_CASES_TO_CACHE = 100

@@ -16,8 +16,9 @@ from autotune.lab.report.causes import Cause
 from autotune.lab.report.console import duration
 from autotune.lab.report.findings import GENERATED, OTHERS, SUITE, Section, Standing
 from autotune.lab.scoring import MUCH_SLOWER, Duel, Estimate, Pick, duels
-from autotune.language import Format, Kernel
 from autotune.language.format_parser import parse_format
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.measure.records import MLIR_STRATEGY, Case
 
 GLOSSARY = (

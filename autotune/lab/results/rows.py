@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import LimitError
-from autotune.language import Kernel
 from autotune.language.expression import add
+from autotune.language.kernel import Kernel
 from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
 from autotune.language.terms import by_reductions, with_whole_products

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autotune.language import Kernel
 from autotune.language.expression import (
     Access,
     Call,
@@ -23,6 +22,7 @@ from autotune.language.expression import (
     compared_indices,
     walk,
 )
+from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
 from autotune.measure.reference.operations import COMPARISONS, LOGICAL, ROUNDING
 from autotune.measure.reference.values import Precision

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from autotune.language import Format
-from autotune.mlir.compiling import SPARSIFIERS, WITHOUT_CONSTANTS, compile_failure
-from autotune.mlir.fusion import FUSING_PASSES
+from autotune.language.formats import Format
 from autotune.mlir.pinning.rewriting import pinning_edits
 from autotune.mlir.pinning.sites import Site
 from autotune.mlir.pinning.stand_in import stored_type
 from autotune.mlir.reading.generic import inputs_and_outputs, strings
 from autotune.mlir.reading.operations import parse_module
-from autotune.mlir.reading.tools import MlirError, Tool
+from autotune.mlir.tools import (
+    FUSING_PASSES,
+    SPARSIFIERS,
+    WITHOUT_CONSTANTS,
+    MlirError,
+    Tool,
+    compile_failure,
+)
 from autotune.ordering import Candidate
 
 Pins = Mapping[Site, Candidate]

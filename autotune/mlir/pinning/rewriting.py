@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from autotune.errors import KernelError
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.mlir.pinning.sites import Site
 from autotune.mlir.pinning.source import Edit, Piece
 from autotune.mlir.pinning.stand_in import Stored
 from autotune.mlir.reading.syntax import spelled, words
-from autotune.mlir.text import affine_map, by_level, encoding, listed
+from autotune.mlir.writing.text import affine_map, by_level, encoding, listed
 from autotune.nests.loop import Extent
 from autotune.ordering import Candidate
 from autotune.ordering.admissible import converted_uses

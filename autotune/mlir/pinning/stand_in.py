@@ -11,9 +11,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autotune.errors import KernelError
-from autotune.language import Format, Kernel
 from autotune.language.expression import Access, Expression, accesses, add, multiply
+from autotune.language.formats import Format
 from autotune.language.index import Index
+from autotune.language.kernel import Kernel
 from autotune.language.terms import by_reductions
 from autotune.mlir.reading.affine import dimension
 from autotune.mlir.reading.generic import Generic

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from autotune import __version__
-from autotune.mlir.fusion import FUSING_PASSES
+from autotune.mlir.tools import FUSING_PASSES
 from autotune.planning.cost.terms import Weights
 from autotune.planning.rule import terms
 

@@ -1,5 +1,1 @@
-"""Reads a linalg operation in a .mlir file as a Kernel, and finds MLIR's tools."""
-
-from autotune.mlir.reading.reader import read_mlir
-
-__all__ = ["read_mlir"]
+"""Reads a linalg operation in a .mlir file as a Kernel."""

@@ -9,7 +9,7 @@ from autotune.errors import KernelError, ToolError, located
 from autotune.mlir.reading.affine import AffineMap, parse_map
 from autotune.mlir.reading.operations import Operation, parse_module
 from autotune.mlir.reading.syntax import Item, after, inside, is_word, spelled, split, words
-from autotune.mlir.reading.tools import MlirError, find_mlir_opt
+from autotune.mlir.tools import MlirError, find_mlir_opt
 
 LOOPS_ATTRIBUTE = "autotune.loops"
 """The kernel's loops by number, which pinning an order would otherwise lose."""

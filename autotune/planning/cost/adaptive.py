@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from autotune.language import Kernel
-from autotune.ordering import Candidate, Choice, statement_orders
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate, Choice
 from autotune.ordering.admissible import joined
+from autotune.ordering.spelling import statement_orders
 from autotune.planning.cost.linear import Counter, Model, tie_broken
 from autotune.planning.cost.terms import CODE_ONLY, TERMS
 

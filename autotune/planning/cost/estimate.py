@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from autotune.language import Format
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
+from autotune.language.formats import Format
 from autotune.nests import walking
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element, factors, is_diagonal_guard, needed_elements

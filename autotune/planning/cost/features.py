@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from autotune.codegen.cpu import host
-from autotune.language import Format, Kernel
 from autotune.language.expression import Reduction, walk
 from autotune.language.extents import Problem, infer_problem
+from autotune.language.formats import Format
+from autotune.language.kernel import Kernel
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Nest

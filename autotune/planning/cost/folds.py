@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice, permutations
 
-from autotune.language import Kernel
+from autotune.language.kernel import Kernel
 from autotune.measure.records import Case
-from autotune.ordering import Use
-from autotune.ordering.uses import uses_of
+from autotune.ordering.uses import Use, uses_of
 
 KERNEL_FOLDS = 4
 DATA_FOLDS = 3

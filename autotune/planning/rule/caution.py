@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from autotune.language import Kernel
-from autotune.ordering import Candidate, Choice, load_strategy
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate, Choice
 from autotune.ordering.admissible import converted_uses
+from autotune.ordering.strategy import load_strategy
 from autotune.planning.rule.counts import RuleCounts
 from autotune.planning.rule.terms import CLEAR_GAIN, MOST_ADDED_RISK, RISK
 

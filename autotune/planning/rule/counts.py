@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from autotune.language import Kernel
 from autotune.language.expression import accesses
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import DENSE_KINDS
-from autotune.ordering import Candidate, Use, candidate_for, statement_orders
-from autotune.ordering.admissible import converted_uses
-from autotune.ordering.uses import block_substitution, level_indices, uses_of
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate
+from autotune.ordering.admissible import candidate_for, converted_uses
+from autotune.ordering.spelling import statement_orders
+from autotune.ordering.uses import Use, block_substitution, level_indices, uses_of
 from autotune.planning.rule.facts import Level, Nest, Operand, facts_of
 from autotune.planning.rule.terms import RISK, TERMS, UNKNOWN_EXTENT
 

@@ -9,14 +9,14 @@ from dataclasses import replace
 from itertools import pairwise, permutations, product
 
 from autotune.errors import KernelError
-from autotune.language import Kernel
 from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
 from autotune.measure.backend import Unbuildable
-from autotune.mlir.generics import nests_for, operands_of
 from autotune.mlir.reading.affine import dimension
 from autotune.mlir.reading.generic import Generic
-from autotune.mlir.scheduled import Scheduled
-from autotune.mlir.writer import output_formats, stored_inputs, write_function
+from autotune.mlir.running.scheduled import Scheduled
+from autotune.mlir.writing.generics import nests_for, operands_of
+from autotune.mlir.writing.writer import output_formats, stored_inputs, write_function
 from autotune.nests import walking
 from autotune.nests.loop import Loop
 from autotune.nests.tree import Nest

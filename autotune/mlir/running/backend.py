@@ -16,14 +16,14 @@ from autotune.errors import KernelError, ToolError
 from autotune.language.expression import Access, Number, Product, Sum, walk
 from autotune.language.extents import Problem, infer_problem
 from autotune.measure.backend import Unbuildable
-from autotune.mlir import abi, identity
-from autotune.mlir.generics import nests_for
 from autotune.mlir.hazards import without_duplicates
-from autotune.mlir.own_pick import scheduled_candidate, unpinned_module, unpinned_nests
-from autotune.mlir.reading.tools import MlirError, find_mlir_opt
-from autotune.mlir.runner import MlirBuilt
-from autotune.mlir.scheduled import PRINT_SCHEDULED, Scheduled
-from autotune.mlir.writer import write_function
+from autotune.mlir.running import abi, identity
+from autotune.mlir.running.own_pick import scheduled_candidate, unpinned_module, unpinned_nests
+from autotune.mlir.running.runner import MlirBuilt
+from autotune.mlir.running.scheduled import PRINT_SCHEDULED, Scheduled
+from autotune.mlir.tools import MlirError, find_mlir_opt
+from autotune.mlir.writing.generics import nests_for
+from autotune.mlir.writing.writer import write_function
 from autotune.nests import walking
 from autotune.nests.tree import Nest
 from autotune.ordering import Candidate

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from autotune import folders, system
-from autotune.mlir.reading.tools import Tool
+from autotune.mlir.tools import Tool
 
 
 def files_of(tool: Tool, flags: Sequence[str] = ()) -> set[Path]:

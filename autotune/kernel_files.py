@@ -35,7 +35,7 @@ def load_kernel(source: str | os.PathLike[str], operation: int | str | None = No
         except OSError as error:
             raise KernelError(f"The file cannot be read: {error.strerror}.") from None
         if path.suffix.lower() == ".mlir":
-            from autotune.mlir.reading import read_mlir
+            from autotune.mlir.reading.reader import read_mlir
 
             return read_mlir(text, path.stem, operation)
         if operation is not None:

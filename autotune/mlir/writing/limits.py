@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from autotune.errors import KernelError
-from autotune.language import Kernel
 from autotune.language.background import hidden_absences, tests_computed_values, worked_through
 from autotune.language.extents import Problem
 from autotune.language.index import Index
+from autotune.language.kernel import Kernel
 from autotune.language.views import Reshape, Slice
-from autotune.mlir.guards import has_format, selection, value_guards
 from autotune.mlir.hazards import corrupts_output, without_duplicates
+from autotune.mlir.writing.guards import has_format, selection, value_guards
 from autotune.nests import walking
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element

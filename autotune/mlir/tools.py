@@ -13,6 +13,14 @@ from autotune.errors import ToolError
 
 FOLDER_VARIABLE = "AUTOTUNE_MLIR"
 TIMEOUT_SECONDS = 120
+WITHOUT_CONSTANTS = "--mlir-elide-elementsattrs-if-larger=16"
+SPARSIFIERS = ("--sparsifier", "--sparsifier=enable-runtime-library=false")
+FUSING_PASSES = (
+    "func.func(linalg-generalize-named-ops,linalg-fuse-elementwise-ops),pre-sparsification-rewrite,"
+    # This finds no loop to vectorise. It loads the dialect without which a sparse_tensor.print crashes.
+    "sparse-vectorization{vl=1}"
+)
+"""The rewrites with which the sparsifier starts. An operation that they replace loses its pinned order."""
 
 
 class MlirError(ToolError):
@@ -76,6 +84,15 @@ def find_mlir_opt(folder: Path | None = None) -> Tool:
         if _runnable(path):
             return Tool(path)
     raise ToolError(missing)
+
+
+def compile_failure(mlir_opt: Tool, text: str, sparsifier: str) -> str:
+    """What went wrong, or nothing if it compiles."""
+    try:
+        lowered = mlir_opt.run(text, sparsifier, WITHOUT_CONSTANTS).stdout
+    except MlirError as error:
+        return str(error)
+    return "mlir-opt leaves a linalg operation uncompiled" if "linalg.generic" in lowered else ""
 
 
 def _runnable(path: Path) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.types import ElementType
 from autotune.language.views import Slice

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from autotune.language.index import Index
 from autotune.measure.backend import Unbuildable
-from autotune.mlir.generics import is_copy, operands_of
 from autotune.mlir.reading.affine import dimension
 from autotune.mlir.reading.generic import Generic, read_generic
 from autotune.mlir.reading.operations import parse_module
 from autotune.mlir.reading.syntax import spelled
+from autotune.mlir.writing.generics import is_copy, operands_of
 from autotune.nests import walking
 from autotune.nests.tree import Nest
 

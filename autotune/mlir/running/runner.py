@@ -15,11 +15,11 @@ from autotune.codegen import jit
 from autotune.errors import ToolError
 from autotune.execution import entry as runtime
 from autotune.execution.results import poison
-from autotune.language import Format
 from autotune.language.extents import Problem
+from autotune.language.formats import Format
 from autotune.language.views import Shape
-from autotune.mlir import abi
-from autotune.mlir.writer import Stored, output_formats
+from autotune.mlir.running import abi
+from autotune.mlir.writing.writer import Stored, output_formats
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
 from autotune.storage.packed import Array, Packed, address, zeros

@@ -11,7 +11,7 @@ import numpy as np
 from autotune.errors import KernelError
 from autotune.language.index import Index
 from autotune.language.types import TYPES, ElementType
-from autotune.mlir.text import Function, scalar_type
+from autotune.mlir.writing.text import Function, scalar_type
 
 BOOL = TYPES["bool"]
 _KINDS = {"float": 0, "complex": 1, "signed": 2, "unsigned": 2, "bool": 3}

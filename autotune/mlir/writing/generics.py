@@ -9,13 +9,14 @@ from autotune.language.expression import Guard, multiply
 from autotune.language.extents import Problem
 from autotune.language.index import Index
 from autotune.language.views import shapes_through
-from autotune.mlir.limits import require_expressible, require_storable
-from autotune.mlir.presence import with_flags
+from autotune.mlir.writing.limits import require_expressible, require_storable
+from autotune.mlir.writing.presence import with_flags
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Nest, Update
 from autotune.nests.values import ONE, Element, elements_in, factors
-from autotune.ordering import Candidate, candidate_for
+from autotune.ordering import Candidate
+from autotune.ordering.admissible import candidate_for
 
 
 def nests_for(problem: Problem, candidate: Candidate) -> list[Nest]:

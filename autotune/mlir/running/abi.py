@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import ToolError
-from autotune.language import Format
+from autotune.language.formats import Format
 from autotune.language.views import Shape
-from autotune.mlir.writer import FUNCTION
+from autotune.mlir.writing.writer import FUNCTION
 from autotune.storage.packed import Array, Packed, address, coordinate_array, index_types
 
 ENTRY, RELEASE = "autotune_entry", "autotune_release"

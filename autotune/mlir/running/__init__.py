@@ -1,0 +1,1 @@
+"""MLIR as a back end, whose code is timed beside ours."""

@@ -1,0 +1,1 @@
+"""Writes a candidate as an MLIR function."""
