@@ -17,7 +17,6 @@ from autotune.language.formats import Format
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level
 from autotune.levels.compressed import Compressed
-from autotune.levels.grouped import Grouped
 from autotune.levels.layout import Layout
 from autotune.levels.listed import Listed
 from autotune.nests.loop import Extent
@@ -128,7 +127,7 @@ class Form:
         wide = any(level.spec.size([extent.sample for extent in self.extents]) >= 2**31 for level in listed)
         bits = (self.format and self.format.coordinate_width) or (64 if wide else 31)
         # Slices list their rows in 32 bits, whatever the format's width.
-        rows = {level.depth: 2**31 for level in self.levels if isinstance(level, Grouped)}
+        rows = {level.depth: 2**31 for level in self.levels if level.lockstep}
         return rows | {level.depth: 2 ** min(bits, 62) for level in listed}
 
 

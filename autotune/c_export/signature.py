@@ -169,9 +169,9 @@ class Signature:
         return packers
 
     def slicer(self) -> Conversion | None:
-        """For sliced ELLPACK, from CSR, or from CSC where the columns are outermost."""
+        """For rows that are sorted in windows: from CSR, or from CSC where the columns are outermost."""
         for form in self.inputs.values():
-            if form.format and form.format.kinds[0] == "grouped":
+            if form.format and form.levels[0].window not in (1, None):
                 struct = Struct(form.named(""), self.helper("sliced"), self.helper("free_sliced"))
                 source = replace(form, format=formats.CSR.permuted(form.format.dimensions), prefix="")
                 return Conversion(self.helper("slice"), source, struct, checks=True)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.language.formats import Format
-from autotune.levels.grouped import Grouped
-from autotune.levels.tensor import KINDS
+from autotune.levels.tensor import kinds_of
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.tree import Nest, Tree
@@ -46,7 +45,7 @@ class Sharing:
             if element.storage.format and index in element.subscripts
             if element.tensor in kernel.inputs and element.tensor not in kernel.views
         )
-        multiple = max((element.slice_height for element in reads), default=1) or 1
+        multiple = max((element.lanes for element in reads), default=1)
         return Sharing(outer.threads, loop.extent, multiple, next(guides, None), loop.extent.block)
 
     def bounds(self, operands: Operands, symbols: Mapping[str, int]) -> Array:
@@ -71,7 +70,7 @@ class Sharing:
             positions = operands.packed(tensor, format).arrays["pos1"]
             work = positions + _ROW_WEIGHT * np.arange(len(positions))
             return np.searchsorted(work, fractions * work[-1])
-        if issubclass(KINDS[format.kinds[0]], Grouped) and format.dimensions[0] == dimension:
+        if kinds_of(format)[0].lockstep and format.dimensions[0] == dimension:
             positions, height = operands.packed(tensor, format).arrays["pos1"], format.levels[0].group
             steps = positions[:: (len(positions) - 1) // max(1, -(-extent // height)) or 1]
             work = steps + _ROW_WEIGHT * np.arange(len(steps))

@@ -50,6 +50,7 @@ def least_fill(height: int) -> int:
 
 class Aligned(Compressed):
     has_gaps = True
+    compact = seekable = False
     slope: ClassVar[int]
     """How far the coordinate moves from one row of an aligned step to the next."""
 

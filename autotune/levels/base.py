@@ -39,10 +39,23 @@ class Level(ABC):
     The template beside its module has what a C header needs of it: see `interop.c.levels`.
     """
 
-    keeps_zeros: ClassVar[bool] = True
-    """Whether an explicit zero is packed like any other entry."""
+    # What a kind can do. Other code asks these, and never for the kind's name.
+    full: ClassVar[bool] = False
+    """Whether every coordinate has a position."""
+    compact: ClassVar[bool] = True
+    """Whether a parent's children have consecutive positions, so that a walk of them meets no padding."""
+    seekable: ClassVar[bool] = True
+    """Whether a walk can start and stop at any coordinate, and so be cut into ranges or join another."""
+    lockstep: ClassVar[bool] = False
+    """Whether its coordinates are walked a slice of `group` at a time, side by side in lanes."""
+    window: ClassVar[int | None] = 1
+    """Coordinates are permuted within aligned runs of this many: 1 if they are in order, None if anywhere."""
+    in_bounds: ClassVar[bool] = False
+    """Whether it keeps a block that reaches past the tensor's edge from having positions out there."""
     has_gaps: ClassVar[bool] = False
     """Whether some positions hold no entry. `Position.is_entry` then tells which do."""
+    keeps_zeros: ClassVar[bool] = True
+    """Whether an explicit zero is packed like any other entry."""
 
     def __init__(self, tensor: Tensor, depth: int) -> None:
         self.tensor, self.format, self.depth = tensor, tensor.format, depth

@@ -15,7 +15,7 @@ from autotune.native.arrays import Array, DType
 
 
 class Consecutive(Grouped):
-    reorders = False
+    window = 1
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {}

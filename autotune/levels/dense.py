@@ -13,6 +13,8 @@ from autotune.native.arrays import Array, DType
 
 
 class Dense(Level):
+    full = True
+
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {}
 

@@ -33,10 +33,9 @@ def rows_by_length(lengths: Array) -> Array:
 
 
 class Grouped(Level):
-    """It can only be walked, never searched."""
-
-    reorders: ClassVar[bool] = True
-    """Whether the matrix decides the order of the rows."""
+    full = lockstep = True
+    seekable = False
+    window: ClassVar[int | None] = WINDOW
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"crd0": np.dtype(np.uint32)}

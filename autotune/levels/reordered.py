@@ -11,6 +11,8 @@ from autotune.native.arrays import Array
 class Reordered(Grouped):
     """A square matrix goes in reverse Cuthill-McKee order, and any other by each row's middle column."""
 
+    window = None
+
     def row_order(self, lengths: Array, columns: Array) -> Array:
         starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         if not len(columns):

@@ -35,6 +35,7 @@ class Sliced(Compressed):
     """The rows of a slice step together, so that all have the same loop bounds and can share a vector."""
 
     has_gaps = True
+    compact = seekable = False
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"pos1": position, "end1": np.dtype(np.uint32), "crd1": coordinate}

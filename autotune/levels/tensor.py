@@ -41,6 +41,11 @@ KINDS: dict[str, type[Level]] = {
 }
 
 
+def kinds_of(format: Format | None) -> tuple[type[Level], ...]:
+    """The kind of each level, to ask what it can do. A plain array has none."""
+    return tuple(KINDS[kind] for kind in format.kinds) if format else ()
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """The buffers of a tensor in one format. A plain array has a dense level for each dimension."""
@@ -83,4 +88,4 @@ class Tensor:
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:
-        return tuple(KINDS[kind](self, depth) for depth, kind in enumerate(self.format.kinds))
+        return tuple(kind(self, depth) for depth, kind in enumerate(kinds_of(self.format)))

@@ -44,6 +44,8 @@ def tiled_format(dimensions: Sequence[int], rows: int, columns: int) -> Format:
 
 
 class Unmerged(Compressed):
+    in_bounds = True
+
     def __init__(self, tensor: Tensor, depth: int) -> None:
         super().__init__(tensor, depth)
         self.repeats = False

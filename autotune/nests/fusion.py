@@ -110,7 +110,7 @@ class _Level:
     def _same_walk(self, group: _Group, joining: Mapping[int, For]) -> bool:
         """Slices visit their rows out of order and pad them, so only equal slices share their loop."""
         name, nests = group.loop.name, [*group.members.values(), *joining.values()]
-        orders = {e.row_order for e in walking.reads(*nests) if e.slice_height and name in e.free_loops}
+        orders = {e.row_order for e in walking.reads(*nests) if e.lockstep and name in e.free_loops}
         return not orders or (
             len(orders) == 1 and name not in walking.listed_loops(*nests) and not group.sparse
         )

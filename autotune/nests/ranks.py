@@ -65,6 +65,6 @@ def _walked_row(nest: For, viewed: Collection[str]) -> tuple[Storage, tuple[Inde
         mask in needed_elements(u.value) for u in updates if u.target.tensor in walking.results(nest)
     )
     known = all(walking.loops(nest).keys().isdisjoint(index.loops) for index in above)
-    plain = format is not None and not format.blocked and format.levels[-1].unique and not mask.slice_height
+    plain = format is not None and not format.blocked and format.levels[-1].unique and mask.compact
     plain = plain and mask.tensor not in viewed
     return (mask.storage, tuple(above)) if needed and known and plain and last == nest.loop.index else None

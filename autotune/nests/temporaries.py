@@ -90,8 +90,7 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
     ]
     movable = all(index.bare for index in target.subscripts)
     if any(
-        (element.subscripts != target.subscripts and not movable)
-        or any(other.slice_height for other in walking.reads(update))
+        (element.subscripts != target.subscripts and not movable) or not walking.seekable(update)
         for update, element in readers
     ):
         return []

@@ -27,8 +27,8 @@ from autotune.language.expression import (
 from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.types import ElementType
-from autotune.levels.grouped import Grouped
-from autotune.levels.tensor import KINDS
+from autotune.levels.base import Level
+from autotune.levels.tensor import kinds_of
 from autotune.nests.loop import Extent
 from autotune.ordering.uses import level_indices
 
@@ -92,34 +92,50 @@ class Element(Access):
         return self.storage.format is not None and not all(lv.dense for lv in self.storage.format.levels)
 
     @cached_property
+    def kinds(self) -> tuple[type[Level], ...]:
+        """Of its levels. They declare what the properties below sum up."""
+        return kinds_of(self.storage.format)
+
+    @cached_property
     def listed_loops(self) -> frozenset[str]:
         """The loops of the levels that list only some of their coordinates."""
-        levels = zip(self.storage.format.levels, self.levels) if self.storage.format else ()
-        return frozenset(
-            loop
-            for level, index in levels
-            if not level.dense and not _has_every_row(level.kind)
-            for loop in index.loops
-        )
+        levels = zip(self.kinds, self.levels)
+        return frozenset(loop for kind, index in levels if not kind.full for loop in index.loops)
 
     @property
-    def slice_height(self) -> int:
-        """How many rows step together, if the storage has its rows in slices; otherwise 0."""
-        format = self.storage.format
-        return format.levels[0].group if format and _has_every_row(format.kinds[0]) else 0
+    def seekable(self) -> bool:
+        return all(kind.seekable for kind in self.kinds)
 
     @property
-    def row_order(self) -> Hashable:
-        """Equal for sliced elements whose slices have the same rows, and so can share a loop over them."""
-        format = self.storage.format
-        assert format
-        rows = KINDS[format.kinds[0]]
-        return self.slice_height, issubclass(rows, Grouped) and rows.reorders and (self.tensor, format)
+    def compact(self) -> bool:
+        return all(kind.compact for kind in self.kinds)
 
     @property
     def has_gaps(self) -> bool:
-        """Whether a knob has stored it with positions that hold no entry."""
-        return self.storage.format is not None and KINDS[self.storage.format.kinds[-1]].has_gaps
+        return any(kind.has_gaps for kind in self.kinds)
+
+    @property
+    def in_bounds(self) -> bool:
+        return any(kind.in_bounds for kind in self.kinds)
+
+    @property
+    def lockstep(self) -> bool:
+        return any(kind.lockstep for kind in self.kinds)
+
+    @property
+    def lanes(self) -> int:
+        """How many rows are walked side by side."""
+        return self.storage.format.levels[0].group if self.storage.format and self.lockstep else 1
+
+    @property
+    def window(self) -> int | None:
+        """Within which its rows are permuted."""
+        return self.kinds[0].window if self.kinds else 1
+
+    @property
+    def row_order(self) -> Hashable:
+        """Equal for elements whose slices have the same rows, and so can share a loop over them."""
+        return self.lanes, self.window != 1 and (self.tensor, self.storage.format)
 
     def stored_in(self, storage: Storage, blocks: Mapping[str, int] = {}) -> Element:
         levels = level_indices(storage.format, self.subscripts, blocks)
@@ -135,11 +151,6 @@ class Element(Access):
 
     def __str__(self) -> str:
         return f"{self.storage.name}[{','.join(map(str, self.subscripts))}]"
-
-
-def _has_every_row(kind: str) -> bool:
-    """True of the first level of a format that has its rows in slices."""
-    return issubclass(KINDS[kind], Grouped)
 
 
 @dataclass(frozen=True)

@@ -98,8 +98,9 @@ def threads(nest: Nest) -> int:
     return outer.threads if (outer := outer_loop(nest)) else 1
 
 
-def has_slices(*nests: Nest) -> bool:
-    return any(element.slice_height for element in reads(*nests))
+def seekable(*nests: Nest) -> bool:
+    """Whether each of their loops can run over any range of its coordinates."""
+    return all(element.seekable for element in reads(*nests))
 
 
 def chain(nest: Nest) -> tuple[list[For], Nest]:
@@ -137,9 +138,7 @@ def written_once(nest: Nest, target: Element, bound: Collection[str] = ()) -> bo
     """Whether the nest finishes each element of the target at one visit. `bound` are the loops outside."""
     around = [outer.loop.name for outer in opening(nest, target)]
     # The padding of a slice points at an element that has other visits.
-    padded = any(
-        element.slice_height and element.listed_loops.intersection(around) for element in reads(nest)
-    )
+    padded = any(not element.compact and element.listed_loops.intersection(around) for element in reads(nest))
     return not padded and {*bound, *around}.issuperset(target.loops)
 
 

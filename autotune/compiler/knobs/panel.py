@@ -27,11 +27,9 @@ class Panel(Knob):
     often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        sliced = any(element.slice_height for element in walking.reads(*tree.nests))
-        formats = (element.storage.format for element in walking.reads(*tree.nests))
-        self.require(
-            not any(f and f.kinds[0] == "reordered" for f in formats), "reordered rows have no panels"
-        )
+        reads = list(walking.reads(*tree.nests))
+        self.require(all(element.window for element in reads), "reordered rows have no panels")
+        sliced = any(element.lockstep for element in reads)
         self.require(self.size == WINDOW if sliced else self.size > 0, f"sliced rows need {WINDOW}")
         for nest in [nest for nest in tree.nests if isinstance(nest, For) and not nest.loop.whole]:
             copies = [
@@ -45,7 +43,7 @@ class Panel(Knob):
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
-        if not any(element.slice_height for element in walking.reads(*tree.nests)):
+        if walking.seekable(*tree.nests):
             yield from ((cls(size),) for size in (64, 16, 256))
         elif situation.threads == 1:
             yield (cls(WINDOW),)

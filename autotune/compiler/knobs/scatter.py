@@ -87,7 +87,7 @@ def _can_scatter(nest: Nest, element: Element) -> bool:
         not (format and loop)
         or format.blocked
         or format.levels[-1].dense
-        or element.slice_height
+        or not element.compact
         or element.bounds
     ):
         return False

@@ -77,6 +77,6 @@ class Store(Knob):
 def _fusing_pays(target: Element, tree: Tree) -> bool:
     """It saves storing a value for each entry of an operand, or a second walk over the same rows."""
     users = [nest for nest in tree.nests if any(e.tensor == target.tensor for e in walking.elements(nest))]
-    walked = [{e.storage for e in walking.reads(nest) if e.sparse and not e.slice_height} for nest in users]
+    walked = [{e.storage for e in walking.reads(nest) if e.sparse and e.seekable} for nest in users]
     masked = any(e.subscripts == target.subscripts for e in walking.reads(users[0]) if e.sparse)
     return bool(masked if target.storage.format else set.intersection(*walked))

@@ -10,7 +10,6 @@ from autotune.compiler.passes.prefetch import prefetch_streams
 from autotune.loops.ir import Body
 from autotune.nests import walking
 from autotune.nests.tree import Tree
-from autotune.nests.values import Element
 
 _FARTHEST = 8192
 
@@ -35,7 +34,7 @@ class Stream(Knob):
         large = [
             element for element in walking.reads(*tree.nests) if situation.outgrows_cache(element.tensor)
         ]
-        restored = filter(_is_in_slices_or_tiles, large)
+        restored = (element for element in large if element.lockstep or element.in_bounds)
         if not any(situation.sparse_bytes(element.tensor) > situation.cpu.caches[-1] for element in restored):
             yield ()
         if large:
@@ -43,9 +42,3 @@ class Stream(Knob):
 
     def optimise(self, body: Body) -> Body:
         return prefetch_streams(body, self.distance)
-
-
-def _is_in_slices_or_tiles(element: Element) -> bool:
-    return bool(
-        element.slice_height or (element.storage.format and "unmerged" in element.storage.format.kinds)
-    )

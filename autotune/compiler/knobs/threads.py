@@ -33,7 +33,7 @@ class Threads(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= limits.MAX_THREADS, f"it must be 1 to {limits.MAX_THREADS}")
-        sliced = any(isinstance(nest, Panels) and walking.has_slices(nest) for nest in tree.nests)
+        sliced = any(isinstance(nest, Panels) and not walking.seekable(nest) for nest in tree.nests)
         self.require(not sliced, "panels of sliced rows need one thread")
         return replace(walking.with_nests(tree, lambda nest: self._shared(nest, cpu)), threads=self.count)
 
@@ -56,7 +56,7 @@ class Threads(Knob):
 
 def _owned_loop(nest: Nest, targets: list[Element]) -> Loop | None:
     """A loop of all the results, of which each thread can take a range, and so need no copy of its own."""
-    if isinstance(nest, Panels) or walking.has_slices(nest) or any(t.storage.format for t in targets):
+    if isinstance(nest, Panels) or not walking.seekable(nest) or any(t.storage.format for t in targets):
         return None
     loops = walking.loops(nest)
     shared = (loops[name] for name in targets[0].loops if all(name in t.loops for t in targets))

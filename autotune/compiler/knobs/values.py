@@ -59,7 +59,7 @@ class Values(Knob):
             return
         values = source.arrays["values"].astype(tree.problem.kernel.type_of(tensor).numpy, copy=False)
         sample = values[:: 1 + len(values) // _SAMPLE]
-        in_lanes = any(walking.has_slices(nest) and len(walking.loops(nest)) == 2 for nest in tree.nests)
+        in_lanes = any(not walking.seekable(nest) and len(walking.loops(nest)) == 2 for nest in tree.nests)
         for form in (form for form in FORMS if fits(sample, form) and fits(values, form)):
             if not (in_lanes and form != TABLE and situation.outgrows_cache(tensor)):
                 yield ()

@@ -178,9 +178,7 @@ class Merge:
             iterators[number].advance(value, hit)
 
     def _has_its_rows_in_slices(self, cursor: Cursor) -> bool:
-        return any(
-            isinstance(level, Grouped) and index.bare == self.loop for level, index in cursor.ahead[:1]
-        )
+        return any(level.lockstep and index.bare == self.loop for level, index in cursor.ahead[:1])
 
     def _by_slices(self, level: Level) -> None:
         assert isinstance(level, Grouped)

@@ -123,16 +123,13 @@ class NestLowering:
             self._lower(entered.within(nest.body), sinks, inner)
 
         def emit(limited: Scope) -> None:
-            # The rows of a slice are not in order, and share their steps.
-            sliced = any(e.slice_height and nest.loop.name in e.free_loops for e in walking.reads(nest))
+            seekable = all(e.seekable for e in walking.reads(nest) if nest.loop.name in e.free_loops)
             left, limited = (
-                (work, limited) if sliced else bounded(self._builder, nest.loop.name, work, limited)
+                bounded(self._builder, nest.loop.name, work, limited) if seekable else (work, limited)
             )
             Merge(self._builder, left, nest, limited, body).emit()
 
-        # A list of entries, unlike a block, has none outside the tensor.
-        formats = (e.storage.format for e in walking.reads(nest) if nest.loop.name in e.listed_loops)
-        if any(format and "unmerged" in format.kinds for format in formats):
+        if any(e.in_bounds and nest.loop.name in e.listed_loops for e in walking.reads(nest)):
             emit(scope)
         else:
             within_extent(self._builder, nest.loop, scope, emit)

@@ -72,7 +72,7 @@ def _skew(operand: Operand, level: Level) -> float:
     if not known:
         return 1.2
     first = operand.format.dimensions[0]
-    if operand.format.levels[0].dense or operand.element.slice_height:
+    if operand.format.levels[0].dense or operand.element.lockstep:
         return known[first]
     # The empty rows are not stored.
     return max(1.0, known[first] * operand.statistics.prefixes([first]) / operand.statistics.shape[first])
