@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 
+from autotune.codegen import elementary
 from autotune.codegen.values import PART_TYPES, Value, by_lane, constants
 
 _COMPLEX_TYPES = {part: type for type, part in PART_TYPES.items()}
@@ -22,6 +23,14 @@ def of_parts(real: Value, imaginary: Value) -> Value:
 
 def of_real(real: Value) -> Value:
     return replace(of_parts(real, real.like(0)), real=real)
+
+
+def real_part(z: Value) -> Value:
+    return of_real(split(z)[0])
+
+
+def imaginary_part(z: Value) -> Value:
+    return of_real(split(z)[1])
 
 
 def conjugate(z: Value) -> Value:
@@ -69,8 +78,7 @@ def equal(x: Value, y: Value) -> Value:
 
 
 def magnitude(z: Value) -> Value:
-    name = "hypot" if z.type == "c128" else "_hypotf" if sys.platform == "win32" else "hypotf"
-    return of_real(by_lane(lambda x, y: x.named(x.function.call(x.llvm, name, x, y)), *split(z)))
+    return of_real(elementary.from_libm("hypot", *split(z)))
 
 
 def power(base: Value, exponent: Value) -> Value:

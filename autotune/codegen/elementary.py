@@ -1,16 +1,18 @@
-"""exp, log, tanh and sigmoid of f32 and f64, as inline code without branches, so that they vectorise.
+"""Functions of f32 and f64.
 
-Each is within a few units in the last place everywhere, subnormal arguments and results included.
+exp, log, tanh and sigmoid are inline code without branches, so that they vectorise. Each is within a few
+units in the last place everywhere, subnormal arguments and results included.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from autotune.codegen.values import Value
+from autotune.codegen.values import Value, by_lane
 
 _LN2 = Fraction("0.693147180559945309417232121458176568")
 
@@ -85,6 +87,26 @@ def log(x: Value) -> Value:
     result = power.fma(high, f + s.fma(tail - f, power * low))
     special = x.like(-math.inf).where(x.test("==", 0), x.like(math.nan).where(x.test("<", 0), x))
     return result.where(x.test(">", 0) & x.test("<", math.inf), special)
+
+
+def minimum(x: Value, y: Value) -> Value:
+    return _extreme("minimum", x, y)
+
+
+def maximum(x: Value, y: Value) -> Value:
+    return _extreme("maximum", x, y)
+
+
+def from_libm(name: str, *arguments: Value) -> Value:
+    """A call in each lane. `name` is that of the function for `double`."""
+    if arguments[0].type == "f32":
+        name = "_hypotf" if (name, sys.platform) == ("hypot", "win32") else f"{name}f"
+    return by_lane(lambda x, *others: x.named(x.function.call(x.llvm, name, x, *others)), *arguments)
+
+
+def _extreme(intrinsic: str, x: Value, y: Value) -> Value:
+    """It gives NaN if either is. As in NumPy, 0.0 and -0.0 count as equal, which saves instructions."""
+    return x.named(x.function.call(x.llvm, f"llvm.{intrinsic}.{x.suffix}", y, x, flags="nsz "))
 
 
 def _reduced_exp(x: Value) -> tuple[Value, Value]:

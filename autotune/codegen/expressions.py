@@ -199,7 +199,7 @@ def _index_words(items: tuple[Expr, ...]) -> Iterator[tuple[ir.Load, ...]]:
 
 def _halved(reducer: str, vector: Value, lanes: int) -> Value:
     if vector.type == "bool" and lanes == 1:
-        return ~forms.any_lane(~vector) if a.identity(reducer, "bool").value else forms.any_lane(vector)
+        return ~(~vector).any_lane() if a.identity(reducer, "bool").value else vector.any_lane()
     while vector.lanes > lanes:
         half = vector.lanes // 2
         vector = forms.combine(reducer, vector.picked(range(half)), vector.picked(range(half, 2 * half)))

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from autotune.codegen.function import Function
+from autotune.language.operators import predicate
 from autotune.language.types import TYPES
 
 # A complex number is two neighbouring floats, as in memory. The 16-bit floats are held as their bits.
@@ -27,8 +28,6 @@ _SCALARS = {
 HALVES = ("f16", "bf16")
 PART_TYPES = {"c128": "f64", "c64": "f32"}
 """The type of a complex number's real and imaginary parts."""
-_FLOAT_TESTS = {"<": "olt", "<=": "ole", ">": "ogt", ">=": "oge", "==": "oeq", "!=": "une"}
-_INTEGER_TESTS = {"<": "slt", "<=": "sle", ">": "sgt", ">=": "sge", "==": "eq", "!=": "ne"}
 
 Operand: TypeAlias = "Value | float"
 
@@ -145,13 +144,18 @@ class Value:
         return self.intrinsic("fmuladd", factor, addend)
 
     def test(self, comparison: str, other: Operand) -> Value:
-        test = f"fcmp {_FLOAT_TESTS[comparison]}" if self.is_float else f"icmp {_INTEGER_TESTS[comparison]}"
-        if self.type == "bool" or self.type.startswith("u"):
-            test = test.replace("icmp s", "icmp u")
+        is_unsigned = self.type == "bool" or self.type.startswith("u")
+        kind = "float" if self.is_float else "unsigned" if is_unsigned else "signed"
+        test = f"{'fcmp' if self.is_float else 'icmp'} {predicate(comparison, kind)}"
         return self.derived(f"{test} {self}, {self.like(other).name}", "bool")
 
     def is_nan(self) -> Value:
         return self.test("!=", self)
+
+    def any_lane(self) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.named(self.function.call("i1", f"llvm.vector.reduce.or.{self.suffix}", self), lanes=1)
 
     def where(self, condition: Value, otherwise: Operand) -> Value:
         """This value where the condition holds."""

@@ -1,11 +1,16 @@
-"""The operators and reductions, one row each, with the laws from which sparsity follows."""
+"""The operators and reductions, one row each: laws, derivatives, cost, and forms in LLVM and MLIR.
+
+To add a function, add its row here, and its definition to `measure/reference/operations.py`, which checks
+the compiler and so shares nothing with it. The parser, the gradients and MLIR's reader follow the row.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -16,6 +21,57 @@ ALL = ("float", "complex", "signed", "unsigned", "bool")
 NUMBERS = ("float", "complex", "signed", "unsigned")
 ORDERED = ("float", "signed", "unsigned", "bool")
 ROUNDED = ("float", "complex")
+RELATIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+
+Form: TypeAlias = "str | int | float | tuple[Form, ...]"
+"""How a target computes an operator: one of its operations, which has a dot in its name, or a formula.
+
+A formula is an argument, "a" or "b"; a number; or an operator with its operands, as in ("max", "a", 0).
+"""
+T = TypeVar("T")
+
+
+class Forms(NamedTuple):
+    """For each kind of type. A kind that has none takes that of the wider kind which it is a case of."""
+
+    float: Form | None = None
+    complex: Form | None = None
+    signed: Form | None = None
+    unsigned: Form | None = None
+    bool: Form | None = None
+
+    def of(self, kind: str) -> Form:
+        form = getattr(self, kind)
+        return self.of(_WIDER[kind]) if form is None else form
+
+
+_NO_FORMS = Forms()
+_WIDER = {"bool": "unsigned", "unsigned": "signed", "signed": "float", "complex": "float"}
+
+
+def is_operation(form: Form | None) -> TypeGuard[str]:
+    return isinstance(form, str) and "." in form
+
+
+def expand(formula: Form, arguments: Sequence[T], apply: Callable[..., T], constant: Callable[[Any], T]) -> T:
+    """Writes a formula with a target's own `apply` and `constant`. Equal parts are written once."""
+
+    @cache
+    def value(part: Form) -> T:
+        if isinstance(part, tuple):
+            return apply(part[0], *map(value, part[1:]))
+        return arguments["ab".index(part)] if isinstance(part, str) else constant(part)
+
+    return value(formula)
+
+
+def predicate(comparison: str, kind: str) -> str:
+    """As both LLVM and MLIR spell it."""
+    relation = RELATIONS[comparison]
+    if kind == "float":
+        # As in NumPy, only != holds of a NaN.
+        return ("u" if comparison == "!=" else "o") + relation
+    return relation if comparison in ("==", "!=") else ("s" if kind == "signed" else "u") + relation
 
 
 @dataclass(frozen=True)
@@ -31,6 +87,17 @@ class Operator:
     gives_truth: bool = False
     takes_truth: bool = False
     gives_real: bool = False
+    nan_if_negative: bool = False
+    """Whether a negative argument may give NaN. Generated inputs are then positive."""
+    cost: Literal["light", "heavy", "scalar"] = "light"
+    """For floats: an instruction or a few; dozens of vector instructions; or a call in each lane."""
+    llvm: Forms = _NO_FORMS
+    """An operation is `llvm.NAME` for an intrinsic, `libm.NAME` for a C function, or a function that writes
+    the code: see `codegen/forms.py`. A conversion has none."""
+    mlir: Forms = _NO_FORMS
+    """For writing. Those on floats, complex numbers and signed integers are also read as this row."""
+    sparsifier_follows: bool = False
+    """Whether MLIR's sparsifier knows that the operation on floats keeps zero."""
 
     @property
     def arity(self) -> int:
@@ -42,8 +109,18 @@ class Operator:
             return bool(self.numpy(*(np.asarray(argument) + 0.0 for argument in arguments)) == 0)
 
 
-def _comparison(name: str, numpy: Callable[..., Any], kinds: tuple[str, ...] = ORDERED) -> Operator:
-    return Operator(name, numpy, ("0", "0"), kinds, gives_truth=True)
+def _comparison(name: str, numpy: Callable[..., Any], llvm: Form | None = None, mlir: str = "") -> Operator:
+    """Only those that are given forms for complex numbers are defined for them."""
+    floats, signed, unsigned = (predicate(name, kind) for kind in ("float", "signed", "unsigned"))
+    return Operator(
+        name,
+        numpy,
+        ("0", "0"),
+        ALL if llvm else ORDERED,
+        gives_truth=True,
+        llvm=Forms(f"test.{name}", llvm),
+        mlir=Forms(f"arith.cmpf {floats},", mlir, f"arith.cmpi {signed},", f"arith.cmpi {unsigned},"),
+    )
 
 
 def _conversion(type: ElementType) -> Operator:
@@ -55,43 +132,83 @@ def _conversion(type: ElementType) -> Operator:
     return Operator(type.name, converted, ("0" if type.exact else "1",))
 
 
-OPERATORS = {
-    operator.name: operator
-    for operator in (
-        Operator("+", np.add, ("1", "1")),
-        Operator("*", np.multiply, ("b", "a"), needs=(0, 1)),
-        Operator("/", np.divide, ("1 / b", "-a / b / b"), ROUNDED, needs=(0,)),
-        Operator("**", np.power, ("b * a ** (b - 1) if b != 0", "a ** b * log(a) if a != 0"), NUMBERS),
-        Operator("exp", np.exp, ("exp(a)",), ROUNDED),
-        Operator("log", np.log, ("1 / a",), ROUNDED),
-        Operator("sqrt", np.sqrt, ("0.5 / sqrt(a)",), ROUNDED),
-        Operator("abs", np.abs, ("a / abs(a) if a != 0",), gives_real=True),
-        Operator("tanh", np.tanh, ("1 - tanh(a) ** 2",), ROUNDED),
-        Operator("sigmoid", lambda a: 1 / (1 + 1 / np.exp(a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED),
-        Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("1 if a > 0",), ORDERED),
-        Operator("sin", np.sin, ("cos(a)",), ROUNDED),
-        Operator("cos", np.cos, ("-sin(a)",), ROUNDED),
-        Operator("conj", np.conj, ("1",)),
-        Operator("real", np.real, ("1",), gives_real=True),
-        Operator("imag", np.imag, ("0",), gives_real=True),
-        Operator(
-            "min", np.minimum, ("1 - 0.5 * (a == b) if a <= b", "1 - 0.5 * (a == b) if b <= a"), ORDERED
-        ),
-        Operator(
-            "max", np.maximum, ("1 - 0.5 * (a == b) if a >= b", "1 - 0.5 * (a == b) if b >= a"), ORDERED
-        ),
-        _comparison("<", np.less),
-        _comparison("<=", np.less_equal),
-        _comparison(">", np.greater),
-        _comparison(">=", np.greater_equal),
-        _comparison("==", np.equal, ALL),
-        _comparison("!=", np.not_equal, ALL),
-        Operator("and", np.logical_and, ("0", "0"), needs=(0, 1), gives_truth=True, takes_truth=True),
-        Operator("or", np.logical_or, ("0", "0"), gives_truth=True, takes_truth=True),
-        Operator("not", np.logical_not, ("0",), gives_truth=True, takes_truth=True),
-        *map(_conversion, TYPES.values()),
-    )
-}
+# fmt: off
+_ROWS = (
+    Operator("+", np.add, ("1", "1"),
+             llvm=Forms("operator.add", bool="operator.or_"),
+             mlir=Forms("arith.addf", "complex.add", "arith.addi", bool="arith.ori")),
+    Operator("*", np.multiply, ("b", "a"), needs=(0, 1),
+             llvm=Forms("operator.mul", "complexes.multiply", bool="operator.and_"),
+             mlir=Forms("arith.mulf", "complex.mul", "arith.muli", bool="arith.andi")),
+    Operator("/", np.divide, ("1 / b", "-a / b / b"), ROUNDED, needs=(0,),
+             llvm=Forms("operator.truediv", "complexes.divide"),
+             mlir=Forms("arith.divf", "complex.div")),
+    Operator("**", np.power, ("b * a ** (b - 1) if b != 0", "a ** b * log(a) if a != 0"), NUMBERS,
+             nan_if_negative=True, cost="scalar",
+             llvm=Forms("powers.rounded", signed="powers.exact"),
+             mlir=Forms("math.powf", "complex.pow")),
+    Operator("exp", np.exp, ("exp(a)",), ROUNDED, cost="heavy",
+             llvm=Forms("elementary.exp", "libm.cexp"),
+             mlir=Forms("math.exp", "complex.exp")),
+    Operator("log", np.log, ("1 / a",), ROUNDED, nan_if_negative=True, cost="heavy",
+             llvm=Forms("elementary.log", "libm.clog"),
+             mlir=Forms("math.log", "complex.log")),
+    Operator("sqrt", np.sqrt, ("0.5 / sqrt(a)",), ROUNDED, nan_if_negative=True,
+             llvm=Forms("llvm.sqrt", "libm.csqrt"),
+             mlir=Forms("math.sqrt", "complex.sqrt"), sparsifier_follows=True),
+    Operator("abs", np.abs, ("a / abs(a) if a != 0",), gives_real=True,
+             llvm=Forms("operator.abs", "complexes.magnitude", unsigned="a"),
+             mlir=Forms("math.absf", "complex.abs", "math.absi", unsigned="a"), sparsifier_follows=True),
+    Operator("tanh", np.tanh, ("1 - tanh(a) ** 2",), ROUNDED, cost="heavy",
+             llvm=Forms("elementary.tanh", "libm.ctanh"),
+             mlir=Forms("math.tanh", "complex.tanh"), sparsifier_follows=True),
+    Operator("sigmoid", lambda a: 1 / (1 + 1 / np.exp(a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED,
+             cost="heavy",
+             llvm=Forms("elementary.sigmoid", ("/", 1, ("+", ("exp", ("negate", "a")), 1))),
+             mlir=Forms(("/", 1, ("+", 1, ("exp", ("negate", "a")))))),
+    Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("1 if a > 0",), ORDERED,
+             llvm=Forms(("max", "a", 0)),
+             mlir=Forms(("max", "a", 0))),
+    Operator("sin", np.sin, ("cos(a)",), ROUNDED, cost="scalar",
+             llvm=Forms("llvm.sin", "libm.csin"),
+             mlir=Forms("math.sin", "complex.sin"), sparsifier_follows=True),
+    Operator("cos", np.cos, ("-sin(a)",), ROUNDED, cost="scalar",
+             llvm=Forms("llvm.cos", "libm.ccos"),
+             mlir=Forms("math.cos", "complex.cos")),
+    Operator("conj", np.conj, ("1",),
+             llvm=Forms("a", "complexes.conjugate"),
+             mlir=Forms("a", "complex.conj")),
+    Operator("real", np.real, ("1",), gives_real=True,
+             llvm=Forms("a", "complexes.real_part"),
+             mlir=Forms("a", "complex.re")),
+    Operator("imag", np.imag, ("0",), gives_real=True,
+             llvm=Forms(0, "complexes.imaginary_part"),
+             mlir=Forms(0, "complex.im")),
+    Operator("min", np.minimum, ("1 - 0.5 * (a == b) if a <= b", "1 - 0.5 * (a == b) if b <= a"), ORDERED,
+             llvm=Forms("elementary.minimum", None, "llvm.smin", "llvm.umin", "operator.and_"),
+             mlir=Forms("arith.minimumf", None, "arith.minsi", "arith.minui", "arith.andi")),
+    Operator("max", np.maximum, ("1 - 0.5 * (a == b) if a >= b", "1 - 0.5 * (a == b) if b >= a"), ORDERED,
+             llvm=Forms("elementary.maximum", None, "llvm.smax", "llvm.umax", "operator.or_"),
+             mlir=Forms("arith.maximumf", None, "arith.maxsi", "arith.maxui", "arith.ori")),
+    _comparison("<", np.less),
+    _comparison("<=", np.less_equal),
+    _comparison(">", np.greater),
+    _comparison(">=", np.greater_equal),
+    _comparison("==", np.equal, "complexes.equal", "complex.eq"),
+    _comparison("!=", np.not_equal, ("not", ("==", "a", "b")), "complex.neq"),
+    Operator("and", np.logical_and, ("0", "0"), needs=(0, 1), gives_truth=True, takes_truth=True,
+             llvm=Forms("operator.and_"),
+             mlir=Forms(bool="arith.andi")),
+    Operator("or", np.logical_or, ("0", "0"), gives_truth=True, takes_truth=True,
+             llvm=Forms("operator.or_"),
+             mlir=Forms(bool="arith.ori")),
+    Operator("not", np.logical_not, ("0",), gives_truth=True, takes_truth=True,
+             llvm=Forms("operator.invert"),
+             mlir=Forms(bool=("xor", "a", 1))),
+    *map(_conversion, TYPES.values()),
+)
+# fmt: on
+OPERATORS = {row.name: row for row in _ROWS}
 
 
 @dataclass(frozen=True)

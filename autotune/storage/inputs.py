@@ -17,6 +17,7 @@ from autotune.language.expression import Call, walk
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
+from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES
 from autotune.memory import require_memory
 from autotune.storage import sources
@@ -29,7 +30,6 @@ _DENSEST = 0.3
 _MOST_ENTRIES = 2**20
 _MOST_PER_ROW = 32
 _LARGEST_INTEGER = 3
-_NEED_POSITIVE_ARGUMENTS = ("log", "sqrt", "**")
 
 
 @dataclass(frozen=True)
@@ -222,7 +222,7 @@ def _fill_with_reals(random: np.random.Generator, values: Array) -> Array:
 def _needs_positive_values(kernel: Kernel) -> bool:
     """Whether a negative operand might make the result NaN, which no check could tell from another NaN."""
     nodes = (node for statement in kernel.statements for node in walk(statement.right))
-    return any(isinstance(node, Call) and node.operator in _NEED_POSITIVE_ARGUMENTS for node in nodes)
+    return any(isinstance(node, Call) and OPERATORS[node.operator].nan_if_negative for node in nodes)
 
 
 def _thinned(columns: Array, format: Format, random: np.random.Generator) -> Array:

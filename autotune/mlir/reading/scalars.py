@@ -24,6 +24,7 @@ from autotune.language.expression import (
     multiply,
     negate,
 )
+from autotune.language.operators import OPERATORS, RELATIONS, is_operation
 from autotune.language.types import TYPES, ElementType
 from autotune.mlir.reading.constants import rounded
 from autotune.mlir.reading.operations import Operation
@@ -56,28 +57,27 @@ _RING: dict[str, _Rule] = {
     "arith.muli arith.mulf complex.mul": (2, lambda a, b: multiply([a, b])),
     "arith.negf complex.neg": (1, negate),
 }
-_FUNCTIONS: dict[str, _Rule] = {
-    "arith.divf complex.div": (2, partial(_call, "/")),
-    "arith.minimumf arith.minsi": (2, partial(_call, "min")),
+_OF_ROWS: dict[str, _Rule] = {
+    form: (row.arity, partial(_call, row.name))
+    for row in OPERATORS.values()
+    for form in (row.mlir.float, row.mlir.complex, row.mlir.signed)
+    if is_operation(form) and not row.gives_truth
+}
+_REWRITTEN: dict[str, _Rule] = {
     "arith.maximumf arith.maxsi": (2, lambda a, b: _extreme("max", a, b)),
     **{f"arith.{f}numf": (2, partial(number_extreme, f)) for f in ("min", "max")},
-    "math.powf math.fpowi complex.pow": (2, partial(_call, "**")),
-    "math.absf math.absi complex.abs": (1, partial(_call, "abs")),
-    **{f"math.{f} complex.{f}": (1, partial(_call, f)) for f in ("exp", "log", "sqrt", "tanh", "sin", "cos")},
+    "math.fpowi": (2, partial(_call, "**")),
     "math.tan complex.tan": (1, lambda a: _call("/", _call("sin", a), _call("cos", a))),
     "math.rsqrt complex.rsqrt": (1, lambda a: _call("/", Number(1), _call("sqrt", a))),
     "math.exp2": (1, partial(_call, "**", Number(2))),
     "math.log2": (1, lambda a: _call("/", _call("log", a), Number(math.log(2)))),
     "math.log10": (1, lambda a: _call("/", _call("log", a), Number(math.log(10)))),
     "math.fma": (3, lambda a, b, c: add([multiply([a, b]), c])),
-    "complex.conj": (1, partial(_call, "conj")),
-    "complex.re": (1, partial(_call, "real")),
-    "complex.im": (1, partial(_call, "imag")),
     "complex.create": (2, lambda a, b: add([a, multiply([Number(1j), b])])),
 }
-_RULES = {name: rule for names, rule in (_RING | _FUNCTIONS).items() for name in names.split()}
+_RULES = _OF_ROWS | {name: rule for names, rule in (_RING | _REWRITTEN).items() for name in names.split()}
 _RING_NAMES = " ".join(_RING).split()
-_TO_REAL = ("complex.abs", "complex.re", "complex.im")
+_TO_REAL = [row.mlir.complex for row in OPERATORS.values() if row.gives_real]
 _LOGIC = {"arith.andi": "and", "arith.muli": "and", "arith.ori": "or"}
 _LOGIC |= dict.fromkeys(("arith.xori", "arith.addi", "arith.subi"), "!=")
 _CASTS = [f"arith.{name}" for name in ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast")]
@@ -91,7 +91,7 @@ _PREDICATES = {
     "complex.eq": "oeq",
     "complex.neq": "une",
 }
-_SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_SYMBOLS = {relation: symbol for symbol, relation in RELATIONS.items()}
 
 
 def arithmetic_for(steps: Sequence[Operation], tensor_types: Sequence[str]) -> ElementType:

@@ -15,6 +15,7 @@ from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language.expression import Access, Number, Product, Sum, walk
 from autotune.language.extents import Problem, infer_problem
+from autotune.language.operators import OPERATORS
 from autotune.measure.backend import Unbuildable
 from autotune.mlir.hazards import without_duplicates
 from autotune.mlir.running import abi, identity
@@ -29,7 +30,11 @@ from autotune.nests.tree import Nest
 from autotune.ordering import Candidate
 
 _OPTIONS = "enable-runtime-library=false reassociate-fp-reductions enable-index-optimizations"
-_C_FUNCTION = re.compile(r"malloc|free|(exp|expm1|log|log1p|sqrt|pow|sin|cos|tanh|atan2|fabs)f?")
+_MATH = [
+    str(row.mlir.float).removeprefix("math.") for row in OPERATORS.values() if "math." in str(row.mlir.float)
+]
+_C_FUNCTION = re.compile(rf"malloc|free|({'|'.join(_MATH)}|pow|fabs|expm1|log1p|atan2)f?")
+"""What MLIR may call for an operator. The last three are for complex numbers."""
 
 
 class MlirBackend:

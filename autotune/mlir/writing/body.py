@@ -46,7 +46,6 @@ from autotune.nests.values import (
     when,
 )
 
-_KEEP_ZERO = ("abs", "sqrt", "sin", "tanh")
 _MOST_MULTIPLIED_POWER = 4
 _Scope = Mapping[Expression, Scalar]
 
@@ -165,7 +164,7 @@ class Body:
             case Element():
                 return is_plain_cast(node.storage.type, self._type)
             case Call(operator):
-                known = operator in _KEEP_ZERO and self._type.kind == "float"
+                known = OPERATORS[operator].sparsifier_follows and self._type.kind == "float"
             case Sum(terms):
                 # It would fold away a zero that is there to make absent entries count.
                 known = ZERO not in terms

@@ -4,34 +4,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from autotune.errors import KernelError
 from autotune.language.index import Index
+from autotune.language.operators import OPERATORS, Forms, expand, is_operation
 from autotune.language.types import TYPES, ElementType
 from autotune.mlir.writing.text import Function, scalar_type
 
 BOOL = TYPES["bool"]
-_KINDS = {"float": 0, "complex": 1, "signed": 2, "unsigned": 2, "bool": 3}
-_OPERATIONS = {
-    "+": ("arith.addf", "complex.add", "arith.addi", "arith.ori"),
-    "-": ("arith.subf", "complex.sub", "arith.subi"),
-    "*": ("arith.mulf", "complex.mul", "arith.muli", "arith.andi"),
-    "/": ("arith.divf", "complex.div"),
-    "**": ("math.powf", "complex.pow"),
-    "negate": ("arith.negf", "complex.neg"),
-    "abs": ("math.absf", "", "math.absi"),
-    "min": ("arith.minimumf", "", "arith.minsi", "arith.andi"),
-    "max": ("arith.maximumf", "", "arith.maxsi", "arith.ori"),
-    "and": ("", "", "", "arith.andi"),
-    "or": ("", "", "", "arith.ori"),
-    **{name: (f"math.{name}", f"complex.{name}") for name in ("exp", "log", "sqrt", "tanh", "sin", "cos")},
+_WITHOUT_ROW = {
+    "-": Forms("arith.subf", "complex.sub", "arith.subi"),
+    "negate": Forms("arith.negf", "complex.neg"),
+    "xor": Forms(bool="arith.xori"),
 }
-"""For floats, complex numbers, integers and bool."""
-_PREDICATES = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
-_PARTS = {"abs": "complex.abs", "real": "complex.re", "imag": "complex.im"}
 
 
 @dataclass(frozen=True)
@@ -62,37 +50,20 @@ class Scalars:
         return self._define(f"arith.select {condition.name}, {then.name}, {otherwise.name}", then.type)
 
     def apply(self, operator: str, *arguments: Scalar) -> Scalar:
-        """A row of `OPERATORS`, or "-" or "negate", on arguments of one type."""
-        first, type = arguments[0], arguments[0].type
-        names = ", ".join(argument.name for argument in arguments)
-        if operator in _PREDICATES:
-            return Scalar(self._define(f"{_comparison(operator, type)} {names}", type).name, BOOL)
-        if type.kind == "complex" and operator in _PARTS:
-            return self.cast(self._part(_PARTS[operator], first), type)
-        match operator:
-            case "not":
-                return self._define(f"arith.xori {names}, {self.constant(1, BOOL).name}", BOOL)
-            case "relu":
-                return self.apply("max", first, self.constant(0, type))
-            case "sigmoid":
-                one, decay = self.constant(1, type), self.apply("exp", self.apply("negate", first))
-                return self.apply("/", one, self.apply("+", one, decay))
-            case "imag":
-                return self.constant(0, type)
-            case "conj" if type.kind == "complex":
-                return self._define(f"complex.conj {names}", type)
-            case "conj" | "real":
-                return first
-            case "abs" if type.kind in ("bool", "unsigned"):
-                return first
-            case "min" | "max" if type.kind == "unsigned":
-                return self._define(f"arith.{operator}ui {names}", type)
-            case "**" if type.exact:
-                raise KernelError(
-                    "MLIR's sparsifier cannot raise an integer to a power that is no constant. "
-                    "Use a floating-point dtype."
-                )
-        return self._define(f"{_OPERATIONS[operator][_KINDS[type.kind]]} {names}", type)
+        """On arguments of one type."""
+        row, type = OPERATORS.get(operator), arguments[0].type
+        if operator == "**" and type.exact:
+            raise KernelError(
+                "MLIR's sparsifier cannot raise an integer to a power that is no constant. "
+                "Use a floating-point dtype."
+            )
+        form = (row.mlir if row else _WITHOUT_ROW[operator]).of(type.kind)
+        if not is_operation(form):
+            return expand(form, arguments, self.apply, partial(self.constant, type=type))
+        if row and row.gives_real and type.kind == "complex":
+            return self.cast(self._part(form, arguments[0]), type)
+        result = self._define(f"{form} {', '.join(argument.name for argument in arguments)}", type)
+        return Scalar(result.name, BOOL) if row and row.gives_truth else result
 
     def whole_power(self, base: Scalar, exponent: int) -> Scalar:
         """By squaring, for an exponent of at least 0."""
@@ -152,17 +123,6 @@ def _literal(number: float, type: ElementType) -> str:
     if math.isfinite(rounded):
         return np.format_float_scientific(float(number), trim="0")
     return f"0x{int(rounded.view(f'u{type.size}')):X}"
-
-
-def _comparison(operator: str, type: ElementType) -> str:
-    predicate = _PREDICATES[operator]
-    if type.kind == "complex":
-        return "complex.eq" if operator == "==" else "complex.neq"
-    if type.kind == "float":
-        # As in NumPy, only != holds of a NaN.
-        return f"arith.cmpf {'u' if operator == '!=' else 'o'}{predicate},"
-    sign = "" if operator in ("==", "!=") else "s" if type.kind == "signed" else "u"
-    return f"arith.cmpi {sign}{predicate},"
 
 
 def _step_between(source: ElementType, target: ElementType) -> ElementType | None:
