@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from autotune import forks
 from autotune.errors import DataError, Error, KernelError, LimitError, ToolError
+from autotune.migrations import pickles as _old_pickles
 
 __version__ = "0.2.0"
+
+_old_pickles.install()
 
 if TYPE_CHECKING:
     from autotune.dropin.expressions import einsum, evaluate

@@ -1,6 +1,5 @@
 """What is summed, which entries a result has, and whether it is sparse, through the calls that users make."""
 
-import pickle
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from running import compile_checked, dense, results_of
 from scipy import sparse
 
 import autotune
-from autotune.language.parser import parse_statements
 from autotune.measure.reference.statements import expected_result
 from autotune.storage.operands import problem_for
 
@@ -66,13 +64,6 @@ def test_only_a_sum_that_multiplying_out_would_change_is_spelled_out():
     centred = autotune.Kernel("v[j] = (X[i,j] - m[j]) * (X[i,j] - m[j])")
     assert centred == autotune.Kernel("v[j] = sum[i]((X[i,j] - m[j]) * (X[i,j] - m[j]))")
     assert autotune.Kernel(text := "v[j] = (X[i,j] - m[j]) * y[i]").expr == text
-
-
-def test_a_kernel_that_was_pickled_with_no_sum_spelled_out_gets_it():
-    kernel = autotune.Kernel(text := "v[j] = (X[i,j] - m[j]) * (X[i,j] - m[j])")
-    released = autotune.Kernel(text)
-    vars(released).update(expr=text, _assignments=parse_statements(text))
-    assert pickle.loads(pickle.dumps(released)).right == kernel.right
 
 
 # Absence

@@ -12,7 +12,8 @@ import pytest
 from scipy import sparse
 
 import autotune
-from autotune.runtime import code, memo
+from autotune import pickles
+from autotune.runtime import memo
 
 SCRIPT = """
 import json, pickle, sys
@@ -72,7 +73,7 @@ def test_a_pickle_is_small_and_loads_with_the_cache_or_without(tmp_path, monkeyp
 def test_a_pickle_of_a_later_version_is_refused(monkeypatch):
     compiled = autotune.compile(SPMV, {"A": sparse.csr_array((3, 2)), "x": np.ones(2)}, "i,k")
     with monkeypatch.context() as later:
-        later.setattr(code, "PICKLE_VERSION", code.PICKLE_VERSION + 1)
+        later.setattr(pickles, "VERSION", pickles.VERSION + 1)
         pickled = pickle.dumps(compiled)
     with pytest.raises(autotune.DataError, match="Upgrade autotune"):
         pickle.loads(pickled)

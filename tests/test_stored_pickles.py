@@ -1,6 +1,9 @@
 """Kernels, bound calls, operators and PyTorch functions that 1a33184 pickled. They are never rewritten."""
 
 import pickle
+import pickletools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +60,10 @@ OPERATORS = {
 def loaded(kind, name):
     """As it was stored, and as this version stores it again."""
     stored = (FOLDER / kind / f"{name}.pickle").read_bytes()
-    return pickle.loads(stored), pickle.loads(pickle.dumps(pickle.loads(stored)))
+    again = pickle.dumps(pickle.loads(stored), protocol=3)
+    names = {name for operation, name, _ in pickletools.genops(again) if operation.name == "GLOBAL"}
+    assert {name for name in names if name.startswith("autotune")} == {"autotune.pickles load"}
+    return pickle.loads(stored), pickle.loads(again)
 
 
 def require_equal(found, expected):
@@ -67,6 +73,14 @@ def require_equal(found, expected):
 
 def copies(operands):
     return {name: operand.copy() for name, operand in operands.items()}
+
+
+@pytest.mark.parametrize("name", ["kernels/views", "compiled/spmm", "bound/plain"])
+def test_a_pickle_opens_in_a_process_that_has_not_imported_autotune(name):
+    command = [sys.executable, "-c", "import pickle, sys; print(pickle.load(sys.stdin.buffer))"]
+    stored = (FOLDER / f"{name}.pickle").read_bytes()
+    printed = subprocess.check_output(command, input=stored, cwd=Path(autotune.__file__).parents[1])
+    assert printed.decode().strip() == repr(pickle.loads(stored))
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -84,6 +98,11 @@ def test_a_compiled_kernel_computes(name):
     for compiled in loaded("compiled", name):
         require_equal(compiled(**copies(operands)), expected)
         require_equal(compiled.bind(**copies(operands))(), expected)
+
+
+def test_a_program_whose_statement_reads_no_tensor_opens():
+    for kernel in loaded("kernels", "constant-statement"):
+        require_equal(autotune.compile(kernel, {"x": x})(x=x), 2 * x)
 
 
 def test_a_compiled_kernel_computes_without_the_knobs_that_no_longer_apply():

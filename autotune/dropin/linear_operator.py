@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from autotune import limits
+from autotune import limits, pickles
 from autotune.dropin.products import Kind, Product, product_type
 from autotune.dropin.promotion import promoted, type_for
 from autotune.dropin.traits import traits_of, usable
@@ -35,14 +35,14 @@ def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operat
     # Duplicates add up in the type of each product, which a vector may make wider than the matrix's.
     wide = TYPES["i64" if own.exact else "f64" if own.kind == "float" else "c128"]
     stored = wide if own.size < wide.size and has_duplicates(given) else own
-    matrix = _Matrix(Held(given, stored.numpy), dtype, threads)
+    matrix = SharedMatrix(Held(given, stored.numpy), dtype, threads)
     if budget is not None:
         x = np.ones(shape[1], dtype if dtype.kind in "fc" else float)
         matrix.product(Kind(False, False, x.dtype, ())).restore(x, budget)
     return Operator(matrix)
 
 
-class _Matrix:
+class SharedMatrix:
     """What an operator shares with its transpose and its adjoint."""
 
     def __init__(self, held: Held, dtype: DType, threads: int) -> None:
@@ -56,13 +56,13 @@ class _Matrix:
         return self.products[kind]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Matrix, (self.held, self.dtype, self.threads)
+        return pickles.reduced("shared matrix", held=self.held, dtype=self.dtype, threads=self.threads)
 
 
 class Operator(LinearOperator):
     """Takes real or complex vectors, and blocks of any width. Several threads may multiply at once."""
 
-    def __init__(self, matrix: _Matrix, transposed: bool = False, conjugated: bool = False) -> None:
+    def __init__(self, matrix: SharedMatrix, transposed: bool = False, conjugated: bool = False) -> None:
         super().__init__(matrix.dtype, matrix.held.shape[::-1] if transposed else matrix.held.shape)
         self._matrix, self._transposed = matrix, transposed
         self._conjugated = conjugated and matrix.dtype.kind == "c"
@@ -107,6 +107,11 @@ class Operator(LinearOperator):
 
     def __rmul__(self, x: Any) -> Any:
         return super().__rmul__(_checked_if_tensor(x))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced(
+            "operator", matrix=self._matrix, transposed=self._transposed, conjugated=self._conjugated
+        )
 
     def _product(self, x: Array) -> Array:
         kind = self._transposed, self._conjugated, x.dtype, x.shape[1:]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autotune import limits
+from autotune import limits, pickles
 from autotune.errors import KernelError, located
 from autotune.language import dataflow, fields
 from autotune.language.conversions import loaded_type, reading_types
@@ -239,6 +239,13 @@ class Kernel:
             **{key: value for key, value in optional.items() if value},
         }
 
+    def arguments(self) -> dict[str, Any]:
+        """All the constructor's arguments as plain data: `to_dict`, and what equal kernels may differ in."""
+        arguments = self.to_dict()
+        arguments["formats"] |= dict.fromkeys(sorted(self.stated_dense), "dense")
+        arguments |= {name: getattr(self, name) for name in ("name", "description", "pinned", "origin")}
+        return {**arguments, "dynamic": sorted(self.dynamic)}
+
     def replace(self, **changes: Any) -> Kernel:
         """A tensor that was stated to be dense stays so, unless it is given another format."""
         kept = {"name": self.name, "description": self.description, "origin": self.origin}
@@ -269,17 +276,14 @@ class Kernel:
         stated = (f"{name}={value!r}" for name, value in arguments.items() if value not in (None, {}))
         return f"Kernel({expr!r}, {', '.join(stated)})"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_assignments" not in state:
-            # Release 0.1 had one statement, and none of these attributes.
-            self._assignments = (Assignment(state["output"], state.pop("right")),)
-            self._parts, self.outputs, self.types = (), (state["output"].tensor,), {}
-            self.stated_dense = self.dynamic = frozenset()
-            self.pinned, self.origin = None, "python"
-        vars(self).update({"dtypes": {}} | state)
-        if any(with_whole_products(s.right, s.output.loops) != s.right for s in self._assignments):
-            # It was pickled before such a sum was spelled out.
-            self.__dict__ = vars(self.replace())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced("kernel", **self.arguments())
+
+    @staticmethod
+    def unpickled(expr: str, **arguments: Any) -> Kernel:
+        """It may be a program's statement that reads no tensor, which as text would be refused."""
+        first, *others = parse_statements(expr)
+        return Kernel(expr if others else first, **arguments)
 
     @staticmethod
     def _parsed(expr: object) -> tuple[Assignment, ...]:

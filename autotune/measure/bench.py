@@ -16,7 +16,7 @@ from random import Random
 
 import numpy as np
 
-from autotune import system
+from autotune import pickles, system
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, UnfitValues
 from autotune.execution import entry as runtime
@@ -206,4 +206,4 @@ def serve(connection: Connection) -> None:
                 answer = None, MemoryError(str(error))
             except Exception as error:
                 answer = None, RuntimeError(traceback.format_exception_only(error)[-1].strip())
-            connection.send(answer)
+            connection.send_bytes(pickles.for_this_installation(answer))

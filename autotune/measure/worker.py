@@ -6,6 +6,7 @@ import signal
 from contextlib import suppress
 from typing import Any
 
+from autotune import pickles
 from autotune.errors import ToolError
 from autotune.measure.zygote import zygote
 
@@ -25,7 +26,7 @@ class Worker:
 
     def ask(self, deadline: float, method: str, *arguments: object) -> Any:
         try:
-            self._connection.send((method, *arguments))
+            self._connection.send_bytes(pickles.for_this_installation((method, *arguments)))
             if not self._connection.poll(deadline):
                 self.close()
                 raise Overdue(f"hung: no answer in {deadline:.3g} s")

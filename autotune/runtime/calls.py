@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune import pickles
 from autotune.errors import DataError, located, suggestion
 from autotune.execution.executable import Bound, Executable, Leftovers
 from autotune.memory import keep_scratch
@@ -109,7 +110,7 @@ class BoundCall:
         """The copy has its own copies of the bound operands."""
         outputs = self._kernel.outputs
         bound = {name: x if name in outputs else adopted(x) for name, x in self._bound.items()}
-        return _loaded, (self.code, bound, self._out)
+        return pickles.reduced("bound call", code=self.code, bound=bound, out=self._out)
 
     def __repr__(self) -> str:
         return f"<bound {self._kernel.expr}: takes {', '.join(self._free) or 'nothing'}>"
@@ -294,8 +295,8 @@ def _written_in_place(outs: Mapping[str, Array], operands: Operands) -> dict[str
     }
 
 
-def _loaded(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
-    """Pickles name this function. Arrays that travel beside one may arrive read-only or misaligned."""
+def unpickled(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
+    """Arrays that travel beside a pickle may arrive read-only or misaligned."""
 
     def own(x: Any) -> Any:
         return np.require(x, requirements=("C", "A", "W")) if isinstance(x, np.ndarray) else x

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune import forks
+from autotune import forks, pickles
 from autotune.codegen.cpu import host
-from autotune.errors import DataError, UnfitValues, located
+from autotune.errors import UnfitValues, located
 from autotune.execution.executable import Executable
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
@@ -25,9 +25,6 @@ from autotune.storage.values import converted
 if TYPE_CHECKING:
     from autotune.compiler.driver import Generated
     from autotune.compiler.schedule import Schedule
-
-PICKLE_VERSION = 2
-"""Version 1 had no number, and held the objects themselves."""
 
 
 class Spelling(NamedTuple):
@@ -96,7 +93,7 @@ class Code:
         described = _described(self.problem)
         remembered(("problem", described), lambda: self.problem)
         remembered(("applicable", described, self.spelling), lambda: self.spelling)
-        return load, (PICKLE_VERSION, described, tuple(self.spelling))
+        return pickles.reduced("code", **described, **self.spelling._asdict())
 
     @cached_property
     def _too_narrow(self) -> dict[str, ElementType]:
@@ -142,15 +139,13 @@ class Code:
         return Code(self.problem, remembered(("for any values", self.spelling), without_them))
 
 
-def load(version: int, *state: Any) -> Code:
-    """Pickles name this function, so it keeps its place and its name."""
-    if version != PICKLE_VERSION:
-        raise DataError(
-            f"This compiled kernel was pickled in version {version} of the format, and this autotune reads "
-            f"up to version {PICKLE_VERSION}. Upgrade autotune, or compile the kernel again."
-        )
-    described, spelling = state
-    stored = Code(remembered(("problem", described), lambda: _rebuilt(*described)), Spelling(*spelling))
+def unpickled(
+    order: tuple[str, ...], convert: tuple[str, ...], knobs: dict[str, Any], **described: Any
+) -> Code:
+    """Without the knobs that do not apply in this release."""
+    stored = Code(
+        remembered(("problem", described), lambda: _rebuilt(**described)), Spelling(order, convert, knobs)
+    )
     applicable = remembered(
         ("applicable", described, stored.spelling),
         lambda: Spelling.of(stored.schedule.applicable(stored.problem, host())),
@@ -162,13 +157,10 @@ def _sizes(problem: Problem) -> tuple[Any, ...]:
     return problem.extents, problem.shapes, sorted(problem.dynamic)
 
 
-def _described(problem: Problem) -> tuple[Any, ...]:
-    kernel = problem.kernel
-    arguments = kernel.to_dict()
-    arguments["formats"] |= dict.fromkeys(sorted(kernel.stated_dense), "dense")
-    arguments |= {name: getattr(kernel, name) for name in ("name", "description", "pinned", "origin")}
-    return {**arguments, "dynamic": sorted(kernel.dynamic)}, *_sizes(problem)
+def _described(problem: Problem) -> dict[str, Any]:
+    sizes = {"extents": problem.extents, "shapes": problem.shapes, "dynamic": sorted(problem.dynamic)}
+    return {"kernel": problem.kernel.arguments(), **sizes}
 
 
-def _rebuilt(arguments: dict[str, Any], extents: Any, shapes: Any, dynamic: list[str]) -> Problem:
-    return Problem(Kernel(**arguments), extents, shapes, frozenset(dynamic))
+def _rebuilt(kernel: dict[str, Any], extents: Any, shapes: Any, dynamic: list[str]) -> Problem:
+    return Problem(Kernel(**kernel), extents, shapes, frozenset(dynamic))

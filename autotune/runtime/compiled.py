@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from autotune import pickles
 from autotune.language.extents import Problem
 from autotune.runtime.calls import BoundCall, bound_call, by_name
 from autotune.runtime.code import Code, Spelling
@@ -22,9 +23,7 @@ class CompiledKernel:
     def __init__(self, problem: Problem, schedule: Schedule, direct_schedule: Schedule | None = None) -> None:
         for_binding = Code(problem, Spelling.of(schedule))
         direct = Spelling.of(direct_schedule or schedule)
-        self.__setstate__(
-            (for_binding, for_binding if direct == for_binding.spelling else Code(problem, direct))
-        )
+        self._hold(for_binding, for_binding if direct == for_binding.spelling else Code(problem, direct))
         # A schedule that does not apply is reported now, and not in the first call.
         _ = for_binding.executable
 
@@ -70,10 +69,19 @@ class CompiledKernel:
     def __repr__(self) -> str:
         return f"<compiled {self.kernel.expr}: {self.schedule}>"
 
-    def __getstate__(self) -> tuple[Code, Code]:
-        return self._for_binding, self._for_calling
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced(
+            "compiled kernel", for_binding=self._for_binding, for_calling=self._for_calling
+        )
 
-    def __setstate__(self, state: tuple[Code, Code]) -> None:
-        self._for_binding, self._for_calling = state
+    @classmethod
+    def unpickled(cls, for_binding: Code, for_calling: Code) -> CompiledKernel:
+        """It compiles on first use."""
+        compiled = cls.__new__(cls)
+        compiled._hold(for_binding, for_calling)
+        return compiled
+
+    def _hold(self, for_binding: Code, for_calling: Code) -> None:
+        self._for_binding, self._for_calling = for_binding, for_calling
         self.kernel = self._for_binding.problem.kernel
         self._direct = BoundCall(self._for_calling, {})

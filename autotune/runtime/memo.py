@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from autotune import folders, installed
+from autotune import folders, installed, pickles
 from autotune.cache import code_cache, key
 from autotune.codegen import jit
 from autotune.codegen.cpu import host
@@ -34,7 +34,7 @@ def remembered(question: object, answer: Callable[[], T]) -> T:
             found = pickle.loads(content)
         else:
             found = answer()
-            code_cache().put(name, pickle.dumps(found))
+            code_cache().put(name, pickles.for_this_installation(found))
         if len(_loaded) >= _MOST_LOADED:
             _loaded.clear()
         _loaded[name] = found

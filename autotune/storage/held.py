@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from scipy import sparse
 
+from autotune import pickles
 from autotune.errors import DataError, MisfitError, located
 from autotune.language.extents import Problem
 from autotune.language.formats import Format
@@ -116,7 +117,7 @@ class Held:
     def __reduce__(self) -> tuple[Any, ...]:
         # The copy cannot watch the original. Sorting a COO array with duplicates shortens it, which shows.
         shows = self._unsorted_original is None or (self._arrays.format == "coo" and self._has_duplicates)
-        return Held, (self.arrays, self.dtype, self._takes_data and shows)
+        return pickles.reduced("held operand", **vars(self.arrays), takes_data=self._takes_data and shows)
 
     def _from_data(self, data: Array) -> Array:
         if not self._takes_data:
@@ -200,6 +201,10 @@ class Held:
         # Duplicates may be summed in another order than in packing.
         same = np.allclose if self._merges(format) else np.array_equal
         return sources if same(gathered, real["values"], equal_nan=True) else None
+
+
+def unpickled(takes_data: bool, **arrays: Any) -> Held:
+    return Held(SparseArrays(**arrays), arrays["data"].dtype, takes_data)
 
 
 class HeldOperands(Operands):

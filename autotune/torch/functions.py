@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autotune import pickles
 from autotune.differentiation.targets import without_targets
 from autotune.errors import DataError, KernelError, located
 from autotune.language.kernel import Kernel
@@ -45,6 +46,7 @@ class Function:
     def __init__(self, kernel: Kernel | str) -> None:
         if not isinstance(kernel, Kernel | str):
             raise KernelError(f"function takes a Kernel or an expression, not a {type(kernel).__name__}.")
+        self._given = kernel
         self.kernel = kernel if isinstance(kernel, Kernel) else unspecialised(kernel)
         plain, sums = without_targets(self.kernel)
         names = [sums.get(name, name) for name in self.kernel.inputs]
@@ -75,6 +77,9 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<function {self.kernel.expr}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced("torch function", kernel=self._given)
 
     def _can_trace(self, operands: Mapping[str, Any]) -> bool:
         """The tracer knows no sparse layout, nor how many entries a sparse result will have."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autotune import pickles
 from autotune.errors import DataError
 from autotune.language.types import TYPES
 from autotune.levels.packing import starts_of_runs
@@ -46,6 +47,9 @@ class Sparse(NamedTuple):
     def with_values(self, values: Tensor) -> Sparse:
         """The same pattern, with a value for each entry."""
         return Sparse(self.layout, self.shape, self.indices, values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced("torch sparse", **self._asdict())
 
 
 Operand = Tensor | Sparse

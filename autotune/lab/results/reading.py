@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from autotune.errors import Error
 from autotune.lab.results.rows import CaseRow, TimingRow, checksum, from_rows
-from autotune.measure.records import STATUSES, Case, charge
+from autotune.measure.records import Case
+from autotune.migrations.results import is_consistent
 
 # SQLite's codes for trouble around the file, not in it. Any other failure of our own queries is damage.
 _OUTSIDE_CAUSES = ("BUSY", "LOCKED", "IOERR", "FULL", "CANTOPEN", "READONLY", "PERM", "PROTOCOL", "NOLFS")
@@ -86,7 +86,7 @@ class Reader:
                 if self._has_checksums:
                     return from_rows(row, timings) if checksum(row, timings) == stored else None
                 case = from_rows(row, timings)
-                return case if _is_consistent(case, timings) else None
+                return case if is_consistent(case, [timing.rank for timing in timings]) else None
             except _GARBLED:
                 return None
         return None
@@ -106,26 +106,3 @@ class Reader:
             if not is_damage(error):
                 raise
             self._broken = True
-
-
-def _is_consistent(case: Case, rows: Sequence[TimingRow]) -> bool:
-    """Format 1 has no checksums, but says much twice. A changed name or a bound's last digits can pass."""
-    kernel, keys = case.kernel, [timing.rank_key for timing in case.timings]
-    if not rows or [row.rank for row in rows] != list(range(len(rows))) or keys != sorted(keys):
-        return False
-    if case.shapes.keys() != set(kernel.inputs) or not case.statistics.keys() <= case.shapes.keys():
-        return False
-    loops = set(kernel.loops)
-    for timing in case.timings:
-        if set(timing.candidate.order) != loops or timing.status not in STATUSES:
-            return False
-        if timing.status not in ("ok", "cut"):
-            continue
-        if timing.seconds is None or timing.kernel_seconds is None:
-            return False
-        converting = charge(timing.conversions, kernel, case.setting.calls) if timing.conversions else 0.0
-        if not math.isclose(timing.seconds, timing.kernel_seconds + converting, rel_tol=1e-14):
-            return False
-        if timing.status == "ok" and not 0 < (timing.low or 0) <= timing.seconds <= (timing.high or 0):
-            return False
-    return True

@@ -5,19 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.errors import LimitError
-from autotune.language.expression import add
 from autotune.language.kernel import Kernel
-from autotune.language.parser import parse_statements
-from autotune.language.statement import Assignment
-from autotune.language.terms import by_reductions, with_whole_products
 from autotune.measure.records import Case, Setting, Timing
+from autotune.migrations.results import timed_kernel
 from autotune.ordering import Candidate
 from autotune.storage.statistics import Statistics
 
@@ -159,23 +155,7 @@ def _timing(row: TimingRow, drift: float) -> Timing:
 
 @lru_cache(maxsize=4096)
 def _kernel(fields: str) -> Kernel:
-    """Release 0.1 multiplied every product out. Where that gave another sum, it is the one that was timed."""
-    arguments = json.loads(fields)
-    kernel = Kernel(**arguments)
-    if kernel.expr == arguments["expr"]:
-        return kernel
-    statements = map(_multiplied_out, parse_statements(arguments["expr"]))
-    try:
-        return Kernel(**{**arguments, "expr": "; ".join(map(str, statements))})
-    except LimitError:
-        return kernel
-
-
-def _multiplied_out(statement: Assignment) -> Assignment:
-    right, output = statement.right, statement.output
-    if with_whole_products(right, output.loops) == right:
-        return statement
-    return replace(statement, right=add(by_reductions(right, statement.summed_loops).values()))
+    return timed_kernel(json.loads(fields))
 
 
 @lru_cache(maxsize=256)

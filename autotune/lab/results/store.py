@@ -11,32 +11,29 @@ from autotune.errors import DataError, ToolError, warn
 from autotune.lab.results.reading import Contents, Reader, is_damage
 from autotune.lab.results.rows import checksum, to_rows
 from autotune.measure.records import Case
+from autotune.migrations.results import from_1_to_2
 
 FILE_NAME = "results.sqlite"
 FORMAT_VERSION = 2
 _APPLICATION = int.from_bytes(b"atun")
 _WAIT_SECONDS = 120
-_FORMAT_1 = (
+_SCHEMA = (
     "CREATE TABLE settings (id INTEGER PRIMARY KEY, fields TEXT NOT NULL UNIQUE)",
     "CREATE TABLE kernels (id INTEGER PRIMARY KEY, fields TEXT NOT NULL UNIQUE)",
     """CREATE TABLE cases (
         id INTEGER PRIMARY KEY, kernel INTEGER NOT NULL REFERENCES kernels,
         setting INTEGER NOT NULL REFERENCES settings, matrix TEXT NOT NULL, matrix_group TEXT NOT NULL,
         digest TEXT NOT NULL, arguments TEXT NOT NULL, shapes TEXT NOT NULL, statistics TEXT NOT NULL,
-        complete INTEGER NOT NULL, busy INTEGER NOT NULL, notes TEXT NOT NULL, created TEXT NOT NULL)""",
+        complete INTEGER NOT NULL, busy INTEGER NOT NULL, notes TEXT NOT NULL, created TEXT NOT NULL,
+        picks TEXT NOT NULL, checksum TEXT NOT NULL)""",
     "CREATE INDEX cases_by_digest ON cases (digest)",
     """CREATE TABLE timings (
         case_id INTEGER NOT NULL REFERENCES cases, rank INTEGER NOT NULL, loops TEXT NOT NULL,
         convert TEXT NOT NULL, knobs TEXT NOT NULL, status TEXT NOT NULL, seconds REAL, low REAL, high REAL,
         kernel_seconds REAL, conversions TEXT NOT NULL, compile_seconds REAL, detail TEXT NOT NULL,
-        PRIMARY KEY (case_id, rank)) WITHOUT ROWID""",
+        code TEXT NOT NULL, PRIMARY KEY (case_id, rank)) WITHOUT ROWID""",
     f"PRAGMA application_id = {_APPLICATION}",
-)
-_FROM_1_TO_2 = (
-    "ALTER TABLE cases ADD COLUMN picks TEXT NOT NULL DEFAULT '{}'",
-    "ALTER TABLE cases ADD COLUMN checksum TEXT NOT NULL DEFAULT ''",
-    "ALTER TABLE timings ADD COLUMN code TEXT NOT NULL DEFAULT ''",
-    "PRAGMA user_version = 2",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 
 
@@ -137,16 +134,12 @@ def _damage(contents: Contents, version: int) -> str:
 
 
 def _upgrade(database: sqlite3.Connection, version: int) -> None:
-    """A case that is damaged already gets no checksum, so it stays in the file and is still left out."""
-    if version < 1:
-        for statement in _FORMAT_1:
+    if version == 0:
+        for statement in _SCHEMA:
             database.execute(statement)
-    if version < 2:
-        old = Reader(database, version=1)
-        sums = [(checksum(*old.rows(number)[:2]), number) for number in old.contents().cases]
-        for statement in _FROM_1_TO_2:
-            database.execute(statement)
-        database.executemany("UPDATE cases SET checksum = ? WHERE id = ?", sums)
+    elif version == 1:
+        old = Reader(database, version)
+        from_1_to_2(database, {number: checksum(*old.rows(number)[:2]) for number in old.contents().cases})
 
 
 def _insert(database: sqlite3.Connection, case: Case) -> None:

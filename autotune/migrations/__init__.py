@@ -1,0 +1,1 @@
+"""Opens what earlier releases stored: one module for each kind of file."""
