@@ -116,7 +116,7 @@ def arithmetic_for(steps: Sequence[Operation], tensor_types: Sequence[str]) -> E
 def require_translatable(step: Operation) -> None:
     if step.name not in (*_RULES, *_LOGIC, *_PREDICATES, *_CASTS, *_UNSIGNED_CASTS, "arith.select"):
         raise step.refusal(
-            f"{step.name} has no equivalent here. docs/mlir-bodies.md lists what a body may hold."
+            f"{step.name} has no equivalent here. docs/mlir.md lists what a body may hold."
         )
 
 
