@@ -1,4 +1,7 @@
-"""The iteration graph: an edge from u to v says that loop u must enclose loop v."""
+"""The iteration graph: an edge from u to v says that loop u must enclose loop v.
+
+The edges are those of MLIR 22, except for constant subscripts, repeated loops and blocks.
+"""
 
 from __future__ import annotations
 

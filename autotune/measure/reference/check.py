@@ -19,6 +19,7 @@ from autotune.measure.reference.statements import expected_result
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Array
 
+# Values serve for the check if they hold every element to this relative tolerance.
 _FINE_ENOUGH = 1e-3
 
 
