@@ -7,24 +7,22 @@ import numpy as np
 from autotune.codegen import jit
 from autotune.codegen.cpu import host
 from autotune.codegen.module import emit, entry_name
-from autotune.compiler.passes import passes
+from autotune.compiler import passes
 from autotune.execution import entry as runtime
 from autotune.loops import ir
 from autotune.loops.builder import Builder
 
 
-def optimised(program, vector_bits=None, then=()):
-    """`then` has passes that follow the usual ones."""
-    for optimise in (*passes(vector_bits or host().vector_bits), *then):
-        program = replace(program, stages=tuple(replace(s, body=optimise(s.body)) for s in program.stages))
-    return program
+def optimised(program, vector_bits=None, nontemporal=False):
+    marks = {"vector_bits": vector_bits or host().vector_bits, "nontemporal": nontemporal}
+    return passes.optimised(replace(program, stages=tuple(replace(s, **marks) for s in program.stages)))
 
 
-def compiled(program, cpu=None, vector_bits=None, checked=True, then=()):
+def compiled(program, cpu=None, vector_bits=None, checked=True, nontemporal=False):
     """A function of the extents, and of the arrays by name."""
     cpu = cpu or host()
     bits = vector_bits or cpu.vector_bits
-    text = emit(optimised(program, bits, then), cpu, bits, checked)
+    text = emit(optimised(program, bits, nontemporal), cpu, bits, checked)
     library = jit.Library(jit.object_code(jit.optimise(text, cpu), cpu))
 
     def run(*extents, repeats=None, **arrays):

@@ -1,7 +1,6 @@
 """The passes keep the meaning of loops, for every reducer and type, and with extents read at run time."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -14,9 +13,6 @@ from autotune.codegen.cpu import host
 from autotune.codegen.module import emit
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.knobs.nontemporal import Nontemporal
-from autotune.compiler.passes.jam import split_accumulators
-from autotune.compiler.passes.nontemporal import bypass_caches
-from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.extents import infer_problem
 from autotune.language.operators import OPERATORS, REDUCERS
@@ -68,9 +64,9 @@ class Csr:
         self.pos, self.crd = (builder.buffer(name, "uint32", "input") for name in ("pos", "crd"))
         self.values = builder.buffer("A", type, "input")
 
-    def row(self, i):
+    def row(self, i, marks=()):
         begin, end, size = (ir.Load(self.pos, a.expr(at)) for at in (i, a.add(i, 1), len(PATTERN)))
-        return self.builder.loop("p", begin, end, loop="k", level_size=size)
+        return self.builder.loop("p", begin, end, loop="k", level_size=size, **dict(marks))
 
     @staticmethod
     def arrays(dense):
@@ -78,7 +74,7 @@ class Csr:
         return {"pos": stored.indptr.astype("u4"), "crd": stored.indices.astype("u4"), "A": dense[PATTERN]}
 
 
-def product(type, reducer, order, **marks):
+def product(type, reducer, order, row_marks=(), **marks):
     """C[i,j] = reducer[k](A[i,k] * B[k,j] if A[i,k]), where j has an extent read at run time."""
     builder = Builder()
     matrix, n = Csr(builder, type), builder.extent("n")
@@ -92,11 +88,11 @@ def product(type, reducer, order, **marks):
         with builder.loop("j", 0, n, loop="j", **marks) as j:
             total = builder.declare("total", a.identity(reducer, type))
             if order == "ijk":
-                with matrix.row(i) as p:
+                with matrix.row(i, row_marks) as p:
                     builder.assign(total, term(p, j), reducer)
             builder.store(c, a.add(a.multiply(i, n), j), total)
         if order == "ikj":
-            with matrix.row(i) as p, builder.loop("j", 0, n, loop="j") as j:
+            with matrix.row(i, row_marks) as p, builder.loop("j", 0, n, loop="j") as j:
                 builder.store(c, a.add(a.multiply(i, n), j), term(p, j), reducer)
     return builder.program()
 
@@ -111,13 +107,13 @@ def check_product(run, type, reducer, widths):
 
 @pytest.mark.parametrize(("type", "reducer"), CASES)
 def test_a_sparse_product_in_every_semiring(type, reducer):
-    for order, marks, then in [
-        ("ikj", {}, []),
-        ("ijk", {"tile": 12}, [partial(prefetch_rows, distance=2)]),
-        ("ijk", {"jam": 2}, [partial(split_accumulators, count=3), partial(prefetch_streams, distance=8)]),
+    for order, marks, row_marks in [
+        ("ikj", {}, {}),
+        ("ijk", {"tile": 12}, {"prefetch": 2}),
+        ("ijk", {"jam": 2}, {"accumulators": 3, "stream": 8}),
     ]:
         check_product(
-            compiled(product(type, reducer, order, **marks), then=then), type, reducer, [0, 1, 23, 191]
+            compiled(product(type, reducer, order, row_marks, **marks)), type, reducer, [0, 1, 23, 191]
         )
 
 
@@ -231,10 +227,10 @@ def test_code_stays_bounded_however_wide_the_strips():
     ):
         builder.store(y, a.add(a.multiply(i, m), j), ir.Load(x, a.add(a.multiply(j, n), i)))
     assert growth.instructions(optimised(builder.program()).stages[0].body) < 10_000
-    rows = product("f64", "sum", "ijk", tile=1024)
+    rows = product("f64", "sum", "ijk", {"accumulators": 16}, tile=1024)
     (outer,) = rows.stages[0].body
     rows = replace(rows, stages=(ir.Stage("jammed", (replace(outer, jam=1024),)),))
-    unrolled = optimised(rows, then=[partial(split_accumulators, count=16)])
+    unrolled = optimised(rows)
     assert growth.instructions(unrolled.stages[0].body) < 10_000
     given, found = np.arange(3300.0).reshape(1100, 3), np.zeros((3, 1100))
     compiled(builder.program(), checked=False)(3, 1100, x=given, y=found)
@@ -244,26 +240,22 @@ def test_code_stays_bounded_however_wide_the_strips():
 @pytest.mark.parametrize("offset", [0, 8, 32])
 def test_stores_past_the_caches_at_any_alignment(offset):
     program = product("f64", "sum", "ijk", tile=8)
-    run, dense = compiled(program, then=[bypass_caches]), values("f64", "sum", *PATTERN.shape)
+    run, dense = compiled(program, nontemporal=True), values("f64", "sum", *PATTERN.shape)
     for n in (16, 13):
         b, c = values("f64", "sum", 40, n), zeros((len(PATTERN), n), "d", offset=offset)
         run(n, **Csr.arrays(dense), B=b, C=c)
         np.testing.assert_array_equal(c, (dense * PATTERN) @ b)
-    text = emit(optimised(program, 256, [bypass_caches]), host(), 256)
+    text = emit(optimised(program, 256, nontemporal=True), host(), 256)
     assert "!nontemporal" in str(jit.optimise(text, host()))
-    updating = optimised(product("f64", "sum", "ikj")).stages[0].body
-    assert bypass_caches(updating) == updating
+    updating = optimised(product("f64", "sum", "ikj"), 256, nontemporal=True)
+    assert "!nontemporal" not in str(jit.optimise(emit(updating, host(), 256), host()))
 
 
 def test_prefetching_covers_a_row_that_an_inner_loop_reads():
-    program, ahead = product("f64", "sum", "ikj"), [partial(prefetch_rows, distance=5)]
-    fetched = {
-        s.buffer.name
-        for s in walk(optimised(program, then=ahead).stages[0].body)
-        if isinstance(s, ir.Prefetch)
-    }
+    program = product("f64", "sum", "ikj", {"prefetch": 5})
+    fetched = {s.buffer.name for s in walk(optimised(program).stages[0].body) if isinstance(s, ir.Prefetch)}
     assert fetched == {"B"}
-    check_product(compiled(program, then=ahead), "f64", "sum", [1, 37])
+    check_product(compiled(program), "f64", "sum", [1, 37])
 
 
 @pytest.mark.parametrize("type", ["f64", "f32", "c64"])

@@ -34,7 +34,7 @@ def emit(
     layout = words.layout(len(program.parameters), len(program.extents), checked)
     for number, stage in enumerate(program.stages):
         function = Function(cpu.converts_halves)
-        _stage(function, program, stage.body, vector_bits, checked, not c_name)
+        _stage(function, program, stage.body, stage.vector_bits or vector_bits, checked, not c_name)
         declarations |= function.declarations
         signature = ", ".join([*_signature(program, checked), "ptr %.arguments", "i64 %.part"])
         header = f"define internal void @stage.{number}({signature}) alwaysinline #0"

@@ -11,15 +11,15 @@ from autotune.codegen import jit
 from autotune.codegen.cpu import Cpu
 from autotune.codegen.module import emit
 from autotune.compiler.describing import interface_of
-from autotune.compiler.knobs.knob import IllegalKnob, Knob, vector_bits
+from autotune.compiler.knobs.knob import IllegalKnob, Knob
 from autotune.compiler.lowering.stages import lower
-from autotune.compiler.passes import passes
+from autotune.compiler.passes import optimised
 from autotune.compiler.schedule import Schedule
 from autotune.execution.executable import Executable
 from autotune.language.extents import Problem
 from autotune.loops.ir import Program
 from autotune.nests import walking
-from autotune.nests.tree import Tree
+from autotune.nests.tree import Fallback, Tree
 
 VERSION = "4"
 """Of the code generator. Raise it with any change that alters the speed of generated code."""
@@ -33,7 +33,7 @@ class Generated:
     cpu: Cpu
 
     def llvm(self, checked: bool = False, c_name: str | None = None) -> str:
-        return emit(self.program, self.cpu, vector_bits(self.tree, self.cpu), checked, c_name)
+        return emit(self.program, self.cpu, self.cpu.vector_bits, checked, c_name)
 
     @cached_property
     def _text(self) -> str:
@@ -79,14 +79,9 @@ class Generated:
 def generate(problem: Problem, schedule: Schedule, cpu: Cpu, to_price: bool = False) -> Generated:
     """Code that is only `to_price` lacks the tree's fallback, whose checks take little time."""
     tree = schedule.tree(problem, cpu)
-    tree = replace(tree, fallback=None) if to_price else tree
-    bits = vector_bits(tree, cpu)
-    program = lower(tree, bits)
-    own_passes = [knob.optimise for knob in sorted(schedule.knobs, key=lambda knob: knob.step)]
-    for optimise in (*passes(bits, tree.long_rows), *own_passes):
-        stages = (s if s.is_rare else replace(s, body=optimise(s.body)) for s in program.stages)
-        program = replace(program, stages=tuple(stages))
-    return Generated(schedule, tree, program, cpu)
+    if to_price and isinstance(tree.nests[-1], Fallback):
+        tree = replace(tree, nests=tree.nests[:-1])
+    return Generated(schedule, tree, optimised(lower(tree, cpu.vector_bits)), cpu)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class Builder:
         self._stages: list[ir.Stage] = []
         self._open: list[list[Statement]] = []
         self._names = Counter([ir.PART.name])
-        self.phase = 0
+        # For the stages that are made from now on.
+        self.phase, self.vector_bits, self.nontemporal = 0, 0, False
         self._rare_condition: Expr | None = None
 
     def program(self) -> ir.Program:
@@ -80,7 +81,8 @@ class Builder:
         if body := tuple(self._open.pop()):
             rare = self._rare_condition
             body = (ir.If(rare, body),) if rare else body
-            self._stages.append(ir.Stage(title, body, threads, self.phase, rare is not None))
+            marks = self.phase, rare is not None, self.vector_bits, self.nontemporal
+            self._stages.append(ir.Stage(title, body, threads, *marks))
 
     @contextmanager
     def rarely(self, condition: Expr) -> Iterator[None]:

@@ -186,6 +186,12 @@ class For:
     """Asks for strips of this many iterations, which run in the lanes of vectors."""
     jam: int = 0
     """Asks for this many iterations to share the loops inside."""
+    accumulators: int = 1
+    """Asks for this many successive entries to add to different sums."""
+    prefetch: int = 0
+    """Asks for the dense rows that entries pick to be fetched this many entries ahead."""
+    stream: int = 0
+    """Asks for the level's own arrays to be fetched this many elements ahead."""
 
 
 @dataclass(frozen=True)
@@ -226,6 +232,10 @@ class Stage:
     """Each phase has an entry point of its own, so that the caller can act between them."""
     is_rare: bool = False
     """It is not worth the time to optimise."""
+    vector_bits: int = 0
+    """The width of its vectors. A stage that no pass will see may leave it to the emitter, with 0."""
+    nontemporal: bool = False
+    """Asks for its stores to outputs to bypass the caches, where they can."""
 
 
 @dataclass(frozen=True)

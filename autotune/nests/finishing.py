@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autotune.nests import walking
-from autotune.nests.hoisting import hoist_factors
+from autotune.nests.hoisting import hoist_factors, with_factored
 from autotune.nests.speculation import speculating
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
@@ -14,7 +14,9 @@ from autotune.nests.values import Element, Storage
 
 def finished(tree: Tree) -> Tree:
     tree = _numbered(tree)
-    return speculating(tree.nests, hoist_factors(fuse_temporaries(tree), tree.factor))
+    # Marks that have been acted on go, so that trees are equal where they made no difference.
+    fused = walking.with_kept(fuse_temporaries(tree), dict.fromkeys(walking.kept(*tree.nests), "fused"))
+    return speculating(tree.nests, with_factored(hoist_factors(fused), False))
 
 
 def _numbered(tree: Tree) -> Tree:

@@ -153,7 +153,8 @@ class _Level:
         here = group.inside.difference(storage.name for storage in walking.declared(*parts))
         temporaries = dict.fromkeys(t.storage for t in walking.writes(*parts) if t.tensor in here)
         body = Sequence(tuple(parts), tuple(temporaries)) if parts[1:] else parts[0]
-        return For(group.loop, body, max(m.tile for m in members), max(m.jam for m in members))
+        tile, jam = max(m.tile for m in members), max(m.jam for m in members)
+        return replace(members[-1], body=body, tile=tile, jam=jam)
 
 
 def _renamed(nest: Nest, loop: Loop) -> For | None:

@@ -10,8 +10,15 @@ from autotune.nests.tree import For, Nest, Sequence, Tree, Update
 from autotune.nests.values import ONE, Element, Storage, always_present, factors, is_divisor
 
 
-def hoist_factors(tree: Tree, everywhere: bool = False) -> Tree:
-    """Without `everywhere`, only from innermost dense sums, and from sums that have a divisor."""
+def with_factored(tree: Tree, factored: bool) -> Tree:
+    def marked(update: Update) -> Update:
+        return update if update.factored == factored else replace(update, factored=factored)
+
+    return walking.with_nests(tree, lambda nest: walking.map_updates(nest, marked))
+
+
+def hoist_factors(tree: Tree) -> Tree:
+    """Unless an update is `factored`, only from innermost dense sums, and from sums that have a divisor."""
     names = walking.tensor_names(tree)
 
     def hoisted(nest: Nest) -> Nest:
@@ -20,11 +27,11 @@ def hoist_factors(tree: Tree, everywhere: bool = False) -> Tree:
         if isinstance(update, Update) and loops and update.reducer == "sum" and not update.resets:
             outside = [factor for factor in factors(update.value) if loops.isdisjoint(factor.free_loops)]
             inside = multiply([f for f in factors(update.value) if loops & f.free_loops] or [ONE])
-            wanted = everywhere or _always_pays(around, outside, inside)
+            wanted = update.factored or _always_pays(around, outside, inside)
             if outside and wanted and inside != ONE and loops.isdisjoint(update.target.loops):
                 names.add(name := walking.unused_name("sum", names))
                 total = Element.of(Storage(name, (), update.type, "temporary"), ())
-                producer = walking.nested(around, Update(total, "sum", inside, update.type))
+                producer = walking.nested(around, replace(update, target=total, value=inside))
                 consumer = replace(update, value=multiply(sorted([*outside, total], key=is_divisor)))
                 return Sequence((walking.map_parts(producer, hoisted), consumer), (total.storage,))
         return walking.map_parts(nest, hoisted)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from autotune.language.expression import Call, Expression, Guard, Stored, walk
 from autotune.language.operators import OPERATORS
 from autotune.nests import walking
-from autotune.nests.tree import Nest, Tree
+from autotune.nests.tree import Fallback, Nest, Tree
 from autotune.nests.values import IndexTest
 
 
@@ -18,6 +18,8 @@ def phases(tree: Tree) -> list[list[Nest]]:
     found: list[list[Nest]] = [[]]
     builds_sparse = any(target.storage.format for target in walking.writes(*tree.nests))
     for nest in tree.nests:
+        if isinstance(nest, Fallback) and not found[-1]:
+            found.pop()
         found[-1].append(nest)
         storages = [target.storage for target in walking.results(nest).values()]
         if builds_sparse and any(storage.format or storage.initialised for storage in storages):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import MISSING, fields
 
 from autotune.nests import walking
-from autotune.nests.tree import Copy, For, Nest, Panels, Sequence, Tree, Update
+from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Sequence, Tree, Update
 from autotune.nests.values import Storage
 
 _SYMBOLS = {"sum": "+", "prod": "*"}
@@ -15,12 +16,7 @@ def tree_text(tree: Tree) -> str:
     local = walking.declared(*tree.nests)
     storages = dict.fromkeys(element.storage for element in walking.elements(*tree.nests))
     header = [f"{storage.role} {_described(storage)}" for storage in storages if storage not in local]
-    settings = {"vector_bits": tree.vector_bits, "filter_loops": tree.filter_loops, "gallop": tree.gallop}
-    header += [f"{name} = {value}" for name, value in settings.items() if value]
     sections = [header, *map(_lines, tree.nests)]
-    if tree.fallback:
-        checked = " or ".join(storage.name for storage in tree.fallback.checked)
-        sections.append([f"if {checked} is not finite, all again with flags for the absent elements"])
     return "\n\n".join(map("\n".join, sections))
 
 
@@ -28,6 +24,7 @@ def _described(storage: Storage) -> str:
     notes = [
         str(storage.type),
         storage.format,
+        storage.kept != "fused" and f"kept {storage.kept}",
         storage.flagged and "with flags",
         storage.pattern and f"with the entries of {storage.pattern.storage.name}",
         not storage.in_order and "unsorted",
@@ -41,17 +38,11 @@ def _lines(nest: Nest) -> Iterator[str]:
         case Update(target, _, value, _, True):
             yield f"reset {target} where {value}"
         case Update(target, reducer, value):
-            yield f"{target} {_SYMBOLS.get(reducer, reducer)}= {value}"
+            yield f"{target} {_SYMBOLS.get(reducer, reducer)}= {value}{_marks(nest)}"
         case Copy(source, target):
-            yield f"copy {source} to {target}"
-        case For(loop, body, tile, jam, threads):
-            marks = {
-                "tile": tile,
-                "jam": jam,
-                "threads": threads if threads > 1 else 0,
-                "sharing": nest.divides,
-            }
-            yield f"for {loop} in {loop.extent}{''.join(f', {k} {n}' for k, n in marks.items() if n)}:"
+            yield f"copy {source} to {target}{_marks(nest)}"
+        case For(loop, body):
+            yield f"for {loop} in {loop.extent}{_marks(nest)}:"
             yield from _indented(body)
         case Sequence(parts, temporaries):
             yield from (f"temporary {_described(storage)}" for storage in temporaries)
@@ -61,6 +52,16 @@ def _lines(nest: Nest) -> Iterator[str]:
             yield f"for each panel of {size} iterations of {body.loop}, from {start}:"
             for part in walking.parts(nest):
                 yield from _indented(part)
+        case Fallback(checked):
+            names = " or ".join(storage.name for storage in checked)
+            yield f"if {names} is not finite, all again with flags for the absent elements"
+
+
+def _marks(nest: Nest) -> str:
+    """A node's marks are its fields that have a default, and depart from it."""
+    values = ((f.name, getattr(nest, f.name), f.default) for f in fields(nest) if f.default is not MISSING)
+    marks = (name if value is True else f"{name} {value}" for name, value, unset in values if value != unset)
+    return "".join(f", {mark}" for mark in marks)
 
 
 def _indented(nest: Nest) -> Iterator[str]:

@@ -57,7 +57,7 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     # The fallback may need flags from earlier nests that the quick tree does not write.
     if quick.nests[: len(earlier)] != earlier:
         return exact
-    return replace(quick, fallback=Fallback(storages, again, saved) if storages else None)
+    return replace(quick, nests=(*quick.nests, Fallback(storages, again, saved))) if storages else quick
 
 
 def _is_present_where_read(producer: Update, reader: Update) -> bool:

@@ -19,9 +19,9 @@ from autotune.nests.values import Element, always_present, factors, is_diagonal_
 
 def fuse_temporaries(tree: Tree) -> Tree:
     """A sparse temporary stays whole where a dense part of it would cost more than its entries."""
-    kept = dict(tree.kept)
+    kept = walking.kept(*tree.nests)
     while True:
-        shrinking = _Shrinking(tree.kept)
+        shrinking = _Shrinking(walking.kept(*tree.nests))
         nests = tuple(shrinking.within(nest, frozenset()) for nest in fused(tree.nests, kept))
         if shrinking.wasteful is None:
             return replace(tree, nests=nests)
@@ -133,4 +133,4 @@ def _reset(nest: Sequence, name: str, masks: list[Element], bound: frozenset[str
         loop for loop in walking.loops(producer).values() if loop.name in set(first.target.loops) - bound
     ]
     where = multiply(when(Stored(mask)) for mask in masks)
-    return walking.nested(loops, replace(first, value=where, resets=True))
+    return walking.nested(loops, replace(first, value=where, resets=True), walking.vector_bits(producer))

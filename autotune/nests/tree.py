@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from autotune.language.expression import Expression
 from autotune.language.extents import Problem
@@ -26,6 +25,12 @@ class Update:
     """Of the arithmetic."""
     resets: bool = False
     """Instead, it sets the element to the identity wherever the value is present."""
+    factored: bool = False
+    """Asks that every factor leave the sums that do not change it. A finished tree has done so."""
+    nontemporal: bool = False
+    """Whole vectors of the target that are stored, and not updated, bypass the caches."""
+    clearing_threads: int = 1
+    """How many threads clear the target beforehand, or merge their copies of it afterwards."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,18 @@ class For:
     threads: int = 1
     divides: Loop | None = None
     """The loop inside whose range the threads share out, if not this one's."""
+    vector_bits: int = 0
+    """0 is the CPU's width. All loops of an outermost nest have the same."""
+    accumulators: int = 1
+    """How many successive entries add to different sums. With 1, a long row is summed a vector at a time."""
+    prefetch: int = 0
+    """How many entries ahead the dense rows that they pick are fetched."""
+    stream: int = 0
+    """How many elements ahead the level's own coordinates and values are fetched."""
+    gallop: bool = False
+    """Whether an intersection searches for the next common coordinate."""
+    filters: bool = False
+    """Whether levels are scanned, with no window or search. All loops of an outermost nest have the same."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,9 @@ class Copy:
     source: Element
     target: Element
     loops: tuple[Loop, ...]
+    threads: int = 1
+    vector_bits: int = 0
+    nontemporal: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,18 +90,20 @@ class Panels:
     after: tuple[Copy, ...]
 
 
-Nest = Update | For | Sequence | Copy | Panels
-
-
 @dataclass(frozen=True)
 class Fallback:
-    """Runs after a tree that has taken zeros for absent values."""
+    """The last nest of a tree that has taken zeros for absent values. It seldom runs, so walks stay out."""
 
     checked: tuple[Storage, ...]
     nests: tuple[Nest, ...]
     """They compute the results of the last phase again, if some checked value is not finite."""
     saved: tuple[Storage, ...] = ()
     """The outputs that are added to in place. They are copied beforehand, and put back for the second run."""
+    threads: int = 1
+    """For that copying."""
+
+
+Nest = Update | For | Sequence | Copy | Panels | Fallback
 
 
 @dataclass(frozen=True)
@@ -89,18 +111,3 @@ class Tree:
     problem: Problem
     nests: tuple[Nest, ...]
     """They run one after another. A temporary that no `Sequence` declares lives through them all."""
-    fallback: Fallback | None = None
-    kept: Mapping[str, str] = field(default_factory=dict)
-    """The temporaries that are not to be fused away, and how much of each is kept: "whole" or a "row"."""
-    factor: bool = False
-    """Whether every factor is to leave the sums that do not change it."""
-    threads: int = 1
-    """For copying and clearing. A `For` has its own count."""
-    vector_bits: int = 0
-    """0 is the CPU's width."""
-    long_rows: bool = True
-    """Whether a sum over a long row of a sparse level is taken a vector at a time."""
-    gallop: bool = False
-    """Whether an intersection searches for the next common coordinate."""
-    filter_loops: bool = False
-    """Whether a compound subscript is met by scanning its level, instead of sliding a window."""

@@ -33,6 +33,9 @@ from autotune.nests.loop import Extent
 from autotune.ordering.uses import level_indices
 
 ZERO, ONE = Number(0), Number(1)
+Kept = Literal["fused", "row", "whole"]
+# Below this many elements or iterations, the work is over before the other threads wake.
+WORTH_SHARING = 4096
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Storage:
     type: ElementType
     role: Literal["input", "output", "temporary"]
     format: Format | None = None
+    kept: Kept = "fused"
+    """Asks fusion to keep at least this much of a temporary. In a finished tree, its shape tells."""
     regrouped: bool = False
     """It holds some factors of a product. It has one reader."""
     flagged: bool = False
@@ -62,6 +67,10 @@ class Storage:
     @property
     def dense_bytes(self) -> int:
         return math.prod(extent.sample for extent in self.shape) * self.type.size
+
+    def shared_by(self, threads: int) -> int:
+        """How many of these threads are worth waking to clear or copy it."""
+        return threads if math.prod(extent.sample for extent in self.shape) >= WORTH_SHARING else 1
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from autotune.language.conversions import loaded_type, reading_types
@@ -11,8 +12,8 @@ from autotune.language.expression import Expression, rewritten
 from autotune.language.index import Index
 from autotune.language.types import ElementType
 from autotune.nests.loop import Loop
-from autotune.nests.tree import Copy, For, Nest, Panels, Sequence, Tree, Update
-from autotune.nests.values import Element, Storage, elements_in, substituted
+from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Sequence, Tree, Update
+from autotune.nests.values import Element, Kept, Storage, elements_in, substituted
 
 
 def parts(nest: Nest) -> tuple[Nest, ...]:
@@ -103,6 +104,21 @@ def seekable(*nests: Nest) -> bool:
     return all(element.seekable for element in reads(*nests))
 
 
+def vector_bits(*nests: Nest) -> int:
+    """The width that the nests are marked with, or 0 for the CPU's."""
+    for nest in walk(*nests):
+        if isinstance(nest, Fallback):
+            return vector_bits(*nest.nests)
+        if isinstance(nest, For | Copy):
+            return nest.vector_bits
+    return 0
+
+
+def kept(*nests: Nest) -> dict[str, Kept]:
+    """The temporaries that are not to be fused away, and how much of each is kept."""
+    return {target.tensor: target.storage.kept for target in writes(*nests) if target.storage.kept != "fused"}
+
+
 def chain(nest: Nest) -> tuple[list[For], Nest]:
     """The loops that directly enclose one another from here on, and what the last one holds."""
     found = []
@@ -119,10 +135,14 @@ def perfect(nest: Nest) -> tuple[list[For], Update]:
     return around, update
 
 
-def nested(around: Iterable[For | Loop], body: Nest) -> Nest:
-    """The inverse of `chain`."""
+def nested(around: Iterable[For | Loop], body: Nest, vector_bits: int = 0) -> Nest:
+    """The inverse of `chain`. The width is for the loops that are new."""
     for outer in reversed(list(around)):
-        body = For(outer, body) if isinstance(outer, Loop) else replace(outer, body=body)
+        body = (
+            For(outer, body, vector_bits=vector_bits)
+            if isinstance(outer, Loop)
+            else replace(outer, body=body)
+        )
     return body
 
 
@@ -171,6 +191,14 @@ def map_updates(nest: Nest, change: Callable[[Update], Update]) -> Nest:
     return change(nest) if isinstance(nest, Update) else map_parts(nest, lambda p: map_updates(p, change))
 
 
+def map_loops(nest: Nest, change: Callable[[For], For]) -> Nest:
+    """Changes every loop, inner ones first, and those of a fallback too."""
+    if isinstance(nest, Fallback):
+        return replace(nest, nests=tuple(map_loops(own, change) for own in nest.nests))
+    nest = map_parts(nest, partial(map_loops, change=change))
+    return change(nest) if isinstance(nest, For) else nest
+
+
 def map_reads(nest: Nest, change: Callable[[Element], Expression]) -> Nest:
     def rule(node: Expression) -> Expression:
         return change(node) if isinstance(node, Element) else node
@@ -208,12 +236,23 @@ def with_split(nest: Nest, name: str, size: int) -> Nest:
     around, update = perfect(nest)
     blocks, within = loops(nest)[name].split(size)
     order = [part for outer in around for part in ((blocks, within) if outer.loop.name == name else (outer,))]
-    split = nested(order, update)
+    split = nested(order, update, vector_bits(nest))
     return with_indices(split, {name: within.unsplit_index}, block_extents(split))
 
 
 def with_nests(tree: Tree, change: Callable[[Nest], Nest]) -> Tree:
     return replace(tree, nests=tuple(map(change, tree.nests)))
+
+
+def with_loops(tree: Tree, change: Callable[[For], For]) -> Tree:
+    return with_nests(tree, partial(map_loops, change=change))
+
+
+def with_kept(tree: Tree, amounts: Mapping[str, Kept]) -> Tree:
+    """Marks how much is kept of each of these temporaries."""
+    for old, tensor in {e.storage: e.tensor for e in elements(*tree.nests) if e.tensor in amounts}.items():
+        tree = with_nests(tree, partial(with_storage, old=old, new=replace(old, kept=amounts[tensor])))
+    return tree
 
 
 def unused_name(stem: str, taken: Collection[str]) -> str:

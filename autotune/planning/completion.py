@@ -68,5 +68,5 @@ def _usable(kind: type[Knob], tree: Tree, situation: Situation) -> Iterator[tupl
             with suppress(IllegalKnob):
                 own = (knob for knob in option if type(knob) is kind)
                 changed = reduce(lambda so_far, knob: knob.apply(so_far, situation.cpu), own, tree)
-                if not option or changed != tree or kind.optimise is not Knob.optimise:
+                if not option or changed != tree:
                     yield option, changed

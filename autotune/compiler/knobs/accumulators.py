@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
-from autotune.compiler.passes.jam import split_accumulators
-from autotune.loops.ir import Body
 from autotune.nests import walking
-from autotune.nests.tree import Tree
+from autotune.nests.listing import becomes_innermost, walks_last_level
+from autotune.nests.tree import For, Tree
 
 _MOST = 16
 
@@ -23,12 +22,17 @@ class Accumulators(Knob):
     name = "accumulators"
     example = 2
     unset = 1
-    step = Step.UNROLLING
+    step = Step.MARKS
     often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= _MOST, f"it must be 1 to {_MOST}")
-        return replace(tree, long_rows=False)
+
+        def marked(loop: For) -> For:
+            suits = walks_last_level(loop) and becomes_innermost(loop, cpu.vector_bits)
+            return replace(loop, accumulators=self.count) if suits else loop
+
+        return walking.with_loops(tree, marked)
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
@@ -39,6 +43,3 @@ class Accumulators(Knob):
     @classmethod
     def is_priced(cls, option: Option) -> bool:
         return option in ((), (cls(4),))
-
-    def optimise(self, body: Body) -> Body:
-        return split_accumulators(body, self.count)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
-from autotune.nests.hoisting import hoist_factors
+from autotune.nests.hoisting import hoist_factors, with_factored
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
 from autotune.nests.values import factors
@@ -22,11 +22,11 @@ class Factor(Knob):
     step = Step.SUMS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        return replace(tree, factor=True)
+        return with_factored(tree, True)
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
         if any(len(factors(update.value)) > 2 for update in walking.updates(*tree.nests)):
             fused = fuse_temporaries(tree)
-            if hoist_factors(fused, everywhere=True).nests != hoist_factors(fused).nests:
+            if with_factored(hoist_factors(with_factored(fused, True)), False) != hoist_factors(fused):
                 yield (cls(),)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
+from autotune.nests.listing import intersects
 from autotune.nests.tree import Tree
 from autotune.nests.values import needed_elements
 
@@ -18,9 +19,10 @@ class Gallop(Knob):
 
     name = "gallop"
     example = True
+    step = Step.MERGES
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        return replace(tree, gallop=True)
+        return walking.with_loops(tree, lambda loop: replace(loop, gallop=True) if intersects(loop) else loop)
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:

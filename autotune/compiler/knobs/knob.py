@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from autotune.codegen.cpu import Cpu
 from autotune.errors import KernelError
-from autotune.loops.ir import Body
+from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.storage.checking import Checked
 from autotune.storage.statistics import Statistics
@@ -35,9 +35,8 @@ class Step(IntEnum):
     COPIES = auto()
     PANELS = auto()
     THREADS = auto()
-    ROWS_AHEAD = auto()
-    UNROLLING = auto()
-    STREAMS = auto()
+    MERGES = auto()
+    MARKS = auto()
 
 
 @dataclass(frozen=True)
@@ -86,10 +85,6 @@ class Knob:
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         """Raises `IllegalKnob` if the condition does not hold."""
         return tree
-
-    def optimise(self, body: Body) -> Body:
-        """For a knob that rewrites the loop IR, after the passes that every schedule gets."""
-        return body
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
@@ -148,4 +143,4 @@ class Knob:
 
 
 def vector_bits(tree: Tree, cpu: Cpu) -> int:
-    return min(cpu.vector_bits, tree.vector_bits or cpu.vector_bits)
+    return walking.vector_bits(*tree.nests) or cpu.vector_bits

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
-from autotune.compiler.passes.nontemporal import bypass_caches
-from autotune.loops.ir import Body
 from autotune.nests import walking
-from autotune.nests.tree import Tree
+from autotune.nests.coverage import surely_visited
+from autotune.nests.tree import Copy, Nest, Panels, Tree, Update
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,10 @@ class Nontemporal(Knob):
 
     name = "nontemporal"
     example = True
-    step = Step.STREAMS
+    step = Step.MARKS
+
+    def apply(self, tree: Tree, cpu: Cpu) -> Tree:
+        return walking.with_nests(tree, _marked)
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
@@ -29,5 +32,31 @@ class Nontemporal(Knob):
         if size > 2 * situation.cpu.caches[1]:
             yield (cls(),)
 
-    def optimise(self, body: Body) -> Body:
-        return bypass_caches(body)
+
+def _marked(nest: Nest) -> Nest:
+    if isinstance(nest, Copy):
+        return replace(nest, nontemporal=nest.target.storage.role == "output")
+    if isinstance(nest, Panels):
+        nest = replace(nest, after=tuple(replace(copy, nontemporal=True) for copy in nest.after))
+    return walking.map_updates(
+        nest, lambda u: replace(u, nontemporal=True) if _stores_vectors(nest, u) else u
+    )
+
+
+def _stores_vectors(nest: Nest, update: Update) -> bool:
+    """Whether whole vectors of a result may be stored that the same stage does not read or add to."""
+    target, outer = update.target, walking.outer_loop(nest)
+    storage = target.storage
+    if not (outer and target.loops and (storage.role == "output" or storage.pattern)) or storage.initialised:
+        return False
+    if not (walking.written_once(nest, target) or walking.is_elementwise(nest, target)):
+        # A stage of its own stores the threads' merged copies, or an identity other than zero.
+        is_private = outer.threads > 1 and (outer.divides or outer.loop).name not in target.loops
+        return is_private or update.reducer != "sum"
+    around = walking.opening(nest, target)
+    in_lanes = any(loop.tile or not walking.loops(loop.body) for loop in around)
+    return (
+        in_lanes
+        or update.reducer != "sum"
+        or (len(around) > 1 and surely_visited(nest, target) != target.loops)
+    )

@@ -63,7 +63,9 @@ class Panel(Knob):
             shape[dimension], subscripts[dimension] = Extent(self.size), index + Index.of(start) * -1
             return Element.of(replace(element.storage, shape=tuple(shape)), tuple(subscripts))
 
-        moved = [Copy(shortened(copy.source), shortened(copy.target), copy.loops) for copy in copies]
+        moved = [
+            replace(copy, source=shortened(copy.source), target=shortened(copy.target)) for copy in copies
+        ]
         body = walking.map_elements(nest, shortened)
         assert isinstance(body, For)
         before = tuple(copy for copy in moved if copy.source.storage.role == "input")

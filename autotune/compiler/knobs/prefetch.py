@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
-from autotune.compiler.passes.prefetch import prefetch_rows
-from autotune.loops.ir import Body
 from autotune.nests import walking
-from autotune.nests.tree import Tree
+from autotune.nests.listing import listing, walks_last_level
+from autotune.nests.tree import For, Tree
 from autotune.system import CACHE_LINE
 
 _FARTHEST = 1024
@@ -25,11 +24,18 @@ class Prefetch(Knob):
     name = "prefetch"
     example = 8
     unset = 0
-    step = Step.ROWS_AHEAD
+    step = Step.MARKS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(0 <= self.distance <= _FARTHEST, f"it must be 0 to {_FARTHEST}")
-        return tree
+        return walking.with_loops(tree, self._marked)
+
+    def _marked(self, loop: For) -> For:
+        if not walks_last_level(loop):
+            return loop
+        others = set(walking.elements(loop)) - listing(loop)
+        picks = any(loop.loop.name in element.loops for element in others)
+        return replace(loop, prefetch=self.distance) if picks else loop
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
@@ -37,9 +43,6 @@ class Prefetch(Knob):
             yield ()
         if walking.listed_loops(*tree.nests):
             yield from ((cls(distance),) for distance in (16, 6))
-
-    def optimise(self, body: Body) -> Body:
-        return prefetch_rows(body, self.distance)
 
 
 def _picks_distant_rows(tree: Tree, situation: Situation) -> bool:

@@ -64,6 +64,7 @@ def _repacked(tree: Tree, tensor: str) -> Tree:
     layouts: dict[tuple[int, ...], Storage] = {}
     nests: list[Nest] = []
     copies_out: list[tuple[int, Copy]] = []
+    bits = walking.vector_bits(*tree.nests)
     for nest in tree.nests:
         uses = [] if isinstance(nest, Copy) else walking.elements(nest)
         changes: dict[Element, Element] = {}
@@ -79,9 +80,9 @@ def _repacked(tree: Tree, tensor: str) -> Tree:
             original = Element.of(element.storage, tuple(loop.index for loop in loops))
             packed, in_order = _permuted(original, layouts[layout], layout), tuple(loops[d] for d in layout)
             if output:
-                copies_out = [(len(nests) + 1, Copy(packed, original, in_order))]
+                copies_out = [(len(nests) + 1, Copy(packed, original, in_order, vector_bits=bits))]
             elif new:
-                nests.append(Copy(original, packed, in_order))
+                nests.append(Copy(original, packed, in_order, vector_bits=bits))
         nests.append(walking.map_elements(nest, lambda e: changes.get(e, e)))  # noqa: B023 (used at once)
     for place, copy in copies_out:
         nests.insert(place, copy)

@@ -138,11 +138,11 @@ def _scattered(nest: Nest, element: Element, name: str) -> list[Nest]:
         type = walking.loaded_types(inside)[element.storage.name].for_sums
     storage = Storage(name, (loop.extent,), type, "temporary", flagged=True, initialised=True)
     row = Element.of(storage, (loop.index,))
-    fill = Update(row, "sum", element, type)
+    fill, bits = Update(row, "sum", element, type), walking.vector_bits(nest)
     parts = [
-        For(loop, fill),
+        For(loop, fill, vector_bits=bits),
         _looking_up(inside, element, row, own),
-        For(loop, replace(fill, value=when(Stored(element)), resets=True)),
+        For(loop, replace(fill, value=when(Stored(element)), resets=True), vector_bits=bits),
     ]
     if inside is nest:
         return parts

@@ -10,9 +10,9 @@ from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
-from autotune.nests.values import Element
+from autotune.nests.values import Element, Kept
 
-_AMOUNTS = ("fused", "row", "whole", "dense")
+_KEPT: dict[str, Kept] = {"fused": "fused", "row": "row", "whole": "whole", "dense": "whole"}
 _LARGEST_DENSE = 2**22
 
 
@@ -42,25 +42,21 @@ class Store(Knob):
         self.require(
             self.tensor in names, f"there is no temporary {self.tensor}, only {', '.join(names) or 'none'}"
         )
-        self.require(
-            self.amount in _AMOUNTS, f"it takes {', '.join(_AMOUNTS)}, as in store={self.tensor}:row"
-        )
-        kept = {name: amount for name, amount in tree.kept.items() if name != self.tensor}
-        if self.amount != "fused":
-            kept[self.tensor] = "row" if self.amount == "row" else "whole"
+        self.require(self.amount in _KEPT, f"it takes {', '.join(_KEPT)}, as in store={self.tensor}:row")
         if self.amount == "dense":
             tree = walking.with_nests(tree, lambda nest: walking.map_elements(nest, self._dense))
-        return replace(tree, kept=kept)
+        return walking.with_kept(tree, {self.tensor: _KEPT[self.amount]})
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
         made = {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.role == "temporary"}
-        paying = [name for name in tree.kept if _fusing_pays(made[name], tree)]
+        kept = walking.kept(*tree.nests)
+        paying = [name for name in kept if _fusing_pays(made[name], tree)]
         if not paying:
             yield ()
-        fused = fuse_temporaries(replace(tree, kept={})).nests if made else ()
+        fused = fuse_temporaries(walking.with_kept(tree, dict.fromkeys(kept, "fused"))).nests if made else ()
         fusable = {storage.name for storage in walking.declared(*fused)}
-        whole = [name for name in tree.kept if name in fusable]
+        whole = [name for name in kept if name in fusable]
         yield tuple(cls(name, "fused") for name in paying if name in fusable)
         yield tuple(cls(name, "fused") for name in whole)
         for name, target in made.items():

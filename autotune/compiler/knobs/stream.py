@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
-from autotune.compiler.passes.prefetch import prefetch_streams
-from autotune.loops.ir import Body
 from autotune.nests import walking
-from autotune.nests.tree import Tree
+from autotune.nests.listing import becomes_innermost, walks_last_level
+from autotune.nests.tree import For, Tree
 
 _FARTHEST = 8192
 
@@ -23,11 +22,16 @@ class Stream(Knob):
     name = "stream"
     example = 512
     unset = 0
-    step = Step.STREAMS
+    step = Step.MARKS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(0 <= self.distance <= _FARTHEST, f"it must be 0 to {_FARTHEST}")
-        return tree
+
+        def marked(loop: For) -> For:
+            suits = walks_last_level(loop) and becomes_innermost(loop, cpu.vector_bits)
+            return replace(loop, stream=self.distance) if suits else loop
+
+        return walking.with_loops(tree, marked)
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
@@ -39,6 +43,3 @@ class Stream(Knob):
             yield ()
         if large:
             yield (cls(512),)
-
-    def optimise(self, body: Body) -> Body:
-        return prefetch_streams(body, self.distance)

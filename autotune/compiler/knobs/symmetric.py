@@ -81,4 +81,4 @@ def _clearing(nest: Nest, update: Update) -> list[Nest]:
     if update.target.storage.initialised:
         return []
     loops = [walking.loops(nest)[loop] for loop in update.target.loops]
-    return [walking.nested(loops, replace(update, value=ZERO))]
+    return [walking.nested(loops, replace(update, value=ZERO), walking.vector_bits(nest))]

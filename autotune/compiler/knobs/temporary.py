@@ -36,20 +36,19 @@ class Temporary(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         nests: list[Nest] = []
-        kept, names = dict(tree.kept), walking.tensor_names(tree)
+        names = walking.tensor_names(tree)
         for nest in tree.nests:
             if chosen := self._chosen(nest):
                 names.add(name := walking.unused_name("t", names))
                 producer, nest = _split(nest, chosen, name, frozenset(self.places))
                 nests.append(_for_registers(producer, vector_bits(tree, cpu), cpu.vector_registers))
-                kept[name] = "whole"
             nests.append(nest)
         self.require(
             len(nests) > len(tree.nests) and len(set(self.places)) == len(self.places),
             "it takes two or more, but not all, factors of an unblocked product, "
             "and one of them must have a loop",
         )
-        return replace(tree, nests=tuple(nests), kept=kept)
+        return replace(tree, nests=tuple(nests))
 
     def _chosen(self, nest: Nest) -> list[Expression]:
         """The nest's factors that have just these places, if the knob applies to it."""
@@ -76,12 +75,14 @@ def _split(nest: Nest, chosen: list[Expression], name: str, places: frozenset[in
     own = [outer.loop for outer in around if outer.loop.name in inside.free_loops]
     shape = {loop.index: loop.extent for loop in own if loop.name in outside}
     target = temporary_for(name, shape, update.type, needed_elements(inside))
-    target = replace(target, storage=replace(target.storage, regrouped=True), places=places)
+    target = replace(target, storage=replace(target.storage, kept="whole", regrouped=True), places=places)
 
     left = [outer for outer in around if outer.loop not in own or outer.loop.name in outside]
     consumer = walking.nested(left, replace(update, value=multiply([*others, target])))
     renamed = {loop.name: Loop(f"{name}.{loop.name}", loop.extent) for loop in own}
-    producer = walking.nested(renamed.values(), Update(target, "sum", inside, update.type))
+    producer = walking.nested(
+        renamed.values(), Update(target, "sum", inside, update.type), walking.vector_bits(nest)
+    )
     return walking.with_indices(producer, {old: new.index for old, new in renamed.items()}), consumer
 
 

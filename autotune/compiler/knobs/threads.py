@@ -10,11 +10,8 @@ from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
 from autotune.nests import walking
 from autotune.nests.loop import Loop
-from autotune.nests.tree import For, Nest, Panels, Tree
-from autotune.nests.values import Element
-
-# A dense nest with fewer iterations than this is over before the other threads wake.
-_WORTH_SHARING = 4096
+from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Tree, Update
+from autotune.nests.values import WORTH_SHARING, Element
 
 
 @dataclass(frozen=True)
@@ -35,11 +32,25 @@ class Threads(Knob):
         self.require(1 <= self.count <= limits.MAX_THREADS, f"it must be 1 to {limits.MAX_THREADS}")
         sliced = any(isinstance(nest, Panels) and not walking.seekable(nest) for nest in tree.nests)
         self.require(not sliced, "panels of sliced rows need one thread")
-        return replace(walking.with_nests(tree, lambda nest: self._shared(nest, cpu)), threads=self.count)
+        return walking.with_nests(tree, lambda nest: self._shared(self._with_even_shares(nest), cpu))
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:
         yield (cls(situation.threads),) if situation.threads > 1 else ()
+
+    def _with_even_shares(self, nest: Nest) -> Nest:
+        """Copying and clearing are shared out even where the loops are not."""
+        if isinstance(nest, Copy):
+            return replace(nest, threads=nest.source.storage.shared_by(self.count))
+        if isinstance(nest, Fallback):
+            return replace(nest, threads=self.count)
+        dense = {name for name, target in walking.results(nest).items() if not target.storage.format}
+
+        def marked(update: Update) -> Update:
+            threads = update.target.storage.shared_by(self.count) if update.target.tensor in dense else 1
+            return replace(update, clearing_threads=threads)
+
+        return walking.map_updates(nest, marked)
 
     def _shared(self, nest: Nest, cpu: Cpu) -> Nest:
         if not (outer := walking.outer_loop(nest)) or not _worth_sharing(nest):
@@ -72,7 +83,7 @@ def _serves_no_temporary(loop: Loop, nest: Nest) -> bool:
 def _worth_sharing(nest: Nest) -> bool:
     """A nest that writes an output always is, so that the knob does as it says."""
     iterations = math.prod(loop.extent.sample for loop in walking.loops(nest).values())
-    return iterations >= _WORTH_SHARING or any(t.storage.role == "output" for t in walking.writes(nest))
+    return iterations >= WORTH_SHARING or any(t.storage.role == "output" for t in walking.writes(nest))
 
 
 def _divisible(target: Element, loop: Loop) -> bool:

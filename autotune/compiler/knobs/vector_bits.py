@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.nests import walking
 from autotune.nests.tree import Tree
 
 
@@ -21,7 +22,9 @@ class VectorBits(Knob):
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(self.bits in (128, 256, 512), "it must be 128, 256 or 512")
-        return replace(tree, vector_bits=self.bits)
+        if self.bits >= cpu.vector_bits:
+            return tree
+        return walking.with_loops(tree, lambda loop: replace(loop, vector_bits=self.bits))
 
     @classmethod
     def options(cls, tree: Tree, situation: Situation) -> Options:

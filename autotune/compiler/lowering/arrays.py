@@ -61,7 +61,7 @@ class Arrays:
     def scope(self, loops: Iterable[Loop]) -> Scope:
         by_name = {own.name: own for loop in loops for own in (loop.whole, loop) if own}
         extents = {name: self.extent(loop.extent) for name, loop in by_name.items()}
-        return Scope(by_name, extents, self._tree.filter_loops, self._tree.gallop)
+        return Scope(by_name, extents)
 
     def tensor(self, storage: Storage) -> Tensor:
         name, type, shape = storage.name, storage.type.name, tuple(map(self.extent, storage.shape))

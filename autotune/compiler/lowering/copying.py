@@ -32,12 +32,14 @@ class _Side:
 
 
 class Copying:
-    def __init__(self, arrays: Arrays, copy: Copy, vector_bits: int) -> None:
+    def __init__(self, arrays: Arrays, copy: Copy) -> None:
         self._builder, self._extents = arrays.builder, {loop.name: loop.extent.sample for loop in copy.loops}
         self._source, self._target = (_Side(arrays.tensor(e.storage), e) for e in (copy.source, copy.target))
         type = copy.source.storage.type
         in_registers = not type.is_narrow and type.kind in ("float", "signed")
-        self._widest = min(_LARGEST_BLOCK, vector_bits // 8 // type.size) if in_registers else 1
+        self._widest = (
+            min(_LARGEST_BLOCK, arrays.builder.vector_bits // 8 // type.size) if in_registers else 1
+        )
 
     def emit(self, scope: Scope) -> None:
         inner = list(dict.fromkeys([self._source.contiguous, self._target.contiguous]))

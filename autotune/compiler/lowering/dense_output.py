@@ -10,7 +10,7 @@ from autotune.compiler.lowering.arrays import Arrays, whole_lines
 from autotune.compiler.lowering.cursors import Value
 from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
-from autotune.compiler.lowering.sharing import EvenStages, fill
+from autotune.compiler.lowering.sharing import even_stage, fill
 from autotune.compiler.lowering.sinks import Destination, Sink
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
@@ -96,12 +96,10 @@ class DenseSink(Sink):
 class DenseOutput(Destination):
     """`first` is false where an earlier nest has written to the tensor, or the caller has."""
 
-    def __init__(self, arrays: Arrays, stages: EvenStages, nest: Nest, target: Element, first: bool) -> None:
-        self._builder, self._stages, self._storage = arrays.builder, stages, target.storage
-        self._size, self._reducer = (
-            arrays.size(target.storage),
-            walking.updates_of(target.tensor, nest)[0].reducer,
-        )
+    def __init__(self, arrays: Arrays, nest: Nest, target: Element, first: bool) -> None:
+        self._builder, self._storage, self._size = arrays.builder, target.storage, arrays.size(target.storage)
+        update = walking.updates_of(target.tensor, nest)[0]
+        self._reducer, self._threads = update.reducer, update.clearing_threads
         by_panel = not set(target.loops) <= walking.loops(nest).keys()
         # A branch outside all loops would leave the clearing to threads that share the rows another way.
         in_the_nest = _clears_later(nest, target, target.loops) and all(branch_conditions(nest))
@@ -118,7 +116,8 @@ class DenseOutput(Destination):
 
     def before(self) -> None:
         if self._clears_first:
-            with self._stages.over(f"clear {self._storage.name}", self._size, self._storage) as (start, stop):
+            title = f"clear {self._storage.name}"
+            with even_stage(self._builder, title, self._size, self._threads) as (start, stop):
                 fill(self._builder, self._sink.tensor.values, start, stop, self._reducer)
                 if self._sink.tensor.flags:
                     fill(self._builder, self._sink.tensor.flags, start, stop, "any")
@@ -130,12 +129,12 @@ class DenseOutput(Destination):
 class PrivateOutput(Destination):
     """Under an outer reduction each thread combines into its own copy; these are merged in a fixed order."""
 
-    def __init__(self, arrays: Arrays, stages: EvenStages, nest: Nest, target: Element, first: bool) -> None:
-        self._builder, self._stages, self._target, self._first = arrays.builder, stages, target, first
+    def __init__(self, arrays: Arrays, nest: Nest, target: Element, first: bool) -> None:
+        self._builder, self._target, self._first = arrays.builder, target, first
         self._tensor, self._threads = arrays.tensor(target.storage), walking.threads(nest)
         update = walking.updates_of(target.tensor, nest)[0]
         self._reducer, self._size = update.reducer, arrays.size(target.storage)
-        self._stride = whole_lines(self._size)
+        self._stride, self._merging_threads = whole_lines(self._size), update.clearing_threads
         name, size = (
             self._builder.fresh(f"{target.storage.name}.private"),
             a.multiply(self._stride, self._threads),
@@ -150,9 +149,9 @@ class PrivateOutput(Destination):
         yield DenseSink(self._builder, own, self._target, self._reducer, is_clear=True, written_once=False)
 
     def after(self) -> None:
-        storage = self._target.storage
+        title = f"merge the threads' copies of {self._target.storage.name}"
         with (
-            self._stages.over(f"merge the threads' copies of {storage.name}", self._size, storage) as share,
+            even_stage(self._builder, title, self._size, self._merging_threads) as share,
             self._builder.loop("element", *share, loop="element") as element,
         ):
             starts = (a.multiply(self._stride, part) for part in range(self._threads))

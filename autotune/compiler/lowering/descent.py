@@ -27,7 +27,7 @@ def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) ->
         return None if cursor.bounds else _load(builder, cursor, loaded)
     level, index = cursor.ahead[0]
     if scope.unbound(index):
-        waits = scope.filter_loops or cursor.sought or cursor.window
+        waits = scope.filters or cursor.sought or cursor.window
         return None if waits else _seek_ahead(builder, cursor, scope)
     coordinate = scope.evaluate(index)
     if isinstance(level, Dense):
@@ -35,7 +35,7 @@ def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) ->
     assert isinstance(level, Listed)
     parent = cursor.position
     begin, end = children_span(builder, cursor, level)
-    at = seek(builder, level, parent, (begin, end), coordinate, scope.filter_loops)
+    at = seek(builder, level, parent, (begin, end), coordinate, scope.filters)
     found = builder.let("found", a.all_of(a.less(at, end), a.equal(level.coordinate(at, parent), coordinate)))
     run_end = end_of_run(builder, level, parent, at, end, coordinate) if level.repeats else None
     return cursor.descended(Position(at, run_end), found)

@@ -67,7 +67,7 @@ class LevelIterator(Iterator):
         # A place that was found ahead of the loop may lie before a range that was narrowed since.
         found_ahead = (cursor.window or cursor.sought) and scope.range(loop)[0] == Const(0)
         if not found_ahead and a.at_most(first, 0) != TRUE:
-            begin = seek(builder, level, cursor.position, (begin, self.end), first, scope.filter_loops)
+            begin = seek(builder, level, cursor.position, (begin, self.end), first, scope.filters)
         self.begin = begin
         self._run_end: Expr | None = None
 

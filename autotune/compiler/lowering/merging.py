@@ -98,6 +98,9 @@ class Merge:
                 stretch.end,
                 loop=self.loop,
                 level_size=stretch.readable or level.positions,
+                accumulators=self.nest.accumulators,
+                prefetch=self.nest.prefetch,
+                stream=self.nest.stream,
             ) as at:
                 value, cursor = iterator.at_position(stretch, at)
                 scope = self.scope.binding(self.loop, self.builder.let(self.loop, value))
@@ -114,7 +117,7 @@ class Merge:
         ):
             values = {number: builder.let(self.loop, iterators[number].value) for number in sorted(point)}
             levels = [it for number in sorted(point) if isinstance(it := iterators[number], LevelIterator)]
-            if not (self.scope.gallop and len(cases) == 1 and len(levels) == len(point) > 1):
+            if not (self.nest.gallop and len(cases) == 1 and len(levels) == len(point) > 1):
                 self._cases(cases, values, iterators)
                 return
             greatest = builder.let(self.loop, reduce(a.maximum, values.values()))

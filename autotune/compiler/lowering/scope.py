@@ -19,8 +19,6 @@ class Scope:
     loops: Mapping[str, Loop]
     extents: Mapping[str, Expr]
     """Of each loop, and of each that some were split from."""
-    filter_loops: bool = False
-    gallop: bool = False
     values: Mapping[str, Expr] = field(default_factory=dict)
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """For loops that run over only a part of their extent, such as a thread's share or a panel."""
@@ -28,6 +26,8 @@ class Scope:
     """Of the values that have been reached, by cursor number."""
     in_lanes: bool = False
     """Whether an enclosing loop is tiled, so that a condition may differ from lane to lane."""
+    filters: bool = False
+    """The mark of the nest's loops, which also holds for the levels that are looked up between them."""
 
     @property
     def fixed_extents(self) -> dict[str, int]:

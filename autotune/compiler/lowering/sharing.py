@@ -2,40 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from autotune.compiler.lowering.arrays import LINE_ELEMENTS, sample_shape
+from autotune.compiler.lowering.arrays import LINE_ELEMENTS
 from autotune.compiler.lowering.scope import Range
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import PART, Buffer, Clear, Const, Expr
-from autotune.nests.values import Storage
-
-# Below this many elements, waking the other threads costs more than they save.
-WORTH_SHARING = 4096
 
 
-@dataclass(frozen=True)
-class EvenStages:
-    builder: Builder
-    threads: int
-
-    @contextmanager
-    def over(self, title: str, extent: Expr, storage: Storage) -> Iterator[Range]:
-        """A stage that touches all of the storage. It yields this thread's range, of whole cache lines."""
-        builder = self.builder
-        threads = self.threads if math.prod(sample_shape(storage)) >= WORTH_SHARING else 1
-        with builder.stage(title, threads):
-            if threads == 1:
-                yield Const(0), extent
-                return
-            share = a.multiply(rounded_up(extent, threads * LINE_ELEMENTS), LINE_ELEMENTS)
-            start = builder.let("start", a.minimum(a.multiply(PART, share), extent))
-            yield start, builder.let("stop", a.minimum(a.add(start, share), extent))
+@contextmanager
+def even_stage(builder: Builder, title: str, extent: Expr, threads: int) -> Iterator[Range]:
+    """It yields this thread's range, of whole cache lines."""
+    with builder.stage(title, threads):
+        if threads == 1:
+            yield Const(0), extent
+            return
+        share = a.multiply(rounded_up(extent, threads * LINE_ELEMENTS), LINE_ELEMENTS)
+        start = builder.let("start", a.minimum(a.multiply(PART, share), extent))
+        yield start, builder.let("stop", a.minimum(a.add(start, share), extent))
 
 
 def fill(builder: Builder, buffer: Buffer, start: Expr, stop: Expr, reducer: str) -> None:

@@ -14,7 +14,7 @@ from autotune.compiler.lowering.finiteness import some_not_finite
 from autotune.compiler.lowering.known_structure import InspectedOutput, PatternOutput
 from autotune.compiler.lowering.nest import NestLowering
 from autotune.compiler.lowering.scope import Scope
-from autotune.compiler.lowering.sharing import EvenStages
+from autotune.compiler.lowering.sharing import even_stage
 from autotune.compiler.lowering.sinks import Destination
 from autotune.compiler.lowering.sparse_output import SparseOutput
 from autotune.loops import arithmetic as a
@@ -23,29 +23,21 @@ from autotune.loops.ir import PART, Load, Program
 from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.ranks import with_rows_by_rank
-from autotune.nests.tree import Copy, For, Nest, Panels, Tree
+from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Tree, Update
 from autotune.nests.values import Element
 
 
 def lower(tree: Tree, vector_bits: int) -> Program:
+    """The width is the CPU's."""
     tree = with_rows_by_rank(tree)
     builder = Builder()
     stages = _Stages(builder, tree, vector_bits)
-    saved = tree.fallback.saved if tree.fallback else ()
-    backup = Backup(Arrays(builder, tree), EvenStages(builder, tree.threads), saved)
     for number, nests in enumerate(phases(tree)):
         builder.phase = number
-        if nests[-1] is tree.nests[-1]:
-            backup.save()
+        if isinstance(nests[-1], Fallback):
+            stages.save_for(nests[-1])
         for nest in nests:
             stages.add(nest)
-    if tree.fallback:
-        exact = with_rows_by_rank(replace(tree, nests=tree.fallback.nests, threads=1))
-        with builder.rarely(some_not_finite(Arrays(builder, tree), tree.fallback.checked)):
-            backup.restore()
-            again = _Stages(builder, exact, vector_bits, local_suffix=".again")
-            for nest in exact.nests:
-                again.add(nest)
     return builder.program()
 
 
@@ -57,12 +49,39 @@ def shares_name(tree: Tree, nest: Nest) -> str:
 class _Stages:
     def __init__(self, builder: Builder, tree: Tree, vector_bits: int, local_suffix: str = "") -> None:
         self.builder, self._tree, self._vector_bits = builder, tree, vector_bits
-        self._arrays, self._even = Arrays(builder, tree, local_suffix), EvenStages(builder, tree.threads)
+        self._arrays = Arrays(builder, tree, local_suffix)
         self._written: set[str] = set()
 
+    def save_for(self, fallback: Fallback) -> None:
+        self._mark_stages(fallback)
+        Backup(self._arrays, fallback).save()
+
     def add(self, nest: Nest) -> None:
-        if isinstance(nest, Copy):
-            return self._copy(nest)
+        self._mark_stages(nest)
+        match nest:
+            case Copy():
+                self._copy(nest)
+            case Fallback():
+                self._fall_back(nest)
+            case _:
+                self._compute(nest)
+
+    def _mark_stages(self, nest: Nest) -> None:
+        """Some marks hold for all the stages that the nest needs."""
+        self.builder.vector_bits = walking.vector_bits(nest) or self._vector_bits
+        self.builder.nontemporal = any(
+            isinstance(part, Update | Copy) and part.nontemporal for part in walking.walk(nest)
+        )
+
+    def _fall_back(self, fallback: Fallback) -> None:
+        exact = with_rows_by_rank(replace(self._tree, nests=fallback.nests))
+        with self.builder.rarely(some_not_finite(self._arrays, fallback.checked)):
+            Backup(self._arrays, fallback).restore()
+            again = _Stages(self.builder, exact, self._vector_bits, local_suffix=".again")
+            for nest in exact.nests:
+                again.add(nest)
+
+    def _compute(self, nest: Nest) -> None:
         results = walking.results(nest)
         destinations = {name: self._destination(nest, target) for name, target in results.items()}
         self._written.update(target.storage.name for target in results.values())
@@ -76,7 +95,6 @@ class _Stages:
                 lowering.emit(nest.body if isinstance(nest, Panels) else nest, sinks, scope)
         for destination in destinations.values():
             destination.after()
-        return None
 
     def _destination(self, nest: Nest, target: Element) -> Destination:
         storage, outer = target.storage, walking.outer_loop(nest)
@@ -90,13 +108,13 @@ class _Stages:
             )
         private = outer and outer.threads > 1 and (outer.divides or outer.loop).name not in target.loops
         first = storage.name not in self._written and not storage.initialised
-        return (PrivateOutput if private else DenseOutput)(self._arrays, self._even, nest, target, first)
+        return (PrivateOutput if private else DenseOutput)(self._arrays, nest, target, first)
 
     def _copy(self, copy: Copy) -> None:
         longest, scope = max(copy.loops, key=lambda loop: loop.extent.sample), self._arrays.scope(copy.loops)
         title = f"copy {copy.source.storage.name} to {copy.target.storage.name}"
-        with self._even.over(title, scope.extents[longest.name], copy.source.storage) as share:
-            Copying(self._arrays, copy, self._vector_bits).emit(scope.limiting(longest.name, *share))
+        with even_stage(self.builder, title, scope.extents[longest.name], copy.threads) as share:
+            Copying(self._arrays, copy).emit(scope.limiting(longest.name, *share))
 
     @contextmanager
     def _stretch(self, nest: Nest) -> Iterator[Scope]:
@@ -104,7 +122,8 @@ class _Stages:
         builder, outer = self.builder, walking.outer_loop(nest)
         copies = [part for part in walking.parts(nest) if isinstance(part, Copy)]
         loops = [*(loop for copy in copies for loop in copy.loops), *walking.loops(nest).values()]
-        scope = self._arrays.scope(loops)
+        filters = any(isinstance(part, For) and part.filters for part in walking.walk(nest))
+        scope = replace(self._arrays.scope(loops), filters=filters)
         if isinstance(outer, For) and outer.threads > 1:
             shares = builder.buffer(shares_name(self._tree, nest), "uint64", "input")
             ends = (builder.let(end, Load(shares, a.add(PART, n))) for n, end in enumerate(["start", "stop"]))
@@ -118,7 +137,7 @@ class _Stages:
             last = builder.let("stop", a.minimum(a.add(first, nest.size), stop))
             scope = scope.limiting(name, first, last).binding(nest.start, first)
             for copy in nest.before:
-                Copying(self._arrays, copy, self._vector_bits).emit(scope)
+                Copying(self._arrays, copy).emit(scope)
             yield scope
             for copy in nest.after:
-                Copying(self._arrays, copy, self._vector_bits).emit(scope)
+                Copying(self._arrays, copy).emit(scope)

@@ -185,7 +185,7 @@ def iterator_kind(cursor: Cursor, loop: str, scope: Scope) -> type[Iterator] | N
                 return None
             if number == 0 and scope.unbound(index) == [loop]:
                 return LevelIterator
-            if scope.filter_loops:
+            if scope.filters:
                 return None
             return (
                 SlidingIterator

@@ -1,21 +1,31 @@
-"""The optimisations. Each is one pass, `Body -> Body`, which returns an equal body where it does nothing."""
+"""The optimisations. A pass reads the marks on a stage and its loops, and returns the stage's new body."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
 from autotune.compiler.passes.chains import shorten_chains
-from autotune.compiler.passes.jam import jam_loops
+from autotune.compiler.passes.jam import jam_loops, split_accumulators
+from autotune.compiler.passes.nontemporal import bypass_caches
+from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams
 from autotune.compiler.passes.vectorise import tile_loops, vectorise_innermost
-from autotune.loops.ir import Body
+from autotune.loops.ir import Program, Stage
 
-Pass = Callable[[Body], Body]
+PASSES = (
+    tile_loops,
+    vectorise_innermost,
+    jam_loops,
+    shorten_chains,
+    prefetch_rows,
+    split_accumulators,
+    prefetch_streams,
+    bypass_caches,
+)
 
 
-def passes(vector_bits: int, long_rows: bool = True) -> list[Pass]:
-    """Those that every schedule gets, in order. A knob may add one of its own."""
-    return [
-        partial(tile_loops, vector_bits=vector_bits),
-        partial(vectorise_innermost, vector_bits=vector_bits, long_rows=long_rows),
-        jam_loops,
-        partial(shorten_chains, vector_bits=vector_bits),
-    ]
+def optimised(program: Program) -> Program:
+    return replace(program, stages=tuple(s if s.is_rare else _after_passes(s) for s in program.stages))
+
+
+def _after_passes(stage: Stage) -> Stage:
+    for optimise in PASSES:
+        stage = replace(stage, body=optimise(stage))
+    return stage

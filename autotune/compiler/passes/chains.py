@@ -14,17 +14,17 @@ _CHAINS = 4
 _SHORTEST_SPLIT = 8
 
 
-def shorten_chains(body: Body, vector_bits: int) -> Body:
+def shorten_chains(stage: ir.Stage) -> Body:
     def shorten(loop: ir.For) -> Body | None:
         if not traversal.is_innermost(loop) or not strips.independent(loop):
             return None
         if loop.level_size is not None:
-            return _sum_for_each_row(loop, traversal.vector_lanes(loop.body, vector_bits))
+            return _sum_for_each_row(loop, traversal.vector_lanes(loop.body, stage.vector_bits))
         if (traversal.trip_count(loop) or 0) < _SHORTEST_SPLIT:
             return None
-        return _several_sums(loop, traversal.vector_lanes(loop.body, vector_bits))
+        return _several_sums(loop, traversal.vector_lanes(loop.body, stage.vector_bits))
 
-    return strips.with_partial_totals(rewrite_loops(body, shorten))
+    return strips.with_partial_totals(rewrite_loops(stage.body, shorten))
 
 
 def _sum_for_each_row(loop: ir.For, lanes: int) -> Body | None:

@@ -10,25 +10,27 @@ from autotune.loops.ir import Body, Expr, Statement
 from autotune.loops.traversal import mentions, renamed, rewrite_loops
 
 
-def jam_loops(body: Body) -> Body:
-    most = growth.most_copies_of_each(body, lambda loop: loop.jam)
+def jam_loops(stage: ir.Stage) -> Body:
+    most = growth.most_copies_of_each(stage.body, lambda loop: loop.jam)
 
     def jam(loop: ir.For) -> Body | None:
         count = min(loop.jam, traversal.trip_count(loop) or loop.jam, most)
         return jammed(replace(loop, jam=0), count) if loop.jam else None
 
-    return strips.with_partial_totals(rewrite_loops(body, jam))
+    return strips.with_partial_totals(rewrite_loops(stage.body, jam))
 
 
-def split_accumulators(body: Body, count: int) -> Body:
+def split_accumulators(stage: ir.Stage) -> Body:
     """Unrolls the innermost loops over sparse levels, so that successive entries add to different sums."""
 
-    def walks_level(loop: ir.For) -> bool:
-        return loop.level_size is not None and traversal.is_innermost(loop)
+    def is_split(loop: ir.For) -> bool:
+        return loop.accumulators > 1 and traversal.is_innermost(loop)
 
-    count = min(count, growth.most_copies_of_each(body, walks_level))
-    unrolled = rewrite_loops(body, lambda loop: jammed(loop, count) if walks_level(loop) else None)
-    return strips.with_partial_totals(unrolled)
+    def split(loop: ir.For) -> Body | None:
+        return jammed(loop, min(loop.accumulators, most)) if is_split(loop) else None
+
+    most = growth.most_copies_of_each(stage.body, is_split)
+    return strips.with_partial_totals(rewrite_loops(stage.body, split))
 
 
 def jammed(loop: ir.For, count: int) -> Body | None:

@@ -10,8 +10,11 @@ from autotune.loops.traversal import all_expressions, map_bodies, walk
 _NARROWEST_BYTES = 32
 
 
-def bypass_caches(body: Body) -> Body:
-    """For whole vectors of an output that these statements never read, update or clear."""
+def bypass_caches(stage: ir.Stage) -> Body:
+    """For whole vectors of an output that the stage never reads, updates or clears."""
+    body = stage.body
+    if not stage.nontemporal:
+        return body
     revisited = {part.buffer for part in all_expressions(body) if isinstance(part, ir.Load)}
     revisited |= {
         s.buffer for s in walk(body) if isinstance(s, ir.Clear) or (isinstance(s, ir.Store) and s.combine)

@@ -10,21 +10,23 @@ from autotune.loops.traversal import mentions, rewrite_loops, subexpressions, su
 from autotune.system import CACHE_LINE
 
 
-def prefetch_rows(body: Body, distance: int) -> Body:
+def prefetch_rows(stage: ir.Stage) -> Body:
     """It looks past the end of the current row, as far as the level's last entry."""
 
     def prefetch(loop: ir.For) -> Body | None:
         inner = (s for s in traversal.walk(loop.body) if isinstance(s, ir.For | ir.While))
-        if loop.level_size is None or any(isinstance(s, ir.While) or s.level_size for s in inner):
+        if not (loop.prefetch and loop.level_size) or any(
+            isinstance(s, ir.While) or s.level_size for s in inner
+        ):
             return None
         last = ir.Var(f"{loop.var.name}.last")
-        fetches = list(_fetches(loop, {loop.var.name: a.minimum(a.add(loop.var, distance), last)}))
+        fetches = list(_fetches(loop, {loop.var.name: a.minimum(a.add(loop.var, loop.prefetch), last)}))
         if not fetches:
             return None
         fetching = replace(loop, body=(*dict.fromkeys(fetches), *loop.body))
         return ir.Let(last, a.add(loop.level_size, -loop.step)), fetching
 
-    return rewrite_loops(body, prefetch) if distance else body
+    return rewrite_loops(stage.body, prefetch)
 
 
 def _fetches(walk: ir.For, ahead: dict[str, Expr]) -> Iterator[ir.Statement]:
@@ -53,11 +55,11 @@ def _fetches(walk: ir.For, ahead: dict[str, Expr]) -> Iterator[ir.Statement]:
                 yield ir.For(line, statement.start, statement.stop, (fetch,), per_line)
 
 
-def prefetch_streams(body: Body, distance: int) -> Body:
+def prefetch_streams(stage: ir.Stage) -> Body:
     """A prefetch cannot fault, so it may point past the array's end."""
 
     def prefetch(loop: ir.For) -> Body | None:
-        if loop.level_size is None or not traversal.is_innermost(loop):
+        if not loop.stream or not traversal.is_innermost(loop):
             return None
         inside = set(traversal.defined_in(loop.body))
         streams: dict[ir.Buffer, ir.Load] = {}
@@ -65,10 +67,10 @@ def prefetch_streams(body: Body, distance: int) -> Body:
             direct = not any(isinstance(part, ir.Load) for part in subexpressions(load.index))
             if direct and mentions(load.index, {loop.var.name}) and not mentions(load.index, inside):
                 streams.setdefault(load.buffer, load)
-        fetches = [line for load in streams.values() for line in _lines(load, a.add(load.index, distance))]
+        fetches = [line for load in streams.values() for line in _lines(load, a.add(load.index, loop.stream))]
         return (replace(loop, body=(*fetches, *loop.body)),)
 
-    return rewrite_loops(body, prefetch) if distance else body
+    return rewrite_loops(stage.body, prefetch)
 
 
 def _lines(load: ir.Load, index: Expr) -> list[ir.Prefetch]:

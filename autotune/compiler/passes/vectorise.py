@@ -21,11 +21,11 @@ _LONG_ROW = 16
 _ROW_LANES = 8
 
 
-def tile_loops(body: Body, vector_bits: int) -> Body:
+def tile_loops(stage: ir.Stage) -> Body:
     def tile(loop: ir.For) -> Body | None:
         if loop.tile < 2 or not can_widen(loop):
             return None
-        width = _affordable(loop, loop.tile, vector_lanes(loop.body, vector_bits))
+        width = _affordable(loop, loop.tile, vector_lanes(loop.body, stage.vector_bits))
         loop = replace(loop, tile=0)
         whole, rest = _strips(loop, width)
         if (left := trip_count(rest)) is None:
@@ -33,24 +33,24 @@ def tile_loops(body: Body, vector_bits: int) -> Body:
         # The last strip is narrower, so that the loops inside are run only once more.
         return whole + (_strips(rest, left)[0] if left > 1 else strips.remaining(rest))
 
-    return strips.with_partial_totals(rewrite_loops(body, tile))
+    return strips.with_partial_totals(rewrite_loops(stage.body, tile))
 
 
-def vectorise_innermost(body: Body, vector_bits: int, long_rows: bool) -> Body:
-    innermost = {loop.var for loop in walk(body) if isinstance(loop, ir.For) and traversal.is_innermost(loop)}
+def vectorise_innermost(stage: ir.Stage) -> Body:
+    innermost = {s.var for s in walk(stage.body) if isinstance(s, ir.For) and traversal.is_innermost(s)}
 
     def vectorise(loop: ir.For) -> Body | None:
         if loop.var not in innermost or loop.jam or not can_widen(loop):
             return None
-        lanes = vector_lanes(loop.body, vector_bits)
+        lanes = vector_lanes(loop.body, stage.vector_bits)
         costs = {cost(expr) for expr in all_expressions(loop.body)}
         if "heavy" in costs and "scalar" not in costs:
             return _padded(loop, lanes)
         if loop.level_size is None:
             return _dense(loop, lanes)
-        return _long_rows(loop) if long_rows and "scalar" not in costs else None
+        return _long_rows(loop) if loop.accumulators == 1 and "scalar" not in costs else None
 
-    return strips.with_partial_totals(rewrite_loops(body, vectorise))
+    return strips.with_partial_totals(rewrite_loops(stage.body, vectorise))
 
 
 def _affordable(loop: ir.For, width: int, lanes: int) -> int:
