@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from test_storage import MATRIX_FORMATS, entries_with_duplicates
 
 from autotune.language.format_parser import parse_format
@@ -51,6 +52,21 @@ def test_packed_arrays_have_the_stated_types_and_sizes_and_unpack_again(format, 
         if "skip1" in arrays:
             sizes["crd1"] -= int(arrays["skip1"][-1]) * format.levels[1].group
         assert {name: len(array) for name, array in arrays.items()} == sizes
+
+
+def test_packers_sort_by_keys_of_several_digits():
+    random = np.random.default_rng(0)
+    dense = random.random((1500, 700)) < random.random((1500, 1))
+    matrix, lengths = sparse.csr_array(dense), dense.sum(axis=1)
+    by_length = np.lexsort([-lengths, np.arange(1500) // 1024])
+    middles = matrix.indices[(matrix.indptr[:-1] + matrix.indptr[1:]) // 2]
+    for rows, expected in (("grouped", by_length), ("reordered", np.argsort(middles, kind="stable"))):
+        order = pack(checked(matrix), sliced_format((0, 1), 1, rows), float).arrays["crd0"]
+        np.testing.assert_array_equal(order, expected)
+
+    scattered = sparse.random_array((4, 60_000), density=0.002, format="csr", random_state=random)
+    tiles = pack(checked(scattered), tiled_format((0, 1), 4, 4096), float)
+    np.testing.assert_array_equal(tiles.arrays["values"], scattered.tocsc().data)
 
 
 def test_sliced_ellpack_worked_by_hand():

@@ -19,6 +19,7 @@ from autotune.levels.base import Level
 from autotune.levels.compressed import Compressed
 from autotune.levels.layout import Layout
 from autotune.levels.listed import Listed
+from autotune.native.arrays import DType
 from autotune.nests.loop import Extent
 from autotune.storage.value_forms import CODES, CONSTANT, TABLE
 
@@ -65,16 +66,19 @@ class Form:
         return self._layout.levels if self.format else ()
 
     @property
+    def index_types(self) -> Mapping[str, DType]:
+        return self._layout.index_types if self.format else {}
+
+    @property
     def stored_type(self) -> ElementType:
         return TYPES.get(self.format.values if self.format else "", self.type)
 
     @cached_property
     def types(self) -> dict[str, str]:
-        indices = self._layout.index_types if self.format else {}
         values = {"values": types.spelling(self.stored_type)}
         if self.format and self.format.values == TABLE:
             values = {"values": "uint8_t", "table": types.spelling(self.type)}
-        return {part: f"{type.name}_t" for part, type in indices.items()} | values
+        return {part: f"{type.name}_t" for part, type in self.index_types.items()} | values
 
     @property
     def arrays(self) -> dict[str, str]:
@@ -118,7 +122,7 @@ class Form:
         return found | {"values": 1 if self.format.values == CONSTANT else parents, "table": CODES}
 
     def most_positions(self, depth: int) -> int:
-        return min(limits.MAX_ENTRIES, int(np.iinfo(self._layout.index_types[f"pos{depth}"]).max))
+        return min(limits.MAX_ENTRIES, int(np.iinfo(self.index_types[f"pos{depth}"]).max))
 
     @property
     def most_coordinates(self) -> dict[int, int]:

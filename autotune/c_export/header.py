@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from autotune import __version__, limits
 from autotune.c_export import layout, types
 from autotune.c_export.forms import Conversion
-from autotune.c_export.levels import Routines, environment, levels_of
+from autotune.c_export.levels import environment, levels_of
+from autotune.c_export.packer import CPacker, Routines
 from autotune.c_export.phases import Wrapper
 from autotune.c_export.signature import Signature
 from autotune.c_export.targets import architecture, needed_features
@@ -23,7 +24,7 @@ class Header:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self.wrapper = Wrapper(signature) if signature.wrapped else None
-        self.routines = Routines(signature.helper, {})
+        self.routines = Routines(signature.helper)
         self._packers, self._slicer = signature.packers(), signature.slicer()
         self._code = self._declarations()
 
@@ -72,7 +73,8 @@ class Header:
                 packers=self._packers,
                 slicer=self._slicer,
                 types=types,
-                levels_of=lambda form: levels_of(form, self.routines),
+                levels_of=levels_of,
+                packer_of=lambda form: CPacker(form, self.routines),
                 CODES=CODES,
                 **values,
             )

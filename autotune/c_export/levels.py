@@ -5,26 +5,22 @@ A template's macros take a `LevelInC`, and a kind inherits those that it lacks, 
 - `describe`: its layout in words, for the header's comment.
 - `walk` and `coordinate`: a loop over a parent's children, and a child's coordinate.
 - `pack`: as `Level.pack`. It has the sorted `entries`, their `count`, and the number of `parents`.
+
+A kind that only a knob makes has `describe` alone, since `packer` writes its packing.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import jinja2
-import numpy as np
 
 from autotune.c_export.forms import Form
 from autotune.c_export.names import comment
 from autotune.c_export.sizes import factor
-from autotune.levels.grouped import WINDOW
 from autotune.levels.listed import coordinate_array
-from autotune.loops.ir import Program
 
 OUT_OF_MEMORY, TOO_MANY_ENTRIES, UNFIT = 1, 2, 3
 
@@ -48,7 +44,7 @@ def environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     made.filters["comment"] = comment
-    made.globals |= {"allocate": allocate, "refuse": refuse, "WINDOW": WINDOW}
+    made.globals |= {"allocate": allocate, "refuse": refuse}
     return made
 
 
@@ -60,21 +56,11 @@ def _macros(kind: type) -> dict[str, Callable[..., str]]:
     return {name: macro for module in modules for name, macro in vars(module).items() if callable(macro)}
 
 
-@dataclass(frozen=True)
-class Routines:
-    """Collects the loop-IR routines that a header calls, which then go in the object file."""
-
-    fresh_name: Callable[[str], str]
-    programs: dict[str, Program]
-
-
 class LevelInC:
     """A level of a form. Its kind's macros are its methods."""
 
-    def __init__(
-        self, form: Form, depth: int, routines: Routines | None = None, is_input: bool = True
-    ) -> None:
-        self._form, self._routines, self.is_input = form, routines, is_input
+    def __init__(self, form: Form, depth: int, is_input: bool = True) -> None:
+        self._form, self.is_input = form, is_input
         self.depth, self.kind, self.types, self.in_order = (
             depth,
             form.levels[depth],
@@ -90,20 +76,9 @@ class LevelInC:
             return lambda *arguments: macro(self, *arguments).strip()
         raise AttributeError(name)
 
-    def _at(self, depth: int) -> LevelInC:
-        return LevelInC(self._form, depth, self._routines, self.is_input)
-
-    @property
-    def above(self) -> LevelInC:
-        return self._at(self.depth - 1)
-
-    @property
-    def below(self) -> LevelInC:
-        return self._at(self.depth + 1)
-
     @property
     def region(self) -> list[LevelInC]:
-        return list(map(self._at, self.kind.format.region(self.depth)))
+        return [LevelInC(self._form, depth, self.is_input) for depth in self.kind.format.region(self.depth)]
 
     @property
     def repeats(self) -> bool:
@@ -146,20 +121,6 @@ class LevelInC:
         check = refuse(f"{count} > {self._form.most_positions(self.depth)}u", TOO_MANY_ENTRIES)
         return f"{check}\n{self.array(f'n{self.depth}')} = {count};"
 
-    def run(self, routine: str, arrays: list[str], numbers: list[str], **constants: Hashable) -> str:
-        """Calls a routine of the kind's module. Its first array takes the result."""
-        assert self._routines
-        own = {self.array(part): type.removesuffix("_t") for part, type in self.types.items()}
-        kinds: tuple[Any, ...] = (
-            *(np.dtype(own.get(a, "uint64")) for a in arrays[1:]),
-            *[None] * len(numbers),
-        )
-        name = self._routines.fresh_name(routine)
-        found = getattr(sys.modules[type(self.kind).__module__], routine)
-        self._routines.programs[name] = found.program(kinds, constants)
-        declared = ", ".join(["void *"] * len(arrays) + ["size_t"] * len(numbers))
-        return f"extern void {name}({declared});\n{name}({', '.join(arrays + numbers)});"
 
-
-def levels_of(form: Form, routines: Routines | None = None, is_input: bool = True) -> list[LevelInC]:
-    return list(map(partial(LevelInC, form, routines=routines, is_input=is_input), range(len(form.levels))))
+def levels_of(form: Form, is_input: bool = True) -> list[LevelInC]:
+    return [LevelInC(form, depth, is_input) for depth in range(len(form.levels))]

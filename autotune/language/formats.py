@@ -86,6 +86,11 @@ class Format:
     def permutable(self) -> bool:
         return not self.blocked and "batch" not in self.kinds
 
+    @cached_property
+    def restored(self) -> bool:
+        """Whether it has a kind of level that only a knob makes. Such a format is packed from CSR."""
+        return any(kind not in KINDS for kind in self.kinds)
+
     @property
     def pads(self) -> bool:
         """Whether it stores zeros where the data has no entry."""

@@ -21,15 +21,15 @@ import numpy as np
 from autotune.language import formats
 from autotune.language.formats import Format
 from autotune.levels.base import Position, ranges
-from autotune.levels.bitmap import are_entries, word_type, words_for
+from autotune.levels.bitmap import are_entries, word_type
 from autotune.levels.compressed import Compressed
 from autotune.levels.listed import Stretch
-from autotune.levels.packing import Packing, Rows
+from autotune.levels.packer import Packer
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import add, constant, multiply, subtract
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Expr, Load, Var
-from autotune.native.arrays import Array, DType, as_indices, empty, zeros
+from autotune.native.arrays import Array, DType
 from autotune.native.routine import Routine
 
 OFFSETS = 2**16
@@ -68,33 +68,20 @@ class Aligned(Compressed):
         slices, steps = parents // self.group, positions // self.group
         return {"pos1": 2 * slices + 1, "skip1": slices, "base1": steps, "bits1": steps, "crd1": positions}
 
-    def pack(self, packing: Packing) -> None:
-        lengths = np.bincount(packing.position, minlength=self.tensor.levels[0].extent)
-        pos = as_indices(np.concatenate([[0], np.cumsum(lengths)]))
-        arrays, packing.position = self._laid_out(pos, as_indices(packing.columns[1].astype(np.int64)))
-        packing.arrays |= arrays
-        packing.count, packing.rising = len(arrays["base1"]) * self.group, False
-
-    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
-        arrays, places = self._laid_out(rows.pos, rows.crd)
-        values = zeros(len(arrays["base1"]) * self.group, rows.values.dtype, "The re-stored matrix")
-        values[places] = rows.values
-        return {**arrays, "values": values}
-
-    def _laid_out(self, pos: Array, crd: Array) -> tuple[dict[str, Array], Array]:
-        """The index arrays for a matrix in CSR, and the place of each entry among the values."""
-        height, rows, what = self.group, len(pos) - 1, "Finding the aligned entries"
-        slices = -(-rows // height)
-        bounds, skips = zeros(2 * slices + 1, np.uint64), zeros(slices, np.uint64)
-        bases, places = (empty((len(crd),), np.dtype(np.uint64), what) for _ in range(2))
-        fill, steps = (zeros(self.extent + height, type, what) for type in (np.uint8, np.uint32))
-        shape = {"height": height, "slope": self.slope}
-        count = choose_steps(pos, crd, fill, steps, bounds, skips, bases, places, rows, self.extent, **shape)
-        offsets = zeros((count - int(skips[-1] if slices else 0)) * height, np.uint16, what)
-        write_offsets(pos, crd, bounds, skips, bases, places, offsets, rows, height=height)
-        positions = places.view(np.int64)
-        arrays = {"pos1": bounds, "skip1": skips, "base1": bases[:count], "crd1": offsets}
-        return {**arrays, "bits1": words_for(positions, count, height)}, positions
+    def pack_rows(self, packer: Packer) -> None:
+        height, rows, columns, pos, crd = self.group, packer.rows, packer.columns, packer.pos, packer.crd
+        slices = (rows + (height - 1)) // height
+        bounds, skips = packer.output("pos1", slices * 2 + 1), packer.output("skip1", slices)
+        bases, places = (packer.scratch(packer.entries, np.uint64) for _ in range(2))
+        lines = (packer.scratch(columns + height, type) for type in (np.uint8, np.uint32))
+        plan = bounds, skips, bases, places
+        listed = packer.run(
+            choose_steps, pos, crd, *lines, *plan, rows, columns, height=height, slope=self.slope
+        )
+        steps = packer.last(bounds)
+        lengths = {"base1": steps, "bits1": steps, "crd1": listed * height, "values": steps * height}
+        outputs = (packer.output(name, length) for name, length in lengths.items())
+        packer.run(fill_steps, pos, crd, packer.values, *plan, *outputs, rows, height=height)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         height, bounds = self.group, arrays["pos1"].astype(np.int64)
@@ -180,7 +167,7 @@ def choose_steps(
     height: int,
     slope: int,
 ) -> Expr:
-    """Gives each entry its place, and returns the number of steps.
+    """Gives each entry its place, and returns the number of listed steps.
 
     For each diagonal or column, `fill` counts the slice's entries on it, and `steps` has 1 + its last step.
     """
@@ -213,7 +200,7 @@ def choose_steps(
         with code.repeat_while(a.less(origin, _FAR)):
             _list_within_reach(code, pos, crd, bases, places, rows, slice, origin, count, height)
         code.store(bounds, add(multiply(slice, 2), 2), count)
-    return count
+    return subtract(count, aligned)
 
 
 def _list_within_reach(
@@ -248,25 +235,35 @@ def _list_within_reach(
 
 
 @Routine
-def write_offsets(
+def fill_steps(
     code: Builder,
     pos: Buffer,
     crd: Buffer,
+    values: Buffer,
     bounds: Buffer,
     skips: Buffer,
     bases: Buffer,
     places: Buffer,
+    stored_bases: Buffer,
+    bits: Buffer,
     offsets: Buffer,
+    stored_values: Buffer,
     rows: Var,
     *,
     height: int,
 ) -> None:
+    """Writes each entry at the place that `choose_steps` gave it."""
     with code.loop("slice", 0, a.rounded_up(rows, height)) as slice:
-        first_listed = code.let("listed", Load(bounds, add(multiply(slice, 2), 1)))
+        first, first_listed, end = (
+            code.let("bound", Load(bounds, add(multiply(slice, 2), n))) for n in range(3)
+        )
+        with code.loop("step", first, end) as step:
+            code.store(stored_bases, step, Load(bases, step))
         skipped = code.let("skipped", multiply(Load(skips, slice), height))
-        with _entries(code, pos, rows, slice, height) as (_, p):
-            step = code.let("step", a.divide(Load(places, p), height))
-            with code.when(a.at_most(first_listed, step)):
-                code.store(
-                    offsets, subtract(Load(places, p), skipped), subtract(Load(crd, p), Load(bases, step))
-                )
+        with _entries(code, pos, rows, slice, height) as (lane, p):
+            place = code.let("place", Load(places, p))
+            own = code.let("own", a.divide(place, height))
+            code.store(stored_values, place, Load(values, p))
+            code.store(bits, own, a.binary("|", Load(bits, own), a.binary("<<", 1, lane)))
+            with code.when(a.at_most(first_listed, own)):
+                code.store(offsets, subtract(place, skipped), subtract(Load(crd, p), Load(bases, own)))

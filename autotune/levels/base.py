@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from autotune.levels.packing import Packing, Rows
+from autotune.levels.packer import Packer
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import constant, rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import TRUE, Const, Expr, Var
@@ -36,7 +37,7 @@ class Level(ABC):
     """One level of a tensor. Each position of the level above has children here, with coordinates.
 
     Methods on arrays and counts run at once, in NumPy. Methods on expressions write loop IR.
-    The template beside its module has what a C header needs of it: see `interop.c.levels`.
+    The template beside its module has what a C header needs of it: see `c_export.levels`.
     """
 
     # What a kind can do. Other code asks these, and never for the kind's name.
@@ -83,13 +84,15 @@ class Level(ABC):
     @abstractmethod
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]: ...
 
-    @abstractmethod
     def pack(self, packing: Packing) -> None:
-        """Fills its arrays, and moves each entry from its parent's position to its own."""
+        """Fills its arrays, and moves each entry from its parent's position to its own.
 
-    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
-        """The first level below the top that has coordinates may offer a quicker way to all the arrays."""
-        return None
+        Only the kinds that a user can declare have it. It is NumPy, so that they need no code to be compiled.
+        """
+        raise NotImplementedError
+
+    def pack_rows(self, packer: Packer) -> None:  # noqa: B027
+        """Makes its arrays in a re-stored format. One level of the format also makes the values."""
 
     @abstractmethod
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:

@@ -15,10 +15,9 @@ from autotune.language import formats
 from autotune.language.formats import Format
 from autotune.levels.base import Position
 from autotune.levels.dense import Dense
-from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import binary
 from autotune.loops.ir import Expr, Load
-from autotune.native.arrays import Array, DType, zeros
+from autotune.native.arrays import Array, DType
 
 
 def blocked_format(rows: int, columns: int) -> Format:
@@ -31,22 +30,13 @@ def word_type(width: int) -> DType:
     return np.min_scalar_type(2**width - 1)
 
 
-def words_for(positions: Array, count: int, width: int) -> Array:
-    """The words of `count` groups of `width` positions, of which these are entries."""
-    type = word_type(width)
-    flags = zeros((count, 8 * type.itemsize), np.dtype(bool), "Marking the entries")
-    spare = flags.shape[1] - width
-    flags.ravel()[positions + positions // width * spare if spare else positions] = True
-    return np.packbits(flags.ravel(), bitorder="little").view(type.newbyteorder("<")).astype(type, copy=False)
-
-
 def are_entries(words: Array, positions: Array, width: int) -> Array:
     group, bit = np.divmod(positions, width)
     return (words[group] >> bit & 1).astype(bool)
 
 
 class Bitmap(Dense):
-    """It is a last level, within a block."""
+    """It is a last level, within a block. `blocks` packs it."""
 
     has_gaps = True
 
@@ -59,11 +49,6 @@ class Bitmap(Dense):
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         return {self._words: parents}
-
-    def pack(self, packing: Packing) -> None:
-        parents = packing.count
-        super().pack(packing)
-        packing.arrays[self._words] = words_for(packing.position, parents, self.extent)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         _, positions, coordinates = super().unpack(arrays, parents)

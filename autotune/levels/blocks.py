@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import numpy as np
 
-from autotune.levels.packing import Rows
+from autotune.levels.packer import Count, Packer
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Expr, Load, Var
-from autotune.native.arrays import Array, zeros
 from autotune.native.routine import Routine
 
 _NO_BLOCK = 2**62
 
 
-def pack_rows(rows: Rows, height: int, width: int) -> dict[str, Array]:
-    count = len(rows.pos) - 1
-    pos, cursors = np.zeros(-(-count // height) + 1, np.uint64), np.empty(height, np.uint64)
+def pack_rows(packer: Packer, height: int, width: int) -> None:
+    pos = packer.output("pos1", (packer.rows + (height - 1)) // height + 1)
+    cursors, marks = packer.scratch(height, np.uint64), "bits3" in packer.types
 
-    def merge(room: int) -> tuple[int, dict[str, Array]]:
-        crd = zeros(room, rows.types["crd1"], "The blocks")
-        values = zeros(room * height * width, rows.values.dtype, "The blocks")
-        bits = zeros(room * height, rows.types.get("bits3", np.dtype(np.uint8)), "The blocks")
-        arrays = (rows.pos, rows.crd, rows.values, pos, crd, values, bits, cursors)
-        blocks = _merge_rows(*arrays, count, room, height=height, width=width, marks="bits3" in rows.types)
-        return blocks, {"pos1": pos, "crd1": crd, "bits3": bits, "values": values}
+    def merge(room: Count) -> Count:
+        crd, values = packer.output("crd1", room), packer.output("values", room * height * width)
+        bits = packer.output("bits3", room * height) if marks else packer.scratch(0, np.uint8)
+        arrays = (packer.pos, packer.crd, packer.values, pos, crd, values, bits, cursors)
+        return packer.run(merge_rows, *arrays, packer.rows, room, height=height, width=width, marks=marks)
 
-    return merge(merge(room=0)[0])[1]
+    merge(room=merge(room=0))
 
 
 @Routine
-def _merge_rows(
+def merge_rows(
     code: Builder,
     pos: Buffer,
     crd: Buffer,

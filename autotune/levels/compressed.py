@@ -7,12 +7,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from autotune.language import formats
 from autotune.levels import blocks
 from autotune.levels.base import Position, ranges
-from autotune.levels.bitmap import blocked_format
 from autotune.levels.listed import Listed
-from autotune.levels.packing import Packing, Rows
+from autotune.levels.packer import Packer
+from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import add, maximum
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Clear, Const, Expr, Load, Var
@@ -38,21 +37,9 @@ class Compressed(Listed):
         children = np.bincount(self._pack_region(packing), minlength=parents)
         packing.arrays[self.pos_name] = np.concatenate([[0], np.cumsum(children)])
 
-    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
-        levels = self.format.levels
-        if self.format.kinds == formats.DCSR.kinds and not self.format.blocked and levels[0].unique:
-            filled = np.flatnonzero(rows.pos[1:] != rows.pos[:-1])
-            outer = {"pos0": np.array([0, len(filled)]), "crd0": filled}
-            return {
-                **outer,
-                "pos1": np.append(rows.pos[filled], rows.pos[-1:]),
-                "crd1": rows.crd,
-                "values": rows.values,
-            }
-        block = levels[0].block or 1, levels[1].block or 1
-        if levels in (formats.bsr(*block).levels, blocked_format(*block).levels):
-            return blocks.pack_rows(rows, *block)
-        return None
+    def pack_rows(self, packer: Packer) -> None:
+        """This kind is packed from rows only where it lists dense blocks."""
+        blocks.pack_rows(packer, *(level.extent for level in self.tensor.levels[2:]))
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         begin, end = (arrays[self.pos_name][parents + side].astype(np.int64) for side in (0, 1))

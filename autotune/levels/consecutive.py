@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.levels.base import Position
 from autotune.levels.grouped import Grouped
-from autotune.levels.packing import Packing
+from autotune.levels.packer import Packer
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.ir import Expr
 from autotune.native.arrays import Array, DType
@@ -23,8 +23,8 @@ class Consecutive(Grouped):
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         return {}
 
-    def pack(self, packing: Packing) -> None:
-        packing.position, packing.count = packing.columns[0].astype(np.int64), self.position_count(1, 0)
+    def pack_rows(self, packer: Packer) -> None:
+        pass
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         return self.extent, np.arange(self.extent), np.arange(self.extent)

@@ -11,25 +11,16 @@ from typing import ClassVar
 import numpy as np
 
 from autotune.levels.base import Level, Position
-from autotune.levels.packing import Packing
-from autotune.loops.arithmetic import add, multiply, rounded_up
-from autotune.loops.ir import Expr, Load
-from autotune.memory import require_memory
+from autotune.levels.packer import Packer
+from autotune.levels.sorting import sort_by_key
+from autotune.loops.arithmetic import add, minimum, multiply, rounded_up, subtract
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Load, Var
 from autotune.native.arrays import Array, DType
+from autotune.native.routine import Routine
 
 # Long enough for slices of nearly equal rows, short enough that their outputs stay in the first-level cache.
 WINDOW = 1024
-
-
-def rows_by_length(lengths: Array) -> Array:
-    """The row in each slot: within each window, the longest first, and rows of one length in their order."""
-    longest = int(lengths.max(initial=0))
-    # NumPy sorts keys of up to 16 bits by radix. The padding sorts last.
-    keys = np.full(len(lengths) + -len(lengths) % WINDOW, longest, np.min_scalar_type(longest))
-    keys[: len(lengths)] = longest - lengths
-    order = np.argsort(keys.reshape(-1, WINDOW), axis=1, kind="stable")
-    order += np.arange(0, len(keys), WINDOW)[:, None]
-    return order.ravel()[: len(lengths)]
 
 
 class Grouped(Level):
@@ -46,19 +37,8 @@ class Grouped(Level):
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         return {"crd0": self.extent}
 
-    def pack(self, packing: Packing) -> None:
-        require_memory(48 * self.extent, f"Grouping {self.extent:,} rows")
-        lengths = np.bincount(packing.columns[0], minlength=self.extent)
-        slots, row_in_slot = np.arange(self.extent), self.row_order(lengths, packing.columns[1])
-        slot_of_row = np.empty_like(slots)
-        slot_of_row[row_in_slot] = slots
-        packing.arrays["crd0"] = row_in_slot
-        packing.position, packing.count = np.repeat(slot_of_row, lengths), self.position_count(1, 0)
-        packing.rising = False
-
-    def row_order(self, lengths: Array, columns: Array) -> Array:
-        """The row in each slot, given the rows' lengths and all their entries' columns."""
-        return rows_by_length(lengths)
+    def pack_rows(self, packer: Packer) -> None:
+        packer.run(order_by_length, packer.pos, packer.output("crd0", packer.rows), packer.rows)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         return self.extent, np.arange(self.extent), arrays["crd0"].astype(np.int64)
@@ -70,3 +50,21 @@ class Grouped(Level):
 
     def row(self, position: Position) -> Expr:
         return Load(self.tensor.buffers["crd0"], add(multiply(position.at, self.group), position.lane))
+
+
+def row_length(pos: Buffer, row: Expr) -> Expr:
+    return subtract(Load(pos, add(row, 1)), Load(pos, row))
+
+
+@Routine
+def order_by_length(code: Builder, pos: Buffer, order: Buffer, rows: Var) -> None:
+    """Within each window, the longest row comes first, and rows of one length keep their order."""
+    spare = code.buffer("spare", order.dtype, "local", WINDOW)
+    with code.loop("first", 0, rows, step=WINDOW) as first:
+        end, longest = code.let("end", minimum(add(first, WINDOW), rows)), code.declare("longest", 0)
+        with code.loop("row", first, end) as row:
+            code.store(order, row, row)
+            code.assign(longest, row_length(pos, row), "max")
+        sort_by_key(
+            code, order, spare, (first, end), lambda r: subtract(longest, row_length(pos, r)), longest
+        )

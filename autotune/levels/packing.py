@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from autotune.language.formats import Format
-from autotune.native.arrays import Array, DType
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A matrix in CSR, sorted and with no repeats, whose rows are the wanted format's first level."""
-
-    pos: Array
-    crd: Array
-    """Like `pos`, it is unsigned and contiguous, as a routine wants it."""
-    values: Array
-    types: Mapping[str, DType]
-    """Of the wanted index arrays. That of the coordinates holds them all."""
+from autotune.native.arrays import Array
 
 
 @dataclass
@@ -32,8 +20,6 @@ class Packing:
     """Of each entry, in the last level that has been packed."""
     count: int = 1
     """How many positions that level has."""
-    rising: bool = True
-    """False once a level has put the entries in an order of its own."""
     arrays: dict[str, Array] = field(default_factory=dict)
 
     def place_of(self, parent: int, depth: int) -> str:

@@ -15,14 +15,13 @@ from autotune.language import formats
 from autotune.language.formats import Format
 from autotune.levels.base import Position, ranges
 from autotune.levels.compressed import Compressed
-from autotune.levels.grouped import Grouped
+from autotune.levels.grouped import row_length
 from autotune.levels.listed import Stretch
-from autotune.levels.packing import Packing, Rows, starts_of_runs
+from autotune.levels.packer import Packer
 from autotune.loops.arithmetic import add, divide, less, multiply, rounded_up, subtract
 from autotune.loops.builder import Builder
 from autotune.loops.ir import TRUE, Buffer, Expr, Load, Var
-from autotune.memory import require_memory
-from autotune.native.arrays import Array, DType, as_indices, zeros
+from autotune.native.arrays import Array, DType
 from autotune.native.routine import Routine
 
 
@@ -43,50 +42,14 @@ class Sliced(Compressed):
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         return {"pos1": parents // self.group + 1, "end1": parents, "crd1": positions}
 
-    def pack(self, packing: Packing) -> None:
-        height, entries = self.group, len(packing.position)
-        firsts = np.flatnonzero(starts_of_runs([packing.position], entries))
-        slots, lengths = packing.position[firsts], np.diff(firsts, append=entries)
-        slot_lengths = np.zeros(packing.count, np.int64)
-        slot_lengths[slots] = lengths
-        steps = self._steps(slot_lengths[::height])
-        packing.position = ranges(steps[slots // height] * height + slots % height, lengths, height)
-        packing.count = int(steps[-1]) * height
-        require_memory(24 * packing.count, "The sliced matrix")
-        coordinates = np.zeros(packing.count, packing.columns[1].dtype)
-        coordinates[packing.position] = packing.columns[1]
-        ends = np.repeat(steps[:-1], height) + slot_lengths
-        packing.arrays |= {"pos1": steps, "end1": ends, "crd1": coordinates}
-
-    def pack_rows(self, rows: Rows) -> dict[str, Array] | None:
-        height, lengths = self.group, np.diff(rows.pos)
-        above = self.tensor.levels[0]
-        assert isinstance(above, Grouped)
-        row_in_slot = as_indices(above.row_order(lengths, rows.crd))
-        steps = as_indices(self._steps(lengths[row_in_slot[::height]]))
-        ends = zeros((len(steps) - 1) * height, rows.types["end1"])
-        crd, values = (
-            zeros(int(steps[-1]) * height, type, "The sliced matrix")
-            for type in (rows.types["crd1"], rows.values.dtype)
-        )
-        _spread(
-            rows.pos,
-            rows.crd,
-            rows.values,
-            row_in_slot,
-            steps,
-            ends,
-            crd,
-            values,
-            len(lengths),
-            height=height,
-        )
-        return {"crd0": row_in_slot, "pos1": steps, "end1": ends, "crd1": crd, "values": values}
-
-    @staticmethod
-    def _steps(first_rows: Array) -> Array:
-        """`pos1`, from the length of each slice's first row, which is its longest."""
-        return np.concatenate([[0], np.cumsum(first_rows, dtype=np.int64)])
+    def pack_rows(self, packer: Packer) -> None:
+        height, rows, order = self.group, packer.rows, packer.arrays["crd0"]
+        slices = (rows + (height - 1)) // height
+        steps, ends = packer.output("pos1", slices + 1), packer.output("end1", slices * height)
+        positions = packer.run(count_steps, packer.pos, order, steps, slices, height) * height
+        sliced = packer.output("crd1", positions), packer.output("values", positions)
+        source = packer.pos, packer.crd, packer.values
+        packer.run(spread_rows, *source, order, steps, ends, *sliced, rows, height=height)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         height = self.group
@@ -117,12 +80,22 @@ class Sliced(Compressed):
 
 
 @Routine
-def _spread(
+def count_steps(code: Builder, pos: Buffer, order: Buffer, steps: Buffer, slices: Var, height: Var) -> Expr:
+    """A slice takes as many as its first row, which is its longest, has entries."""
+    total = code.declare("total", 0)
+    with code.loop("slice", 0, slices) as slice:
+        code.assign(total, add(total, row_length(pos, Load(order, multiply(slice, height)))))
+        code.store(steps, add(slice, 1), total)
+    return total
+
+
+@Routine
+def spread_rows(
     code: Builder,
     pos: Buffer,
     crd: Buffer,
     values: Buffer,
-    row_in_slot: Buffer,
+    order: Buffer,
     steps: Buffer,
     ends: Buffer,
     sliced_crd: Buffer,
@@ -136,7 +109,7 @@ def _spread(
         slice = code.let("slice", divide(slot, height))
         step = code.declare("step", Load(steps, slice))
         with code.when(less(slot, rows)):
-            row, lane = code.let("row", Load(row_in_slot, slot)), subtract(slot, multiply(slice, height))
+            row, lane = code.let("row", Load(order, slot)), subtract(slot, multiply(slice, height))
             with code.loop("p", Load(pos, row), Load(pos, add(row, 1))) as p:
                 code.store(sliced_crd, add(multiply(step, height), lane), Load(crd, p))
                 code.store(sliced_values, add(multiply(step, height), lane), Load(values, p))

@@ -11,7 +11,8 @@ import numpy as np
 from autotune.language import formats
 from autotune.language.formats import Format, Level
 from autotune.levels.layout import Layout, layout_of
-from autotune.levels.packing import Packing, Rows, starts_of_runs
+from autotune.levels.packer import NumPyPacker
+from autotune.levels.packing import Packing, starts_of_runs
 from autotune.memory import require_memory
 from autotune.native.arrays import DType, as_indices, contiguous, was_allocated_here
 from autotune.storage.checking import Checked
@@ -100,7 +101,7 @@ def _from_compressed_matrix(source: Packed, layout: Layout, dtype: Any, types: T
         return _from_rows(source.arrays, layout, dtype, types)
     if _fits_compressed_rows(layout, len(source.arrays["values"])):
         return _from_rows(_counted_into_rows(compressed_matrix(source), layout), layout, dtype, types)
-    return _by_sorting(to_entries(source), layout, dtype)
+    return _by_sorting(to_entries(source), layout, dtype, types)
 
 
 def _from_entries(entries: Entries, layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
@@ -110,7 +111,7 @@ def _from_entries(entries: Entries, layout: Layout, dtype: Any, types: Types) ->
     if merges and count >= _ENTRIES_WORTH_A_SHORTCUT and _fits_compressed_rows(layout, count):
         typed = replace(entries, values=entries.values.astype(dtype, copy=False))
         return _from_rows(_counted_into_rows(typed.to_scipy(), layout), layout, dtype, types)
-    return _by_sorting(entries, layout, dtype)
+    return _by_sorting(entries, layout, dtype, types)
 
 
 def _counted_into_rows(matrix: Any, layout: Layout) -> dict[str, Array]:
@@ -123,6 +124,15 @@ def _counted_into_rows(matrix: Any, layout: Layout) -> dict[str, Array]:
     return {"pos1": rows.indptr, "crd1": rows.indices, "values": rows.data}
 
 
+def _sorted_into_rows(entries: Entries, layout: Layout, dtype: Any) -> dict[str, Array]:
+    """As `_counted_into_rows`, for entries that are too few for counting to pay."""
+    by_rows = layout_of(formats.CSR.permuted(layout.format.dimensions), layout.shape)
+    (rows, columns), values = _sorted(entries, by_rows.format, dtype)
+    rows_begun: Array = np.diff(rows.astype(np.int64), prepend=-1, append=by_rows.levels[0].extent)
+    pos = np.repeat(np.arange(len(values) + 1, dtype=np.uint32), rows_begun)
+    return {"pos1": pos, "crd1": columns.astype(by_rows.index_types["crd1"]), "values": values}
+
+
 def _from_rows(arrays: dict[str, Array], layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
     """From a compressed matrix whose first dimension is the layout's, and which so needs no sorting."""
     format, count = layout.format, int(arrays["pos1"][-1])
@@ -130,22 +140,43 @@ def _from_rows(arrays: dict[str, Array], layout: Layout, dtype: Any, types: Type
         return arrays
     pos, crd = as_indices(arrays["pos1"]), as_indices(arrays["crd1"][:count])
     values = contiguous(arrays["values"][:count].astype(dtype, copy=False))
-    listing = next((level for level in layout.levels[1:] if f"crd{level.depth}" in types), None)
-    if (
-        count >= _ENTRIES_WORTH_A_SHORTCUT
-        and listing
-        and listing.extent <= 2 ** (8 * types[f"crd{listing.depth}"].itemsize)
-        and (quick := listing.pack_rows(Rows(pos, crd, values, types)))
-    ):
-        return quick
+    is_large = count >= _ENTRIES_WORTH_A_SHORTCUT
+    if format.restored or (is_large and _is_block_csr(format)):
+        return _by_routines(pos, crd, values, layout, types)
+    if is_large and format.levels == formats.DCSR.permuted(format.dimensions).levels:
+        filled = np.flatnonzero(pos[1:] != pos[:-1])
+        outer = {"pos0": np.array([0, len(filled)]), "crd0": filled}
+        return {**outer, "pos1": np.append(pos[filled], pos[-1:]), "crd1": crd, "values": values}
     columns = [expand_positions(pos), crd.astype(np.int64)]
     if not format.blocked:
         return _level_arrays(columns, values, layout)
     first = format.dimensions[0]
-    return _by_sorting(Entries(layout.shape, (columns[first], columns[1 - first]), values), layout, dtype)
+    entries = Entries(layout.shape, (columns[first], columns[1 - first]), values)
+    return _by_sorting(entries, layout, dtype, types)
 
 
-def _by_sorting(entries: Entries, layout: Layout, dtype: Any) -> dict[str, Array]:
+def _is_block_csr(format: Format) -> bool:
+    return format.levels == formats.bsr(*(level.block or 1 for level in format.levels[:2])).levels
+
+
+def _by_routines(pos: Array, crd: Array, values: Array, layout: Layout, types: Types) -> dict[str, Array]:
+    # A routine would truncate an index. So an array whose type may be too narrow is made wider, and checked.
+    wide = dict(types)
+    for level in layout.levels:
+        needed = level.array_types(np.min_scalar_type(len(crd)), np.min_scalar_type(max(level.extent - 1, 0)))
+        wide |= {name: np.promote_types(wide[name], type) for name, type in needed.items()}
+    # As bits, so that one routine serves all types of a size.
+    bits = contiguous(values.view(f"u{values.itemsize}")) if values.itemsize <= 8 else values
+    rows, columns = (layout.shape[dimension] for dimension in layout.format.dimensions[:2])
+    packer = NumPyPacker(rows, columns, len(crd), pos, crd, bits, {**wide, "values": bits.dtype})
+    for level in layout.levels:
+        level.pack_rows(packer)
+    return {**packer.arrays, "values": packer.arrays["values"].view(values.dtype)}
+
+
+def _by_sorting(entries: Entries, layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
+    if layout.format.restored:
+        return _from_rows(_sorted_into_rows(entries, layout, dtype), layout, dtype, types)
     if not layout.levels[-1].keeps_zeros:
         entries = entries.where(entries.values != 0)
     return _level_arrays(*_sorted(entries, layout.format, dtype), layout)
@@ -192,7 +223,7 @@ def _level_arrays(columns: list[Array], values: Array, layout: Layout) -> dict[s
     packing = Packing(layout.format, columns, np.zeros(len(values), np.int64))
     for level in layout.levels:
         level.pack(packing)
-    if packing.rising and packing.count == len(values):
+    if packing.count == len(values):
         return {**packing.arrays, "values": values}
     stored = zeros(packing.count, values.dtype, "The values")
     stored[packing.position] = values
