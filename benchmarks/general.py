@@ -89,7 +89,7 @@ def slices() -> None:
         for candidate in autotune.orders(kernel):
             schedules = {
                 "slices": Schedule(candidate),
-                "filters": Schedule(candidate, Knobs(filter_loops=True)),
+                "filters": Schedule(candidate, Knobs.parse("filter_loops")),
             }
             runners = {
                 name: LlvmBackend().build(inputs.problem, s, host()).bind(operands)

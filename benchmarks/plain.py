@@ -20,7 +20,7 @@ from common import fastest, race, summary
 import autotune
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend
-from autotune.compiler.schedule import Schedule
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.execution.executable import Executable
 from autotune.lab.campaigns.method import Method
 from autotune.lab.report.console import duration
@@ -83,7 +83,7 @@ def twins() -> None:
         inputs = inputs_for(autotune.load_kernel(name), common.load(matrix))
         candidates = autotune.orders(inputs.problem.kernel)
         first = Schedule(candidates[number % len(candidates)])
-        schedules = first, replace(first, knobs=first.knobs.replacing(prefetch=1))
+        schedules = first, replace(first, knobs=Knobs.parse("prefetch=1"))
         with closing(Harness(inputs.operands(), plain._Twinning(), Method().setting())) as harness:
             harness.race([harness.screen(schedule) for schedule in schedules])
             one, other = map(harness.timing, schedules)

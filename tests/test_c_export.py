@@ -62,7 +62,7 @@ def compressed(name, matrix, coordinates=np.uint32):
 
 def schedule_for(kernel, order=None, **knobs):
     return Schedule(
-        candidate_for(kernel, tuple(order)) if order else autotune.orders(kernel)[0], Knobs(**knobs)
+        candidate_for(kernel, tuple(order)) if order else autotune.orders(kernel)[0], Knobs.from_dict(knobs)
     )
 
 

@@ -49,7 +49,7 @@ def test_a_tile_is_seen_to_keep_the_output_in_registers():
 def test_repacking_is_seen_to_copy_each_line():
     kernel = autotune.Kernel("C[i,j] = A[i,k] * B[j,k]", {"A": "csr"}, {"j": WIDTH})
     features, candidate = CodeFeatures(choice_for(kernel, {"A": A})), Candidate(tuple("ikj"))
-    plain, copied = (features.of_schedule(Schedule(candidate, k)) for k in (Knobs(), Knobs(repack=("B",))))
+    plain, copied = (features.of_schedule(Schedule(candidate, k)) for k in (Knobs(), Knobs.parse("repack=B")))
     assert "copied line" not in plain
     assert plain["gathered lane"] == pytest.approx(A.nnz * WIDTH, rel=0.05)
     assert copied.get("gathered lane", 0) <= WIDTH * A.shape[1]

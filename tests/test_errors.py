@@ -167,7 +167,7 @@ def test_a_kernel_past_a_limit(fields, message):
 
 def test_too_many_entries_or_threads(monkeypatch):
     with refused("1 to 256"):
-        run(Kernel(SPMV), Knobs(threads=257), A=MATRIX, x=VECTOR)
+        run(Kernel(SPMV), Knobs.parse("threads=257"), A=MATRIX, x=VECTOR)
     monkeypatch.setattr(limits, "MAX_ENTRIES", 4)
     with refused("The number of entries is 5, past the limit of 4.", LimitError):
         spmv(sparse.csr_array(MATRIX))

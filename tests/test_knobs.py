@@ -74,6 +74,20 @@ def test_a_knob_changes_the_code_as_reviewed(name, request):
     assert text == path.read_text()
 
 
+@pytest.mark.parametrize(
+    ("kernel", "order", "knobs"),
+    [
+        ("spmv", "i,k", "gallop filter_loops nontemporal factor vector_bits=512 panel=64"),
+        ("spmm-ct", "i,k,j", "nontemporal"),
+        ("add", "i,j", "gallop"),
+        ("triangles", "i,k,j", "accumulators=2 prefetch=8 stream=512"),
+        (SOFTMAX, "i,k;i,k;i,k", "store=E:row"),
+    ],
+)
+def test_a_knob_that_can_do_nothing_leaves_no_mark(kernel, order, knobs):
+    assert generated(kernel, order, knobs).tree == generated(kernel, order, "").tree
+
+
 def test_knobs_that_change_nothing_are_named_and_left_out():
     code = generated("spmm", "i,k,j", "nontemporal stream=512 accumulators=4 panel=64 narrow")
     assert {knob.name for knob in code.idle} == {"nontemporal", "stream", "accumulators", "panel"}

@@ -1,7 +1,6 @@
 """What `compile` predicts and `tune` searches. Results are compared with SciPy's; no time is asserted."""
 
 import pickle
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -12,8 +11,6 @@ import autotune
 from autotune import Kernel
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
-from autotune.compiler.knobs import KNOBS
-from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.schedule import Knobs
 from autotune.language import formats
 from autotune.nests import walking
@@ -150,24 +147,6 @@ def test_the_tiles_of_all_the_rows_of_a_block_fit_in_the_registers(rows):
     kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", {"A": f"bsr({rows},{rows})"})
     width = compiled_and_right(kernel, {"A": A, "B": wide}, A @ wide).knobs["tile"][1]
     assert rows * 64 * width == host().vector_bits * host().vector_registers // 2
-
-
-def test_a_registered_knob_is_predicted_with_the_knobs_that_it_brings(monkeypatch):
-    @dataclass(frozen=True)
-    class Halved(Knob):
-        name, example = "halved", True
-
-        def apply(self, tree, cpu):
-            return KNOBS["vector_bits"](128).apply(tree, cpu)
-
-        @classmethod
-        def options(cls, tree, situation):
-            yield (cls(), KNOBS["accumulators"](3)) if "A" in situation.operands else ()
-
-    monkeypatch.setitem(KNOBS, "halved", Halved)
-    a = matrix(77, N, 6)
-    compiled = compiled_and_right(Kernel("y[i] = A[i,k] * x[k]", CSR), {"A": a, "x": x}, a @ x)
-    assert compiled.direct_schedule.knobs.changed == {"halved": True, "accumulators": 3}
 
 
 def test_a_direct_call_converts_only_where_that_pays_at_once():

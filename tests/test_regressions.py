@@ -26,7 +26,7 @@ def whole_numbers(*shape):
 
 def run(kernel, arrays, order, **knobs):
     operands = {name: sparse.coo_array(a) if name in kernel.formats else a for name, a in arrays.items()}
-    return run_checked(kernel, operands, candidate_for(kernel, order), Knobs(**knobs))
+    return run_checked(kernel, operands, candidate_for(kernel, order), Knobs.from_dict(knobs))
 
 
 def test_a_renamed_variable_keeps_its_lanes():
@@ -167,7 +167,7 @@ def test_a_dense_copy_has_the_negative_zeros(storage):
         sparse.csr_array(([-0.0, 2, -0.0], [0, 1, 1], [0, 2, 3])),
         Kernel("C[i,k] = A[i,k]", {"A": "csr"}),
     )
-    copy = run_checked(kernel, {"A": a}, candidate_for(kernel, "i,k"), Knobs(restore=storage))
+    copy = run_checked(kernel, {"A": a}, candidate_for(kernel, "i,k"), Knobs.parse(f"restore={storage}"))
     assert copy.tobytes() == np.array([[-0.0, 2], [0, -0.0]]).tobytes()
 
 
@@ -175,5 +175,5 @@ def test_a_union_is_not_scattered_into_a_dense_loop():
     kernel = Kernel("C[i,j] = (A[i,k] + B[i,k]) * X[k,j]", {"A": "csr", "B": "csr"})
     a = sparse.eye_array(1000, format="csr")
     problem = problem_for(kernel, {"A": a, "B": a, "X": np.ones((1000, 2))})
-    schedule = Schedule(candidate_for(kernel, "i,j,k"), Knobs(scatter=0))
+    schedule = Schedule(candidate_for(kernel, "i,j,k"), Knobs.parse("scatter=0"))
     assert "for k in 0 .. 1000" not in CompiledKernel(problem, schedule).loops()

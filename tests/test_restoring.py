@@ -151,7 +151,7 @@ def test_one_triangle_serves_a_symmetric_matrix(storage):
     a, x = matrix(61, 61), vector(61)
     np.testing.assert_array_equal(run(SPMV, "i,k", f"{storage} symmetric", A=a + a.T, x=x), (a + a.T) @ x)
     problem = problem_for(SPMV, {"A": a, "x": x})
-    code = generate(problem, Schedule(candidate_for(SPMV, "i,k"), Knobs(symmetric=True)), host()).compile()
+    code = generate(problem, Schedule(candidate_for(SPMV, "i,k"), Knobs.parse("symmetric")), host()).compile()
     with pytest.raises(UnfitValues, match="not symmetric"):
         code.bind(Operands(problem, {"A": a, "x": x}))
 
@@ -184,7 +184,7 @@ def test_the_knobs_that_rest_on_values_go_with_the_others(seed):
 def test_threads_take_parts_of_an_output_too_large_to_copy(expr):
     kernel, a, b = Kernel(expr, {"A": "csr"}), matrix(75, 50), vector(75)
     problem, cpu = problem_for(kernel, {"A": a, "b": b}), replace(host(), caches=(64, 128, 256))
-    code = generate(problem, Schedule(candidate_for(kernel, "i,k"), Knobs(threads=3)), cpu)
+    code = generate(problem, Schedule(candidate_for(kernel, "i,k"), Knobs.parse("threads=3")), cpu)
     assert any("private" in buffer.name for buffer in code.program.buffers) == ("sum" in expr)
     result = code.compile(checked=True).bind(Operands(problem, {"A": a, "b": b}))()
     np.testing.assert_allclose(result, b / (a.sum(axis=1) if "sum" in expr else 1) @ a, atol=1e-12)

@@ -102,19 +102,19 @@ def test_the_suite_is_described_and_leaves_a_choice():
 @pytest.mark.parametrize("name", ["conv1d", "conv2d", "conv2d-strided", "conv2d-channels"])
 def test_filter_loops(name):
     kernel = load_kernel(name)
-    check(kernel, some_orders(kernel, 4), Knobs(filter_loops=True))
+    check(kernel, some_orders(kernel, 4), Knobs.parse("filter_loops"))
 
 
-@pytest.mark.parametrize("filter_loops", [False, True])
+@pytest.mark.parametrize("knobs", ["", "filter_loops"])
 @pytest.mark.parametrize("format", ["csr", "dcsc", "coo"])
-def test_a_padded_convolution_over_a_strided_slice(format, filter_loops):
+def test_a_padded_convolution_over_a_strided_slice(format, knobs):
     views = {"I": [{"slice": [[1, 7, 2], [2, 5, 3]]}, {"pad": [[1, 1], [2, 0]]}]}
     kernel = Kernel("O[i,j] = I[i+p,j+q] * F[p,q]", {"I": format}, views=views)
     image, weights = thinned((16, 17)), np.arange(1.0, 7).reshape(3, 2)
     wanted = signal.correlate2d(np.pad(image[1:14:2, 2:15:3], [(1, 1), (2, 0)]), weights, "valid")
     operands = {"I": sparse.csr_array(image), "F": weights}
     for candidate in some_orders(kernel):
-        result = run_checked(kernel, operands, candidate, Knobs(filter_loops=filter_loops))
+        result = run_checked(kernel, operands, candidate, Knobs.parse(knobs))
         np.testing.assert_allclose(result, wanted, atol=1e-12)
 
 
@@ -133,7 +133,7 @@ def test_threads_give_the_same_bits_from_run_to_run(name):
     problem = small_problem(kernel)
     arrays = random_arrays(problem)
     first, *later = (
-        run_checked(kernel, as_operands(kernel, arrays), orders(kernel)[0], Knobs(threads=3))
+        run_checked(kernel, as_operands(kernel, arrays), orders(kernel)[0], Knobs.parse("threads=3"))
         for _ in range(3)
     )
     np.testing.assert_allclose(first, expected(problem, arrays), rtol=1e-12)

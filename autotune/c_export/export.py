@@ -18,8 +18,10 @@ from autotune.c_export.signature import Signature
 from autotune.codegen import jit
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.driver import generate
+from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.knobs.narrow import Narrow
+from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, located
 from autotune.language.extents import Problem
@@ -76,12 +78,11 @@ def llvm_ir(problem: Problem, schedule: Schedule, cpu: Cpu, name: str, dynamic: 
 def _compiled(
     problem: Problem, schedule: Schedule, cpu: Cpu, name: str, dynamic: Sequence[str] = ()
 ) -> tuple[Any, str]:
-    if schedule.knobs.inspect:
+    if schedule.knobs.of(Inspect):
         raise KernelError("An exported function has no `bind`, so it cannot have the knob inspect.")
-    if schedule.knobs.threads > 1:
+    if threads := schedule.knobs.of(Threads):
         raise KernelError(
-            f"An exported function runs on one thread, but the knobs have threads={schedule.knobs.threads}. "
-            "Leave that knob out."
+            f"An exported function runs on one thread, but the knobs have {threads[0]}. Leave that knob out."
         )
     generated = generate(problem, schedule, cpu)
     signature = Signature(generated, name, dynamic)

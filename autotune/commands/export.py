@@ -15,6 +15,7 @@ from autotune.c_export.targets import target_cpu
 from autotune.codegen.cpu import Cpu
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
+from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language.extents import Problem
@@ -83,7 +84,7 @@ def export(
     else:
         folders.write_outputs({output: _checked_module(problem, schedule.candidate)})
     click.echo(f"Wrote {' and '.join(map(str, written))}: {schedule}")
-    restored = any(getattr(schedule.knobs, knob) for knob in ("restore", "narrow", "values", "symmetric"))
+    restored = any(knob.name in ("restore", "narrow", "values", "symmetric") for knob in schedule.knobs)
     if suffix != ".mlir" and (schedule.candidate.convert or restored):
         click.echo(
             "Warning: the function does not use the kernel's own storage. "
@@ -118,6 +119,6 @@ def _for_any_input(problem: Problem, schedule: Schedule, cpu: Cpu, asked: Knobs)
     unsuited = {k: why for k, why in unsuited_knobs(problem, schedule, cpu).items() if k not in asked}
     for knob, reason in unsuited.items():
         click.echo(f"Note: the knob {knob} is left out, since {reason}. --knob '{knob}' keeps it.", err=True)
-    knobs = schedule.knobs.without(unsuited)
     # A C function has no `bind` to find the structure in.
-    return replace(schedule, knobs=knobs.replacing(inspect=asked.inspect))
+    inspection = () if asked.of(Inspect) else schedule.knobs.of(Inspect)
+    return replace(schedule, knobs=schedule.knobs.without([*unsuited, *inspection]))

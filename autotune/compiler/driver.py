@@ -11,6 +11,7 @@ from autotune.codegen import jit
 from autotune.codegen.cpu import Cpu
 from autotune.codegen.module import emit
 from autotune.compiler.describing import interface_of
+from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.knob import IllegalKnob, Knob
 from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import optimised
@@ -70,9 +71,9 @@ class Generated:
         return Executable(interface, code, self.fingerprint, checked, self._inspector(checked))
 
     def _inspector(self, checked: bool) -> Executable | None:
-        if not self.asked.knobs.inspect:
+        if not (inspection := self.asked.knobs.of(Inspect)):
             return None
-        appending = replace(self.asked, knobs=self.asked.knobs.replacing(inspect=False))
+        appending = replace(self.asked, knobs=self.asked.knobs.without(inspection))
         return generate(self.tree.problem, appending, self.cpu).compile(checked)
 
 

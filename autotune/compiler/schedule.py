@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs import KNOBS
-from autotune.compiler.knobs.knob import IllegalKnob, Knob, Step
+from autotune.compiler.knobs import AFTER_FUSION, BEFORE_FUSION, KNOBS
+from autotune.compiler.knobs.knob import IllegalKnob, Knob
 from autotune.errors import KernelError, suggestion
 from autotune.language.extents import Problem
 from autotune.nests.finishing import finished
@@ -19,24 +20,16 @@ from autotune.ordering import Candidate
 
 
 class Knobs:
-    """An immutable set of knobs, as in `Knobs(tile=("j", 32), narrow=True)`. With none, the order is plain.
+    """An immutable set of knobs. Of two for the same subject, the later counts."""
 
-    Each knob's value is also an attribute. A knob that is used several times has a tuple of values.
-    """
-
-    def __init__(self, *knobs: Knob, **values: Any) -> None:
-        for name, value in values.items():
-            kind = _kind(name)
-            several = isinstance(value, tuple | list) and value and isinstance(value[0], tuple | list)
-            knobs += tuple(
-                kind.of(each) for each in (value if several else [value]) if each not in (None, kind.unset)
-            )
+    def __init__(self, *knobs: Knob) -> None:
         last = {(knob.name, knob.subject): knob for knob in knobs}
         used = (knob for knob in last.values() if knob.value != knob.unset)
         self._knobs = tuple(sorted(used, key=lambda knob: list(KNOBS).index(knob.name)))
 
     @property
     def changed(self) -> dict[str, Any]:
+        """The stored form: each knob's value by name, or a tuple of values for one used several times."""
         values: dict[str, list[Any]] = {}
         for knob in self:
             values.setdefault(knob.name, []).append(knob.value)
@@ -44,24 +37,27 @@ class Knobs:
 
     @staticmethod
     def from_dict(changed: Mapping[str, Any]) -> Knobs:
-        return Knobs(**changed)
+        knobs: list[Knob] = []
+        for name, value in changed.items():
+            kind = _kind(name)
+            several = isinstance(value, tuple | list) and value and isinstance(value[0], tuple | list)
+            knobs += (
+                kind.of(each) for each in (value if several else [value]) if each not in (None, kind.unset)
+            )
+        return Knobs(*knobs)
 
     @staticmethod
     def parse(text: str) -> Knobs:
         """From the way that they print, such as "tile=j:32 narrow"."""
         return Knobs(*map(_parsed, text.split()))
 
-    def replacing(self, **values: Any) -> Knobs:
-        return Knobs(*(knob for knob in self if knob.name not in values), **values)
+    def of(self, *kinds: type[Knob]) -> tuple[Knob, ...]:
+        """Those of these kinds, in the order of the kinds."""
+        return tuple(sorted((k for k in self if type(k) in kinds), key=lambda k: kinds.index(type(k))))
 
     def without(self, knobs: Iterable[Knob]) -> Knobs:
         dropped = set(knobs)
         return Knobs(*(knob for knob in self if knob not in dropped))
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in KNOBS:
-            raise AttributeError(name)
-        return self.changed.get(name, KNOBS[name].unset)
 
     def __iter__(self) -> Iterator[Knob]:
         return iter(self._knobs)
@@ -71,12 +67,6 @@ class Knobs:
 
     def __hash__(self) -> int:
         return hash(self._knobs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"threads": 1, **self.changed}
-
-    def __setstate__(self, values: dict[str, Any]) -> None:
-        self._knobs = Knobs(**values)._knobs
 
     def __str__(self) -> str:
         return " ".join(map(str, self))
@@ -104,21 +94,19 @@ class Schedule:
     candidate: Candidate
     knobs: Knobs = field(default_factory=Knobs)
 
-    def tree(self, problem: Problem, cpu: Cpu, before: Step | None = None) -> Tree:
-        """What the schedule runs, or that as it stands before some step. Raises `IllegalKnob`."""
-        tree = plain_tree(problem, self.candidate.order)
-        for step in Step:
-            if step == before:
-                break
-            tree = finished(tree) if step == Step.FUSION else tree
-            for knob in (knob for knob in self.knobs if knob.step == step):
-                tree = knob.apply(tree, cpu)
-        return tree
+    def tree(self, problem: Problem, cpu: Cpu) -> Tree:
+        """What the schedule runs. Raises `IllegalKnob`."""
+        steps = (*self.knobs.of(*BEFORE_FUSION), None, *self.knobs.of(*AFTER_FUSION))
+        return Tree(problem, _after(steps, problem, self.candidate.order, cpu).nests)
+
+    def unfused(self, problem: Problem, cpu: Cpu) -> Tree:
+        """The perfect nests, as the knobs that come before fusion leave them."""
+        return Tree(problem, _after(self.knobs.of(*BEFORE_FUSION), problem, self.candidate.order, cpu).nests)
 
     def applicable(self, problem: Problem, cpu: Cpu) -> Schedule:
         """Without the knobs that do not apply, as those of another release may not."""
         kept: list[Knob] = []
-        for knob in sorted(self.knobs, key=lambda knob: knob.step):
+        for knob in self.knobs.of(*BEFORE_FUSION, *AFTER_FUSION):
             with suppress(IllegalKnob):
                 Schedule(self.candidate, Knobs(*kept, knob)).tree(problem, cpu)
                 kept.append(knob)
@@ -126,3 +114,12 @@ class Schedule:
 
     def __str__(self) -> str:
         return f"{self.candidate} {self.knobs}".strip()
+
+
+@lru_cache(maxsize=1024)
+def _after(steps: tuple[Knob | None, ...], problem: Problem, order: tuple[str, ...], cpu: Cpu) -> Tree:
+    """None is the step that finishes the tree. The schedules of a search share most of their first steps."""
+    if not steps:
+        return plain_tree(problem, order)
+    tree, last = _after(steps[:-1], problem, order, cpu), steps[-1]
+    return last.apply(tree, cpu) if last else finished(tree)

@@ -30,6 +30,9 @@ class Problem:
     dynamic: frozenset[str] = frozenset()
     """The variables whose extents are read at run time."""
 
+    def __hash__(self) -> int:
+        return hash((self.kernel, frozenset(self.extents.items()), self.dynamic))
+
     @property
     def output_shape(self) -> Shape:
         return self.shapes[self.kernel.output.tensor]

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
+from autotune.compiler.knobs.narrow import Narrow
+from autotune.compiler.knobs.restore import Restore
 from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError, LimitError, ToolError
 from autotune.language.extents import Problem
@@ -252,7 +254,7 @@ class Harness:
         kernel, knobs, order = self._problem.kernel, schedule.knobs, schedule.candidate.order
         for tensor in self._run(trial, "converted", timed=False):
             formats = frozenset(use.format for use in converted_uses(kernel, order) if use.tensor == tensor)
-            kind = tensor, formats, knobs.restore, knobs.narrow, tensor not in kernel.inputs and order
+            kind = tensor, formats, knobs.of(Restore, Narrow), tensor not in kernel.inputs and order
             if kind not in self._conversions:
                 times = self._run(trial, "conversion_times", tensor, timed=False)
                 self._conversions[kind] = statistics.median_low(times), *median_interval(times)[1:]

@@ -79,7 +79,9 @@ class Setting:
         return ", ".join([str(self.cpu), ours if self.backend == "llvm" else self.generator, *stated])
 
     def plain(self, candidate: Candidate) -> Schedule:
-        return Schedule(candidate, Knobs(threads=self.threads, filter_loops=self.filter_loops))
+        return Schedule(
+            candidate, Knobs.from_dict({"threads": self.threads, "filter_loops": self.filter_loops})
+        )
 
 
 def once_and_each_call(conversions: Mapping[str, float], kernel: Kernel) -> tuple[float, float]:

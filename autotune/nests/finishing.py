@@ -32,6 +32,7 @@ def _numbered(tree: Tree) -> Tree:
         # The storage that a computed tensor is built in keeps the bare name.
         number = ways[element.tensor].index(element.storage) + (element.storage.role != "input")
         name = f"{element.tensor}.{number + 1}" if number else element.tensor
-        return replace(element, storage=replace(element.storage, name=name))
+        same = name == element.storage.name
+        return element if same else replace(element, storage=replace(element.storage, name=name))
 
     return walking.with_nests(tree, lambda nest: walking.map_reads(nest, numbered))

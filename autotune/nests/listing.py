@@ -19,7 +19,7 @@ _WRITTEN_OUT_VECTORS = 8
 
 def listing(nest: For) -> set[Element]:
     """The elements with a sparse level that lists the loop."""
-    return {element for element in walking.reads(nest) if nest.loop.name in element.listed_loops}
+    return {element for element in nest.reads if nest.loop.name in element.listed_loops}
 
 
 def intersects(nest: For) -> bool:
@@ -63,5 +63,5 @@ def _is_sparse(nest: For) -> bool:
 def _count_alone(nest: For, elements: set[Element]) -> Iterator[bool]:
     """For each use of one of the elements, whether its update has a value where the others have no entry."""
     for update in walking.updates(nest):
-        for element in elements.intersection(walking.reads(update)):
+        for element in elements.intersection(update.reads):
             yield not absent_without(update.value, (elements - {element}).__contains__)

@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from autotune.language.expression import Expression
 from autotune.language.extents import Problem
 from autotune.language.types import ElementType
 from autotune.nests.loop import Loop
-from autotune.nests.values import Element, Storage
+from autotune.nests.values import Element, Storage, elements_in
+
+
+class Node:
+    """A frozen dataclass. It keeps what is asked of it, since the trees of a search share most nodes."""
+
+    @property
+    def children(self) -> tuple[Nest, ...]:
+        return ()
+
+    @cached_property
+    def descendants(self) -> tuple[Nest, ...]:
+        """In order, each before its children."""
+        return tuple(node for child in self.children for node in (child, *child.descendants))
+
+    @cached_property
+    def reads(self) -> tuple[Element, ...]:
+        return tuple(element for child in self.children for element in child.reads)
 
 
 @dataclass(frozen=True)
-class Update:
+class Update(Node):
     """Combines a value into an element, wherever the value is present.
 
     An element that no update reaches holds the reducer's identity.
@@ -32,9 +50,13 @@ class Update:
     clearing_threads: int = 1
     """How many threads clear the target beforehand, or merge their copies of it afterwards."""
 
+    @cached_property
+    def reads(self) -> tuple[Element, ...]:
+        return tuple(elements_in(self.value))
+
 
 @dataclass(frozen=True)
-class For:
+class For(Node):
     loop: Loop
     body: Nest
     tile: int = 0
@@ -57,17 +79,25 @@ class For:
     filters: bool = False
     """Whether levels are scanned, with no window or search. All loops of an outermost nest have the same."""
 
+    @property
+    def children(self) -> tuple[Nest, ...]:
+        return (self.body,)
+
 
 @dataclass(frozen=True)
-class Sequence:
+class Sequence(Node):
     """Runs its parts in turn. Its temporaries are made by some parts, read by later ones, and dropped."""
 
     parts: tuple[Nest, ...]
     temporaries: tuple[Storage, ...] = ()
 
+    @property
+    def children(self) -> tuple[Nest, ...]:
+        return self.parts
+
 
 @dataclass(frozen=True)
-class Copy:
+class Copy(Node):
     """Copies a dense tensor into another layout."""
 
     source: Element
@@ -77,9 +107,13 @@ class Copy:
     vector_bits: int = 0
     nontemporal: bool = False
 
+    @cached_property
+    def reads(self) -> tuple[Element, ...]:
+        return (self.source,)
+
 
 @dataclass(frozen=True)
-class Panels:
+class Panels(Node):
     """Runs a loop `size` iterations at a time, with copies before and after each such panel."""
 
     start: str
@@ -89,9 +123,13 @@ class Panels:
     body: For
     after: tuple[Copy, ...]
 
+    @property
+    def children(self) -> tuple[Nest, ...]:
+        return (*self.before, self.body, *self.after)
+
 
 @dataclass(frozen=True)
-class Fallback:
+class Fallback(Node):
     """The last nest of a tree that has taken zeros for absent values. It seldom runs, so walks stay out."""
 
     checked: tuple[Storage, ...]

@@ -64,6 +64,9 @@ class Storage:
     inspected: bool = False
     """A sparse result whose structure is found once, when the operands are bound."""
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def dense_bytes(self) -> int:
         return math.prod(extent.sample for extent in self.shape) * self.type.size
@@ -87,6 +90,10 @@ class Element(Access):
     written: Access | None = field(default=None, compare=False)
     """The access as the kernel has it."""
 
+    def __hash__(self) -> int:
+        """Quicker than hashing every field, and it tells most elements of a tree apart."""
+        return hash((self.tensor, self.loops))
+
     @staticmethod
     def of(storage: Storage, subscripts: tuple[Index, ...], blocks: Mapping[str, int] = {}) -> Element:
         """`blocks` has the extents of the loops within blocks."""
@@ -96,7 +103,7 @@ class Element(Access):
     def free_loops(self) -> frozenset[str]:
         return frozenset(self.loops).union(*(index.loops for index, _ in self.bounds))
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
         return self.storage.format is not None and not all(lv.dense for lv in self.storage.format.levels)
 

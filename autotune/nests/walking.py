@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from operator import is_
 
 from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, rewritten
@@ -13,24 +14,17 @@ from autotune.language.index import Index
 from autotune.language.types import ElementType
 from autotune.nests.loop import Loop
 from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Sequence, Tree, Update
-from autotune.nests.values import Element, Kept, Storage, elements_in, substituted
+from autotune.nests.values import Element, Kept, Storage, substituted
 
 
 def parts(nest: Nest) -> tuple[Nest, ...]:
-    match nest:
-        case For():
-            return (nest.body,)
-        case Sequence():
-            return nest.parts
-        case Panels():
-            return (*nest.before, nest.body, *nest.after)
-    return ()
+    return nest.children
 
 
 def walk(*nests: Nest) -> Iterator[Nest]:
     for nest in nests:
         yield nest
-        yield from walk(*parts(nest))
+        yield from nest.descendants
 
 
 def updates(*nests: Nest) -> list[Update]:
@@ -51,11 +45,7 @@ def block_extents(*nests: Nest) -> dict[str, int]:
 
 
 def reads(*nests: Nest) -> Iterator[Element]:
-    for nest in walk(*nests):
-        if isinstance(nest, Update):
-            yield from elements_in(nest.value)
-        elif isinstance(nest, Copy):
-            yield nest.source
+    return (element for nest in nests for element in nest.reads)
 
 
 def loaded_types(nest: Nest) -> dict[str, ElementType]:
@@ -175,13 +165,14 @@ def _writing(nest: Nest, target: Element) -> list[Nest]:
 
 
 def map_parts(nest: Nest, change: Callable[[Nest], Nest]) -> Nest:
+    """Like all the maps, it returns the very same node where nothing changes."""
     match nest:
-        case For():
-            return replace(nest, body=change(nest.body))
+        case For() if (body := change(nest.body)) is not nest.body:
+            return replace(nest, body=body)
         case Sequence():
-            return replace(nest, parts=tuple(map(change, nest.parts)))
-        case Panels():
-            body = change(nest.body)
+            changed = tuple(map(change, nest.parts))
+            return nest if all(map(is_, changed, nest.parts)) else replace(nest, parts=changed)
+        case Panels() if (body := change(nest.body)) is not nest.body:
             assert isinstance(body, For)
             return replace(nest, body=body)
     return nest
@@ -200,14 +191,21 @@ def map_loops(nest: Nest, change: Callable[[For], For]) -> Nest:
 
 
 def map_reads(nest: Nest, change: Callable[[Element], Expression]) -> Nest:
-    def rule(node: Expression) -> Expression:
-        return change(node) if isinstance(node, Element) else node
+    def changed(update: Update) -> Update:
+        new = {id(old): own for old in update.reads if (own := change(old)) is not old}
+        if not new:
+            return update
+        return replace(update, value=rewritten(update.value, lambda node: new.get(id(node), node)))
 
-    return map_updates(nest, lambda update: replace(update, value=rewritten(update.value, rule)))
+    return map_updates(nest, changed)
 
 
 def map_elements(nest: Nest, change: Callable[[Element], Element]) -> Nest:
-    return map_updates(map_reads(nest, change), lambda update: replace(update, target=change(update.target)))
+    def retargeted(update: Update) -> Update:
+        target = change(update.target)
+        return update if target is update.target else replace(update, target=target)
+
+    return map_updates(map_reads(nest, change), retargeted)
 
 
 def with_storage(nest: Nest, old: Storage, new: Storage) -> Nest:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, islice
 
-from autotune.compiler.knobs import KNOBS
-from autotune.compiler.knobs.knob import IllegalKnob, Knob, Option, Situation, Step
+from autotune.compiler.knobs import AFTER_FUSION, BEFORE_FUSION, KNOBS
+from autotune.compiler.knobs.knob import IllegalKnob, Knob, Option, Situation
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.extents import Problem
 from autotune.nests.finishing import finished
@@ -32,9 +32,9 @@ def completed(
     """`picks` says which option to take, by the knob's name. The default, 0, is its best guess."""
     knobs, exhausted, trees = list(outline.knobs), set(), {}
     tree = plain_tree(problem, outline.candidate.order)
-    for step in Step:
-        tree = finished(tree) if step == Step.FUSION else tree
-        for kind in (kind for kind in KNOBS.values() if kind.step == step):
+    for kinds in (BEFORE_FUSION, AFTER_FUSION):
+        tree = finished(tree) if kinds is AFTER_FUSION else tree
+        for kind in kinds:
             for knob in [knob for knob in knobs if type(knob) is kind]:
                 try:
                     tree = knob.apply(tree, situation.cpu)

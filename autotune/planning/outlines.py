@@ -14,7 +14,8 @@ from functools import cached_property
 from itertools import accumulate
 
 from autotune.codegen.cpu import host
-from autotune.compiler.knobs.knob import IllegalKnob, Situation, Step
+from autotune.compiler.knobs.knob import IllegalKnob, Situation
+from autotune.compiler.knobs.repack import Repack
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.extents import Problem
@@ -134,14 +135,14 @@ class Outlines:
             for start, part in zip(starts, parts)
             for places in part.split.temporaries
         )
-        knobs = Knobs(*temporaries, repack=tuple(tensor for part in parts for tensor in part.price.repack))
+        knobs = Knobs(*temporaries, Repack(tuple(tensor for part in parts for tensor in part.price.repack)))
         candidate = joined(kernel, (part.candidate for part in parts))
         assert candidate
         return Outline(Schedule(candidate, knobs), sum(part.price.total(bound) for part in parts))
 
     def _with_stored_intermediates(self, outline: Outline) -> Outline:
         """Statements fuse only where their orders agree, which none of them can see alone."""
-        nests = fuse_temporaries(outline.schedule.tree(self._problem, self._cpu, Step.FUSION)).nests
+        nests = fuse_temporaries(outline.schedule.unfused(self._problem, self._cpu)).nests
         cost = self._statements[0].pricing.overflow(_temporary_bytes(nests))
         return replace(outline, nanoseconds=outline.nanoseconds + cost)
 
@@ -194,7 +195,7 @@ class _Statement:
     def _price(self, split: _Split, candidate: Candidate) -> list[_Priced]:
         schedule = Schedule(candidate, Knobs(*map(Temporary, split.temporaries)))
         with suppress(IllegalKnob):
-            tree = schedule.tree(self._problem, self._choice.cpu or host(), Step.FUSION)
+            tree = schedule.unfused(self._problem, self._choice.cpu or host())
             return [_Priced(split, candidate, price) for price in self.pricing.prices(tree, candidate)]
         return []
 

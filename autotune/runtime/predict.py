@@ -10,6 +10,7 @@ from typing import Any
 
 from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import Situation
+from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, located
 from autotune.language import formats
@@ -60,7 +61,7 @@ def compile(
     """
     require_kernel(kernel)
     kernel = with_arriving_formats(kernel, operands, blocks=order is None)
-    plain = Knobs(threads=checked_threads(threads))
+    plain = Knobs(Threads(checked_threads(threads)))
     loaded, problem = load_strategy(strategy), dynamic_problem(kernel, operands, dynamic)
     sources = {}
     for name, operand in operands.items():
@@ -70,7 +71,7 @@ def compile(
         return CompiledKernel(problem, Schedule(candidate_for(kernel, order), plain))
     if isinstance(loaded.function, Model):
         outlines = Outlines(problem, choice := choice_for(kernel, operands), loaded.function)
-        situation = Situation(host(), choice.statistics, True, plain.threads, sources)
+        situation = Situation(host(), choice.statistics, True, checked_threads(threads), sources)
         return CompiledKernel(
             problem, outlines.best(situation), outlines.best(replace(situation, bound=False))
         )

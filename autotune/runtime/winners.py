@@ -56,7 +56,7 @@ class Winners:
     def _schedule(self, order: Sequence[str], changed: Mapping[str, Any]) -> Schedule:
         """Checked as a user's would be: each knob by its spelling, and all of them by the compiler."""
         knobs = Knobs.parse(str(Knobs.from_dict(changed)))
-        if knobs.threads > self._setting.threads:
+        if knobs.changed.get("threads", 1) > self._setting.threads:
             raise KernelError("The schedule has more threads than were allowed.")
         schedule = Schedule(candidate_for(self._problem.kernel, order), knobs)
         generate(self._problem, schedule, self._setting.cpu)

@@ -49,4 +49,33 @@ KNOBS: dict[str, type[Knob]] = {
         Threads,
     )
 }
-"""They are printed in this order. Within one step they also run in it."""
+"""By name, in the order in which they are printed."""
+
+BEFORE_FUSION: tuple[type[Knob], ...] = (
+    VectorBits,
+    Temporary,
+    Restore,
+    Store,
+    Narrow,
+    Values,
+    Tile,
+    Jam,
+    Factor,
+)
+"""These rewrite perfect nests, in this order."""
+
+AFTER_FUSION: tuple[type[Knob], ...] = (
+    Scatter,
+    Symmetric,
+    Repack,
+    Inspect,
+    Panel,
+    Threads,
+    Gallop,
+    FilterLoops,
+    Accumulators,
+    Prefetch,
+    Stream,
+    Nontemporal,
+)
+"""These rewrite the finished tree, in this order."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
 from autotune.nests import walking
 from autotune.nests.listing import becomes_innermost, walks_last_level
 from autotune.nests.tree import For, Tree
@@ -22,7 +22,6 @@ class Accumulators(Knob):
     name = "accumulators"
     example = 2
     unset = 1
-    step = Step.MARKS
     often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:

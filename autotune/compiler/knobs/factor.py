@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.hoisting import hoist_factors, with_factored
 from autotune.nests.temporaries import fuse_temporaries
@@ -19,7 +19,6 @@ class Factor(Knob):
 
     name = "factor"
     example = True
-    step = Step.SUMS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return with_factored(tree, True)

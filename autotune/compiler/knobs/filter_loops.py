@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.language.expression import walk
 from autotune.nests import walking
 from autotune.nests.tree import Fallback, Nest, Panels, Tree
@@ -18,7 +18,6 @@ class FilterLoops(Knob):
 
     name = "filter_loops"
     example = True
-    step = Step.MERGES
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return walking.with_nests(tree, _marked)

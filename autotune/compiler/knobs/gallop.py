@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.listing import intersects
 from autotune.nests.tree import Tree
@@ -19,7 +19,6 @@ class Gallop(Knob):
 
     name = "gallop"
     example = True
-    step = Step.MERGES
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return walking.with_loops(tree, lambda loop: replace(loop, gallop=True) if intersects(loop) else loop)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.phases import structure_is_fixed
 from autotune.nests.tree import Nest, Tree
@@ -18,7 +18,6 @@ class Inspect(Knob):
 
     name = "inspect"
     example = True
-    step = Step.COPIES
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         targets = [t for nest in tree.nests for t in walking.results(nest).values() if _fits(tree, nest, t)]

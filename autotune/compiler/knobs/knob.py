@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass, field
-from enum import IntEnum, auto
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from autotune.codegen.cpu import Cpu
@@ -18,25 +17,6 @@ from autotune.storage.statistics import Statistics
 
 class IllegalKnob(KernelError):
     """A knob's condition does not hold."""
-
-
-class Step(IntEnum):
-    """When a knob does its rewriting. The nests are perfect until `FUSION`, which finishes them."""
-
-    SETTINGS = auto()
-    TEMPORARIES = auto()
-    FORMATS = auto()
-    WIDTHS = auto()
-    STRIPS = auto()
-    SUMS = auto()
-    FUSION = auto()
-    SCATTERING = auto()
-    MIRRORING = auto()
-    COPIES = auto()
-    PANELS = auto()
-    THREADS = auto()
-    MERGES = auto()
-    MARKS = auto()
 
 
 @dataclass(frozen=True)
@@ -74,7 +54,6 @@ class Knob:
     """A value, whose types say how one is written."""
     unset: ClassVar[Any] = False
     """The value that means the knob is not used."""
-    step: ClassVar[Step] = Step.SETTINGS
     rests_on_values: ClassVar[bool] = False
     """Whether other values on the same pattern may not suit it. A call then does without it."""
     often_gains: ClassVar[bool] = False
@@ -112,7 +91,7 @@ class Knob:
 
     @property
     def value(self) -> Any:
-        parts = astuple(self)
+        parts = tuple(vars(self).values())
         return parts[0] if len(parts) == 1 else parts or True
 
     @classmethod

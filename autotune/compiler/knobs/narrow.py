@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
@@ -17,7 +17,6 @@ class Narrow(Knob):
 
     name = "narrow"
     example = True
-    step = Step.WIDTHS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return walking.with_nests(tree, lambda nest: walking.map_reads(nest, _narrowed))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.coverage import surely_visited
 from autotune.nests.tree import Copy, Nest, Panels, Tree, Update
@@ -17,7 +17,6 @@ class Nontemporal(Knob):
 
     name = "nontemporal"
     example = True
-    step = Step.MARKS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         return walking.with_nests(tree, _marked)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
 from autotune.language.index import Index
 from autotune.levels.grouped import WINDOW
 from autotune.nests import walking
@@ -23,7 +23,6 @@ class Panel(Knob):
     name = "panel"
     example = 64
     unset = 0
-    step = Step.PANELS
     often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob
 from autotune.nests import walking
 from autotune.nests.loop import Loop
 from autotune.nests.tree import Copy, For, Nest, Tree
@@ -21,7 +21,6 @@ class Repack(Knob):
     name = "repack"
     example = ("B",)
     unset = ()
-    step = Step.COPIES
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         possible = sorted({e.tensor for e in walking.elements(*tree.nests) if repackable(tree, e)})

@@ -9,7 +9,7 @@ from functools import reduce
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
-from autotune.compiler.knobs.knob import Knob, Option, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
 from autotune.compiler.knobs.tile import Tile
 from autotune.language import formats
 from autotune.language.formats import Format
@@ -48,7 +48,6 @@ class Restore(Knob):
     name = "restore"
     example = "sliced(8)"
     unset = ""
-    step = Step.FORMATS
     often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:

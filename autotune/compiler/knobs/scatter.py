@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.language.absence import absent_without
 from autotune.language.expression import Access, Stored
 from autotune.nests import walking
@@ -27,7 +27,6 @@ class Scatter(Knob):
     name = "scatter"
     example = 2
     unset = None
-    step = Step.SCATTERING
     misjudged = True
 
     @property

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
@@ -30,7 +30,6 @@ class Store(Knob):
     name = "store"
     example = ("S", "row")
     unset = None
-    step = Step.FORMATS
     often_gains = True
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.listing import becomes_innermost, walks_last_level
 from autotune.nests.tree import For, Tree
@@ -22,7 +22,6 @@ class Stream(Knob):
     name = "stream"
     example = 512
     unset = 0
-    step = Step.MARKS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(0 <= self.distance <= _FARTHEST, f"it must be 0 to {_FARTHEST}")

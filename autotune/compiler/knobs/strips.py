@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step
+from autotune.compiler.knobs.knob import Knob
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Tree, Update
 from autotune.nests.values import elements_in
@@ -21,7 +21,6 @@ class Strip(Knob):
     width: int
 
     unset = None
-    step = Step.STRIPS
     often_gains = True
 
     @property

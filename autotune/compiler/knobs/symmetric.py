@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.language.expression import Stored, multiply, walk
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
@@ -19,7 +19,6 @@ class Symmetric(Knob):
 
     name = "symmetric"
     example = True
-    step = Step.MIRRORING
     rests_on_values = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:

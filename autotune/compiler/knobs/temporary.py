@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Step, vector_bits
+from autotune.compiler.knobs.knob import Knob, vector_bits
 from autotune.compiler.knobs.strips import rows_in_registers
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
@@ -28,7 +28,6 @@ class Temporary(Knob):
     name = "temporary"
     example = (1,)
     unset = ()
-    step = Step.TEMPORARIES
 
     @property
     def subject(self) -> object:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from autotune import limits
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.loop import Loop
 from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Tree, Update
@@ -26,7 +26,6 @@ class Threads(Knob):
     name = "threads"
     example = 2
     unset = 1
-    step = Step.THREADS
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= limits.MAX_THREADS, f"it must be 1 to {limits.MAX_THREADS}")

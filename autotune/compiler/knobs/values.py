@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation, Step
+from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
@@ -24,7 +24,6 @@ class Values(Knob):
     name = "values"
     example = "f32"
     unset = ""
-    step = Step.WIDTHS
     rests_on_values = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import Generated, generate
-from autotune.compiler.knobs.knob import Step, vector_bits
+from autotune.compiler.knobs.knob import vector_bits
 from autotune.compiler.lowering.arrays import extent_variable
 from autotune.compiler.schedule import Schedule
 from autotune.nests import walking
@@ -67,7 +67,7 @@ def count_code(code: Generated, given: Mapping[str, Statistics], calls: int) -> 
     tree, statistics = code.tree, {**given}
     if any(element.storage.format for element in walking.writes(*tree.nests)) and tree.nests[1:]:
         # Only before fusion does each sparse temporary have a nest of its own, which tells its entries.
-        estimates_of(code.asked.tree(tree.problem, code.cpu, Step.FUSION).nests, statistics)
+        estimates_of(code.asked.unfused(tree.problem, code.cpu).nests, statistics)
     paths = [path for nest in tree.nests for path in perfect_nests(nest)]
     estimates = [Estimate(nest, statistics) for nest, _ in paths]
     counts: Counts = defaultdict(float, {"call": 1.0, "phase": len(phases(tree)) - 1})
