@@ -43,10 +43,6 @@ def load_kernel(source: str | os.PathLike[str], operation: int | str | None = No
         return _from_toml(text, path.stem)
 
 
-def load_kernels(source: str | os.PathLike[str], operation: int | str | None = None) -> list[Kernel]:
-    return [load_kernel(path, operation) for path in kernel_files(source)]
-
-
 def kernel_files(source: str | os.PathLike[str]) -> list[Path]:
     """One file, or those of a folder. Where no such folder is at hand, `kernels` means the bundled suite."""
     if not os.fspath(source):

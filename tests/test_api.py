@@ -12,7 +12,7 @@ from test_suite import SUMS_OF_PRODUCTS
 
 import autotune
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.kernel_files import load_kernels
+from autotune.kernel_files import kernel_files, load_kernel
 from autotune.lab.generator import generated_kernel
 from autotune.runtime import tune as tuning
 from autotune.storage.operands import problem_for
@@ -265,7 +265,7 @@ def test_a_finite_value_that_f32_cannot_hold_is_refused():
 
 
 def test_a_kernel_prints_as_the_call_that_makes_it():
-    for kernel in load_kernels("kernels"):
+    for kernel in map(load_kernel, kernel_files("kernels")):
         assert eval(repr(kernel), {"Kernel": autotune.Kernel}) == kernel
 
 

@@ -19,7 +19,7 @@ from autotune.c_export.targets import architecture, target_cpu, target_names
 from autotune.codegen import jit
 from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.kernel_files import load_kernels
+from autotune.kernel_files import kernel_files
 from autotune.language.extents import infer_problem
 from autotune.ordering.admissible import candidate_for
 
@@ -300,7 +300,10 @@ def compile_together(folder, headers):
 
 @needs_cc
 def test_every_bundled_kernel_exports(tmp_path):
-    headers = [export(tmp_path / f"{kernel.name}.o", kernel, {}) for kernel in load_kernels(ROOT / "kernels")]
+    headers = [
+        export(tmp_path / f"{kernel.name}.o", kernel, {})
+        for kernel in map(load_kernel, kernel_files(ROOT / "kernels"))
+    ]
     headers.append(export(tmp_path / "sliced.o", load_kernel("spmv"), {}, "ik", restore="sliced(4)"))
     compile_together(tmp_path, headers)
 

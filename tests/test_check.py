@@ -12,13 +12,13 @@ import autotune
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Schedule
-from autotune.kernel_files import load_kernels
+from autotune.kernel_files import kernel_files, load_kernel
 from autotune.measure.reference.check import check_for
 from autotune.measure.reference.statements import expected_result
 from autotune.storage.inputs import inputs_for
 from autotune.storage.operands import Operands, problem_for
 
-SUITE = {kernel.name: kernel for kernel in load_kernels("kernels")}
+SUITE = {kernel.name: kernel for kernel in map(load_kernel, kernel_files("kernels"))}
 # The sums of the first three take in the whole matrix, so it is their check that size could weaken.
 ALWAYS_AT_SCALE = ["trace", "gnn-grad", "triangles", "spmv", "spmv-t", "spmm"]
 

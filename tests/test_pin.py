@@ -192,8 +192,8 @@ def test_measuring_times_the_operations_that_the_matrix_fits():
     io.mmwrite("a.mtx", sparse.random_array((12, 16), density=0.3, rng=0))
     other = FUNCTION.replace("@f", "@g").replace("12x", "?x").replace("x16x", "x20x")
     text, (first, second) = pinned(PRODUCT + other, "a.mtx", "--measure", "--max-orders", 2)
-    assert first["measured"]
-    assert first["gain"] >= 1
+    assert first["measured"], first["notes"]
+    assert first["gain"] == 1 if first["new"] == first["old"] else first["gain"] > 1
     assert "timed on a" in first["notes"]
     assert "a does not fit it" in second["notes"]
     assert_same_results(with_main(PRODUCT + other), with_main(text))

@@ -16,6 +16,14 @@ pytestmark = pytest.mark.usefixtures("here")
 SPMV = "y[i] = A[i,k] * x[k]"
 
 
+def assert_each_pick_is_timed_against_the_best(line):
+    best = min(c["seconds"] for c in line["candidates"] if c["status"] == "ok")
+    plain = {(*c["order"], *c["convert"]): c["seconds"] for c in line["candidates"] if not c["knobs"]}
+    for pick in line["strategies"].values():
+        seconds = plain[*pick["order"], *pick["convert"]]
+        assert pick["slowdown"] == pytest.approx(max(seconds, best) / best)
+
+
 def test_the_json_line_keeps_the_contract():
     Path("m.mtx").write_text("%%MatrixMarket matrix coordinate real symmetric\n3 3 3\n1 1 1\n3 1 2\n3 1 4\n")
     (line,) = lines("run", "spmm", "m.mtx")
@@ -26,8 +34,7 @@ def test_the_json_line_keeps_the_contract():
     seconds = {tuple(c["order"]): c["seconds"] for c in candidates}
     assert list(seconds.values()) == sorted(seconds.values())
     assert tuple(line["strategies"]) == BUNDLED
-    for pick in line["strategies"].values():
-        assert pick["slowdown"] == pytest.approx(seconds[tuple(pick["order"])] / candidates[0]["seconds"])
+    assert_each_pick_is_timed_against_the_best(line)
 
 
 def test_every_bundled_kernel_runs_with_no_matrix():
@@ -55,7 +62,7 @@ def test_a_sample_of_orders_keeps_every_pick_and_says_so():
     (line,) = lines("run", "gnn", "--max-orders", 2)
     assert line["sampled"]
     assert len(line["candidates"]) < 12
-    assert all(pick["slowdown"] >= 1 for pick in line["strategies"].values())
+    assert_each_pick_is_timed_against_the_best(line)
 
 
 def test_a_second_sparse_input_takes_the_transpose_where_that_fits():
@@ -153,7 +160,7 @@ def test_tuning_records_the_knobs_beside_the_plain_picks():
     (line,) = lines("run", "gnn", "--budget", 1)
     assert {c["status"] for c in line["candidates"]} <= {"ok", "cut"}
     assert any(c["knobs"] for c in line["candidates"])
-    assert line["strategies"]["default"]["slowdown"] >= 1
+    assert_each_pick_is_timed_against_the_best(line)
 
 
 @needs_mlir

@@ -11,10 +11,10 @@ from test_mlir_support import as_operands, expected, random_arrays, small_proble
 import autotune
 from autotune import Kernel, load_kernel, orders
 from autotune.compiler.schedule import Knobs
-from autotune.kernel_files import load_kernels
+from autotune.kernel_files import kernel_files
 from autotune.language.extents import infer_problem
 
-SUITE = load_kernels("kernels")
+SUITE = list(map(load_kernel, kernel_files("kernels")))
 MOST_ORDERS = 12
 
 

@@ -58,9 +58,10 @@ class Site(BaseHTTPRequestHandler):
             return
         self.send_response(302 if fault == "redirect" else 200)
         self.send_header("Location", f"/moved{self.path}")
-        if fault in ("packed", "labelled as packed"):
+        packs = fault == "packed unasked" or (fault == "packed" and "gzip" in self.headers["Accept-Encoding"])
+        if packs or fault == "labelled as packed":
             self.send_header("Content-Encoding", "gzip")
-            body = gzip.compress(body) if fault == "packed" else body
+            body = gzip.compress(body) if packs else body
         if fault != "cut, with no length":
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -135,12 +136,14 @@ def test_the_index_outlasts_a_passing_fault(site, fault):
     assert resolve("small")[0].reference == "HB/small"
 
 
-@pytest.mark.parametrize("fault", ["packed", "labelled as packed"])
-def test_an_archive_with_a_content_encoding_is_cached_as_published(site, fault):
+@pytest.mark.parametrize(
+    ("fault", "tries"), [("packed", 1), ("labelled as packed", 1), ("packed unasked", 2)]
+)
+def test_an_archive_with_a_content_encoding_is_cached_as_published(site, fault, tries):
     site.faults[SMALL] = [fault]
     assert load_tensor("HB/small").nnz == 1
     assert Path(f"cache/suitesparse{SMALL}").read_bytes() == site.files[SMALL]
-    assert (cached(), site.requests.count(SMALL)) == (["small.tar.gz", "ssstats.csv"], 1)
+    assert (cached(), site.requests.count(SMALL)) == (["small.tar.gz", "ssstats.csv"], tries)
 
 
 def test_faults_of_different_kinds_share_the_tries(site):

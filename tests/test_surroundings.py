@@ -60,7 +60,7 @@ def test_an_ascii_terminal_gets_ascii(here):
     (here / "größe.tns").write_text("1 1 1.5\n900 900 2.5\n")
     done = command("run", "spmm", "größe.tns", env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0
-    assert " us " in done.stdout.decode("ascii") and rb"gr\xf6\xdfe" in done.stdout
+    assert done.stdout.isascii() and rb"gr\xf6\xdfe" in done.stdout
 
 
 @pytest.mark.parametrize(

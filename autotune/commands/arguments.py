@@ -6,7 +6,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce, wraps
 from pathlib import Path
@@ -20,6 +19,7 @@ from autotune.kernel_files import kernel_files, load_kernel
 from autotune.lab import generator
 from autotune.language.kernel import Kernel
 from autotune.language.types import TYPES
+from autotune.mlir.tools import FOLDER_VARIABLE
 from autotune.ordering.strategy import BUNDLED, Strategy, load_strategy
 
 if TYPE_CHECKING:
@@ -201,15 +201,29 @@ def _require_known(given: dict[str, str], option: str, noun: str, known: Sequenc
             raise KernelError(f'{option} names "{name}", which is no {noun} of the kernel. {advice}')
 
 
-@contextmanager
-def mlir_in(folder: Path) -> Iterator[None]:
+def _set_mlir_folder(context: click.Context, parameter: click.Parameter, folder: Path | None) -> None:
     """The reader of .mlir files looks in the environment, as it does for a caller in Python."""
-    before = os.environ.get("AUTOTUNE_MLIR", "")
-    os.environ["AUTOTUNE_MLIR"] = str(folder.resolve())
-    try:
-        yield
-    finally:
-        os.environ["AUTOTUNE_MLIR"] = before
+    if folder:
+        before = os.environ.get(FOLDER_VARIABLE, "")
+        context.call_on_close(lambda: os.environ.update({FOLDER_VARIABLE: before}))
+        os.environ[FOLDER_VARIABLE] = str(folder.resolve())
+
+
+mlir_option = click.option(
+    "--mlir",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    callback=_set_mlir_folder,
+    expose_value=False,
+    help=f"Use the MLIR build in this folder. By default, ${FOLDER_VARIABLE}'s or the one on PATH.",
+)
+
+
+def _uses_mlir(kernel: KernelArgument, options: dict[str, Any]) -> bool:
+    """To read the kernel, to check an exported module, or as the back end that is asked for an order."""
+    is_decided = options.get("order") is not None or options.get("strategy")
+    writes = str(options.get("output")).lower().endswith(".mlir")
+    return kernel.reads_mlir or writes or (options.get("backend") == "mlir" and not is_decided)
 
 
 def kernel_argument(command: Command) -> Command:
@@ -247,24 +261,17 @@ def kernel_argument(command: Command) -> Command:
         metavar="N|NAME",
         help="Read this operation of a .mlir file, by number or function. By default it must have only one.",
     )
-    @click.option(
-        "--mlir",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Use the MLIR build in this folder. By default, $AUTOTUNE_MLIR's or the one on PATH.",
-    )
+    @mlir_option
     @wraps(command)
     def with_kernel(
-        kernel: str, formats: Any, sizes: Any, dtype: Any, types: Any, operation: Any, mlir: Any, **rest: Any
+        kernel: str, formats: Any, sizes: Any, dtype: Any, types: Any, operation: Any, **rest: Any
     ) -> Any:
-        if mlir:
-            click.get_current_context().with_resource(mlir_in(mlir))
         tables = by_name(formats, "--format"), by_name(sizes, "--size")
         argument = KernelArgument(kernel, *tables, dtype, operation, by_name(types, "--type"))
-        if (mlir or operation) and not argument.reads_mlir:
+        if operation and not argument.reads_mlir:
             warn_if_given("operation", "the kernel is no .mlir file")
-            if rest.get("backend") != "mlir" and not str(rest.get("output")).lower().endswith(".mlir"):
-                warn_if_given("mlir", "neither the kernel nor the back end is MLIR's")
+        if given("mlir") and not _uses_mlir(argument, rest):
+            warn_if_given("mlir", "MLIR neither reads, times nor checks anything here")
         return command(kernel=argument, **rest)
 
     return with_kernel
@@ -334,7 +341,7 @@ def all_strategies(extra: Sequence[str]) -> list[Strategy]:
 
 
 def mlir_folder() -> Path | None:
-    return Path(folder) if (folder := os.environ.get("AUTOTUNE_MLIR")) else None
+    return Path(folder) if (folder := os.environ.get(FOLDER_VARIABLE)) else None
 
 
 def one_source(text: str) -> Source:

@@ -66,9 +66,6 @@ def export(
         )
     if output.exists() and Path(kernel.text).exists() and output.samefile(kernel.text):
         raise KernelError(f"{output} is the kernel itself. Export to another file.")
-    untimed = options["order"] is not None or options["strategy"]
-    if options["backend"] == "mlir" and untimed and not kernel.reads_mlir and suffix != ".mlir":
-        arguments.warn_if_given("mlir", "no order is timed")
     function = "" if suffix == ".mlir" else function_name(output, name)
     found = kernel.one()
     if suffix != ".mlir" and options["dynamic"] is None and found.origin == "mlir":

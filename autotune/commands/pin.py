@@ -15,11 +15,12 @@ from autotune.commands import arguments
 from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
 from autotune.lab.campaigns.campaign import data_of
 from autotune.lab.campaigns.method import Method
-from autotune.lab.campaigns.pinning import ASSUMED_WIDTH, Decision, Pinner, pinned_module
+from autotune.lab.campaigns.pinning import ASSUMED_WIDTH, Pinner
 from autotune.lab.report.console import print_table, printable
 from autotune.lab.report.progress import ProgressLine
 from autotune.lab.report.wording import counted
 from autotune.mlir.pinning.checking import fused
+from autotune.mlir.pinning.decisions import Decision, pinned_module
 from autotune.mlir.pinning.sites import Site, sites_in
 from autotune.mlir.tools import find_mlir_opt
 from autotune.ordering.strategy import load_strategy
@@ -64,12 +65,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     show_default=True,
     help="With --measure, give the sparsifier this vector length.",
 )
-@click.option(
-    "--mlir",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Check with the MLIR build in this folder. By default, $AUTOTUNE_MLIR's or the one on PATH.",
-)
+@arguments.mlir_option
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each operation.")
 def pin(module: Path, matrix: str | None, output: Path, **options: Any) -> None:
     """Pin a loop order on each sparse operation of an MLIR module.
@@ -77,8 +73,6 @@ def pin(module: Path, matrix: str | None, output: Path, **options: Any) -> None:
     The rest of the MODULE stays as it is written. A MATRIX stands for the first sparse input of each
     operation that it fits.
     """
-    if options["mlir"]:
-        click.get_current_context().with_resource(arguments.mlir_in(options["mlir"]))
     progress = ProgressLine()
     pinner = _pinner(matrix, options, progress)
     with located(module):

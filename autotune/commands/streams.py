@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import os
 import sys
 import warnings
@@ -11,18 +11,6 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO, cast
 
 from autotune.errors import AutotuneWarning, ToolError
-
-_IN_ASCII = str.maketrans({"µ": "u", "×": "x", "≤": "<=", "≥": ">=", "−": "-", "…": "...", "±": "+-"})
-_SPELL_OUT = "autotune.spell_out"
-
-
-def _spelled_out(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    plain = error.object[error.start : error.end].translate(_IN_ASCII)
-    return plain.encode("ascii", "backslashreplace").decode(), error.end
-
-
-codecs.register_error(_SPELL_OUT, _spelled_out)
 
 
 class _Output:
@@ -34,12 +22,13 @@ class _Output:
     def __init__(self, stream: TextIO | None) -> None:
         if stream is None:
             raise ToolError("Standard output is closed. To discard it, send it to /dev/null.")
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
         self._stream = stream
 
     def write(self, text: str) -> int:
-        encoding = self._stream.encoding or self.encoding
         with self._naming_failure():
-            return self._stream.write(codecs.encode(text, encoding, _SPELL_OUT).decode(encoding))
+            return self._stream.write(text)
 
     def flush(self) -> None:
         with self._naming_failure():

@@ -6,5 +6,6 @@
     pinning/    loop orders into a user's own module; start at `sites.py`
     plugin/     the static rule as a pass for mlir-opt
 
-They share `tools.py`, which runs mlir-opt, and `hazards.py`, which knows where MLIR computes a wrong result.
+They share `tools.py`, which runs mlir-opt, `names.py`, and `hazards.py`, which knows where MLIR computes a
+wrong result.
 """

@@ -1,11 +1,8 @@
 """Downloads one file of the mirror into the cache, whole or not at all. No message shows the whole URL."""
 
-import gzip
 import logging
-import shutil
 import sys
 import uuid
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -86,13 +83,15 @@ def _unlogged(name: str) -> Iterator[None]:
 
 def _fetch_whole(url: str, file: Path, check: Callable[[Path], object], title: str) -> None:
     retry = _Retry(_TRIES - 1, backoff_factor=BACKOFF_SECONDS, status_forcelist=_PASSING_STATUSES)
+    # An archive is wanted as it was published. Some servers label its own packing as the encoding.
+    encoding = "identity" if title.endswith(".gz") else "gzip"
     while True:
-        with _answer(url, retry) as response:
+        with _answer(url, retry, encoding) as response:
             try:
-                _save(response, file, title)
+                _save(response, file, title, decode=encoding == "gzip")
                 check(file)
                 return
-            except (exceptions.HTTPError, ValueError, gzip.BadGzipFile, EOFError, zlib.error):
+            except (exceptions.HTTPError, ValueError):
                 # urllib3 retries only up to the headers. A bad body draws on the tries that it has left.
                 retry = response.raw.retries
         try:
@@ -102,7 +101,7 @@ def _fetch_whole(url: str, file: Path, check: Callable[[Path], object], title: s
         retry.sleep()
 
 
-def _answer(url: str, retry: Retry) -> requests.Response:
+def _answer(url: str, retry: Retry, encoding: str) -> requests.Response:
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry.new(raise_on_status=False)))
@@ -110,7 +109,7 @@ def _answer(url: str, retry: Retry) -> requests.Response:
         with session:
             response = session.get(
                 url,
-                headers={"Accept-Encoding": "gzip"},
+                headers={"Accept-Encoding": encoding},
                 stream=True,
                 timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS),
             )
@@ -131,7 +130,7 @@ def _answer(url: str, retry: Retry) -> requests.Response:
     return response
 
 
-def _save(response: requests.Response, file: Path, title: str) -> None:
+def _save(response: requests.Response, file: Path, title: str, decode: bool) -> None:
     with (
         Progress(
             *_COLUMNS, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -139,22 +138,7 @@ def _save(response: requests.Response, file: Path, title: str) -> None:
         file.open("wb") as sink,
     ):
         task = bars.add_task(f"Downloading {title}", total=response.raw.length_remaining)
-        for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=False):
+        for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=decode):
             sink.write(chunk)
             limits.require_within(sink.tell(), limits.MAX_UNPACKED_BYTES, "The download's size in bytes")
-            bars.advance(task, len(chunk))
-    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
-        _decode(file, is_archive=".gz." in file.name)
-
-
-def _decode(file: Path, is_archive: bool) -> None:
-    decoded = file.with_name(f"{file.name}.decoded")
-    try:
-        with gzip.open(file) as source, decoded.open("wb") as sink:
-            # Some servers pack a .gz file once more; others only label its own packing as the encoding.
-            if is_archive and not source.peek(2).startswith(b"\x1f\x8b"):
-                return
-            shutil.copyfileobj(source, sink)
-        decoded.replace(file)
-    finally:
-        decoded.unlink(missing_ok=True)
+            bars.update(task, completed=response.raw.tell())

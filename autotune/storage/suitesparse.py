@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import tarfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -106,7 +107,7 @@ def obtain(group: str, name: str) -> Path:
             limits.require_within(
                 listing.entries, limits.MAX_ENTRIES, f"The number of entries in {group}/{name}"
             )
-    _download(archive, _require_whole_gzip)
+    _download(archive, _require_whole_archive)
     return _cache() / archive
 
 
@@ -138,12 +139,10 @@ def _parse_index(data: bytes) -> tuple[Listing, ...]:
     return listings
 
 
-def _require_whole_gzip(path: Path) -> None:
+def _require_whole_archive(path: Path) -> None:
     """Gzip's checksum stands in for a published hash, and catches a proxy's login page too."""
     try:
-        with gzip.open(path) as stream:
-            whole = stream.seek(0, 2) > 0
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        whole = False
-    if not whole:
-        raise ValueError("The archive is incomplete.")
+        with gzip.open(path) as stream, tarfile.TarFile(fileobj=stream):
+            stream.seek(0, 2)
+    except (gzip.BadGzipFile, tarfile.TarError, EOFError, zlib.error):
+        raise ValueError("The archive is incomplete.") from None

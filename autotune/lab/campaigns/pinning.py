@@ -1,22 +1,19 @@
-"""Chooses a loop order for each sparse operation of an MLIR module, and pins those that MLIR will keep."""
+"""Chooses a loop order for each sparse operation of an MLIR module, by a strategy or by timing."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autotune.errors import Error, KernelError, MisfitError, ToolError, warn
+from autotune.errors import KernelError, MisfitError
 from autotune.lab.campaigns.campaign import default_data
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.language.kernel import Kernel
-from autotune.mlir.pinning.checking import failing_pins, lost_pins, with_pins
-from autotune.mlir.pinning.rewriting import pinning_edits
+from autotune.mlir.pinning.decisions import Decision, without_choice
 from autotune.mlir.pinning.sites import Site
-from autotune.mlir.tools import find_mlir_opt
-from autotune.ordering import Candidate, Choice
+from autotune.ordering import Choice
 from autotune.ordering.candidates import sample
 from autotune.ordering.strategy import Strategy
 from autotune.planning.cost.linear import Model
@@ -26,31 +23,6 @@ from autotune.storage.inputs import given_inputs
 
 ASSUMED_WIDTH = 32
 """With data, the extent of a dynamic loop that only plain arrays have."""
-_LOST = (
-    "MLIR fuses or rewrites it before it orders the loops, so a pin would not survive; "
-    "--fuse pins what MLIR makes of it"
-)
-_UNCHECKED = "MLIR may merge it with a conversion beside it, so only a pin that mlir-opt has checked is safe"
-
-
-@dataclass(frozen=True)
-class Decision:
-    site: Site
-    old: Candidate | None = None
-    """What MLIR would do with the module as it came. None if it gives up, or if that is not known."""
-    new: Candidate | None = None
-    """None if the operation is left as it is."""
-    gain: float | None = None
-    """The old order's time over the new one's."""
-    measured: bool = False
-    notes: tuple[str, ...] = ()
-
-    @property
-    def writes(self) -> bool:
-        return self.new is not None and not (self.site.named and self.new == self.old)
-
-    def left(self, reason: str) -> Decision:
-        return Decision(self.site, self.old, notes=(f"left as it is: {reason}",))
 
 
 @dataclass(frozen=True)
@@ -67,26 +39,17 @@ class Pinner:
 
     def decide(self, site: Site) -> Decision:
         """A fault of the strategy or of the data is raised. One of the operation becomes a note."""
-        try:
-            if site.pinned:
-                return Decision(site, Candidate(site.stand_in.loops), notes=("pinned already",))
-            pinning_edits(site, site.candidates[0])
-        except Error as error:
-            reason = "it is pinned already" if site.pinned else re.sub(r"^line \d+: ", "", str(error))
-            return Decision(site).left(reason.rstrip("."))
-        if len(site.candidates) == 1:
-            only = site.candidates[0]
-            decision = Decision(site, site.default, only, 1.0 if only == site.default else None)
-        else:
-            decision = self._measured(site) if self.measure else self._predicted(site)
-        return replace(decision, notes=(*decision.notes, *_remarks(site)))
+        if settled := without_choice(site):
+            return settled
+        decision = self._measured(site) if self.measure else self._predicted(site)
+        return replace(decision, notes=(*decision.notes, *site.remarks))
 
     def fits(self, site: Site) -> bool:
         """Whether the matrix can be the operation's first sparse input."""
         kernel = site.stand_in.kernel
         if self.matrix is None or kernel.matrix is None or kernel.matrix in self.bound:
             return False
-        return _has_shape(site, kernel.matrix, self.matrix.matrix.shape)
+        return site.takes(kernel.matrix, self.matrix.matrix.shape)
 
     def _predicted(self, site: Site) -> Decision:
         kernel, data, notes = self._subject(site)
@@ -132,7 +95,7 @@ class Pinner:
         kernel, notes = site.stand_in.kernel, []
         bound = {tensor: array for tensor, array in self.bound.items() if tensor in kernel.inputs}
         for tensor, array in bound.items():
-            if not _has_shape(site, tensor, array.shape):
+            if not site.takes(tensor, array.shape):
                 raise MisfitError(
                     f"--input {tensor} has the shape {array.shape}, which {site.title} cannot take."
                 )
@@ -149,42 +112,3 @@ class Pinner:
                 sizes |= dict.fromkeys(assumed, ASSUMED_WIDTH)
                 notes.append(f"assumed {' = '.join(assumed)} = {ASSUMED_WIDTH} (see --size)")
         return kernel.replace(sizes=sizes), data, tuple(notes)
-
-
-def pinned_module(text: str, decisions: Sequence[Decision]) -> tuple[str, list[Decision]]:
-    """The module, and the decisions less those that mlir-opt would drop or fail on."""
-    kept = {decision.site: decision for decision in decisions}
-
-    def pins() -> dict[Site, Candidate]:
-        return {site: decision.new for site, decision in kept.items() if decision.new and decision.writes}
-
-    try:
-        # An operation that keeps its order is asked about too, since what MLIR makes of it may not.
-        if chosen := {site: decision.new for site, decision in kept.items() if decision.new}:
-            mlir_opt = find_mlir_opt()
-            for site in lost_pins(mlir_opt, chosen):
-                kept[site] = Decision(site).left(_LOST)
-            for site, failure in failing_pins(mlir_opt, text, pins()).items() if pins() else ():
-                kept[site] = kept[site].left(f"in the order {kept[site].new}, {failure}")
-    except ToolError as error:
-        warn(f"It is not checked that the pins survive and compile: {str(error).rstrip('.')}.")
-        for site, candidate in pins().items():
-            if candidate.convert or site.is_converted:
-                kept[site] = kept[site].left(_UNCHECKED)
-    return with_pins(text, pins()), list(kept.values())
-
-
-def _has_shape(site: Site, tensor: str, shape: Sequence[int]) -> bool:
-    """Files hold a vector as one column or row."""
-    stand_in = site.stand_in
-    wanted = next(type.shape for type, a in zip(stand_in.types, stand_in.accesses) if a.tensor == tensor)
-    if len(wanted) == 1 and len(shape) == 2 and 1 in shape:
-        shape = [max(shape)]
-    return len(wanted) == len(shape) and all(static in (None, size) for static, size in zip(wanted, shape))
-
-
-def _remarks(site: Site) -> Iterator[str]:
-    if not site.stand_in.sums:
-        yield "its reduction is no sum, so only parallel loops may move"
-    if site.indices and site.default and site.default.order != site.stand_in.loops:
-        yield "unpinned, MLIR 22 permutes its loops but not its linalg.index, and so gives a wrong result"

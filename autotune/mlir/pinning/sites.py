@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from autotune.mlir.pinning.written import Written, written
 from autotune.mlir.reading.constants import is_fill
 from autotune.mlir.reading.generic import Generic, inputs_and_outputs, is_pinned, read_generic
 from autotune.mlir.reading.operations import Operation, parse_module
-from autotune.mlir.reading.syntax import words
+from autotune.mlir.reading.types import has_encoding
 from autotune.ordering import Candidate
 from autotune.ordering.candidates import pool
 from autotune.planning.rule.caution import default_of, stored_as_in_mlir
@@ -76,6 +77,25 @@ class Site:
             kernel, candidate.order, default.order if default else None, self.stand_in.sums, whole_bytes
         )
 
+    def takes(self, tensor: str, shape: Sequence[int]) -> bool:
+        """Whether this operand may have the shape. Files hold a vector as one column or row."""
+        stand_in = self.stand_in
+        wanted = next(type.shape for type, a in zip(stand_in.types, stand_in.accesses) if a.tensor == tensor)
+        if len(wanted) == 1 and len(shape) == 2 and 1 in shape:
+            shape = [max(shape)]
+        return len(wanted) == len(shape) and all(static in (None, n) for static, n in zip(wanted, shape))
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        remarks = []
+        if not self.stand_in.sums:
+            remarks.append("its reduction is no sum, so only parallel loops may move")
+        if self.indices and self.default and self.default.order != self.stand_in.loops:
+            remarks.append(
+                "unpinned, MLIR 22 permutes its loops but not its linalg.index, and so gives a wrong result"
+            )
+        return tuple(remarks)
+
     @property
     def is_converted(self) -> bool:
         """Whether its result goes straight into a conversion, which MLIR may fold into the operation."""
@@ -89,9 +109,7 @@ def sites_in(text: str) -> list[Site]:
 
 
 def _is_sparse(operation: Operation) -> bool:
-    if not operation.name.startswith("linalg.") or "#sparse_tensor.encoding" not in words(operation.items):
+    if not operation.name.startswith("linalg.") or not has_encoding(operation.items):
         return False
     types = (type for operands in inputs_and_outputs(operation) for _, type in operands)
-    return any("#sparse_tensor.encoding" in type for type in map(set, map(words, types))) and not is_fill(
-        operation
-    )
+    return any(map(has_encoding, types)) and not is_fill(operation)

@@ -14,10 +14,11 @@ from autotune.language.index import Index
 from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
 from autotune.language.views import View
+from autotune.mlir.names import LOOPS_ATTRIBUTE, MATRIX_ATTRIBUTE
 from autotune.mlir.reading.affine import dimension
 from autotune.mlir.reading.body import Body
 from autotune.mlir.reading.constants import constant_of, rounded
-from autotune.mlir.reading.generic import LOOPS_ATTRIBUTE, MATRIX_ATTRIBUTE, Generic, strings
+from autotune.mlir.reading.generic import Generic, strings
 from autotune.mlir.reading.loops import Loops, identifier, loops_of
 from autotune.mlir.reading.operands import Operand, trace_input, trace_output
 from autotune.mlir.reading.scalars import Scalars, arithmetic_for

@@ -11,12 +11,6 @@ from autotune.mlir.reading.operations import Operation, parse_module
 from autotune.mlir.reading.syntax import Item, after, inside, is_word, spelled, split, words
 from autotune.mlir.tools import MlirError, find_mlir_opt
 
-LOOPS_ATTRIBUTE = "autotune.loops"
-"""The kernel's loops by number, which pinning an order would otherwise lose."""
-NAMES_ATTRIBUTE = "autotune.names"
-"""The names of one generic's loops, which mlir-opt would otherwise print as d0, d1 and so on."""
-MATRIX_ATTRIBUTE = "autotune.matrix"
-
 TypedValue = tuple[str, list[Item]]
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from autotune.errors import KernelError
 from autotune.language.index import Index
 from autotune.language.kernel import block_loops
+from autotune.mlir.names import NAMES_ATTRIBUTE
 from autotune.mlir.reading.affine import dimension
-from autotune.mlir.reading.generic import NAMES_ATTRIBUTE, Generic, strings
+from autotune.mlir.reading.generic import Generic, strings
 from autotune.mlir.reading.operands import Split
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from autotune.errors import KernelError, SeveralOperationsError, located
 from autotune.language.kernel import Kernel
+from autotune.mlir.names import LOOPS_ATTRIBUTE
 from autotune.mlir.reading.builder import build_kernel
 from autotune.mlir.reading.constants import is_fill
-from autotune.mlir.reading.generic import LOOPS_ATTRIBUTE, inputs_and_outputs, read_generic, strings
+from autotune.mlir.reading.generic import inputs_and_outputs, read_generic, strings
 from autotune.mlir.reading.operations import Operation, parse_module
-from autotune.mlir.reading.syntax import words
+from autotune.mlir.reading.types import has_encoding
 
 Chain = list[Operation]
 """One operation, or the generics that autotune wrote for the terms of one sum."""
@@ -34,17 +35,13 @@ def _chains(module: Operation) -> list[Chain]:
                 if not is_fill(operation):
                     by_last[operation] = [*by_last.pop(_continued(operation), []), operation]
     chains = list(by_last.values())
-    return [chain for chain in chains if any(map(_has_encoding, chain))] or chains
+    return [chain for chain in chains if any(has_encoding(link.items) for link in chain)] or chains
 
 
 def _continued(operation: Operation) -> Operation | None:
     loops, (_, outputs) = strings(operation, LOOPS_ATTRIBUTE), inputs_and_outputs(operation)
     earlier = operation.producer(outputs[0][0]) if loops and outputs else None
     return earlier if earlier and strings(earlier, LOOPS_ATTRIBUTE) == loops else None
-
-
-def _has_encoding(operation: Operation) -> bool:
-    return "#sparse_tensor.encoding" in words(operation.items)
 
 
 def _choose(chains: list[Chain], choice: int | str | None) -> Chain:

@@ -115,9 +115,7 @@ def arithmetic_for(steps: Sequence[Operation], tensor_types: Sequence[str]) -> E
 
 def require_translatable(step: Operation) -> None:
     if step.name not in (*_RULES, *_LOGIC, *_PREDICATES, *_CASTS, *_UNSIGNED_CASTS, "arith.select"):
-        raise step.refusal(
-            f"{step.name} has no equivalent here. docs/mlir.md lists what a body may hold."
-        )
+        raise step.refusal(f"{step.name} has no equivalent here. docs/mlir.md lists what a body may hold.")
 
 
 @dataclass

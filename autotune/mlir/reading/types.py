@@ -11,14 +11,12 @@ from autotune.language.format_parser import parse_format
 from autotune.language.formats import Format
 from autotune.language.syntax import whole_number
 from autotune.language.types import TYPES
+from autotune.mlir.names import ENCODING, scalar_type
 from autotune.mlir.reading.operations import Operation
 from autotune.mlir.reading.syntax import Group, Item, inside, spelled, split, words
 
-_ELEMENTS = {
-    **{name: name for name in ("f64", "f32", "f16", "bf16", "i64", "i32", "i16", "i8", "index")},
-    "i1": "bool",
-    "complexf32": "c64",
-    "complexf64": "c128",
+_ELEMENTS = {"index": "index"} | {
+    re.sub("[<>]", "", scalar_type(type)): name for name, type in TYPES.items() if type.kind != "unsigned"
 }
 """Our names for MLIR's scalar types, which are spelled here without their brackets."""
 _TENSOR = re.compile(rf"((?:(?:[0-9]+|\?)x)*)({'|'.join(_ELEMENTS)})")
@@ -39,6 +37,10 @@ class TensorType:
 
 def kind_of(type: str) -> str:
     return "signed" if type == "index" else TYPES[type].kind
+
+
+def has_encoding(items: Sequence[Item]) -> bool:
+    return ENCODING in words(items)
 
 
 def types_in(operation: Operation) -> list[str]:
@@ -86,7 +88,7 @@ def extents(numbers: Sequence[str]) -> Extents:
 
 def _encoding(items: Sequence[Item], rank: int) -> tuple[Format, tuple[Extents, ...]]:
     match items:
-        case ["#sparse_tensor.encoding", Group("<", (Group("{", entries),))]:
+        case [name, Group("<", (Group("{", entries),))] if name == ENCODING:
             settings = {spelled(entry[:1]): entry[2:] for entry in split(entries) if entry}
         case _:
             raise KernelError(f"{spelled(items)[:60]} is not defined as a #sparse_tensor.encoding.")

@@ -100,5 +100,5 @@ define void @{ENTRY}(ptr %words) {{
     module = re.sub(r"^declare .*@(malloc|free)\(.*$", "", module, flags=re.MULTILINE)
     module = re.sub(r"@(malloc|free)\(", r"@tracked_\1(", module)
     parts = ["heap.ll", "bfloat.ll"] if "bfloat" in module else ["heap.ll"]
-    support = "".join(files("autotune.mlir").joinpath(name).read_text() for name in parts)
+    support = "".join(files("autotune.mlir.running").joinpath(name).read_text() for name in parts)
     return module + support + entry, word - len(zeroed_bytes)

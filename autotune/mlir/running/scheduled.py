@@ -10,7 +10,7 @@ from autotune.measure.backend import Unbuildable
 from autotune.mlir.reading.affine import dimension
 from autotune.mlir.reading.generic import Generic, read_generic
 from autotune.mlir.reading.operations import parse_module
-from autotune.mlir.reading.syntax import spelled
+from autotune.mlir.reading.types import has_encoding
 from autotune.mlir.writing.generics import is_copy, operands_of
 from autotune.nests import walking
 from autotune.nests.tree import Nest
@@ -48,7 +48,7 @@ class Scheduled:
 
 
 def _is_sparse(generic: Generic) -> bool:
-    return any("sparse_tensor.encoding" in spelled(type) for _, type in generic.operands)
+    return any(has_encoding(type) for _, type in generic.operands)
 
 
 def _is_nest(generic: Generic, nest: Nest) -> bool:

@@ -31,9 +31,10 @@ from autotune.language.expression import (
 )
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.types import ElementType
+from autotune.mlir.names import scalar_type
 from autotune.mlir.writing.guards import has_format, selection
 from autotune.mlir.writing.scalars import BOOL, Scalar, Scalars, is_plain_cast
-from autotune.mlir.writing.text import Function, scalar_type
+from autotune.mlir.writing.text import Function
 from autotune.nests.tree import Update
 from autotune.nests.values import (
     ZERO,

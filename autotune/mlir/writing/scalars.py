@@ -12,7 +12,8 @@ from autotune.errors import KernelError
 from autotune.language.index import Index
 from autotune.language.operators import OPERATORS, Forms, expand, is_operation
 from autotune.language.types import TYPES, ElementType
-from autotune.mlir.writing.text import Function, scalar_type
+from autotune.mlir.names import scalar_type
+from autotune.mlir.writing.text import Function
 
 BOOL = TYPES["bool"]
 _WITHOUT_ROW = {

@@ -12,9 +12,9 @@ from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.types import ElementType
 from autotune.language.views import Slice
+from autotune.mlir.names import ENCODING, scalar_type
 from autotune.nests.loop import Extent
 
-_SCALAR_TYPES = {"c128": "complex<f64>", "c64": "complex<f32>", "bool": "i1"}
 _OPERATORS = ("mod", "floordiv", "ceildiv")
 
 
@@ -58,7 +58,7 @@ def encoding(format: Format, slice: Slice | None = None) -> str:
     if slice:
         windows = enumerate(slice.windows)
         dimensions = f"({', '.join(f'd{d} : #sparse_tensor<slice{window}>' for d, window in windows)})"
-    return f"#sparse_tensor.encoding<{{ map = {dimensions} -> {levels} }}>"
+    return f"{ENCODING}<{{ map = {dimensions} -> {levels} }}>"
 
 
 def by_level(format: Format, shape: Sequence[Extent]) -> tuple[Format, tuple[Extent, ...]]:
@@ -77,11 +77,6 @@ def by_level(format: Format, shape: Sequence[Extent]) -> tuple[Format, tuple[Ext
             extent = Extent(level.block) if level.within_block else extent.in_blocks(level.block)
         extents.append(extent)
     return replace(format, levels=tuple(levels)), tuple(extents)
-
-
-def scalar_type(type: ElementType) -> str:
-    """MLIR's integers have no sign."""
-    return f"i{8 * type.size}" if type.kind == "unsigned" else _SCALAR_TYPES.get(type.name, type.name)
 
 
 def affine_map(loops: Iterable[str], subscripts: Sequence[Index]) -> str:

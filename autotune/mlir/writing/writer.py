@@ -14,12 +14,12 @@ from autotune.language.kernel import Kernel
 from autotune.language.operators import REDUCERS
 from autotune.language.views import Pad, Reshape, Slice, View
 from autotune.mlir.hazards import defeats_vectoriser
-from autotune.mlir.reading.generic import LOOPS_ATTRIBUTE, MATRIX_ATTRIBUTE, NAMES_ATTRIBUTE
+from autotune.mlir.names import LOOPS_ATTRIBUTE, MATRIX_ATTRIBUTE, NAMES_ATTRIBUTE, scalar_type
 from autotune.mlir.writing.body import Body
 from autotune.mlir.writing.generics import inputs_of, nests_for
 from autotune.mlir.writing.limits import require_sparsifiable, require_testable
 from autotune.mlir.writing.scalars import Scalar, Scalars
-from autotune.mlir.writing.text import Function, Tensor, affine_map, by_level, comment, listed, scalar_type
+from autotune.mlir.writing.text import Function, Tensor, affine_map, by_level, comment, listed
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.shapes import tensor_shape
