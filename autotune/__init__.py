@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from autotune.ordering.candidates import orders
     from autotune.runtime.calls import BoundCall
     from autotune.runtime.compiled import CompiledKernel
-    from autotune.runtime.predict import compile, pick
-    from autotune.runtime.tune import tune
+    from autotune.runtime.compiling import compile, pick, tune
     from autotune.storage.sources import load_tensor
 
 # Imported on first use, so that `autotune --help` does not wait for SciPy and LLVM.
@@ -36,9 +35,9 @@ _HOMES = {
     "orders": "ordering.candidates",
     "load_tensor": "storage.sources",
     "CompiledKernel": "runtime.compiled",
-    "compile": "runtime.predict",
-    "pick": "runtime.predict",
-    "tune": "runtime.tune",
+    "compile": "runtime.compiling",
+    "pick": "runtime.compiling",
+    "tune": "runtime.compiling",
 }
 
 __all__ = [

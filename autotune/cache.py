@@ -1,4 +1,4 @@
-"""The code cache: bytes by key, in memory and on disk.
+"""The one cache, in memory and on disk: parsed text, plans, tuned winners, machine code and a report's picks.
 
 It is only ever a shortcut. Whatever is wrong with the disk or with an entry, the answer is a miss.
 """
@@ -7,15 +7,23 @@ from __future__ import annotations
 
 import hashlib
 import os
+import pickle
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any, TypeVar
 
-from autotune import folders
+import llvmlite
+import numpy as np
 
-MEMORY_BYTES = 4 * 2**20
+from autotune import folders, pickles
+
+T = TypeVar("T")
+
+MEMORY_ENTRIES = 512
 DISK_BYTES = 256 * 2**20
 # Entries are spread over folders of this size. A write lists one, so it stays quick when the cache is full.
 _SHARD_BYTES = 2**20
@@ -23,58 +31,88 @@ _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def key(*parts: str | bytes) -> str:
-    """The key for an entry that these parts decide."""
-    digests = (hashlib.sha256(part.encode() if isinstance(part, str) else part).digest() for part in parts)
-    return hashlib.sha256(b"".join(digests)).hexdigest()
+def cached(key: object, compute: Callable[[], T], suffices: Callable[[T], bool] = lambda _: True) -> T:
+    """The value that this installation computed before for `key`, if that `suffices`, or else a new one.
+
+    The `repr` of `key` must hold all else that decides the value, such as the processor for machine code.
+    Callers share the value, so they must not change it.
+    """
+    name = hashlib.sha256(f"{_installation()}{key!r}".encode(errors="surrogatepass")).hexdigest()
+    return _cache_in(folder()).get(name, compute, suffices)
 
 
-class CodeCache:
+def folder() -> Path | None:
+    """This user's. On Windows no mode shows who could have written a file, so there is none."""
+    return folders.cache() / f"code-{os.geteuid()}" if hasattr(os, "geteuid") else None
+
+
+class Cache:
     """When it is full, it drops what was used least recently. Threads and processes can share it freely."""
 
-    def __init__(self, folder: Path, memory_bytes: int = MEMORY_BYTES, disk_bytes: int = DISK_BYTES) -> None:
-        self._folder, self._memory_bytes = folder, memory_bytes
-        self._shards, self._shard_bytes = max(1, disk_bytes // _SHARD_BYTES), min(disk_bytes, _SHARD_BYTES)
-        self._memory: dict[str, bytes] = {}
+    def __init__(
+        self, folder: Path | None, memory_entries: int = MEMORY_ENTRIES, disk_bytes: int = DISK_BYTES
+    ) -> None:
+        self._disk = _Disk(folder, disk_bytes) if folder else None
+        self._memory: dict[str, Any] = {}
+        self._memory_entries = memory_entries
 
-    def get(self, key: str) -> bytes | None:
-        content = self._memory.pop(key, None)
-        if content is not None:
-            self._memory[key] = content
-            return content
-        with suppress(OSError):
-            content = self._read(key)
-        if content is not None:
-            self._remember(key, content)
-        return content
-
-    def put(self, key: str, content: bytes) -> None:
-        self._remember(key, content)
-        with suppress(OSError):
-            self._write(key, content)
-
-    def get_or_make(self, key: str, make: Callable[[], bytes]) -> bytes:
-        if (content := self.get(key)) is None:
-            self.put(key, content := make())
-        return content
-
-    def _remember(self, key: str, content: bytes) -> None:
-        self._memory[key] = content
-        held = self._memory.copy()
-        excess = sum(map(len, held.values())) - self._memory_bytes
-        for oldest, dropped in held.items():
-            if excess <= 0:
-                break
+    def get(self, key: str, compute: Callable[[], T], suffices: Callable[[T], bool] = lambda _: True) -> T:
+        value = self._memory.pop(key, None)
+        if value is None or not suffices(value):
+            value = self._load(key)
+        if value is None or not suffices(value):
+            self._save(key, value := compute())
+        self._memory[key] = value
+        for oldest in list(self._memory)[: max(0, len(self._memory) - self._memory_entries)]:
             self._memory.pop(oldest, None)
-            excess -= len(dropped)
+        return value
+
+    def _load(self, key: str) -> Any:
+        with suppress(OSError):
+            if self._disk and (content := self._disk.read(key)):
+                return pickle.loads(content)
+        return None
+
+    def _save(self, key: str, value: object) -> None:
+        with suppress(OSError):
+            if self._disk:
+                self._disk.write(key, pickles.for_this_installation(value))
+
+
+# Only the folder in use keeps its values in memory.
+_cache_in = lru_cache(maxsize=1)(Cache)
+
+
+@cache
+def _installation() -> str:
+    """The sizes and times of the files stand for their contents, as in Python's own bytecode cache."""
+    files = sorted([*_files(Path(__file__).parent), *_files(folders.bundled("strategies"))])
+    versions = sys.version, sys.platform, np.__version__, llvmlite.__version__
+    return hashlib.sha256(repr((files, versions)).encode()).hexdigest()
+
+
+def _files(folder: str | Path) -> Iterator[tuple[str, int, int]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith((".py", ".ll", ".json")):
+                status = entry.stat()
+                yield entry.path, status.st_size, status.st_mtime_ns
+            elif entry.name not in ("__pycache__", "bundled") and entry.is_dir():
+                yield from _files(entry.path)
+
+
+class _Disk:
+    """Bytes by key. An entry is read only if its checksum holds, and no other user could have written it."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._folder = folder
+        self._shards, self._shard_bytes = max(1, size // _SHARD_BYTES), min(size, _SHARD_BYTES)
 
     def _place(self, key: str) -> tuple[Path, str]:
         digest = hashlib.sha256(key.encode())
         return self._folder / f"{digest.digest()[0] % self._shards:x}", digest.hexdigest()
 
-    def _read(self, key: str) -> bytes | None:
-        if not self._shard_bytes:
-            return None
+    def read(self, key: str) -> bytes | None:
         shard, name = self._place(key)
         with _private_folder(shard) as folder, open(name, "rb", opener=_opener(folder)) as file:
             _require_private(file.fileno())
@@ -84,7 +122,7 @@ class CodeCache:
         checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         return content if checksum == _checksum(key, content) else None
 
-    def _write(self, key: str, content: bytes) -> None:
+    def write(self, key: str, content: bytes) -> None:
         if _CHECKSUM_BYTES + len(content) > self._shard_bytes:
             return
         shard, name = self._place(key)
@@ -113,16 +151,6 @@ class CodeCache:
             if room < 0:
                 with suppress(FileNotFoundError):
                     os.unlink(name, dir_fd=folder)
-
-
-def code_cache() -> CodeCache:
-    """This user's. On Windows no mode shows who could have written a file, so it stays in memory."""
-    if not hasattr(os, "geteuid"):
-        return _cache_in(Path(), disk_bytes=0)
-    return _cache_in(folders.cache() / f"code-{os.geteuid()}")
-
-
-_cache_in = cache(CodeCache)
 
 
 def _checksum(key: str, content: bytes) -> bytes:

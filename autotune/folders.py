@@ -26,17 +26,6 @@ def cache() -> Path:
     return platformdirs.user_cache_path("sparse-autotune")
 
 
-def write_whole(path: Path, text: str) -> None:
-    """For a file in the cache. A reader sees the old file or the new one, never half of one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_outputs(contents: Mapping[Path, str | bytes]) -> None:
     """Writes a user's files where a shell's `>` would. None is replaced until all are on disk."""
     encoded = {path: text.encode() if isinstance(text, str) else text for path, text in contents.items()}

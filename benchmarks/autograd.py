@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -14,10 +14,19 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from autotune.runtime import predict, specialising
 from autotune.torch import function, variants
 
 _WIDTH = 64
 _BATCHES = 4
+
+
+def _each_planned_anew(matrices: Iterable[str]) -> Iterator[str]:
+    for matrix in matrices:
+        variants._variant.cache_clear()
+        specialising._family.cache_clear()
+        with common.empty_cache():
+            yield matrix
 
 
 def _adjacency(pattern: Any) -> Tensor:
@@ -60,14 +69,13 @@ def _epoch(multiply: Callable[..., Tensor], batches: list[Any], weights: Tensor)
 def gcn() -> None:
     torch.set_num_threads(common.options.threads)
     ratios, late_compiles = {}, 0
-    for matrix in common.matrices(common.LARGE_MATRICES):
+    for matrix in _each_planned_anew(common.matrices(common.LARGE_MATRICES)):
         batches, weights = _batches(sparse.csr_array(common.load(matrix))), _dense(_WIDTH, 0).requires_grad_()
-        variants.variant.cache_clear()
         spmm = function("C[i,j] = A[i,k] * B[k,j]")
         products = {"autotune": lambda a, b, spmm=spmm: spmm(A=a, B=b), "torch.sparse.mm": torch.sparse.mm}
         _epoch(products["autotune"], batches[:1], weights)
         calls = {name: partial(_epoch, multiply, batches, weights) for name, multiply in products.items()}
-        with patch.object(variants, "predicted", wraps=variants.predicted) as planning:
+        with patch.object(predict, "predicted", wraps=predict.predicted) as planning:
             # A rounding error may flip a relu, and its gradient with it, so the check leaves those out.
             for a, x, seed in batches:
                 steps = (_step(partial(multiply, a), seed, x) for multiply in products.values())
@@ -94,11 +102,10 @@ def _gather_and_scatter(rows: Tensor, columns: Tensor, q: Tensor, k: Tensor, v: 
 def attention() -> None:
     torch.set_num_threads(common.options.threads)
     ratios = {}
-    for matrix in common.matrices(common.LARGE_MATRICES, quick=5):
+    for matrix in _each_planned_anew(common.matrices(common.LARGE_MATRICES, quick=5)):
         a = _adjacency(sparse.csr_array(common.load(matrix)))
         extents = (a.shape[0], a.shape[1], a.shape[1])
         learned = [_dense(rows, seed).requires_grad_() for seed, rows in enumerate(extents)]
-        variants.variant.cache_clear()
         attend = partial(function(common.ATTENTION), A=a)
         layers = {
             "autotune": lambda q, k, v, attend=attend: attend(Q=q, K=k, V=v),

@@ -7,18 +7,21 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from random import Random
 from typing import Any
+from unittest.mock import patch
 
 import click
 import numpy as np
 from scipy import sparse
 
 import autotune
+from autotune import cache
 from autotune.codegen.cpu import host
 from autotune.compiler.schedule import Schedule
 from autotune.lab.report.console import duration
@@ -26,7 +29,6 @@ from autotune.measure.backend import Runner, Unbuildable
 from autotune.measure.reference.expected import Expected
 from autotune.mlir.running.backend import MlirBackend
 from autotune.ordering import Candidate
-from autotune.runtime import winners
 from autotune.storage.inputs import Inputs
 from autotune.storage.operands import Operands
 from autotune.storage.packed import aligned_copy
@@ -208,6 +210,13 @@ def _environment(threads: int) -> dict[str, str]:
     }
 
 
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    """Downloads are kept, but no earlier plan or winner stands in for a new one."""
+    with tempfile.TemporaryDirectory() as scratch, patch.object(cache, "folder", lambda: Path(scratch)):
+        yield
+
+
 def command(sections: Iterable[Callable[[], None]], description: str | None) -> click.Command:
     by_name = {section.__name__.replace("_", "-"): section for section in sections}
 
@@ -227,9 +236,7 @@ def command(sections: Iterable[Callable[[], None]], description: str | None) -> 
             f"{f'tuned for {budget:g} s' if budget else 'predicted schedules'}\n"
         )
         print("| figure | cases | geometric mean | worst | aim |\n|---|---|---|---|---|")
-        with tempfile.TemporaryDirectory() as scratch:
-            # Downloads are kept, but no earlier winner may stand in for a search.
-            winners.folder = lambda: Path(scratch)
+        with empty_cache():
             for name in names or by_name:
                 began = time.perf_counter()
                 by_name[name]()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -45,19 +44,6 @@ def _in_a_new_process(statements: str, matrix: Path, cache: Path) -> float:
     environment = {**os.environ, "AUTOTUNE_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, "-c", _SCRIPT.format(statements), str(matrix)]
     return float(subprocess.check_output(command, env=environment))
-
-
-def start_up() -> None:
-    _, a = next(_matrices())
-    forms = {"operator": "autotune.operator(A) @ x", "einsum": "autotune.einsum('ik,k', A, x)"}
-    for form, product in forms.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            sparse.save_npz(file := Path(scratch, "matrix.npz"), a)
-            caches = [Path(scratch, name) for name in "abc"]
-            for state, aim in (("empty", "0.4 s"), ("warm", "0.08 s")):
-                times = [_in_a_new_process(f"import autotune; {product}", file, cache) for cache in caches]
-                title = f"from import to the first product of {form}, {state} cache (median)"
-                row(title, len(times), duration(statistics.median(times)), duration(max(times)), aim)
 
 
 def direct() -> None:
@@ -179,4 +165,4 @@ def overhead() -> None:
 
 
 if __name__ == "__main__":
-    common.command([start_up, direct, operator, solver, overhead], __doc__)()
+    common.command([direct, operator, solver, overhead], __doc__)()

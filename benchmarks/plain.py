@@ -28,6 +28,8 @@ from autotune.language.extents import Problem
 from autotune.measure.harness import Harness
 from autotune.measure.reference.statements import expected_result
 from autotune.planning.cost.code.counts import counted_for
+from autotune.runtime.compiling import choice_for
+from autotune.runtime.predict import picked
 from autotune.storage.inputs import inputs_for
 
 _TWINS = 200
@@ -103,7 +105,7 @@ def memory() -> None:
 
 def _picked_afresh(kernel: autotune.Kernel, operands: dict[str, Any]) -> None:
     counted_for.cache_clear()
-    autotune.pick(kernel, "adaptive", operands)
+    picked("adaptive", choice_for(kernel, operands))
 
 
 def picking() -> None:

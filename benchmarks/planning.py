@@ -127,12 +127,16 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def _compiled(kernel: autotune.Kernel, operands: dict[str, Any]) -> None:
+    autotune.compile(kernel, operands).bind(**operands)
+
+
 def compiling() -> None:
     """Planning and code generation together, after a first kernel has paid for the imports."""
     first = autotune.load_kernel("spmv")
-    autotune.compile(first, inputs_for(first, common.load("graph")).arrays)
+    _compiled(first, inputs_for(first, common.load("graph")).arrays)
     for title, kernel, operands in _widest_kernels():
-        seconds = _seconds(partial(autotune.compile, kernel, operands))
+        seconds = _seconds(partial(_compiled, kernel, operands))
         common.row(f"`compile` on {title} of {limits.MAX_LOOPS} loops", 1, duration(seconds), aim="1 s")
 
 

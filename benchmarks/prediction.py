@@ -14,7 +14,7 @@ from autotune.lab.generator import generated_kernel, wide_kernel
 from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
 from autotune.planning.cost.features import Features
-from autotune.runtime.predict import choice_for
+from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
 from autotune.storage.packed import aligned_copy
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 
@@ -33,6 +35,24 @@ def here(tmp_path, monkeypatch):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """What is planned from now on, as in a new process."""
+    from processes import forget
+
+    from autotune.runtime import predict
+
+    found, predicted = [], predict.predicted
+
+    def recorded(problem, choice, model, threads, bound, operands=None):
+        found.append(SimpleNamespace(problem=problem, threads=threads, bound=bound))
+        return predicted(problem, choice, model, threads, bound, operands)
+
+    monkeypatch.setattr(predict, "predicted", recorded)
+    forget()
+    return found
 
 
 @pytest.fixture(scope="session")

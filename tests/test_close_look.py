@@ -20,7 +20,7 @@ from autotune.ordering import Candidate
 from autotune.ordering.candidates import pool
 from autotune.planning.cost.code.counts import CodeFeatures
 from autotune.planning.cost.model import bundled_model, load_model
-from autotune.runtime.predict import choice_for
+from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -9,6 +9,7 @@ from scipy.sparse import linalg
 
 import autotune
 from autotune.dropin import products
+from autotune.runtime import specialising
 
 RANDOM = np.random.default_rng(0)
 SIZE = 100
@@ -113,7 +114,7 @@ def test_the_eigensolvers_and_the_functions_of_a_matrix(dtype):
 
 
 def test_it_re_stores_after_a_count_of_calls_and_still_follows_new_values(monkeypatch):
-    monkeypatch.setattr(products, "_COST_OF_PLANNING", 0)
+    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 0)
     line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(120, 120))
     a, x = sparse.kronsum(line, line, format="csr"), values(120**2)
     switches = []

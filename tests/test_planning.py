@@ -18,7 +18,7 @@ from autotune.ordering import Candidate
 from autotune.planning import pricing, sampling
 from autotune.planning.cost.features import Features
 from autotune.planning.refinement import Refinement
-from autotune.runtime.predict import choice_for
+from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import Operands, problem_for
 from autotune.storage.unpack import to_entries
 

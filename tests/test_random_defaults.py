@@ -267,7 +267,7 @@ def through_operator(draw):
     side, ones = op.T if transposed else op, np.ones(op.shape[transposed], draw.dtype)
     draw.check(side @ draw.operands["X1"])
     (product,) = op._matrix.products.values()
-    while product._calls_left < np.inf:
+    while product._payback:
         side @ draw.operands["X1"]
     for _ in range(3):
         draw.check(side @ draw.operands["X1"])

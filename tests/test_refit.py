@@ -20,7 +20,6 @@ from autotune.ordering.candidates import pool
 from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.linear import Fit
 from autotune.planning.cost.model import bundled_model, default_model, install, load_model
-from autotune.runtime.memo import remembered
 
 pytestmark = pytest.mark.usefixtures("here")
 BUNDLED = bundled_model("adaptive")
@@ -72,12 +71,11 @@ def test_installed_weights_reach_picks_compiled_code_and_cache_keys():
     kernel = autotune.load_kernel("spmm")
     operands = {"A": sparse.random_array((300, 300), density=0.05, rng=0), "B": np.ones((300, 64))}
     before = autotune.pick(kernel, operands=operands)
-    assert remembered("a plan", lambda: "old") == "old"
+    planned_before = autotune.compile(kernel, operands).order
     install("adaptive", {"llvm": Fit({"vector step": 1000.0, "call": 1.0})})
     assert autotune.pick(kernel, operands=operands) != before
-    assert remembered("a plan", lambda: "new") == "new"
     compiled = autotune.compile(kernel, operands)
-    assert compiled.order != before.order
+    assert compiled.order != planned_before
     np.testing.assert_allclose(compiled(**operands), operands["A"] @ operands["B"])
 
 

@@ -113,9 +113,6 @@ def test_cached_picks_are_the_asked_ones_and_follow_the_cases(tmp_path, monkeypa
         patch.delattr(scoring, "picks_of")
         assert picks.picks_by_strategy(CASES, strategies) == asked
     assert picks.picks_by_strategy(changed, strategies) == asked_changed != asked
-    (stored,) = (tmp_path / "picks").iterdir()
-    stored.write_text("{damaged")
-    assert picks.picks_by_strategy(changed, strategies) == asked_changed
 
 
 def test_orders_explains_for_each_back_end_with_raw_counts():

@@ -12,7 +12,7 @@ from autotune.planning.outlines import Outlines
 from autotune.planning.refinement import Guess
 from autotune.planning.search import FINALISTS, Search
 from autotune.progress import silent
-from autotune.runtime.predict import choice_for
+from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import problem_for
 
 

@@ -1,4 +1,4 @@
-"""What a new process finds in the code cache, and what it need not import."""
+"""What a new process finds in the cache, and what it need not import."""
 
 import json
 import os
@@ -13,7 +13,6 @@ from scipy import sparse
 
 import autotune
 from autotune import pickles
-from autotune.runtime import memo
 
 SCRIPT = """
 import json, pickle, sys
@@ -28,9 +27,9 @@ NEVER = ("optuna", "pandas", "psutil", "jinja2")
 COMPILER = (
     "lark",
     "autotune.ordering",
-    "autotune.planning.cost",
+    "autotune.planning",
     "autotune.loops",
-    "autotune.compiler.lowering",
+    "autotune.compiler",
 )
 SPMV = autotune.load_kernel("spmv")
 
@@ -47,17 +46,20 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("product", "is_parsed"),
+    ("product", "not_needed"),
     [
-        ("autotune.operator(A) @ x", False),
-        ("autotune.einsum('ik,k', A, x)", False),
-        ("autotune.evaluate('y[i] = A[i,k] * x[k]', A=A, x=x)", True),
+        ("autotune.operator(A) @ x", ["lark", "autotune.planning"]),
+        ("autotune.einsum('ik,k', A, x)", ["lark"]),
+        ("autotune.evaluate('y[i] = A[i,k] * x[k]', A=A, x=x)", []),
+        ("autotune.compile(autotune.load_kernel('spmv'), dict(A=A, x=x)).bind(A=A)(x=x)", []),
     ],
+    ids=["operator", "einsum", "evaluate", "compile"],
 )
-def test_a_hit_needs_no_parser_planner_or_compiler(product, is_parsed):
+def test_a_hit_needs_no_parser_planner_or_compiler(product, not_needed):
     cold, warm = imported_by(product), imported_by(product)
-    assert cold.isdisjoint(NEVER) and ("lark" in cold) == is_parsed
-    assert warm.isdisjoint(NEVER + COMPILER)
+    assert cold.isdisjoint([*NEVER, *not_needed])
+    # The level kinds, which re-store a bound matrix, are written in the loop IR.
+    assert warm & {*NEVER, *COMPILER} <= ({"autotune.loops"} if "bind" in product else set())
 
 
 def test_a_pickle_is_small_and_loads_with_the_cache_or_without(tmp_path, monkeypatch):
@@ -77,14 +79,3 @@ def test_a_pickle_of_a_later_version_is_refused(monkeypatch):
         pickled = pickle.dumps(compiled)
     with pytest.raises(autotune.DataError, match="Upgrade autotune"):
         pickle.loads(pickled)
-
-
-@pytest.mark.parametrize(
-    ("name", "other"),
-    [("host", lambda: "another processor"), ("_files", lambda folder: [("edited.py", 1, 1)])],
-)
-def test_another_processor_or_an_edited_compiler_is_a_miss(name, other, monkeypatch):
-    monkeypatch.setattr(memo, "_circumstances", memo._circumstances.__wrapped__)
-    assert [memo.remembered("question", lambda n=n: n) for n in (1, 2)] == [1, 1]
-    monkeypatch.setattr(memo, name, other)
-    assert memo.remembered("question", lambda: 3) == 3

@@ -1,20 +1,15 @@
 """What a user's process, terminal and cache can be like, none of which may end in a traceback or a hang."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from commandline import PROGRAM
-from scipy import sparse
 
-import autotune
 from autotune.lab.learning.journal import stored_study
 from autotune.measure.environment import worker_environment
-from autotune.runtime import winners
 
 pytestmark = pytest.mark.usefixtures("here")
 TUNES = """
@@ -111,45 +106,3 @@ study.set_user_attr("during", 2)
     path.with_suffix(".journal.lock").symlink_to("studies/a.journal")
     stored_study(path).set_user_attr("after", 3)
     assert stored_study(path).user_attrs == {"before": 1, "during": 2, "after": 3}
-
-
-@pytest.fixture
-def tuned():
-    """Tunes SpMV on a matrix, checks the result, and gives the cache's files with their contents."""
-
-    def tune(A):
-        x = np.arange(30.0)
-        np.testing.assert_allclose(
-            autotune.tune(autotune.load_kernel("spmv"), {"A": A, "x": x}, budget=0.05)(A=A, x=x), A @ x
-        )
-        return {path: (path.stat().st_ino, path.read_text()) for path in winners.folder().iterdir()}
-
-    return tune
-
-
-MATRIX = sparse.random_array((30, 30), density=0.2, format="csr", rng=0)
-
-
-def test_the_cache_of_winners_goes_by_the_pattern(tuned):
-    first = tuned(MATRIX)
-    assert tuned(2 * MATRIX) == tuned(MATRIX.tocoo()) == first
-    assert len(tuned(MATRIX.T.tocsr())) == 2
-
-
-@pytest.mark.parametrize(
-    "knobs",
-    [
-        {"accumulators": 2.0},
-        {"tile": ["i", 8.0]},
-        {"tile": ["z", 8]},
-        {"threads": 200},
-        {"no_such_knob": 1},
-        [],
-        None,
-    ],
-    ids=str,
-)
-def test_a_damaged_winner_is_searched_for_again(tuned, knobs):
-    (path,) = tuned(MATRIX)
-    path.write_text(text := json.dumps({"budget": 9, "schedules": [[["i", "k"], knobs]]}))
-    assert tuned(MATRIX)[path][1] != text

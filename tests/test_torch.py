@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import forget
 
 from autotune import DataError, Kernel, KernelError
 
 torch = pytest.importorskip("torch")
 
-from autotune.torch import Sparse, function, variants  # noqa: E402
+from autotune.runtime import specialising  # noqa: E402
+from autotune.torch import Sparse, function  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -28,20 +30,6 @@ def one_thread():
     torch.manual_seed(0)
     yield
     torch.set_num_threads(before)
-
-
-@pytest.fixture
-def compiles(monkeypatch):
-    """The number of threads of each kernel that is planned from now on."""
-    found, predicted = [], variants.predicted
-
-    def recorded(problem, choice, model, threads, bound):
-        found.append(threads)
-        return predicted(problem, choice, model, threads, bound)
-
-    monkeypatch.setattr(variants, "predicted", recorded)
-    variants._variant.cache_clear()
-    return found
 
 
 def matrix(rows, columns):
@@ -87,7 +75,7 @@ def test_a_sparse_result_takes_a_gradient_of_any_pattern():
     assert_close(found, dense.sum(0) * b.sum(1))
 
 
-def test_batches_of_other_shapes_compile_nothing_and_other_threads_do(compiles):
+def test_batches_of_other_shapes_compile_nothing_and_other_threads_do(plans):
     layer = function("t[j] = A[i,k] * B[k,j] + C[i,j]")
 
     def check(rows, columns):
@@ -98,17 +86,36 @@ def test_batches_of_other_shapes_compile_nothing_and_other_threads_do(compiles):
 
     for shape in [(5, 6), (9, 4), (1, 1), (0, 3), (30, 20)]:
         check(*shape)
-    assert compiles == [1, 1]
+    assert [plan.threads for plan in plans] == [1, 1]
     torch.set_num_threads(2)
     check(7, 7)
-    assert compiles == [1, 1, 2, 2]
+    assert [plan.threads for plan in plans] == [1, 1, 2, 2]
 
 
-def test_dense_extents_that_keep_changing_become_dynamic(compiles):
+def test_dense_extents_that_keep_changing_become_dynamic(plans):
     layer = function("y[i] = 2 * x[i]")
     for length in range(1, 12):
         assert_close(layer(x=torch.ones(length)), torch.full([length], 2.0))
-    assert len(compiles) == 5
+    assert len(plans) == 2
+
+
+def test_a_new_process_plans_neither_pass_again(plans):
+    dense, b = matrix(5, 6), torch.randn(6, 3, requires_grad=True)
+    for _ in range(2):
+        result = function(SPMM)(A=dense.to_sparse_csr(), B=b)
+        assert_close(torch.autograd.grad(result.sum(), b)[0], dense.T @ torch.ones(5, 3))
+        forget()
+    assert len(plans) == 2
+
+
+def test_a_steady_width_gets_its_own_code_in_both_passes(plans, monkeypatch):
+    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 10_000)
+    dense, layer = matrix(5, 6), function(SPMM)
+    for width in [2, *[3] * 9]:
+        b = torch.randn(6, width, requires_grad=True)
+        assert_close(result := layer(A=dense.to_sparse_csr(), B=b), dense @ b)
+        assert_close(torch.autograd.grad(result.sum(), b)[0], dense.T @ torch.ones(5, width))
+    assert [len(plan.problem.dynamic) for plan in plans] == [2, 2, 3, 3, 2, 2]
 
 
 def test_only_the_gradients_that_are_needed_are_derived():

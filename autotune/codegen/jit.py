@@ -15,8 +15,6 @@ from autotune import forks, system
 from autotune.codegen.cpu import Cpu
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
-TOOLCHAIN = f"LLVM {LLVM_VERSION} for {llvm.get_process_triple()}"
-"""Beside the text and the processor, this decides the object code."""
 
 # llvmlite's loader reserves no memory for the addresses of the library functions that ELF code calls, and
 # aborts when it needs some. It does reserve memory for this section, which it then never loads.

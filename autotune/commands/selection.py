@@ -25,8 +25,8 @@ from autotune.ordering.candidates import pool
 from autotune.ordering.strategy import CONFINED, load_strategy
 from autotune.planning.cost.features import ASSUMED_EXTENT
 from autotune.planning.cost.linear import Model
+from autotune.runtime.compiling import DEFAULT_BUDGET
 from autotune.runtime.predict import predicted
-from autotune.runtime.tune import DEFAULT_BUDGET
 
 _MOST_ORDERS = 48
 options = arguments.together(

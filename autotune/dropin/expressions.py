@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 
-from autotune import forks, limits
+from autotune import limits
+from autotune.cache import cached
 from autotune.dropin.kernels import Completed, Options, completed
 from autotune.dropin.numpy_options import cast, laid_out
 from autotune.dropin.promotion import promoted
@@ -18,13 +18,11 @@ from autotune.dropin.traits import Traits, summary, traits_of, usable
 from autotune.errors import located
 from autotune.language import fields
 from autotune.language.expression import Access, multiply
-from autotune.language.extents import Problem, infer_problem
+from autotune.language.extents import infer_problem
 from autotune.language.index import Index
 from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
-from autotune.runtime.calls import BoundCall
-from autotune.runtime.code import Code, Spelling
-from autotune.runtime.memo import remembered
+from autotune.runtime.specialising import direct_call, sparse_visits, with_extents_dynamic
 from autotune.storage.checking import shape_of
 from autotune.storage.foreign import adopted
 
@@ -104,14 +102,14 @@ def _einsum_kernel(
         dtype = promoted(*(own.kind for own in arrays.values())) if options.dtype is None else options.dtype
         return completed([Assignment(result, multiply(factors))], arrays, options._replace(dtype=dtype))
 
-    return remembered(("einsum", inputs, output, arrays, options), read)
+    return cached(("einsum", inputs, output, arrays, options), read)
 
 
 def _written_kernel(
     expr: str, traits: Mapping[str, Traits], shapes: Mapping[str, tuple[int, ...]], options: Options
 ) -> Completed:
-    question = "evaluate", expr, traits, options
-    return remembered(question, lambda: completed(parse_statements(expr), traits, options))
+    key = "evaluate", expr, traits, options
+    return cached(key, lambda: completed(parse_statements(expr), traits, options))
 
 
 def _evaluated(
@@ -129,7 +127,7 @@ def _evaluated(
             if len(_recent) >= _MOST_RECENT:
                 _recent.clear()
             _recent[key] = evaluation
-    return evaluation(given, out)
+    return evaluation.run(given, out)
 
 
 def _filled(out: Any) -> tuple[bool, ...]:
@@ -150,19 +148,19 @@ class _Evaluation:
         self._kernel, self._axes = read(text, traits, shapes, options)
         self._transpose(operands)
         shapes |= {name: operands[name].shape for name in self._axes}
-        problem = _with_sparse_extents_dynamic(infer_problem(self._kernel, shapes))
-        fullness = [own.fullness for own in traits.values()]
-        question = "plan", self._kernel.key, _rough_sizes(problem), fullness, threads
-        self._call = _call_of(remembered(question, lambda: _planned(problem, operands, threads)))
+        problem = with_extents_dynamic(infer_problem(self._kernel, shapes), self._kernel.sparse_inputs)
+        self._direct = direct_call(problem, operands, threads)
+        self._visits = sparse_visits(self._kernel, operands)
         new = [name for name in self._kernel.outputs if name not in self._kernel.inputs]
         self._scalars = [name for name in new if not problem.shapes[name]]
 
-    def __call__(self, operands: dict[str, Any], out: Any) -> Any:
+    def run(self, operands: dict[str, Any], out: Any) -> Any:
         if self._axes:
             self._transpose(operands)
+        call = self._direct.serving(operands, self._visits)
         if out is not None:
-            return self._call(**operands, out=out)
-        result = self._call(**operands)
+            return call(**operands, out=out)
+        result = call(**operands)
         if not self._scalars:
             return result
         outputs = self._kernel.outputs
@@ -178,41 +176,3 @@ class _Evaluation:
 
     def _as_in_numpy(self, name: str, result: Any) -> Any:
         return result[()] if name in self._scalars else result
-
-
-@lru_cache(maxsize=_MOST_RECENT)
-def _call_of(code: Code) -> BoundCall:
-    """One for all shapes, so that they share their scratch arrays."""
-    return BoundCall(code, {})
-
-
-def _rough_sizes(problem: Problem) -> tuple[Any, ...]:
-    """A plan serves operands whose dynamic extents are of the magnitudes that it was made for."""
-    extents = [_magnitude(n) if v in problem.dynamic else n for v, n in problem.extents.items()]
-    shapes = [
-        [variable or extent for variable, extent in zip(problem.dynamic_dimensions(tensor), shape)]
-        for tensor, shape in problem.shapes.items()
-    ]
-    return extents, shapes
-
-
-def _magnitude(extent: int) -> int:
-    """0 below 256, and one more for each factor of 16."""
-    return max(0, extent.bit_length() - 5) // 4
-
-
-def _with_sparse_extents_dynamic(problem: Problem) -> Problem:
-    resizable = problem.with_dynamic(True)
-    tensors = problem.kernel.sparse_inputs
-    return problem.with_dynamic({v for tensor in tensors for v in resizable.dynamic_dimensions(tensor) if v})
-
-
-def _planned(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
-    with forks.importing():
-        from autotune.planning.cost.model import default_model
-        from autotune.runtime.predict import choice_for, predicted
-
-    choice = choice_for(problem.kernel, operands)
-    return Code(
-        problem, Spelling.of(predicted(problem, choice, default_model("adaptive"), threads, bound=False))
-    )

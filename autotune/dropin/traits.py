@@ -22,8 +22,6 @@ class Traits(NamedTuple):
     format: Format | None
     axes: tuple[int, ...] | None
     """For a dense array that is not row-major: an order of its axes in which it is, if there is one."""
-    fullness: int
-    """For a sparse array, the rough number of entries for each step of its longest dimension."""
 
 
 def usable(operand: Any) -> Any:
@@ -48,19 +46,11 @@ def summary(operand: Any) -> tuple[Any, ...] | None:
 
 def traits_of(operand: Any) -> Traits:
     if type(operand) in _NUMBERS:
-        return Traits(type(operand)(), None, None, 0)
+        return Traits(type(operand)(), None, None)
     if isinstance(operand, np.ndarray):
-        return Traits(operand.dtype, None, _row_major_axes(operand), 0)
-    if isinstance(operand, SparseArrays):
-        dtype, entries = operand.data.dtype, operand.data.size
-    else:
-        dtype, entries = operand.dtype, operand.nnz
-    return Traits(dtype, arriving_format(operand, keep_widths=True), None, _fullness(entries, operand.shape))
-
-
-def _fullness(entries: int, shape: tuple[int, ...]) -> int:
-    """0 below one entry for each step, and one more for each factor of 32."""
-    return ((entries // max((1, *shape))).bit_length() + 4) // 5
+        return Traits(operand.dtype, None, _row_major_axes(operand))
+    dtype = operand.data.dtype if isinstance(operand, SparseArrays) else operand.dtype
+    return Traits(dtype, arriving_format(operand, keep_widths=True), None)
 
 
 def _row_major_axes(array: Array) -> tuple[int, ...] | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from string import Template
 
 from autotune import forks, system
-from autotune.cache import code_cache, key
+from autotune.cache import cached
 from autotune.codegen import jit, words
 from autotune.codegen.cpu import host
 from autotune.execution.pool import PADDINGS, Pool
@@ -39,10 +39,7 @@ class _Runtime:
         text = Template(template).substitute(
             PADDINGS | system.native_calls(), INTERRUPTED=words.INTERRUPTED, PAUSE=pause
         )
-        code = code_cache().get_or_make(
-            key(text, jit.TOOLCHAIN, cpu.name, cpu.features),
-            lambda: jit.object_code(jit.optimise(text, cpu), cpu),
-        )
+        code = cached(("entry", text, cpu), lambda: jit.object_code(jit.optimise(text, cpu), cpu))
         # The loader would not find Python's functions in a program that has loaded libpython privately.
         wanted = re.findall(r"^declare .* @(Py\w+)", text, re.MULTILINE)
         jit.define_symbols(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from autotune.cache import cached
 from autotune.errors import KernelError, suggestion
 from autotune.language import formats
 from autotune.language.formats import Format, Level
@@ -42,6 +43,10 @@ _PROPERTIES = ("nonunique", "nonordered", "soa")
 @lru_cache(maxsize=256)
 def parse_format(text: str, rank: int) -> Format:
     """`rank` says how many levels `coo` and `csf` have."""
+    return cached(("format", text, rank), lambda: _parsed(text, rank))
+
+
+def _parsed(text: str, rank: int) -> Format:
     if attribute := _ATTRIBUTE.fullmatch(text):
         text = attribute[1]
     children: list[Any] = parse(_GRAMMAR, text, "format").children

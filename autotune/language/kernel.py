@@ -31,6 +31,11 @@ def block_loops(variable: str) -> tuple[str, str]:
     return f"{variable}.o", f"{variable}.i"
 
 
+def require_kernel(kernel: object) -> None:
+    if not isinstance(kernel, Kernel):
+        raise KernelError(f"Expected a Kernel, not {kernel!r}. Make one with autotune.Kernel or load_kernel.")
+
+
 class Kernel:
     """An immutable kernel. The arguments are the keys of a kernel file, but for `name` and the last three.
 

@@ -12,6 +12,7 @@ from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any
 
 from autotune import limits
+from autotune.cache import cached
 from autotune.errors import KernelError, suggestion
 from autotune.language.expression import (
     MINUS_ONE,
@@ -98,7 +99,12 @@ _LARGEST_WHOLE = 2**64
 
 
 def parse_statements(text: str) -> tuple[Assignment, ...]:
+    """Cached, since importing the parser and building its tables take longer than loading compiled code."""
     require_readable(text, "expression")
+    return cached(("statements", text), lambda: _parsed(text))
+
+
+def _parsed(text: str) -> tuple[Assignment, ...]:
     text = _COMMENT.sub("", text)
     if "->" in text and "[" not in text:
         text = _spell_out_einsum(text)

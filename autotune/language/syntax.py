@@ -30,7 +30,7 @@ def require_readable(text: str, what: str) -> None:
 
 def parse(grammar: str, text: str, what: str, hints: Mapping[str, str] | None = None) -> Tree[Token]:
     """`hints` has advice for symbols that people bring from other languages."""
-    # A kernel that comes from the code cache is never parsed.
+    # Text that the cache has seen is never parsed again.
     with forks.importing():
         from lark import UnexpectedInput, UnexpectedToken
 

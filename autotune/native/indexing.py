@@ -15,7 +15,7 @@ import numpy as np
 from autotune import limits, system
 from autotune.native.arrays import Array, DType, address
 
-# NumPy passes over this many elements in the time that a routine takes to load from the code cache.
+# NumPy passes over this many elements in the time that a routine takes to load from the cache.
 _WORK_OF_LOADING = 2**21
 # And over this many in the time that it takes to start.
 _WORK_OF_A_CALL = 5000

@@ -24,7 +24,7 @@ class Routine:
 
     In a call, an array arrives in `write` as a `Buffer`, and an integer as a `Var`. Keywords arrive as they
     are, and are compiled in. An unsigned array holds indices, and any other holds values of its own type.
-    Code is made once for each set of types and keywords, and is kept in the code cache.
+    Code is made once for each set of types and keywords, and is kept in the cache.
 
     Nothing checks bounds. Arrays must be contiguous, and one that is written must overlap no other.
     """

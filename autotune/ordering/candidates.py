@@ -11,7 +11,7 @@ from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError, LimitError
-from autotune.language.kernel import Kernel
+from autotune.language.kernel import Kernel, require_kernel
 from autotune.ordering.admissible import Candidate, candidate_if_possible, joined
 from autotune.ordering.conversions import graph_with_all_converted, graphs_with_fewest_conversions
 from autotune.ordering.graph import Graph
@@ -42,11 +42,6 @@ def orders(kernel: Kernel, convert: bool = False) -> list[Candidate]:
         )
     parts = [_listed(statement, own) for statement, own in zip(kernel.statements, graphs)]
     return _with_picks(kernel, (joined(kernel, part) for part in product(*parts)))
-
-
-def require_kernel(kernel: object) -> None:
-    if not isinstance(kernel, Kernel):
-        raise KernelError(f"Expected a Kernel, not {kernel!r}. Make one with autotune.Kernel or load_kernel.")
 
 
 def pool(kernel: Kernel, convert: bool = False) -> Pool:

@@ -1,4 +1,4 @@
-"""The machine code of one schedule. The compiler is imported only when the code cache lacks it."""
+"""The machine code of one schedule. The compiler is imported only when the cache lacks it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune import forks, pickles
+from autotune.cache import cached
 from autotune.codegen.cpu import host
 from autotune.errors import UnfitValues, located
 from autotune.execution.executable import Executable
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
-from autotune.runtime.memo import remembered
 from autotune.storage.checking import checked
 from autotune.storage.duplicates import has_duplicates, too_narrow_for_sums
 from autotune.storage.entries import Entries
@@ -27,32 +27,44 @@ if TYPE_CHECKING:
     from autotune.compiler.schedule import Schedule
 
 
-class Spelling(NamedTuple):
-    """A schedule as plain values."""
+class StoredSchedule(NamedTuple):
+    """A schedule as plain values, which can be read without importing the compiler."""
 
     order: tuple[str, ...]
     convert: tuple[str, ...]
     knobs: dict[str, Any]
 
     @staticmethod
-    def of(schedule: Schedule) -> Spelling:
-        return Spelling(schedule.candidate.order, schedule.candidate.convert, schedule.knobs.changed)
+    def of(schedule: Schedule) -> StoredSchedule:
+        return StoredSchedule(schedule.candidate.order, schedule.candidate.convert, schedule.knobs.changed)
+
+    @staticmethod
+    def plain(order: tuple[str, ...], convert: tuple[str, ...], threads: int) -> StoredSchedule:
+        return StoredSchedule(order, convert, {"threads": threads} if threads > 1 else {})
+
+    def restored(self) -> Schedule:
+        with forks.importing():
+            from autotune.compiler.schedule import Knobs, Schedule
+            from autotune.ordering import Candidate
+
+        return Schedule(Candidate(self.order, self.convert), Knobs.from_dict(self.knobs))
+
+
+def problem_key(problem: Problem) -> tuple[Any, ...]:
+    """All of a problem that decides its plan or its code."""
+    kernel = problem.kernel
+    return kernel.key, kernel.pinned, problem.extents, problem.shapes, sorted(problem.dynamic)
 
 
 class Code:
-    def __init__(self, problem: Problem, spelling: Spelling) -> None:
+    def __init__(self, problem: Problem, spelling: StoredSchedule) -> None:
         self.problem, self.spelling = problem, spelling
         self._wider: list[Code] = []
         self._for_sums: dict[tuple[str, ...], Code] = {}
 
     @cached_property
     def schedule(self) -> Schedule:
-        with forks.importing():
-            from autotune.compiler.schedule import Knobs, Schedule
-            from autotune.ordering import Candidate
-
-        order, convert, knobs = self.spelling
-        return Schedule(Candidate(order, convert), Knobs.from_dict(knobs))
+        return self.spelling.restored()
 
     def generated(self) -> Generated:
         with forks.importing():
@@ -62,8 +74,8 @@ class Code:
 
     @cached_property
     def executable(self) -> Executable:
-        question = "code", self.problem.kernel.key, _sizes(self.problem), self.spelling
-        return remembered(question, lambda: self.generated().compile())
+        key = "code", problem_key(self.problem), self.spelling, host()
+        return cached(key, lambda: self.generated().compile())
 
     def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
         """The operands, checked, and a variant of the code that serves their extents and their values."""
@@ -91,8 +103,8 @@ class Code:
     def __reduce__(self) -> tuple[Any, ...]:
         """It holds no machine code, so it loads on any processor."""
         described = _described(self.problem)
-        remembered(("problem", described), lambda: self.problem)
-        remembered(("applicable", described, self.spelling), lambda: self.spelling)
+        cached(("problem", described), lambda: self.problem)
+        cached(("applicable", described, self.spelling, host()), lambda: self.spelling)
         return pickles.reduced("code", **described, **self.spelling._asdict())
 
     @cached_property
@@ -132,11 +144,11 @@ class Code:
         if not any(port.rests_on_values for port in self.executable.interface.operands):
             return self
 
-        def without_them() -> Spelling:
+        def without_them() -> StoredSchedule:
             knobs = self.schedule.knobs
             return self.spelling._replace(knobs=knobs.without(k for k in knobs if k.rests_on_values).changed)
 
-        return Code(self.problem, remembered(("for any values", self.spelling), without_them))
+        return Code(self.problem, cached(("for any values", self.spelling), without_them))
 
 
 def unpickled(
@@ -144,17 +156,13 @@ def unpickled(
 ) -> Code:
     """Without the knobs that do not apply in this release."""
     stored = Code(
-        remembered(("problem", described), lambda: _rebuilt(**described)), Spelling(order, convert, knobs)
+        cached(("problem", described), lambda: _rebuilt(**described)), StoredSchedule(order, convert, knobs)
     )
-    applicable = remembered(
-        ("applicable", described, stored.spelling),
-        lambda: Spelling.of(stored.schedule.applicable(stored.problem, host())),
+    applicable = cached(
+        ("applicable", described, stored.spelling, host()),
+        lambda: StoredSchedule.of(stored.schedule.applicable(stored.problem, host())),
     )
     return Code(stored.problem, applicable)
-
-
-def _sizes(problem: Problem) -> tuple[Any, ...]:
-    return problem.extents, problem.shapes, sorted(problem.dynamic)
 
 
 def _described(problem: Problem) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from autotune import pickles
 from autotune.language.extents import Problem
 from autotune.runtime.calls import BoundCall, bound_call, by_name
-from autotune.runtime.code import Code, Spelling
+from autotune.runtime.code import Code, StoredSchedule
 
 if TYPE_CHECKING:
     from autotune.compiler.schedule import Schedule
@@ -17,15 +19,21 @@ class CompiledKernel:
     """It takes any operands of the shapes that it was made for, and any size for a dynamic extent.
 
     `schedule` serves calls whose sparse operands are bound. Where it re-stores one, which pays only over many
-    calls, any other call uses `direct_schedule` instead.
+    calls, any other call uses `direct_schedule` instead. That is planned, and each is compiled, on first use.
     """
 
-    def __init__(self, problem: Problem, schedule: Schedule, direct_schedule: Schedule | None = None) -> None:
-        for_binding = Code(problem, Spelling.of(schedule))
-        direct = Spelling.of(direct_schedule or schedule)
-        self._hold(for_binding, for_binding if direct == for_binding.spelling else Code(problem, direct))
-        # A schedule that does not apply is reported now, and not in the first call.
-        _ = for_binding.executable
+    def __init__(
+        self,
+        problem: Problem,
+        schedule: Schedule | StoredSchedule,
+        plan_direct: Callable[[], StoredSchedule] | None = None,
+    ) -> None:
+        self.kernel, self._plan_direct = problem.kernel, plan_direct
+        stored = schedule if isinstance(schedule, StoredSchedule) else StoredSchedule.of(schedule)
+        self._for_binding = Code(problem, stored)
+        if plan_direct is None:
+            # A schedule that does not apply is reported now, and not in the first call.
+            _ = self._for_binding.executable
 
     @property
     def schedule(self) -> Schedule:
@@ -77,11 +85,14 @@ class CompiledKernel:
     @classmethod
     def unpickled(cls, for_binding: Code, for_calling: Code) -> CompiledKernel:
         """It compiles on first use."""
-        compiled = cls.__new__(cls)
-        compiled._hold(for_binding, for_calling)
-        return compiled
+        return cls(for_binding.problem, for_binding.spelling, lambda: for_calling.spelling)
 
-    def _hold(self, for_binding: Code, for_calling: Code) -> None:
-        self._for_binding, self._for_calling = for_binding, for_calling
-        self.kernel = self._for_binding.problem.kernel
-        self._direct = BoundCall(self._for_calling, {})
+    @cached_property
+    def _for_calling(self) -> Code:
+        if self._plan_direct is None:
+            return self._for_binding
+        return Code(self._for_binding.problem, self._plan_direct())
+
+    @cached_property
+    def _direct(self) -> BoundCall:
+        return BoundCall(self._for_calling, {})

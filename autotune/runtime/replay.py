@@ -21,7 +21,7 @@ from autotune.execution.results import GROWTH, SparseResult
 from autotune.language.expression import Access, Number, Product
 from autotune.language.kernel import Kernel
 from autotune.native.indexing import is_canonical, is_in_range
-from autotune.runtime.code import Spelling
+from autotune.runtime.code import StoredSchedule
 from autotune.storage.checking import numeric_array
 from autotune.storage.packed import Array, address, empty
 from autotune.storage.values import DType, converted
@@ -41,7 +41,7 @@ class Replay:
     can read as they are. It keeps none of them alive.
     """
 
-    def __init__(self, bound: Bound, free: Collection[str], spelling: Spelling) -> None:
+    def __init__(self, bound: Bound, free: Collection[str], spelling: StoredSchedule) -> None:
         interface, problem = bound.executable.interface, bound.operands.problem
         place = {name: n for n, name in enumerate(interface.buffers)}
         self._arguments, self._entry = bound.arguments, bound.executable.entries[0]
@@ -232,7 +232,7 @@ def _is_plain_matrix(port: Port) -> bool:
     return format.kinds == ("dense", "compressed") and not format.blocked and not port.rests_on_values
 
 
-def _takes_any_order(kernel: Kernel, spelling: Spelling) -> bool:
+def _takes_any_order(kernel: Kernel, spelling: StoredSchedule) -> bool:
     """Whether the one sparse operand is a plain factor, whose rows are only summed into a dense result."""
     if kernel.is_program or kernel.views or len(kernel.formats) != 1 or not kernel.sparse_inputs:
         return False

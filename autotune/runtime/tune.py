@@ -2,44 +2,31 @@
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import accumulate
-from numbers import Real
-from typing import Any
 
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend, generate
 from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
-from autotune.errors import KernelError, ToolError
+from autotune.errors import ToolError
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
-from autotune.ordering.candidates import require_kernel
 from autotune.planning.cost.model import default_model
 from autotune.planning.outlines import Outlines
 from autotune.planning.sampling import row_sample
 from autotune.planning.search import Search
 from autotune.progress import Progress, silent
-from autotune.runtime.compiled import CompiledKernel
-from autotune.runtime.predict import (
-    Dynamic,
-    checked_threads,
-    choice_for,
-    dynamic_problem,
-    with_arriving_formats,
-)
-from autotune.runtime.winners import Winners
+from autotune.runtime.winners import winners
 from autotune.storage.operands import Operands
 
-DEFAULT_BUDGET = 5.0
 _SHARE_FOR_FINALS = 0.15
 _MOST_SECONDS_FOR_FINALS = 2.0
 _SHARE_FOR_THE_WHOLE = 0.4
@@ -48,39 +35,22 @@ _CONVERSIONS_TO_CONFIRM, _CALLS_TO_CONFIRM = 8, 30
 _MOST_KNOBS_TESTED = 12
 
 
-def tune(
-    kernel: Kernel,
-    operands: Mapping[str, Any],
-    budget: float = DEFAULT_BUDGET,
-    threads: int = 1,
-    *,
-    dynamic: Dynamic = None,
-) -> CompiledKernel:
-    """Searches orders and knobs for the fastest bound call, for `budget` seconds. The winner is cached."""
-    began = time.monotonic()
-    require_kernel(kernel)
-    if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
-        raise KernelError(f"budget is {budget!r}, but must be a number of seconds above 0.")
-    setting = Setting.here(LlvmBackend(), calls=0, threads=checked_threads(threads), tuned=True)
-    kernel = with_arriving_formats(kernel, operands)
-    problem = dynamic_problem(kernel, operands, dynamic)
-    checked = Operands(problem, operands, copy=False)
-    winners = Winners(checked, setting)
-    if not (schedules := winners.read(float(budget))):
-        zygote()
-        schedules = _searched(checked, choice_for(kernel, operands), setting, began + float(budget), silent)
-        winners.write(float(budget), schedules)
-    return CompiledKernel(problem, schedules[0], schedules[-1])
+def searched_here(operands: Operands, choice: Choice, threads: int, deadline: float) -> list[Schedule]:
+    """For `autotune.tune`, which times bound calls."""
+    setting = Setting.here(LlvmBackend(), calls=0, threads=threads, tuned=True)
+    zygote()
+    return _searched(operands, choice, setting, deadline, silent)
 
 
 def finalists(
     harness: Harness, operands: Operands, choice: Choice, setting: Setting, budget: float, progress: Progress
 ) -> list[Schedule]:
     """For a campaign: the fastest schedules, built and checked in this harness."""
-    winners = Winners(operands, setting)
-    if not (schedules := winners.read(budget)):
-        schedules = _searched(operands, choice, setting, time.monotonic() + budget, progress, harness)
-        winners.write(budget, schedules)
+
+    def search() -> list[Schedule]:
+        return _searched(operands, choice, setting, time.monotonic() + budget, progress, harness)
+
+    schedules = [stored.restored() for stored in winners(operands, setting, budget, search)]
     for schedule in schedules:
         harness.check(harness.screen(schedule))
     failed = [schedule for schedule, trial in harness.trials.items() if trial.status in ("wrong", "crashed")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -122,20 +122,7 @@ class Operands:
 
     @cached_property
     def digest(self) -> str:
-        return self.digest_of(self.problem.kernel.inputs)
-
-    def digest_of(self, tensors: Iterable[str]) -> str:
-        """A hash of these inputs' shapes, indices and values."""
-        digest = hashlib.sha256()
-        for name in tensors:
-            source = self.sources[name]
-            arrays, kind = arrays_of(source), "dense" if isinstance(source, np.ndarray) else "entries"
-            if isinstance(source, Packed):
-                kind = str(source.format)
-            digest.update(repr((name, source.shape, kind, [(a.dtype.str, a.size) for a in arrays])).encode())
-            for array in arrays:
-                digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
-        return digest.hexdigest()[:32]
+        return digest_of({name: self.sources[name] for name in self.problem.kernel.inputs})
 
     def misalignments(self) -> dict[str, int]:
         """How far into a cache line each plain input starts, which changes the speed of vector loads."""
@@ -153,6 +140,19 @@ class Operands:
         self.targets = {
             name: self.dense(name) for name in self.sources if name in self.problem.kernel.outputs
         }
+
+
+def digest_of(sources: Mapping[str, Checked]) -> str:
+    """A hash of these operands' shapes, indices and values."""
+    digest = hashlib.sha256()
+    for name, source in sources.items():
+        arrays, kind = arrays_of(source), "dense" if isinstance(source, np.ndarray) else "entries"
+        if isinstance(source, Packed):
+            kind = str(source.format)
+        digest.update(repr((name, source.shape, kind, [(a.dtype.str, a.size) for a in arrays])).encode())
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
+    return digest.hexdigest()[:32]
 
 
 def _input_types(kernel: Kernel) -> dict[str, DType]:

@@ -22,6 +22,12 @@ def untraced(function: F) -> F:
     return _disabled(function) if "torch._dynamo" in sys.modules else function
 
 
+def assume_constant_result(function: F) -> F:
+    """As `torch.compiler`'s, which sets this mark too, but takes a second to import that compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
 def break_graph(reason: str) -> None:
     """Under `torch.compile`. With `fullgraph=True`, its error then gives the reason."""
     if torch.compiler.is_dynamo_compiling():

@@ -16,7 +16,7 @@ from autotune.language.kernel import Kernel
 from autotune.storage.operands import require_names
 from autotune.storage.tensor_memory import active_tracer, require_on_cpu, require_plain
 from autotune.torch.autograd import call
-from autotune.torch.eager import break_graph, untraced
+from autotune.torch.eager import assume_constant_result, break_graph, untraced
 from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, densified, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
 from autotune.torch.variants import Signature, Variant, description, unspecialised, variant, with_numbers
@@ -41,7 +41,7 @@ def function(kernel: Kernel | str) -> Function:
 
 
 class Function:
-    """It compiles on first use, and again for other layouts, types, dense extents or numbers of threads."""
+    """It compiles on first use, and again for other layouts, types or numbers of threads."""
 
     def __init__(self, kernel: Kernel | str) -> None:
         if not isinstance(kernel, Kernel | str):
@@ -192,7 +192,7 @@ def _signature(operands: list[Operand]) -> Signature:
     )
 
 
-@torch.compiler.assume_constant_result
+@assume_constant_result
 def _gives_dense(described: str, signature: Signature) -> bool:
     kernel = variant(described, signature).kernel
     return kernel.formats.keys().isdisjoint(kernel.outputs)

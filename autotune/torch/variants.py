@@ -22,15 +22,13 @@ from autotune.language.parser import parse_statements
 from autotune.language.promotion import ValueType, Weight, promoted_program, require_addable
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Shape
-from autotune.planning.cost.model import default_model
-from autotune.runtime.compiled import CompiledKernel
-from autotune.runtime.predict import choice_for, dynamic_problem, predicted
+from autotune.runtime.specialising import DirectCall, direct_call
+from autotune.storage.operands import problem_for
 from autotune.torch.promotion import TorchHost, type_for
 from autotune.torch.sharing import require_current
 from autotune.torch.tensors import Operand, Sparse, from_arrays, to_arrays
 
-# After code for this many sets of dense extents, one more serves all others.
-_MOST_SPECIALISED = 4
+_MOST_CALLS = 256
 
 Signature = tuple[tuple[str, torch.dtype], ...]
 """For each input: its layout, which is "dense" or that of a `Sparse`, and its type."""
@@ -45,11 +43,9 @@ class Variant:
         of_sparse = (equals.get((name, d), ()) for name in kernel.formats for d in range(kernel.rank(name)))
         dynamic = resizable(kernel) & frozenset[str]().union(*of_sparse, *(equals[v] for v in kernel.dynamic))
         self.kernel = kernel.replace(dynamic=dynamic)
-        self._fixed, self._never_dynamic = (
-            self._places_outside(dynamic),
-            self._places_outside(resizable(kernel)),
-        )
-        self._compiled: dict[tuple[object, ...], CompiledKernel] = {}
+        self._fixed = self._places_outside(dynamic)
+        self._calls: dict[tuple[int, ...], DirectCall] = {}
+        """By the number of threads and the fixed extents. Sparse operands of any size share one."""
         self._gradients: dict[tuple[tuple[bool, ...], ...], Backward | None] = {}
 
     def run(self, operands: Sequence[Operand]) -> list[Operand]:
@@ -61,7 +57,8 @@ class Variant:
         given = dict(zip(self.names, arrays))
         threads = min(torch.get_num_threads(), limits.MAX_THREADS)
         key = (threads, *[arrays[n].shape[d] for n, d in self._fixed])
-        results = (self._compiled.get(key) or self._compile(key, threads, given))(**given)
+        direct = self._calls.get(key) or self._new_call(key, threads, given)
+        results = direct.serving(given)(**given)
         return [from_arrays(result) for result in (results if self.kernel.outputs[1:] else [results])]
 
     def backward(self, wanted: tuple[bool, ...], seeded: tuple[bool, ...]) -> Backward | None:
@@ -97,16 +94,12 @@ class Variant:
             if variables.isdisjoint(self._equals.get((name, d), ()))
         ]
 
-    def _compile(self, key: tuple[object, ...], threads: int, given: dict[str, Any]) -> CompiledKernel:
-        dynamic = self.kernel.dynamic
-        if sum(other[0] == threads for other in self._compiled) >= _MOST_SPECIALISED:
-            extents = (given[self.names[n]].shape[d] for n, d in self._never_dynamic)
-            key, dynamic = (threads, "general", *extents), resizable(self.kernel)
-        if key not in self._compiled:
-            problem, choice = dynamic_problem(self.kernel, given, dynamic), choice_for(self.kernel, given)
-            schedule = predicted(problem, choice, default_model("adaptive"), threads, bound=False)
-            self._compiled[key] = CompiledKernel(problem, schedule)
-        return self._compiled[key]
+    def _new_call(self, key: tuple[int, ...], threads: int, given: dict[str, Any]) -> DirectCall:
+        if len(self._calls) >= _MOST_CALLS:
+            self._calls.clear()
+        problem = problem_for(self.kernel, given).with_dynamic(self.kernel.dynamic)
+        call = self._calls[key] = direct_call(problem, given, threads)
+        return call
 
 
 class Backward:

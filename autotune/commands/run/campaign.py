@@ -17,7 +17,7 @@ from autotune.lab.report.progress import ProgressLine
 from autotune.lab.results.store import Store
 from autotune.measure.records import MLIR_STRATEGY
 from autotune.planning.cost.linear import Model
-from autotune.runtime.tune import DEFAULT_BUDGET
+from autotune.runtime.compiling import DEFAULT_BUDGET
 from autotune.storage.sources import resolve, told_apart
 
 _RESUME = "What was finished is stored; add --resume to do the rest."

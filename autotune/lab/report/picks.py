@@ -7,13 +7,10 @@ cases or any file of autotune changes.
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
 
-from autotune import folders, installed
+from autotune import installed
+from autotune.cache import cached
 from autotune.lab import scoring
 from autotune.lab.scoring import Pick
 from autotune.measure.records import MLIR_STRATEGY, Case
@@ -50,28 +47,12 @@ def _candidates(picks: Iterable[Pick]) -> list[Candidate | None]:
 
 
 def _cached(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:
-    # A campaign that grows keeps its first case, and so replaces its own file.
-    path = folders.cache() / "picks" / f"{_digest([cases[0].setting, cases[0].created])}.json"
     runs = [(c.kernel.key, c.digest, c.group, c.created, [t.seconds for t in c.timings]) for c in cases]
-    key = _digest([_installation(), installed.digest(), [strategy.name for strategy in strategies], runs])
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        stored = json.loads(path.read_bytes())[key]
-        known = [fields and Candidate(*map(tuple, fields)) for fields in stored["candidates"]]
-        return {name: [known[number] for number in own] for name, own in stored["picks"].items()}
-    answers = _asked(cases, strategies)
-    numbers: dict[Candidate | None, int] = {}
-    picks = {name: [numbers.setdefault(c, len(numbers)) for c in own] for name, own in answers.items()}
-    listed = [candidate and (candidate.order, candidate.convert) for candidate in numbers]
-    with suppress(OSError):
-        folders.write_whole(path, json.dumps({key: {"candidates": listed, "picks": picks}}))
-    return answers
+    key = "picks", cases[0].setting, [strategy.name for strategy in strategies], installed.digest(), runs
 
+    def asked() -> Answers:
+        # Equal candidates become one object, which keeps the entry small.
+        same: dict[Candidate | None, Candidate | None] = {}
+        return {name: [same.setdefault(c, c) for c in own] for name, own in _asked(cases, strategies).items()}
 
-def _installation() -> list[bytes]:
-    """All the code and the weights that a bundled strategy's pick can depend on."""
-    files = [*Path(__file__).parents[2].rglob("*.py"), *folders.bundled("strategies").glob("*.*")]
-    return [hashlib.sha256(path.read_bytes()).digest() for path in sorted(files)]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+    return dict(cached(key, asked))

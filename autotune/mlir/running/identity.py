@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-from autotune import folders, system
+from autotune import system
+from autotune.cache import cached
 from autotune.mlir.tools import Tool
 
 
@@ -26,27 +25,17 @@ def files_of(tool: Tool, flags: Sequence[str] = ()) -> set[Path]:
 
 def digest_of(files: set[Path]) -> str:
     """Equal for equal content, wherever it is installed."""
-    digests = sorted(_digest(path, _stamp(path)) for path in files)
+    digests = sorted(map(_digest, files))
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:12]
 
 
-def _stamp(path: Path) -> str:
-    """Any write changes it: unlike the time of modification, `ctime` cannot be set back."""
+def _digest(path: Path) -> str:
+    """Cached, since a build has hundreds of megabytes."""
+
+    def read() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    # Any write changes the key: unlike the time of modification, `ctime` cannot be set back.
     status = path.stat()
-    return hashlib.sha256(
-        repr((path, status.st_ino, status.st_size, status.st_ctime_ns)).encode()
-    ).hexdigest()
-
-
-@cache
-def _digest(path: Path, stamp: str) -> str:
-    """Kept in the cache folder too, since a build has hundreds of megabytes."""
-    kept = folders.cache() / "digests" / stamp[:32]
-    with suppress(OSError, ValueError):
-        if re.fullmatch("[0-9a-f]{64}", digest := kept.read_text("ascii")):
-            return digest
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with suppress(OSError):
-        folders.write_whole(kept, digest)
-    return digest
+    return cached(("digest", path, status.st_ino, status.st_size, status.st_ctime_ns), read)

@@ -1,0 +1,127 @@
+"""When general code, which reads its extents in each call, gives way to code for the operands at hand.
+
+It does once its calls have cost as much as specialising would, so a short run never pays for that, and a long
+one pays at most twice. Only counts decide, and never the clock, so that a run repeats exactly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
+from autotune.runtime.calls import BoundCall
+from autotune.runtime.plans import entries_of, magnitude, rough_key, rough_plan
+from autotune.storage.operands import problem_for
+
+# Costs, in visits to an entry, which take about a nanosecond each.
+_COST_OF_PLANNING = 10**8
+_COST_OF_A_CALL = 2000
+_PASSES_TO_RESTORE = 40
+# New values take this many more passes to reach a re-stored matrix than a plain one.
+_PASSES_TO_UPDATE = 3
+
+TYPICAL_WIDTH = 16
+"""General code is made for this, whichever small extent it meets first."""
+_MOST_FAMILIES, _MOST_IN_A_FAMILY = 256, 32
+
+
+class Payback:
+    """Counts the calls of general code against the cost of planning, compiling and re-storing.
+
+    A held matrix times a vector gets there after about 40 + 10⁸ / entries calls.
+    """
+
+    def __init__(self, held_entries: int = 0) -> None:
+        self._held_entries = held_entries
+        self._cost_left = _COST_OF_PLANNING + _PASSES_TO_RESTORE * held_entries
+
+    def is_reached_by(self, work: int) -> bool:
+        """Counts the call that is about to be made, so one that is large enough never runs general code."""
+        self._cost_left -= work + _COST_OF_A_CALL
+        return self._cost_left <= 0
+
+    def count_update(self) -> None:
+        self._cost_left += _PASSES_TO_UPDATE * self._held_entries
+
+
+class DirectCall:
+    """The calls of a kernel with one set of fixed extents, which pass all their operands.
+
+    Given a `general` problem, they run its code until code with those extents compiled in has paid.
+    """
+
+    def __init__(
+        self, problem: Problem, general: Problem | None, operands: Mapping[str, Any], threads: int
+    ) -> None:
+        self._problem, self._threads = problem, threads
+        self._call = BoundCall(rough_plan(general or problem, operands, threads), {})
+        self._payback = Payback() if general else None
+        self._work_for_an_entry = _work_for_an_entry(problem)
+
+    def serving(self, operands: Mapping[str, Any], visits: int | None = None) -> BoundCall:
+        """Counts a call, and gives the code for it. A caller that knows its `sparse_visits` passes them."""
+        if self._payback is None:
+            return self._call
+        visits = visits or sparse_visits(self._problem.kernel, operands)
+        if self._payback.is_reached_by(visits * self._work_for_an_entry):
+            problem = problem_for(self._problem.kernel, operands).with_dynamic(self._problem.dynamic)
+            self._call = BoundCall(rough_plan(problem, operands, self._threads), {})
+            self._payback = None
+        return self._call
+
+
+def direct_call(problem: Problem, operands: Mapping[str, Any], threads: int) -> DirectCall:
+    """The first extents that a general code would serve get their own at once, since that costs no more."""
+    general = _generalised(problem)
+    family, key = _family(rough_key(general, operands, threads)), rough_key(problem, operands, threads)
+    if (call := family.get(key)) is None:
+        call = family[key] = DirectCall(problem, general if family else None, operands, threads)
+        for oldest in list(family)[:-_MOST_IN_A_FAMILY]:
+            family.pop(oldest, None)
+    return call
+
+
+def sparse_visits(kernel: Kernel, operands: Mapping[str, Any]) -> int:
+    """The entries and rows of the sparse operands, and at least 1."""
+    return sum(entries_of(operands[name]) + operands[name].shape[0] for name in kernel.sparse_inputs) or 1
+
+
+def with_extents_dynamic(problem: Problem, tensors: Iterable[str]) -> Problem:
+    """With those of these operands read in each call too, where they can be."""
+    resizable = problem.with_dynamic(True)
+    given = {variable for tensor in tensors for variable in resizable.dynamic_dimensions(tensor) if variable}
+    return problem.with_dynamic(problem.dynamic | given)
+
+
+@lru_cache(maxsize=_MOST_FAMILIES)
+def _family(general_key: str) -> dict[str, DirectCall]:
+    """The calls that one general code can serve, by their own keys."""
+    return {}
+
+
+def _generalised(problem: Problem) -> Problem:
+    inputs = problem.kernel.inputs
+    general = with_extents_dynamic(problem, inputs)
+    small = {v for v in general.dynamic - problem.dynamic if magnitude(problem.extents[v]) == 0}
+    shapes = {
+        name: tuple(
+            TYPICAL_WIDTH if variable in small else extent
+            for variable, extent in zip(general.dynamic_dimensions(name), problem.shapes[name])
+        )
+        for name in inputs
+    }
+    return general.resized(shapes) if small else general
+
+
+def _work_for_an_entry(problem: Problem) -> int:
+    """As if each statement ran all its loops of fixed extent for each. Too much only specialises sooner."""
+    return sum(
+        math.prod(
+            extent for variable, extent in statement.extents.items() if variable not in statement.dynamic
+        )
+        for statement in problem.statements
+    )
