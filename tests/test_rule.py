@@ -14,6 +14,7 @@ from autotune.lab import scoring
 from autotune.lab.generator import generated_kernel
 from autotune.lab.results.store import read_cases
 from autotune.ordering import Candidate, Choice
+from autotune.ordering.spelling import statement_orders
 from autotune.ordering.strategy import load_strategy
 from autotune.planning.cost.linear import Fit, Rule
 from autotune.planning.cost.model import bundled_model, load_model
@@ -65,7 +66,7 @@ def test_a_program_is_picked_statement_by_statement():
     program = autotune.Kernel("\n".join(lines), {"A": "csr"}, {"j": 64})
     choice = choice_of(program, "llvm")
     picks = [RULE(own) for own in choice.statements()]
-    assert autotune.ordering.statement_orders(program, RULE(choice).order) == tuple(p.order for p in picks)
+    assert statement_orders(program, RULE(choice).order) == tuple(p.order for p in picks)
     alone = sum(sum(RULE.explain(own)[pick].values()) for own, pick in zip(choice.statements(), picks))
     assert sum(RULE.explain(choice)[RULE(choice)].values()) == pytest.approx(alone)
 

@@ -29,7 +29,7 @@ from autotune.storage.packed import coordinate_array, require_width
 
 _MATH_CALL = re.compile(
     r"\S[ \t]+_?((?:a?(?:sin|cos|tan)h?|sincos|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|sqrt"
-    r"|hypot|ldexp|fma|fmod|fmin|fmax|floor|ceil|trunc|round(?:even)?|l*rint|nearbyint)f?)(?:@|$)",
+    r"|cbrt|erfc?|[lt]gamma|hypot|ldexp|fma|fmod|fmin|fmax|floor|ceil|trunc|round(?:even)?|l*rint|nearbyint)f?)(?:@|$)",
     re.MULTILINE,
 )
 

@@ -26,7 +26,7 @@ class Converting:
 
 
 @dataclass
-class Step:
+class PhaseCall:
     entry: str
     before: list[Converting] = field(default_factory=list)
     values: list[tuple[str, str, Size]] = field(default_factory=list)
@@ -59,9 +59,9 @@ class Wrapper:
             if not struct.reserve
         ]
 
-    def _step(self, number: int) -> Step:
+    def _step(self, number: int) -> PhaseCall:
         signature = self._signature
-        phase, step = signature.interface.phases[number], Step(signature.helper(f"phase{number}"))
+        phase, step = signature.interface.phases[number], PhaseCall(signature.helper(f"phase{number}"))
         for port in (port for port in phase.reads if port.name not in self._arrays):
             self._read(port, step)
         for port in phase.builds:
@@ -71,7 +71,7 @@ class Wrapper:
         step.arrays = {n: known[b] for n, b in enumerate(signature.interface.buffers) if b in known}
         return step
 
-    def _read(self, port: Port, step: Step) -> None:
+    def _read(self, port: Port, step: PhaseCall) -> None:
         built, name = self._built[port.tensor], port.name
         if built.in_order and (built.format, built.type) == (port.format, port.type):
             self._arrays[name], self._lengths[name] = (m[built.name] for m in (self._arrays, self._lengths))
@@ -80,7 +80,7 @@ class Wrapper:
         step.before.append(self._converting(built, held))
         self._hold(name, held)
 
-    def _append(self, port: Port, step: Step) -> None:
+    def _append(self, port: Port, step: PhaseCall) -> None:
         signature, struct = self._signature, self._signature.structs.get(port.tensor)
         held = (
             Held(struct, signature.pointer(port.tensor))
@@ -92,7 +92,7 @@ class Wrapper:
         step.appended.append((held, self._guesses))
         self._guesses += 8 * held.struct.counts
 
-    def _fill(self, port: Port, step: Step) -> None:
+    def _fill(self, port: Port, step: PhaseCall) -> None:
         """A result with another tensor's entries, or with every entry, is only an array of values."""
         signature, name, form = self._signature, port.name, self._signature.form(port)
         pattern = port.pattern

@@ -277,6 +277,10 @@ def kernel_argument(command: Command) -> Command:
     return with_kernel
 
 
+backend_option = partial(
+    click.option, "--backend", type=click.Choice(["llvm", "mlir"], False), default="llvm", show_default=True
+)
+"""Each command gives its own `help`."""
 input_option = click.option(
     "--input",
     "inputs",

@@ -38,11 +38,7 @@ from autotune.ordering import Candidate
 @click.option(
     "--name", metavar="FUNCTION", help="Give the C function this name. By default it has the file's."
 )
-@click.option(
-    "--backend",
-    type=click.Choice(["llvm", "mlir"], False),
-    default="llvm",
-    show_default=True,
+@arguments.backend_option(
     help="Choose the order that is fastest in autotune's own code (llvm), or in MLIR's.",
 )
 def export(

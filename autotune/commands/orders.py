@@ -47,12 +47,9 @@ _SMALLEST_SHARE = 0.02
     help="Also show each candidate's predicted cost, term by term: by the last learned --strategy, or by "
     "adaptive if none is given.",
 )
-@click.option(
-    "--backend",
-    type=click.Choice(["llvm", "mlir"], False),
-    default="llvm",
+@arguments.backend_option(
     help="The compiler whose code the learned strategies pick for and --explain prices: autotune's own "
-    "(llvm, the default) or MLIR's sparsifier (mlir).",
+    "(llvm) or MLIR's sparsifier (mlir).",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each kernel, not tables.")
 def orders(kernel: KernelArgument, matrix: str | None, **options: Any) -> None:

@@ -126,23 +126,22 @@ def listed_loops(expression: Expression, is_sparse: Callable[[Access], bool]) ->
     return listed.difference(expression.loops) if isinstance(expression, Reduction) else listed
 
 
-def needed_accesses(expression: Expression, within_reductions: bool = False) -> tuple[Access, ...]:
+def needed_accesses(expression: Expression) -> tuple[Access, ...]:
     """The accesses, dense ones too, whose absence alone makes the expression absent, from left to right.
 
-    An access that uses a loop bound inside the expression has no single value, and is left out. With
-    `within_reductions` it counts if its absence at every point of that loop makes the expression absent.
+    An access that uses a loop bound inside the expression has no single value, and is left out.
     """
-    needed = _needed(expression, within_reductions)
+    needed = _needed(expression)
     return tuple(access for access in dict.fromkeys(accesses(expression)) if access in needed)
 
 
-def _needed(expression: Expression, within_reductions: bool) -> set[Access]:
+def _needed(expression: Expression) -> set[Access]:
     if isinstance(expression, Access):
         return {expression}
-    by_child = {id(child): _needed(child, within_reductions) for child in expression.children}
+    by_child = {id(child): _needed(child) for child in expression.children}
     needed = set[Access]().union(
         *(set.intersection(*(by_child[id(child)] for child in group)) for group in absence_causes(expression))
     )
-    if isinstance(expression, Reduction) and not within_reductions:
+    if isinstance(expression, Reduction):
         return {access for access in needed if access.free_loops.isdisjoint(expression.loops)}
     return needed

@@ -9,7 +9,7 @@ from typing import Any
 from autotune.cache import cached
 from autotune.errors import KernelError, suggestion
 from autotune.language import formats
-from autotune.language.formats import Format, Level
+from autotune.language.formats import Format, LevelFormat
 from autotune.language.syntax import parse, whole_number
 
 _GRAMMAR = r"""
@@ -92,7 +92,7 @@ def _level_map(tree: Any) -> Format:
     return Format(levels)
 
 
-def _level(tree: Any, dimensions: list[str]) -> Level:
+def _level(tree: Any, dimensions: list[str]) -> LevelFormat:
     coordinate, kind_tree, property_names = tree.children
     name, *division = coordinate.children
     if name not in dimensions:
@@ -110,7 +110,7 @@ def _level(tree: Any, dimensions: list[str]) -> Level:
     stated = {
         _known(p, _PROPERTIES, "level property") for p in (property_names.children if property_names else [])
     }
-    return Level(
+    return LevelFormat(
         dimensions.index(name),
         kind,
         block,

@@ -12,7 +12,7 @@ WIDTHS = (8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
-class Level:
+class LevelFormat:
     """One level holds a dimension whole or, with `block`, its `floordiv` or (`within_block`) its `mod`."""
 
     dimension: int
@@ -50,7 +50,7 @@ class Level:
 class Format:
     """A width of 0 leaves the choice to autotune: 32 bits where they suffice."""
 
-    levels: tuple[Level, ...]
+    levels: tuple[LevelFormat, ...]
     position_width: int = 0
     coordinate_width: int = 0
     values: str = ""
@@ -138,21 +138,23 @@ class Format:
 
 
 def of_kinds(*kinds: str) -> Format:
-    return Format(tuple(Level(dimension, kind) for dimension, kind in enumerate(kinds)))
+    return Format(tuple(LevelFormat(dimension, kind) for dimension, kind in enumerate(kinds)))
 
 
 def coo(rank: int, soa: bool = False) -> Format:
-    singletons = (Level(d, "singleton", unique=d == rank - 1, soa=soa) for d in range(1, rank))
-    return Format((Level(0, "compressed", unique=rank == 1), *singletons))
+    singletons = (LevelFormat(d, "singleton", unique=d == rank - 1, soa=soa) for d in range(1, rank))
+    return Format((LevelFormat(0, "compressed", unique=rank == 1), *singletons))
 
 
 def bsr(rows: int, columns: int) -> Format:
-    blocks = Level(0, "dense", rows), Level(1, "compressed", columns)
-    return Format((*blocks, Level(0, "dense", rows, True), Level(1, "dense", columns, True)))
+    blocks = LevelFormat(0, "dense", rows), LevelFormat(1, "compressed", columns)
+    return Format((*blocks, LevelFormat(0, "dense", rows, True), LevelFormat(1, "dense", columns, True)))
 
 
 def n_out_of_m(n: int, m: int) -> Format:
-    return Format((Level(0, "dense"), Level(1, "dense", m), Level(1, "structured", m, True, group=n)))
+    return Format(
+        (LevelFormat(0, "dense"), LevelFormat(1, "dense", m), LevelFormat(1, "structured", m, True, group=n))
+    )
 
 
 CSR = of_kinds("dense", "compressed")

@@ -49,7 +49,8 @@ def parse(grammar: str, text: str, what: str, hints: Mapping[str, str] | None = 
         ) from None
 
 
-def whole_number(digits: str, most: int = limits.MAX_EXTENT) -> int:
+def whole_number(digits: str) -> int:
+    most = limits.MAX_EXTENT
     if len(digits.lstrip("0")) > len(str(most)) or int(digits[-20:]) > most:
         raise KernelError(f"The number {digits[:24]} is past the limit of {most:,}.")
     return int(digits[-20:])

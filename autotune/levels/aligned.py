@@ -39,7 +39,10 @@ _UNPLACED = _FAR = 2**62
 def aligned_format(dimensions: Sequence[int], kind: str, height: int) -> Format:
     outer, inner = dimensions
     return Format(
-        (formats.Level(outer, "consecutive", group=height), formats.Level(inner, kind, group=height))
+        (
+            formats.LevelFormat(outer, "consecutive", group=height),
+            formats.LevelFormat(inner, kind, group=height),
+        )
     )
 
 

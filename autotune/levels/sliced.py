@@ -27,7 +27,9 @@ from autotune.native.routine import Routine
 
 def sliced_format(dimensions: Sequence[int], height: int, rows: str = "grouped") -> Format:
     outer, inner = dimensions
-    return Format((formats.Level(outer, rows, group=height), formats.Level(inner, "sliced", group=height)))
+    return Format(
+        (formats.LevelFormat(outer, rows, group=height), formats.LevelFormat(inner, "sliced", group=height))
+    )
 
 
 class Sliced(Compressed):

@@ -35,10 +35,10 @@ def tiled_format(dimensions: Sequence[int], rows: int, columns: int) -> Format:
     """
     outer, inner = dimensions
     levels = (
-        formats.Level(outer, "dense", rows),
-        formats.Level(inner, "dense", columns),
-        formats.Level(inner, "unmerged", columns, within_block=True, unique=False),
-        formats.Level(outer, "singleton", rows, within_block=True),
+        formats.LevelFormat(outer, "dense", rows),
+        formats.LevelFormat(inner, "dense", columns),
+        formats.LevelFormat(inner, "unmerged", columns, within_block=True, unique=False),
+        formats.LevelFormat(outer, "singleton", rows, within_block=True),
     )
     return Format(levels, coordinate_width=16)
 

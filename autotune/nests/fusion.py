@@ -20,7 +20,7 @@ from autotune.nests.values import Element
 def fused(nests: tuple[Nest, ...], kept: Mapping[str, str]) -> tuple[Nest, ...]:
     temporaries = {target.tensor for target in walking.writes(*nests) if target.storage.role == "temporary"}
     free = {name for name in temporaries if kept.get(name) != "whole"}
-    return tuple(_Level(list(nests), free, set(), frozenset(), kept).parts())
+    return tuple(_Siblings(list(nests), free, set(), frozenset(), kept).parts())
 
 
 def _target(nest: Nest) -> Element:
@@ -44,7 +44,7 @@ class _Group:
 
 
 @dataclass
-class _Level:
+class _Siblings:
     """Perfect nests that stand side by side, inside the `bound` loops."""
 
     nests: list[Nest]
@@ -149,7 +149,7 @@ class _Level:
         members = [group.members[place] for place in sorted(group.members)]
         bodies = [member.body for member in members]
         local, bound = {*self.local, *group.inside}, self.bound | {group.loop.name}
-        parts = _Level(bodies, group.inside, local, bound, self.kept).parts()
+        parts = _Siblings(bodies, group.inside, local, bound, self.kept).parts()
         here = group.inside.difference(storage.name for storage in walking.declared(*parts))
         temporaries = dict.fromkeys(t.storage for t in walking.writes(*parts) if t.tensor in here)
         body = Sequence(tuple(parts), tuple(temporaries)) if parts[1:] else parts[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.language import formats
-from autotune.language.formats import Format, Level
+from autotune.language.formats import Format, LevelFormat
 from autotune.levels.layout import Layout, layout_of
 from autotune.levels.packer import NumPyPacker
 from autotune.levels.packing import Packing, starts_of_runs
@@ -190,7 +190,7 @@ def _narrowed(name: str, array: Array, type: DType, borrowed: list[Array] | None
     return aligned_copy(array, type)
 
 
-def level_coordinates(entries: Entries, level: Level) -> Array:
+def level_coordinates(entries: Entries, level: LevelFormat) -> Array:
     column = entries.coordinates[level.dimension]
     if level.block is None:
         return column

@@ -61,11 +61,7 @@ run_options = arguments.together(
         help="Time bound calls of N schedules with knobs, drawn around the predicted one, for `learn` to "
         "train on. None by default.",
     ),
-    click.option(
-        "--backend",
-        type=click.Choice(["llvm", "mlir"], False),
-        default="llvm",
-        show_default=True,
+    arguments.backend_option(
         help="Compile each order with autotune's own code generator (llvm), or with MLIR's sparsifier.",
     ),
     click.option(

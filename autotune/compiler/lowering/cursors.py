@@ -58,7 +58,7 @@ class Cursor(Expression):
 
 
 @dataclass(frozen=True)
-class Value(Expression):
+class MaybeValue(Expression):
     """A value that may be absent, in which case `expr` means nothing. It exists where both conditions hold.
 
     Code may branch on `present`. It only masks by `valid`, which can differ between the lanes of a vector:
@@ -73,7 +73,7 @@ class Value(Expression):
     def exists(self) -> Expr:
         return all_of(self.present, self.valid)
 
-    def cast(self, type: str) -> Value:
+    def cast(self, type: str) -> MaybeValue:
         return replace(self, expr=cast(self.expr, type))
 
     def masked(self, reducer: str) -> Expr:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from autotune.compiler.lowering.arrays import Arrays, whole_lines
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import even_stage, fill
@@ -54,7 +54,7 @@ class DenseSink(Sink):
             self._clear(self._unbound(scope), scope)
         return replace(self, is_clear=True)
 
-    def write(self, value: Value, scope: Scope) -> None:
+    def write(self, value: MaybeValue, scope: Scope) -> None:
         builder, tensor, at = self.builder, self.tensor, self._position(scope)
         if not self.is_clear:
             builder.store(tensor.values, at, value.or_identity(self.reducer))
@@ -63,7 +63,7 @@ class DenseSink(Sink):
             return
         if self.elementwise and not self.written_once:
             # The padding of a slice points at another element, which it must leave alone.
-            value = Value(value.expr, value.exists)
+            value = MaybeValue(value.expr, value.exists)
         combine = None if self.written_once or self.elementwise else self.reducer
         with builder.when(value.present):
             builder.store(tensor.values, at, value.masked(self.reducer), combine)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autotune.compiler.lowering.cursors import Cursor, Value
+from autotune.compiler.lowering.cursors import Cursor, MaybeValue
 from autotune.compiler.lowering.iterators import children_span
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.search import end_of_run, seek
@@ -17,7 +17,7 @@ from autotune.loops.builder import Builder
 from autotune.loops.ir import Load, type_of
 
 
-def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) -> Cursor | Value | None:
+def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) -> Cursor | MaybeValue | None:
     """The cursor one step further on, or None if it must wait for another loop."""
     if due := [bound for bound in cursor.bounds if not scope.unbound(bound[0])]:
         tests = [(a.at_most(0, scope.evaluate(i)), a.less(scope.evaluate(i), bound)) for i, bound in due]
@@ -53,7 +53,7 @@ def _seek_ahead(builder: Builder, cursor: Cursor, scope: Scope) -> Cursor | None
     return replace(cursor, sought=seek(builder, level, cursor.position, span, first, scan=False))
 
 
-def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> Value:
+def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> MaybeValue:
     tensor, position = cursor.tensor, cursor.position
     name, at = tensor.name.lower(), a.add(tensor.offset, position.at)
     stored = tensor.value_at(at)
@@ -66,5 +66,5 @@ def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> Value:
         with builder.loop("duplicate", position.at, position.end) as duplicate:
             builder.assign(total, tensor.value_at(duplicate), "sum")
     if tensor.flags:
-        return Value(value, cursor.present, builder.let(f"{name}.flag", Load(tensor.flags, at)))
-    return Value(value, cursor.present, position.is_entry)
+        return MaybeValue(value, cursor.present, builder.let(f"{name}.flag", Load(tensor.flags, at)))
+    return MaybeValue(value, cursor.present, position.is_entry)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import conversion_type
@@ -32,19 +32,19 @@ class Folding:
     def of(self, node: Expression) -> Expression:
         match node:
             case Number(value):
-                return Value(a.number(value, self.type))
+                return MaybeValue(a.number(value, self.type))
             case Size(extent):
-                return Value(self.arrays.extent(extent))
+                return MaybeValue(self.arrays.extent(extent))
             case Coordinate(index) if not self.scope.unbound(index):
                 at = self.scope.evaluate(index)
-                return Value(a.binary(node.comparison, at, 0) if isinstance(node, IndexTest) else at)
+                return MaybeValue(a.binary(node.comparison, at, 0) if isinstance(node, IndexTest) else at)
             case Product(factors):
                 return grouped(self._product(factors), node.is_group)
             case Sum(terms):
                 return grouped(self._sum([self.of(term) for term in terms]), node.is_group)
             case Call(type, (argument,)) if conversion_type(node):
                 inner = replace(self, type=type).of(argument)
-                if not isinstance(inner, Value):
+                if not isinstance(inner, MaybeValue):
                     return node.with_children([inner])
                 # A truth is 0 or 1 in any type.
                 return inner if type_of(inner.expr) == "bool" else inner.cast(type)
@@ -55,7 +55,7 @@ class Folding:
                 )
                 return (
                     self._applied(known)
-                    if all(isinstance(c, Number | Value) for c in known.children)
+                    if all(isinstance(c, Number | MaybeValue) for c in known.children)
                     else known
                 )
         return node
@@ -67,14 +67,16 @@ class Folding:
             # In so small a range, another order of the factors could overflow.
             leading = len(list(takewhile(_is_known, parts)))
             known, others = parts[:leading], parts[leading:]
-        elif others and all(isinstance(part.expr, Const) for part in known if isinstance(part, Value)):
+        elif others and all(isinstance(part.expr, Const) for part in known if isinstance(part, MaybeValue)):
             # Dividing a constant now would turn an exact quotient into a product with a reciprocal.
-            known, others = _split(parts, lambda part: isinstance(part, Value))
+            known, others = _split(parts, lambda part: isinstance(part, MaybeValue))
         if len(known) < 2 and others:
             return Product((*known, *others))
-        values = [part for part in known if isinstance(part, Value)]
+        values = [part for part in known if isinstance(part, MaybeValue)]
         total = self._multiplied(known)
-        value = Value(total, a.all_of(*(v.present for v in values)), a.all_of(*(v.valid for v in values)))
+        value = MaybeValue(
+            total, a.all_of(*(v.present for v in values)), a.all_of(*(v.valid for v in values))
+        )
         return Product((self._kept(value), *others)) if others else value
 
     def _multiplied(self, parts: Sequence[Expression]) -> Expr:
@@ -83,11 +85,11 @@ class Folding:
         total: Expr = one
         waiting: list[Expr] = []
         for count, part in enumerate(parts, 1):
-            if isinstance(part, Value):
+            if isinstance(part, MaybeValue):
                 total = a.multiply(total, part.cast(self.type).expr)
             else:
                 denominator = part.children[1]
-                assert isinstance(denominator, Value)
+                assert isinstance(denominator, MaybeValue)
                 waiting.append(denominator.cast(self.type).or_identity())
             while waiting and (total != one or count == len(parts)):
                 total = a.apply("/", total, waiting.pop(0))
@@ -97,9 +99,9 @@ class Folding:
     def _sum(self, parts: Sequence[Expression]) -> Expression:
         """Terms that round are added from left to right, so only the leading ones can be added early."""
         if TYPES[self.type].exact:
-            parts = sorted(parts, key=lambda part: not isinstance(part, Value))
-        leading = takewhile(lambda part: isinstance(part, Value), parts)
-        values = [part for part in leading if isinstance(part, Value)]
+            parts = sorted(parts, key=lambda part: not isinstance(part, MaybeValue))
+        leading = takewhile(lambda part: isinstance(part, MaybeValue), parts)
+        values = [part for part in leading if isinstance(part, MaybeValue)]
         others = parts[len(values) :]
         if len(values) < 2:
             return Sum(tuple(parts))
@@ -107,25 +109,27 @@ class Folding:
         total, *rest = [term for term in terms if term != a.number(0, self.type)] or terms[:1]
         for count, term in enumerate(rest, 1):
             total = self._shortened(a.add(total, term), count)
-        value = Value(total, *_either(values))
+        value = MaybeValue(total, *_either(values))
         return Sum((self._kept(value), *others)) if others else value
 
     def _shortened(self, chain: Expr, length: int) -> Expr:
         """A long one is cut into named steps, since passes recurse into expressions."""
         return chain if length % _LONGEST_CHAIN else self.arrays.builder.let("partial", chain)
 
-    def _applied(self, node: Expression) -> Value:
-        values = {id(c): c if isinstance(c, Value) else Value(self._number(c)) for c in node.children}
+    def _applied(self, node: Expression) -> MaybeValue:
+        values = {
+            id(c): c if isinstance(c, MaybeValue) else MaybeValue(self._number(c)) for c in node.children
+        }
         groups = [[values[id(child)] for child in group] for group in absence_causes(node)]
         conditions = [_either(group) for group in groups]
         present, valid = (a.all_of(*(pair[side] for pair in conditions)) for side in range(2))
         if isinstance(node, Present):
-            return Value(TRUE, present, valid)
+            return MaybeValue(TRUE, present, valid)
         if isinstance(node, Guard):
             holds = self._truth(values[id(node.condition)].expr)
             if holds == TRUE or not self.branches:
-                return Value(TRUE, present, a.all_of(valid, holds))
-            return Value(TRUE, a.all_of(present, self.arrays.builder.let("guard", holds)), valid)
+                return MaybeValue(TRUE, present, a.all_of(valid, holds))
+            return MaybeValue(TRUE, a.all_of(present, self.arrays.builder.let("guard", holds)), valid)
         assert isinstance(node, Call)
         needed = [group[0] for group in groups if len(group) == 1]
         typed = self._truth if OPERATORS[node.operator].takes_truth else lambda e: a.cast(e, self.type)
@@ -133,7 +137,7 @@ class Folding:
             typed(value.expr if any(value is other for other in needed) else value.or_identity())
             for value in (values[id(child)] for child in node.children)
         ]
-        return self._kept(Value(a.apply(node.operator, *arguments), present, valid), node.operator)
+        return self._kept(MaybeValue(a.apply(node.operator, *arguments), present, valid), node.operator)
 
     def _number(self, node: Expression) -> Expr:
         assert isinstance(node, Number)
@@ -143,12 +147,12 @@ class Folding:
         exact = type_of(value) in ("bool", "index", "i64")
         return a.cast(value if exact else a.cast(value, self.type), "bool")
 
-    def _kept(self, value: Value, name: str = "partial") -> Value:
+    def _kept(self, value: MaybeValue, name: str = "partial") -> MaybeValue:
         return replace(value, expr=self.arrays.builder.let(name if name.isalpha() else "partial", value.expr))
 
 
 def _is_known(factor: Expression) -> bool:
-    return isinstance(factor.children[1] if is_divisor(factor) else factor, Value)
+    return isinstance(factor.children[1] if is_divisor(factor) else factor, MaybeValue)
 
 
 def _split(
@@ -157,7 +161,7 @@ def _split(
     return [part for part in parts if test(part)], [part for part in parts if not test(part)]
 
 
-def _either(values: Sequence[Value]) -> tuple[Expr, Expr]:
+def _either(values: Sequence[MaybeValue]) -> tuple[Expr, Expr]:
     """Whether any of the values is present, and whether any is then valid."""
     if len(values) == 1:
         return values[0].present, values[0].valid

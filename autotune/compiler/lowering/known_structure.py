@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Row
@@ -48,7 +48,7 @@ class PatternOutput(_KnownStructure):
             with self._builder.stage(f"clear {self._target.storage.name}"):
                 self._builder.emit(Clear(self._values, Const(0), entries))
 
-    def write(self, value: Value, scope: Scope) -> None:
+    def write(self, value: MaybeValue, scope: Scope) -> None:
         at = scope.positions[self._arrays.number(self._pattern)]
         self._builder.store(self._values, at, value.or_identity(), None if self._once else "sum")
 
@@ -70,5 +70,5 @@ class InspectedOutput(_KnownStructure):
         with builder.loop("entry", *level.children(parent)) as at:
             builder.store(self._values, at, row.take(builder.let("column", level.coordinate(at, parent))))
 
-    def write(self, value: Value, scope: Scope) -> None:
+    def write(self, value: MaybeValue, scope: Scope) -> None:
         raise AssertionError("The knob inspect applies only where the last level is gathered.")

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.cursors import Cursor, Value
+from autotune.compiler.lowering.cursors import Cursor, MaybeValue
 from autotune.compiler.lowering.dense_output import DenseSink
 from autotune.compiler.lowering.descent import step
 from autotune.compiler.lowering.folding import Folding
@@ -86,7 +86,7 @@ class NestLowering:
             for cursor in work.cursors:
                 if moved := step(self._builder, cursor, scope, self._loaded[cursor.tensor.name]):
                     work = work.moving({cursor.number: moved})
-                    if isinstance(moved, Value):
+                    if isinstance(moved, MaybeValue):
                         scope = replace(
                             scope, positions={**scope.positions, cursor.number: cursor.position.at}
                         )
@@ -164,13 +164,13 @@ class NestLowering:
         )
         return sink if walking.opening(nest, target) else sink.cleared(scope)
 
-    def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | Value:
+    def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | MaybeValue:
         if not isinstance(sink, Accumulator):
             return self._arrays.cursor(element, scope)
         return sink.value.cast(element.storage.type.name).cast(sink.total.type)
 
     def _update(self, update: Update, value: Expression, sink: Sink, scope: Scope) -> None:
-        assert isinstance(value, Value)
+        assert isinstance(value, MaybeValue)
         if update.resets:
             assert isinstance(sink, DenseSink)
             sink.reset(scope)
@@ -198,6 +198,6 @@ def _assuming(work: Work, condition: Expr) -> Work:
         {
             leaf: replace(leaf, present=a.all_of(*(c for c in _conjuncts(leaf.present) if c not in known)))
             for leaf in work.leaves
-            if isinstance(leaf, Cursor | Value) and leaf.present != TRUE
+            if isinstance(leaf, Cursor | MaybeValue) and leaf.present != TRUE
         }
     )

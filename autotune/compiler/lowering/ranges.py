@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.work import Work
 from autotune.language.expression import Expression, Guard
@@ -52,7 +52,7 @@ def bounded(builder: Builder, loop: str, work: Work, scope: Scope) -> tuple[Work
         stop = a.minimum(stop, a.add(other, _STOPS[comparison])) if comparison in _STOPS else stop
     start = builder.let("start", start)
     limited = scope.limiting(loop, start, builder.let("stop", a.maximum(start, stop)))
-    return work.replacing(dict.fromkeys(tests, Value(TRUE))), limited
+    return work.replacing(dict.fromkeys(tests, MaybeValue(TRUE))), limited
 
 
 def _needed_tests(work: Work) -> tuple[IndexTest, ...]:

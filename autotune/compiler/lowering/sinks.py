@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.loops.arithmetic import identity
 from autotune.loops.builder import Builder
@@ -31,7 +31,7 @@ class Sink(ABC):
         return self
 
     @abstractmethod
-    def write(self, value: Value, scope: Scope) -> None: ...
+    def write(self, value: MaybeValue, scope: Scope) -> None: ...
 
 
 class Destination(ABC):
@@ -65,10 +65,10 @@ class Accumulator(Sink):
         return Accumulator(builder, reducer, total, builder.declare("touched", FALSE) if flagged else None)
 
     @property
-    def value(self) -> Value:
-        return Value(self.total, valid=self.touched or TRUE)
+    def value(self) -> MaybeValue:
+        return MaybeValue(self.total, valid=self.touched or TRUE)
 
-    def write(self, value: Value, scope: Scope) -> None:
+    def write(self, value: MaybeValue, scope: Scope) -> None:
         with self.builder.when(value.present):
             masked = value.cast(self.total.type).masked(self.reducer)
             self.builder.assign(self.total, masked, None if self.elementwise else self.reducer)

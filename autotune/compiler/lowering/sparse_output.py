@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Workspace
@@ -180,7 +180,7 @@ class AppendSink(Sink):
             lambda coordinate, value: self._append([*map(scope.evaluate, outer), coordinate], value)
         )
 
-    def write(self, value: Value, scope: Scope) -> None:
+    def write(self, value: MaybeValue, scope: Scope) -> None:
         with self.output.builder.when(value.exists):
             self._append([scope.evaluate(self.output.indices[depth]) for depth in self._region], value.expr)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from autotune.compiler.lowering.cursors import Cursor, Value
+from autotune.compiler.lowering.cursors import Cursor, MaybeValue
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, walk
 from autotune.language.operators import REDUCERS
@@ -123,6 +123,6 @@ class Work:
         def present(node: Expression) -> Expr | None:
             if isinstance(node, Cursor):
                 return cursors.get(node.number, node.present)
-            return node.present if isinstance(node, Value) else None if node.children else TRUE
+            return node.present if isinstance(node, MaybeValue) else None if node.children else TRUE
 
         return self.demand(present, lambda parts: all_of(*parts), lambda parts: any_of(*parts))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from autotune.compiler.lowering.cursors import Value
+from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.language.index import Index
@@ -34,7 +34,7 @@ class Row(Sink):
         start = a.multiply(PART if self._threads > 1 else 0, size)
         return lambda index: Load(buffer, a.add(start, index))
 
-    def write(self, value: Value, scope: Scope) -> None:
+    def write(self, value: MaybeValue, scope: Scope) -> None:
         with self._builder.when(value.exists):
             self._combine(scope.evaluate(self._index), value.expr)
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from autotune.language.expression import Access
 from autotune.language.views import Pad, Slice, View
 from autotune.measure.reference.fields import BYTES_PER_ROW, Field
-from autotune.measure.reference.values import Numbers, Precision, Value, magnitude
+from autotune.measure.reference.values import Numbers, Precision, ValueField, magnitude
 from autotune.memory import require_memory
 from autotune.storage.packed import Array
 
@@ -25,7 +25,7 @@ def dimension(number: int) -> str:
 
 def dense_tensor(
     name: str, operand: Any, views: Sequence[View], memory: Precision, computing: Precision
-) -> Value:
+) -> ValueField:
     require_memory(32 * math.prod(np.shape(operand)), f"Checking the result against {name}")
     array = memory.cast(operand.toarray() if sparse.issparse(operand) else operand)
     for view in views:
@@ -34,12 +34,12 @@ def dense_tensor(
         else:
             array = np.pad(array, view.margins) if isinstance(view, Pad) else array.reshape(view.target)
     domain = Field(1, {}, {dimension(number): extent for number, extent in enumerate(array.shape)})
-    return Value.over(domain, computing.given(array[None]))
+    return ValueField.over(domain, computing.given(array[None]))
 
 
 def sparse_tensor(
     name: str, operand: Any, views: Sequence[View], memory: Precision, computing: Precision
-) -> Value:
+) -> ValueField:
     if sparse.issparse(operand):
         entries = operand.tocoo()
         coordinates, values = entries.coords, entries.data
@@ -53,24 +53,24 @@ def sparse_tensor(
     table = Field(len(values), {dimension(number): column for number, column in enumerate(columns)}, {})
     values = computing.cast(memory.cast(values))
     if getattr(operand, "has_canonical_format", True):
-        return Value.over(table, computing.given(values))
+        return ValueField.over(table, computing.given(values))
     return _without_repeats(table, values, memory, computing)
 
 
-def _without_repeats(table: Field, values: Array, memory: Precision, computing: Precision) -> Value:
+def _without_repeats(table: Field, values: Array, memory: Precision, computing: Precision) -> ValueField:
     numbers, entries = table.grouped(table.columns)
     sums = np.zeros(entries.rows, values.dtype)
     np.add.at(sums, numbers, values)
     given = computing.given(sums)
     if entries.rows == table.rows or memory.type.exact or computing.type.exact:
-        return Value.over(entries, given)
+        return ValueField.over(entries, given)
     counts, magnitudes = np.bincount(numbers), np.bincount(numbers, magnitude(values))
     if memory.exactness(memory.given(values).exactness.grain, magnitudes.max()).grain:
-        return Value.over(entries, given)
+        return ValueField.over(entries, given)
     errors = np.where(
         counts > 1, memory.epsilon * counts * np.nan_to_num(magnitudes, nan=np.inf, posinf=np.inf), 0
     )
-    return Value.over(entries, Numbers(given.values, errors))
+    return ValueField.over(entries, Numbers(given.values, errors))
 
 
 def _through(view: View, columns: list[Array], values: Array) -> tuple[list[Array], Array]:
@@ -87,7 +87,7 @@ def _through(view: View, columns: list[Array], values: Array) -> tuple[list[Arra
     return [quotient[inside] for quotient, _ in divided], values[inside]
 
 
-def accessed(tensor: Value, access: Access, extents: Mapping[str, int]) -> Value:
+def accessed(tensor: ValueField, access: Access, extents: Mapping[str, int]) -> ValueField:
     subscripts = {dimension(number): subscript for number, subscript in enumerate(access.subscripts)}
     names = {name: subscript.bare for name, subscript in subscripts.items() if subscript.bare}
     if len(set(names.values())) == len(subscripts):
@@ -101,7 +101,7 @@ def accessed(tensor: Value, access: Access, extents: Mapping[str, int]) -> Value
     return table
 
 
-def _strided(tensor: Value, access: Access, extents: Mapping[str, int]) -> Value:
+def _strided(tensor: ValueField, access: Access, extents: Mapping[str, int]) -> ValueField:
     dense = {loop: extents[loop] for loop in access.loops}
     corner = slice(None), *(slice(subscript.constant, None) for subscript in access.subscripts)
 
@@ -121,8 +121,8 @@ def _strided(tensor: Value, access: Access, extents: Mapping[str, int]) -> Value
 
 
 def _solved(
-    table: Value, name: str, factors: Mapping[str, int], constant: int, extents: Mapping[str, int]
-) -> Value:
+    table: ValueField, name: str, factors: Mapping[str, int], constant: int, extents: Mapping[str, int]
+) -> ValueField:
     """Tries every value of the subscript's new loops but the longest, and solves for that one."""
     unknown = sorted((loop for loop in factors if loop not in table.columns), key=extents.__getitem__)
     table = table.spanning(unknown[:-1], extents).listing(unknown)

@@ -28,7 +28,7 @@ class Outline(NamedTuple):
         return self.rows * math.prod(self.dense.values())
 
 
-class Step(NamedTuple):
+class Contraction(NamedTuple):
     """Replaces the fields with these numbers by their summed product, which goes last."""
 
     members: list[int]
@@ -49,13 +49,13 @@ def contracted(fields: Sequence[Field], kept: Collection[str], extents: Mapping[
     return fields[0]
 
 
-def planned(fields: Sequence[Field], kept: Collection[str], extents: Mapping[str, int]) -> list[Step]:
+def planned(fields: Sequence[Field], kept: Collection[str], extents: Mapping[str, int]) -> list[Contraction]:
     """Each step is the one that is cheapest together with a greedy finish."""
     outlines = [
         Outline(f.rows, {loop: max(1, min(f.rows, extents[loop])) for loop in f.columns}, f.dense)
         for f in fields
     ]
-    steps: list[Step] = []
+    steps: list[Contraction] = []
     while not steps or len(outlines) > 1:
         choices = list(_choices(outlines, kept))
         if choices[1:]:
@@ -73,7 +73,7 @@ def _greedy_work(outlines: Sequence[Outline], kept: Collection[str]) -> float:
     return work
 
 
-def _choices(outlines: Sequence[Outline], kept: Collection[str]) -> Iterator[Step]:
+def _choices(outlines: Sequence[Outline], kept: Collection[str]) -> Iterator[Contraction]:
     """For each summed loop, the fields that have it and those that add no loop, with and without masks."""
     loops = [outline.loops for outline in outlines]
     groups = []
@@ -87,7 +87,7 @@ def _choices(outlines: Sequence[Outline], kept: Collection[str]) -> Iterator[Ste
         yield _step(outlines, list(members), needed)
 
 
-def _step(outlines: Sequence[Outline], members: list[int], needed: Collection[str]) -> Step:
+def _step(outlines: Sequence[Outline], members: list[int], needed: Collection[str]) -> Contraction:
     """The estimates take the coordinates of different fields to be independent."""
     group = [outlines[number] for number in members]
     uses = Counter(loop for outline in group for loop in outline.listed)
@@ -99,4 +99,4 @@ def _step(outlines: Sequence[Outline], members: list[int], needed: Collection[st
     rows = max(1.0, min(matches, math.prod(kept.values())))
     result = Outline(rows, kept, {loop: n for loop, n in dense.items() if loop in needed})
     read = sum(outline.rows for outline in group)
-    return Step(members, result, read + max(1.0, matches) * math.prod(dense.values()) + result.size)
+    return Contraction(members, result, read + max(1.0, matches) * math.prod(dense.values()) + result.size)

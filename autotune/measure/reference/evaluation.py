@@ -32,7 +32,7 @@ from autotune.measure.reference import algebra, operations, reductions
 from autotune.measure.reference.algebra import Exists, Holds
 from autotune.measure.reference.contraction import contracted, planned
 from autotune.measure.reference.fields import EVERYWHERE, Field, united
-from autotune.measure.reference.values import NO_ERROR, TRUTH, Numbers, Precision, Value
+from autotune.measure.reference.values import NO_ERROR, TRUTH, Numbers, Precision, ValueField
 from autotune.memory import require_memory
 from autotune.storage.packed import Array
 
@@ -48,7 +48,7 @@ class Evaluator:
 
     def __init__(
         self,
-        read: Callable[[Access, Precision], Value],
+        read: Callable[[Access, Precision], ValueField],
         extents: Mapping[str, int],
         offsets: Mapping[str, int],
         precision: Precision,
@@ -60,16 +60,16 @@ class Evaluator:
         self.met_infinity = False
         """Whether any value on the way was not finite."""
 
-    def value(self, node: Expression, masks: Masks = ()) -> Value:
+    def value(self, node: Expression, masks: Masks = ()) -> ValueField:
         value = self._dispatched(node, masks)
         if not (self.met_infinity or self._precision.type.exact or isinstance(node, Access)):
             self.met_infinity = not np.isfinite(value.parts[0]).all()
         return value
 
-    def _dispatched(self, node: Expression, masks: Masks) -> Value:
+    def _dispatched(self, node: Expression, masks: Masks) -> ValueField:
         match node:
             case Number(number):
-                return Value.over(
+                return ValueField.over(
                     EVERYWHERE, self._precision.given(reductions.literal(number, self._precision))
                 )
             case Access():
@@ -78,7 +78,7 @@ class Evaluator:
                 return self._ones(self._read(access, self._precision))
             case LoopIndex(loop):
                 domain = self._domain([], {loop}, masks)
-                return Value.over(domain, self._precision.given(self._index(Index.of(loop), domain)))
+                return ValueField.over(domain, self._precision.given(self._index(Index.of(loop), domain)))
             case Exists(inner):
                 return self._ones(self.value(inner, masks))
             case Holds(condition) if difference := algebra.diagonal(condition):
@@ -90,7 +90,9 @@ class Evaluator:
             case Product(factors):
                 values, _ = self._needed(factors, masks)
                 domain, numbers, present = self._aligned(values, [], masks)
-                return Value.over(domain, operations.multiplied(numbers, self._precision)).keeping(present)
+                return ValueField.over(domain, operations.multiplied(numbers, self._precision)).keeping(
+                    present
+                )
             case Guard():
                 return self._guarded(node, masks, needs_value=True)
             case Call(_, (argument,)) if type := conversion_type(node):
@@ -104,21 +106,21 @@ class Evaluator:
                 return self._reduced(node, masks)
         raise TypeError(f"The reference cannot evaluate {node!r}.")
 
-    def _converted(self, argument: Expression, own: Precision, masks: Masks) -> Value:
+    def _converted(self, argument: Expression, own: Precision, masks: Masks) -> ValueField:
         inside = Evaluator(self._read, self._extents, self._offsets, own, self._random_signs, self._reserve)
         value = inside.value(argument, masks)
         self.met_infinity |= inside.met_infinity
-        return Value.over(value, operations.converted(value.numbers, own, self._precision))
+        return ValueField.over(value, operations.converted(value.numbers, own, self._precision))
 
-    def _added(self, terms: Sequence[Value], masks: Masks) -> Value:
+    def _added(self, terms: Sequence[ValueField], masks: Masks) -> ValueField:
         if len(terms) == 1:
             return terms[0]
         domain = self._domain([self._united(terms)], _loops(terms), masks)
         numbers, present = zip(*(term.numbers_at(domain) for term in terms))
         total = operations.added(numbers, self._precision)
-        return Value.over(domain, total).keeping(reduce(np.logical_or, present))
+        return ValueField.over(domain, total).keeping(reduce(np.logical_or, present))
 
-    def _guarded(self, guard: Guard, masks: Masks, needs_value: bool) -> Value:
+    def _guarded(self, guard: Guard, masks: Masks, needs_value: bool) -> ValueField:
         """Without `needs_value`, a value that is absent where the condition holds is a zero."""
         conditions = algebra.conditions(guard.condition)
         if needs_value:
@@ -128,13 +130,13 @@ class Evaluator:
             values, narrower = self._needed(conditions, masks)
             domain, numbers, present = self._aligned(values, [self.value(guard.value, narrower)], masks)
         errors = reduce(np.add, (each.errors for each in numbers))
-        return Value.over(domain, numbers[-1]._replace(errors=errors)).keeping(present)
+        return ValueField.over(domain, numbers[-1]._replace(errors=errors)).keeping(present)
 
-    def _called(self, call: Call, masks: Masks) -> Value:
+    def _called(self, call: Call, masks: Masks) -> ValueField:
         if sides := compared_indices(call):
             domain = self._domain([], call.free_loops, masks)
             holds = operations.COMPARISONS[call.operator](*(self._index(side, domain) for side in sides))
-            return Value.over(domain, Numbers(self._precision.cast(holds), NO_ERROR, TRUTH))
+            return ValueField.over(domain, Numbers(self._precision.cast(holds), NO_ERROR, TRUTH))
         if needed := algebra.needed_arguments(call):
             values, narrower = self._needed(needed, masks)
             others = [self.value(argument, narrower) for argument in call.arguments[len(needed) :]]
@@ -147,9 +149,11 @@ class Evaluator:
             numbers, presences = map(list, zip(*(value.numbers_at(domain) for value in values)))
             presences = [each for each, decides in zip(presences, deciding) if decides]
             present = reduce(np.logical_or, presences or [np.ones((), bool)])
-        return Value.over(domain, operations.called(call.operator, numbers, self._precision)).keeping(present)
+        return ValueField.over(domain, operations.called(call.operator, numbers, self._precision)).keeping(
+            present
+        )
 
-    def _summed(self, factors: Sequence[Expression], loops: Sequence[str], masks: Masks) -> Value:
+    def _summed(self, factors: Sequence[Expression], loops: Sequence[str], masks: Masks) -> ValueField:
         term = Product(tuple(factors))
         listed = algebra.listed_loops(term, self._listing)
         for number, factor in enumerate(factors if self._precision.type.kind != "bool" else ()):
@@ -170,7 +174,7 @@ class Evaluator:
             values, kept, self._extents, self._precision, self._uncorrelated(factors, loops)
         )
 
-    def _reduced(self, reduction: Reduction, masks: Masks) -> Value:
+    def _reduced(self, reduction: Reduction, masks: Masks) -> ValueField:
         reducer, loops, body = reduction.reducer, reduction.loops, reduction.body
         whole = math.prod(self._extents[loop] for loop in loops)
         if whole and (rewritten := self._by_entries(reduction, whole)):
@@ -190,7 +194,7 @@ class Evaluator:
         domain = self._domain([], reduction.free_loops, masks)
         numbers, present = found.numbers_at(domain)
         empty = reductions.identity(reducer, self._precision) if is_guard or not whole else 0
-        return Value.over(domain, numbers._replace(values=np.where(present, numbers.values, empty)))
+        return ValueField.over(domain, numbers._replace(values=np.where(present, numbers.values, empty)))
 
     def _by_entries(self, reduction: Reduction, whole: int) -> Expression | None:
         """The same, as a reduction over the entries combined with the value at all other points."""
@@ -216,7 +220,7 @@ class Evaluator:
         large = len(node.free_loops) > 1 and points > _MOST_POINTS_VISITED
         return algebra.split_at_entries(node, self._listing) if large else None
 
-    def _needed(self, nodes: Sequence[Expression], masks: Masks) -> tuple[list[Value], Masks]:
+    def _needed(self, nodes: Sequence[Expression], masks: Masks) -> tuple[list[ValueField], Masks]:
         """The values of a product's factors, and the masks with their patterns. The sparsest go first."""
 
         def unlisted_points(node: Expression) -> int:
@@ -231,7 +235,7 @@ class Evaluator:
         return [values[node].renamed({}) for node in nodes], masks
 
     def _aligned(
-        self, needed: Sequence[Value], others: Sequence[Value], masks: Masks
+        self, needed: Sequence[ValueField], others: Sequence[ValueField], masks: Masks
     ) -> tuple[Field, list[Numbers], Array]:
         """A domain, all these values on it, and where all the needed ones are present."""
         values = [*needed, *others]
@@ -279,10 +283,10 @@ class Evaluator:
             and set(loops) <= {subscript.bare for read in reads for subscript in read.subscripts}
         )
 
-    def _holding(self, condition: Value) -> Value:
+    def _holding(self, condition: ValueField) -> ValueField:
         """A point where rounding could decide the condition is kept, with an infinite error."""
         holds = operations.truth(condition.numbers, self._precision)
-        return Value.over(condition, holds).keeping((holds.values != 0) | (holds.errors > 0))
+        return ValueField.over(condition, holds).keeping((holds.values != 0) | (holds.errors > 0))
 
     def _zeros_of(self, index: Index) -> Field:
         """The points where a function of two loops is zero."""
@@ -295,14 +299,14 @@ class Evaluator:
         points = Field(line.rows, {**line.columns, second: solved}, {})
         return points.where((remainders == 0) & (solved >= 0) & (solved < self._extents[second]))
 
-    def _ones(self, domain: Field) -> Value:
-        return Value.over(domain, Numbers(self._precision.cast(1), NO_ERROR, TRUTH))
+    def _ones(self, domain: Field) -> ValueField:
+        return ValueField.over(domain, Numbers(self._precision.cast(1), NO_ERROR, TRUTH))
 
     def _index(self, index: Index, domain: Field) -> Array:
         scaled = (n * (domain.coordinates(str(v)) + self._offsets.get(str(v), 0)) for v, n in index.terms)
         return np.asarray(sum(scaled, index.constant))
 
-    def _united(self, values: Sequence[Value]) -> Field:
+    def _united(self, values: Sequence[ValueField]) -> Field:
         return united([value.pattern for value in values], self._extents)
 
     def _points(self, loops: Collection[str], listed: Collection[str]) -> int:

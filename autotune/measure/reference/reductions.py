@@ -11,7 +11,7 @@ import numpy as np
 from autotune.measure.reference.contraction import contracted
 from autotune.measure.reference.fields import Field
 from autotune.measure.reference.operations import truth
-from autotune.measure.reference.values import NO_ERROR, Numbers, Precision, Value, known, magnitude
+from autotune.measure.reference.values import NO_ERROR, Numbers, Precision, ValueField, known, magnitude
 from autotune.storage.packed import Array
 
 _FOLDS = {"min": np.minimum, "max": np.maximum, "prod": np.multiply, "any": np.maximum, "all": np.minimum}
@@ -20,16 +20,16 @@ _DEVIATIONS = 32
 
 
 def summed(
-    factors: Sequence[Value],
+    factors: Sequence[ValueField],
     kept: Collection[str],
     extents: Mapping[str, int],
     precision: Precision,
     random_signs: bool,
-) -> Value:
+) -> ValueField:
     """The sum of a product over the loops outside `kept`. With `random_signs`, its terms are uncorrelated."""
     if precision.type.exact:
         total = contracted([replace(factor, parts=factor.parts[:1]) for factor in factors], kept, extents)
-        return Value.over(total, Numbers(precision.cast(total.parts[0])))
+        return ValueField.over(total, Numbers(precision.cast(total.parts[0])))
     # The factors' errors show in how much the magnitudes grow with them. Scaled up, they survive rounding.
     scale = max(1.0, 2.0**-30 / precision.epsilon)
     any_errors = any(_has_errors(factor) for factor in factors)
@@ -49,10 +49,10 @@ def summed(
         reach = min(reach, _DEVIATIONS * math.sqrt(largest_term * reach))
     grain = math.prod(factor.exactness.grain for factor in factors)
     terms *= math.prod(factor.exactness.terms for factor in factors)
-    return Value.over(total, Numbers(values, errors, precision.exactness(grain, reach, terms)))
+    return ValueField.over(total, Numbers(values, errors, precision.exactness(grain, reach, terms)))
 
 
-def _has_errors(value: Value) -> bool:
+def _has_errors(value: ValueField) -> bool:
     errors = value.parts[1]
     return bool(errors.any() if any(errors.strides) else errors.flat[:1].any())
 
@@ -92,7 +92,9 @@ def literal(number: complex, precision: Precision) -> Array:
     return np.asarray(int(number.real) % 2**64, np.uint64)
 
 
-def folded(reducer: str, points: Value, loops: Collection[str], whole: int, precision: Precision) -> Value:
+def folded(
+    reducer: str, points: ValueField, loops: Collection[str], whole: int, precision: Precision
+) -> ValueField:
     """Any reduction but a sum, where it has points. One of fewer than `whole` points also sees a zero."""
     numbers, groups = points.grouped([loop for loop in points.columns if loop not in loops])
     order, counts = np.argsort(numbers, kind="stable"), np.bincount(numbers)
@@ -114,7 +116,7 @@ def folded(reducer: str, points: Value, loops: Collection[str], whole: int, prec
     each = truth(points.numbers, precision) if reducer in ("any", "all") else points.numbers.finished()
     values = result(each.values if reducer == "prod" else each.values.real)
     if precision.type.exact:
-        return Value.over(domain, Numbers(precision.cast(values)))
+        return ValueField.over(domain, Numbers(precision.cast(values)))
     if reducer != "prod":
         errors = NO_ERROR
         if each.errors.any():
@@ -123,11 +125,11 @@ def folded(reducer: str, points: Value, loops: Collection[str], whole: int, prec
             errors = np.where(farthest == values, 0, known(np.abs(farthest - values)))
             errors = np.where(fold(np.logical_or, np.isinf(each.errors)), np.inf, errors)
         exactness = replace(each.exactness, terms=1)
-        return Value.over(domain, Numbers(values.astype(precision.wide, copy=False), errors, exactness))
+        return ValueField.over(domain, Numbers(values.astype(precision.wide, copy=False), errors, exactness))
     sizes = np.abs(each.values)
     relative = fold(np.add, np.where(each.errors > 0, each.errors / sizes, 0) + 4 * precision.epsilon)
     # In some order, the factors above 1 or those below it all come first.
     fits = fold(np.multiply, np.maximum(sizes, 1)) < precision.largest / 4
     fits &= fold(np.multiply, np.where(sizes > 0, np.minimum(sizes, 1), 1)) > precision.smallest * 4
     errors = np.where(fits, known(magnitude(values) * np.expm1(relative)), np.inf)
-    return Value.over(domain, Numbers(values, errors))
+    return ValueField.over(domain, Numbers(values, errors))

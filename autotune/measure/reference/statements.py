@@ -21,7 +21,7 @@ from autotune.measure.reference.expected import Expected, ExpectedTensor
 from autotune.measure.reference.fields import Field, concatenated
 from autotune.measure.reference.operations import converted
 from autotune.measure.reference.reductions import identity
-from autotune.measure.reference.values import Numbers, Precision, Value, common_exactness
+from autotune.measure.reference.values import Numbers, Precision, ValueField, common_exactness
 
 _MOST_POINTS = 2**22
 """Of a dense intermediate value. A statement that needs more is worked out a window of rows at a time."""
@@ -50,7 +50,7 @@ def expected_result(
             if output.tensor in kernel.outputs:
                 outputs.append(ExpectedTensor.of(output.tensor, value, stored, problem.shapes[output.tensor]))
             tensors[output.tensor] = (
-                value if memory == statement.computing else Value.over(value, stored),
+                value if memory == statement.computing else ValueField.over(value, stored),
                 memory,
             )
             met_infinity |= statement.met_infinity
@@ -76,7 +76,7 @@ class _Statement:
     def __init__(
         self,
         problem: Problem,
-        tensors: Mapping[str, tuple[Value, Precision]],
+        tensors: Mapping[str, tuple[ValueField, Precision]],
         random_signs: Collection[str],
         right: Expression | None = None,
     ) -> None:
@@ -84,10 +84,10 @@ class _Statement:
         kernel = problem.kernel
 
         @cache
-        def read(access: Access, precision: Precision) -> Value:
+        def read(access: Access, precision: Precision) -> ValueField:
             tensor, own = tensors[access.tensor]
             if own != precision:
-                tensor = Value.over(tensor, converted(tensor.numbers, own, precision))
+                tensor = ValueField.over(tensor, converted(tensor.numbers, own, precision))
             return accessed(tensor, access, problem.extents)
 
         self._problem, self._tensors, self._random_signs = problem, tensors, random_signs
@@ -106,11 +106,11 @@ class _Statement:
         """The loop that windows cut up."""
         self.met_infinity = False
 
-    def value(self) -> Value:
+    def value(self) -> ValueField:
         whole = range(self._extents[self._divided]) if self._divided else range(1)
         return self._in_windows(whole).spanning(self._output.loops, self._extents)
 
-    def as_stored(self, value: Value, memory: Precision) -> Numbers:
+    def as_stored(self, value: ValueField, memory: Precision) -> Numbers:
         """A `min` or `max` over nothing has the identity of the type in memory."""
         numbers = converted(value.numbers, self.computing, memory)
         if memory == self.computing or not (memory.type.exact or self.computing.type.exact):
@@ -123,7 +123,7 @@ class _Statement:
         values = np.where(is_empty, identity(reducer, memory), numbers.values)
         return Numbers(values, np.where(is_empty, 0.0, numbers.errors))
 
-    def _in_windows(self, window: range) -> Value:
+    def _in_windows(self, window: range) -> ValueField:
         try:
             return self._evaluated(window)
         except _TooManyPoints as error:
@@ -140,10 +140,10 @@ class _Statement:
         exactness = common_exactness(value.exactness for value in values)
         return replace(values[0], **vars(joined), exactness=exactness)
 
-    def _evaluated(self, window: range) -> Value:
+    def _evaluated(self, window: range) -> ValueField:
         loop = self._divided
 
-        def read(access: Access, precision: Precision) -> Value:
+        def read(access: Access, precision: Precision) -> ValueField:
             value = self._read(access, precision)
             return value.within(loop, window) if loop and len(window) < self._extents[loop] else value
 

@@ -55,16 +55,16 @@ class Numbers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Value(Field):
+class ValueField(Field):
     """A field whose parts are its values, their errors and their magnitudes."""
 
     exactness: Exactness = Exactness()
 
     @staticmethod
-    def over(domain: Field, numbers: Numbers) -> Value:
+    def over(domain: Field, numbers: Numbers) -> ValueField:
         sizes = NO_ERROR if numbers.values.dtype.kind in "iu" else magnitude(numbers.values)
         parts = (np.broadcast_to(part, domain.shape) for part in (numbers.values, numbers.errors, sizes))
-        return Value(domain.rows, domain.columns, domain.dense, tuple(parts), numbers.exactness)
+        return ValueField(domain.rows, domain.columns, domain.dense, tuple(parts), numbers.exactness)
 
     @property
     def numbers(self) -> Numbers:

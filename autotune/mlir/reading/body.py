@@ -16,7 +16,16 @@ from autotune.mlir.reading.scalars import Scalars, holds_of_zeros, require_trans
 from autotune.mlir.reading.syntax import words
 from autotune.mlir.reading.types import types_in
 from autotune.mlir.reading.updates import only_adds
-from autotune.mlir.reading.values import OLD, ZERO, Value, all_of, any_of, negation, pending_in, reads_output
+from autotune.mlir.reading.values import (
+    OLD,
+    ZERO,
+    BodyValue,
+    all_of,
+    any_of,
+    negation,
+    pending_in,
+    reads_output,
+)
 
 # A value may be used twice, so a short body can stand for a vast expression.
 _MOST_NODES = 600
@@ -26,7 +35,7 @@ _REGIONS = {
     "sparse_tensor.binary": ["overlap", "left", "right"],
 }
 
-_Scope = Mapping[str, Value]
+_Scope = Mapping[str, BodyValue]
 
 
 @dataclass
@@ -43,14 +52,14 @@ class Body:
     _visits: dict[Expression, Expression | None] = field(default_factory=dict)
     """The `presence` of the values whose expressions do not show it."""
 
-    def result(self, arguments: Sequence[Value]) -> Value:
+    def result(self, arguments: Sequence[BodyValue]) -> BodyValue:
         """`arguments` has the inputs' elements, then the output's."""
         block = self.generic.body
         if len(block) < 2 or not block[0].name.startswith("^") or block[-1].name != "linalg.yield":
             raise self.generic.operation.refusal("The body must be one block that ends in linalg.yield.")
         return self._run(block, arguments, {})
 
-    def _run(self, block: Sequence[Operation], arguments: Sequence[Value], outer: _Scope) -> Value:
+    def _run(self, block: Sequence[Operation], arguments: Sequence[BodyValue], outer: _Scope) -> BodyValue:
         labelled = block[0].name.startswith("^")
         names = [word for word in words(block[0].items) if word[0] == "%"] if labelled else []
         if len(set(names)) != len(names) or len(names) != len(arguments):
@@ -71,14 +80,14 @@ class Body:
             raise block[-1].refusal("The block must end by yielding one value.")
         return self._operands(block[-1], scope)[0]
 
-    def _step(self, step: Operation, scope: _Scope) -> Value:
+    def _step(self, step: Operation, scope: _Scope) -> BodyValue:
         if step.name in CONSTANTS:
             return self._constant(step)
         if step.name == "linalg.index":
             number = str(next(iter(step.attributes.get("dim") or step.items), ""))
             if number not in map(str, range(len(self.generic.iterators))):
                 raise step.refusal("linalg.index must give the number of a loop.")
-            return Value(self.loop_index(int(number)), "index")
+            return BodyValue(self.loop_index(int(number)), "index")
         if step.name in ("arith.cmpf", "arith.cmpi") and step in self.generic.body:
             return self._comparison(step, self._operands(step, scope))
         if step.name not in _SEMIRING:
@@ -89,7 +98,7 @@ class Body:
             raise step.refusal(f"{step.name} takes {count} operands, but is given {len(operands)}.")
         return translate(self, step, scope, *operands)
 
-    def _comparison(self, step: Operation, operands: Sequence[Value]) -> Value:
+    def _comparison(self, step: Operation, operands: Sequence[BodyValue]) -> BodyValue:
         """Outside a region, the sparsifier compares only where a side is present, although 0 == 0."""
         value, visited = self.scalars.apply(step, operands), any_of(map(self.presence, operands))
         if step.name == "arith.cmpi" and step.operands[0] == step.operands[1]:
@@ -101,7 +110,7 @@ class Body:
             self._visits[value.expression] = visited
         return value
 
-    def _operands(self, step: Operation, scope: _Scope) -> list[Value]:
+    def _operands(self, step: Operation, scope: _Scope) -> list[BodyValue]:
         declared = types_in(step)
         if step.name == "arith.select":
             declared = ["bool", *declared[-1:] * 2]
@@ -119,22 +128,22 @@ class Body:
                 self.scalars.require_held_exactly(step, operand)
         return operands
 
-    def _look_up(self, name: str, type: str, user: Operation, scope: _Scope) -> Value:
+    def _look_up(self, name: str, type: str, user: Operation, scope: _Scope) -> BodyValue:
         if name in scope:
             return scope[name]
         if (producer := self.generic.operation.producer(name)) and producer.name in CONSTANTS:
             return self._constant(producer)
         if not producer and not _is_argument(name, self.generic.operation):
             raise user.refusal(f"{name} is not defined.")
-        return Value(self.outside(name, type), type)
+        return BodyValue(self.outside(name, type), type)
 
-    def _constant(self, operation: Operation) -> Value:
+    def _constant(self, operation: Operation) -> BodyValue:
         number, type = constant_of(operation), ["bool", *types_in(operation)][-1]
         if number is None or cmath.isnan(number):
             raise operation.refusal("A constant must be one number, and not NaN.")
-        return Value(Number(rounded(number, type, self.scalars.dtype)), type)
+        return BodyValue(Number(rounded(number, type, self.scalars.dtype)), type)
 
-    def presence(self, value: Value) -> Expression | None:
+    def presence(self, value: BodyValue) -> Expression | None:
         """The condition under which the sparsifier visits a value. None if it always does."""
         return self._visited(value.expression) if value.present is None else value.present
 
@@ -147,7 +156,7 @@ class Body:
             return self._visited(expression.value)
         return all_of(any_of(map(self._visited, group)) for group in absence_causes(expression))
 
-    def _region(self, step: Operation, name: str, scope: _Scope, *arguments: Value) -> Value | None:
+    def _region(self, step: Operation, name: str, scope: _Scope, *arguments: BodyValue) -> BodyValue | None:
         """None for an empty region, which gives no value."""
         plain = [replace(argument, present=None) for argument in arguments]
         if _is_identity(step, name):
@@ -160,7 +169,7 @@ class Body:
         block = step.regions[names.index(name)]
         return self._run(block, plain, scope) if block else None
 
-    def _unary(self, step: Operation, scope: _Scope, operand: Value) -> Value:
+    def _unary(self, step: Operation, scope: _Scope, operand: BodyValue) -> BodyValue:
         stored = self.presence(operand)
         present, absent = self._region(step, "present", scope, operand), self._region(step, "absent", scope)
         if absent and stored is not None and reads_output(stored):
@@ -172,7 +181,7 @@ class Body:
             return _either(step, stored, present, absent)
         return _cases(step, [(present, stored), (absent, _unless(stored))])
 
-    def _binary(self, step: Operation, scope: _Scope, left: Value, right: Value) -> Value:
+    def _binary(self, step: Operation, scope: _Scope, left: BodyValue, right: BodyValue) -> BodyValue:
         in_left, in_right = self.presence(left), self.presence(right)
         cases = [
             (self._region(step, "overlap", scope, left, right), [in_left, in_right]),
@@ -181,13 +190,15 @@ class Body:
         ]
         return _cases(step, [(value, _NEVER if _NEVER in tests else all_of(tests)) for value, tests in cases])
 
-    def _select(self, step: Operation, scope: _Scope, operand: Value) -> Value:
+    def _select(self, step: Operation, scope: _Scope, operand: BodyValue) -> BodyValue:
         keep = self._required_region(step, scope, operand)
         return replace(
             operand, is_guarded=False, present=all_of([self.presence(operand), self.scalars.truth(keep)])
         )
 
-    def _reduce(self, step: Operation, scope: _Scope, left: Value, right: Value, identity: Value) -> Value:
+    def _reduce(
+        self, step: Operation, scope: _Scope, left: BodyValue, right: BodyValue, identity: BodyValue
+    ) -> BodyValue:
         if [left.expression, right.expression].count(OLD) != 1 or self.identity is not None:
             raise step.refusal(
                 "sparse_tensor.reduce must combine one value with the output's old value, once."
@@ -201,13 +212,13 @@ class Body:
             return combined
         return replace(combined, expression=choose(visited, combined.guarded, OLD))
 
-    def _required_region(self, step: Operation, scope: _Scope, *arguments: Value) -> Value:
+    def _required_region(self, step: Operation, scope: _Scope, *arguments: BodyValue) -> BodyValue:
         if (value := self._region(step, "region", scope, *arguments)) is None:
             raise step.refusal(f"The region of {step.name} is empty.")
         return value
 
 
-_SEMIRING: dict[str, tuple[int, Callable[..., Value]]] = {
+_SEMIRING: dict[str, tuple[int, Callable[..., BodyValue]]] = {
     "sparse_tensor.unary": (1, Body._unary),
     "sparse_tensor.binary": (2, Body._binary),
     "sparse_tensor.select": (1, Body._select),
@@ -226,21 +237,23 @@ def _unless(condition: Expression | None) -> Expression:
     return _NEVER if condition is None else negation(condition)
 
 
-def _cases(step: Operation, cases: Sequence[tuple[Value | None, Expression | None]]) -> Value:
+def _cases(step: Operation, cases: Sequence[tuple[BodyValue | None, Expression | None]]) -> BodyValue:
     """The value of regions that run under conditions of which no two hold at once."""
     live = [(value, condition) for value, condition in cases if value and condition != _NEVER]
     if not live:
         raise step.refusal(f"{step.name} never gives a value.")
     present, first = any_of(condition for _, condition in live), live[0][0]
     if len(live) == 1:
-        return Value(first.guarded, first.type, present, first.pending)
+        return BodyValue(first.guarded, first.type, present, first.pending)
     guards = add(Guard(value.guarded, condition) for value, condition in live if condition is not None)
-    return Value(guards, first.type, present, pending_in(step, [value for value, _ in live]), is_guarded=True)
+    return BodyValue(
+        guards, first.type, present, pending_in(step, [value for value, _ in live]), is_guarded=True
+    )
 
 
-def _either(step: Operation, condition: Expression, then: Value, otherwise: Value) -> Value:
+def _either(step: Operation, condition: Expression, then: BodyValue, otherwise: BodyValue) -> BodyValue:
     expression = choose(condition, then.guarded, otherwise.guarded)
-    return Value(expression, then.type, pending=pending_in(step, [then, otherwise]))
+    return BodyValue(expression, then.type, pending=pending_in(step, [then, otherwise]))
 
 
 def _is_argument(name: str, operation: Operation) -> bool:

@@ -25,7 +25,7 @@ from autotune.mlir.reading.scalars import Scalars, arithmetic_for
 from autotune.mlir.reading.start import has_stated_start, is_sparse, known_start, starts_from_identity
 from autotune.mlir.reading.types import parse_type
 from autotune.mlir.reading.updates import in_operand_order, only_adds, require_reduction, with_old_value
-from autotune.mlir.reading.values import OLD, ZERO, Value, reads_output
+from autotune.mlir.reading.values import OLD, ZERO, BodyValue, reads_output
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class _Builder:
         with located(f"line {operation.line}"):
             *inputs, output = operands = self._operands(generic)
             loops = loops_of(generic, [split for operand in operands for split in operand.splits])
-            arguments = [Value(self._input(generic, operand, loops), operand.type) for operand in inputs]
+            arguments = [BodyValue(self._input(generic, operand, loops), operand.type) for operand in inputs]
             written = output.format, output.type, self._output_loops(output, loops)
             for operand in operands:
                 self._note_sizes(operand, loops)
         body = self._body(generic, loops, output)
-        result = body.result([*arguments, Value(OLD, output.type)])
+        result = body.result([*arguments, BodyValue(OLD, output.type)])
         if self.terms and not (written == self.output and only_adds(result.guarded)):
             raise operation.refusal(
                 "It does not add to the output of the generic before it, as indexed there."
@@ -138,7 +138,7 @@ class _Builder:
 
         return Body(generic, Scalars(self.dtype, has_gaps, self.unsigned_bytes), outside, loop_index)
 
-    def _right_side(self, body: Body, result: Value, loops: Loops, output: Operand) -> Expression:
+    def _right_side(self, body: Body, result: BodyValue, loops: Loops, output: Operand) -> Expression:
         """A sum starts from zero, unless the file states a start. Any other update reads the output."""
         generic, expression = body.generic, result.guarded
         reductions = [loop for loop in loops.names.values() if loop in loops.reductions]

@@ -32,8 +32,8 @@ from autotune.mlir.reading.types import kind_of, types_in
 from autotune.mlir.reading.values import (
     OLD,
     ZERO,
+    BodyValue,
     Comparison,
-    Value,
     is_nan,
     is_number,
     joined,
@@ -125,7 +125,7 @@ class Scalars:
     unsigned_bytes: dict[str, bool] = field(default_factory=dict)
     """Whether each i8 tensor is read as unsigned. MLIR leaves that to the operations, and we to the type."""
 
-    def apply(self, step: Operation, operands: Sequence[Value]) -> Value:
+    def apply(self, step: Operation, operands: Sequence[BodyValue]) -> BodyValue:
         name = step.name
         operands = [self._rounded(step, each) if each.pending == "rounding" else each for each in operands]
         if name in _CASTS or name in _UNSIGNED_CASTS:
@@ -140,7 +140,7 @@ class Scalars:
             return self._arithmetic(step, _counted(step, operands, _RULES[name][0]))
         raise step.refusal(f"{name} has no equivalent here on the type that it is given.")
 
-    def require_held_exactly(self, step: Operation, value: Value) -> None:
+    def require_held_exactly(self, step: Operation, value: BodyValue) -> None:
         """Refuses a wide integer that passes through floating point on its way to anything but a cast."""
         if self.dtype.exact or kind_of(value.type) != "signed" or step.name in (*_CASTS, *_UNSIGNED_CASTS):
             return
@@ -154,11 +154,11 @@ class Scalars:
     def _mixing(self, step: Operation, type: str) -> KernelError:
         return step.refusal(f"The body computes in both {type} and {self.dtype}, but a kernel has one dtype.")
 
-    def truth(self, value: Value) -> Expression:
+    def truth(self, value: BodyValue) -> Expression:
         """An i1 as a condition. A bare sparse access would ask whether it is stored."""
         return _call("!=", value.guarded, ZERO) if self.is_sparse(value.guarded) else value.guarded
 
-    def _number(self, step: Operation, value: Value, unsigned: bool = False) -> Expression:
+    def _number(self, step: Operation, value: BodyValue, unsigned: bool = False) -> Expression:
         """The operand of a step whose result depends on all its bits, and on how they are read."""
         expression = value.guarded
         if value.pending:
@@ -175,7 +175,7 @@ class Scalars:
             )
         return expression
 
-    def _arithmetic(self, step: Operation, operands: Sequence[Value]) -> Value:
+    def _arithmetic(self, step: Operation, operands: Sequence[BodyValue]) -> BodyValue:
         type, rule = operands[0].type, _RULES[step.name][1]
         on_indices = type == "index" or all(as_index(operand.guarded) for operand in operands)
         is_integer = kind_of(type) == "signed"
@@ -191,7 +191,9 @@ class Scalars:
         if step.name in _TO_REAL or step.name == "complex.create":
             type = {"c64": "f32", "c128": "f64", "f32": "c64", "f64": "c128"}.get(type, type)
         overflows = is_integer and (step.name in _RING_NAMES or step.name == "math.absi")
-        return Value(expression, type, pending="wrapping" if overflows and self._is_narrow(type) else None)
+        return BodyValue(
+            expression, type, pending="wrapping" if overflows and self._is_narrow(type) else None
+        )
 
     def _is_narrow(self, type: str) -> bool:
         return type != "index" and self.dtype.exact and TYPES[type].size < self.dtype.size
@@ -200,7 +202,7 @@ class Scalars:
         """Whether it is a float that lacks some values of the dtype."""
         return kind_of(type) == "float" and (self.dtype.exact or TYPES[type].size < self.dtype.real.size)
 
-    def _rounded(self, step: Operation, value: Value) -> Value:
+    def _rounded(self, step: Operation, value: BodyValue) -> BodyValue:
         """A float that the kernel has computed in its dtype, with only the digits of its own type."""
         if self.dtype.exact:
             raise self._mixing(step, value.type)
@@ -209,12 +211,12 @@ class Scalars:
             expression = computed_in(self.dtype, expression)
         return replace(value, expression=computed_in(TYPES[value.type], expression), pending=None)
 
-    def _logic(self, operator: str, left: Value, right: Value) -> Value:
+    def _logic(self, operator: str, left: BodyValue, right: BodyValue) -> BodyValue:
         if operator == "!=" and right.expression == Number(1):
-            return Value(negation(self.truth(left)), "bool")
-        return Value(_call(operator, self.truth(left), self.truth(right)), "bool")
+            return BodyValue(negation(self.truth(left)), "bool")
+        return BodyValue(_call(operator, self.truth(left), self.truth(right)), "bool")
 
-    def _cast(self, step: Operation, operand: Value) -> Value:
+    def _cast(self, step: Operation, operand: BodyValue) -> BodyValue:
         target = types_in(step)[-1]
         if target == "bool":
             raise step.refusal(f"{step.name} to i1 has no equivalent here. Compare with zero instead.")
@@ -226,7 +228,9 @@ class Scalars:
         narrows_index = operand.type == "index" != target and TYPES[target].size < (8 if is_data else 4)
         if step.name == "arith.trunci" or narrows_index:
             wraps = self._is_narrow(target) or not self.dtype.exact
-            return Value(operand.guarded, target, pending=operand.pending or ("wrapping" if wraps else None))
+            return BodyValue(
+                operand.guarded, target, pending=operand.pending or ("wrapping" if wraps else None)
+            )
         unsigned = step.name in _UNSIGNED_CASTS
         expression = self._number(step, operand, unsigned)
         if operand.type == "bool" and not unsigned:
@@ -235,12 +239,12 @@ class Scalars:
             raise step.refusal("arith.fptosi of a constant has no equivalent here. Write the integer.")
         if self._is_coarse(target) and _loses_digits(operand.type, target):
             if isinstance(expression, Number):
-                return Value(Number(rounded(expression.value, target, self.dtype)), target)
-            return Value(expression, target, pending="rounding")
+                return BodyValue(Number(rounded(expression.value, target, self.dtype)), target)
+            return BodyValue(expression, target, pending="rounding")
         truncates = step.name == "arith.fptosi" and not self.dtype.exact
-        return Value(expression, target, pending="truncation" if truncates else None)
+        return BodyValue(expression, target, pending="truncation" if truncates else None)
 
-    def _compare(self, step: Operation, first: Value, second: Value) -> Value:
+    def _compare(self, step: Operation, first: BodyValue, second: BodyValue) -> BodyValue:
         predicate = _predicate(step)
         on_integers = step.name == "arith.cmpi"
         if on_integers and first.type == "bool" and predicate[0] == "s":
@@ -251,20 +255,24 @@ class Scalars:
         nans = [is_nan(side) for side in (left, right) if not isinstance(side, Number)]
         if predicate in ("true", "false", "ord", "uno"):
             holds = joined("or", nans) if nans and predicate in ("ord", "uno") else ZERO
-            return Value(negation(holds) if predicate in ("true", "ord") else holds, "bool")
+            return BodyValue(negation(holds) if predicate in ("true", "ord") else holds, "bool")
         symbol = _SYMBOLS[predicate[-2:]]
         if predicate == "one":
             cases = [_call("<", left, right), _call(">", left, right)]
         else:
             cases = [_call(symbol, left, right), *(nans if true_of_nan and symbol != "!=" else [])]
-        return Value(joined("or", cases), "bool", comparison=Comparison(symbol, left, right, true_of_nan))
+        return BodyValue(joined("or", cases), "bool", comparison=Comparison(symbol, left, right, true_of_nan))
 
-    def _select(self, step: Operation, condition: Value, first: Value, second: Value) -> Value:
+    def _select(
+        self, step: Operation, condition: BodyValue, first: BodyValue, second: BodyValue
+    ) -> BodyValue:
         if condition.comparison:
             # The sparsifier cannot select by a comparison of sparse values, so none is skipped.
             condition = replace(condition, present=None)
         then, otherwise, holds = first.guarded, second.guarded, self.truth(condition)
-        result = Value(choose(holds, then, otherwise), first.type, pending=pending_in(step, [first, second]))
+        result = BodyValue(
+            choose(holds, then, otherwise), first.type, pending=pending_in(step, [first, second])
+        )
         if extreme := _selected_extreme(condition.comparison, then, otherwise, first.type):
             return replace(result, expression=extreme)
         if otherwise == ZERO:
@@ -272,13 +280,13 @@ class Scalars:
         return replace(result, expression=Guard(otherwise, negation(holds))) if then == ZERO else result
 
 
-def _counted(step: Operation, operands: Sequence[Value], count: int) -> Sequence[Value]:
+def _counted(step: Operation, operands: Sequence[BodyValue], count: int) -> Sequence[BodyValue]:
     if len(operands) != count:
         raise step.refusal(f"{step.name} takes {count} operands, but is given {len(operands)}.")
     return operands
 
 
-def _is_as_loaded(value: Value) -> bool:
+def _is_as_loaded(value: BodyValue) -> bool:
     """Whether it cannot have more digits than its type."""
     expression = value.expression
     is_leaf = isinstance(expression, Access | Number) or expression == OLD

@@ -34,7 +34,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Value:
+class BodyValue:
     expression: Expression
     type: str
     """A name in `TYPES`, or "index"."""
@@ -57,7 +57,7 @@ class Value:
         )
 
 
-def pending_in(step: Operation, choices: Iterable[Value]) -> Pending:
+def pending_in(step: Operation, choices: Iterable[BodyValue]) -> Pending:
     """What is pending on a choice among these values. Each conversion leaves a finished value as it is."""
     pending = {choice.pending for choice in choices} - {None}
     if len(pending) > 1:

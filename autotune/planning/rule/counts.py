@@ -15,7 +15,7 @@ from autotune.ordering import Candidate
 from autotune.ordering.admissible import candidate_for, converted_uses
 from autotune.ordering.spelling import statement_orders
 from autotune.ordering.uses import Use, block_substitution, level_indices, uses_of
-from autotune.planning.rule.facts import Level, Nest, Operand, facts_of
+from autotune.planning.rule.facts import LevelFacts, Nest, Operand, facts_of
 from autotune.planning.rule.terms import RISK, TERMS, UNKNOWN_EXTENT
 
 
@@ -85,7 +85,7 @@ class RuleCounts:
             for loop in index.loops:
                 strides[loop] = strides.get(loop, 0) + abs(index.stride(loop) or 1) * below
         levels = tuple(
-            Level(level.loops, level.kind not in ("plain", *DENSE_KINDS), level.kind == "singleton")
+            LevelFacts(level.loops, level.kind not in ("plain", *DENSE_KINDS), level.kind == "singleton")
             for level in use.levels
         )
         each_call = 1.0 if use.is_output else self._calls and 1 / self._calls

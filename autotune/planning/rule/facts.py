@@ -12,7 +12,7 @@ from autotune.planning.rule.terms import MOST_UNROLLED, PAGE_BYTES, ROW_ENTRIES,
 
 
 @dataclass(frozen=True)
-class Level:
+class LevelFacts:
     loops: tuple[str, ...]
     sparse: bool
     singleton: bool
@@ -20,7 +20,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Operand:
-    levels: tuple[Level, ...]
+    levels: tuple[LevelFacts, ...]
     strides: Mapping[str, int]
     """In elements, for each loop that indexes it."""
     element_bytes: int
@@ -38,7 +38,7 @@ class Nest:
 
 
 @dataclass
-class Loop:
+class LoopFacts:
     """docs/rule.md defines each fact."""
 
     length: float
@@ -69,7 +69,7 @@ class Access:
     converted: float
 
 
-def facts_of(nest: Nest, order: Sequence[str]) -> tuple[list[Loop], list[Access]]:
+def facts_of(nest: Nest, order: Sequence[str]) -> tuple[list[LoopFacts], list[Access]]:
     loops = _loops(nest, order)
     rolled = next((name for name in reversed(order) if not loops[name].unrolled), "")
     vector = rolled if rolled in nest.parallel and not loops[rolled].levels else ""
@@ -81,8 +81,8 @@ def facts_of(nest: Nest, order: Sequence[str]) -> tuple[list[Loop], list[Access]
     return list(loops.values()), [_access(nest, operand, loops, vector) for operand in operands]
 
 
-def _loops(nest: Nest, order: Sequence[str]) -> dict[str, Loop]:
-    loops = {name: Loop(nest.extents[name]) for name in order}
+def _loops(nest: Nest, order: Sequence[str]) -> dict[str, LoopFacts]:
+    loops = {name: LoopFacts(nest.extents[name]) for name in order}
     moves_row = dict.fromkeys(order, False)
     for operand in nest.inputs:
         for depth, level in enumerate(operand.levels):
@@ -112,7 +112,7 @@ def _loops(nest: Nest, order: Sequence[str]) -> dict[str, Loop]:
     return loops
 
 
-def _access(nest: Nest, operand: Operand, loops: Mapping[str, Loop], vector: str) -> Access:
+def _access(nest: Nest, operand: Operand, loops: Mapping[str, LoopFacts], vector: str) -> Access:
     strides, innermost, written = operand.strides, list(loops)[-1], operand is nest.output
     own = [name for name in loops if name in strides]
     along_row = min(own, key=strides.__getitem__)

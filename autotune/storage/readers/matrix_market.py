@@ -17,13 +17,13 @@ from autotune.errors import DataError, suggestion
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
-from autotune.storage.readers.plain import Value
+from autotune.storage.readers.plain import ValueKind
 from autotune.storage.values import DType
 from autotune.system import address_space_limit
 
 BANNER = re.compile(rb"(?:\xef\xbb\xbf)?\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
 
-_FIELDS: dict[str, Value] = {
+_FIELDS: dict[str, ValueKind] = {
     "real": "real",
     "float": "real",
     "double": "real",
@@ -46,7 +46,7 @@ _EXAMPLE = '"%%MatrixMarket matrix coordinate real general"'
 @dataclass(frozen=True)
 class _Header:
     dense: bool
-    field: Value
+    field: ValueKind
     symmetry: str
     shape: tuple[int, ...]
     entries: int

@@ -10,11 +10,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-Value: TypeAlias = Literal["real", "integer", "complex", "pattern"]
-NUMBERS_IN: dict[Value, int] = {"real": 1, "integer": 1, "complex": 2, "pattern": 0}
+ValueKind: TypeAlias = Literal["real", "integer", "complex", "pattern"]
+NUMBERS_IN: dict[ValueKind, int] = {"real": 1, "integer": 1, "complex": 2, "pattern": 0}
 
 
-def count_plain_lines(block: bytes, coordinates: int, value: Value) -> int | None:
+def count_plain_lines(block: bytes, coordinates: int, value: ValueKind) -> int | None:
     """The number of lines, or None unless SciPy and NumPy read each just as it is written."""
     if not block.endswith(b"\n"):
         return None

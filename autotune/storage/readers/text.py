@@ -17,7 +17,7 @@ from autotune import limits
 from autotune.errors import DataError, MisfitError
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical
-from autotune.storage.readers.plain import NUMBERS_IN, Value, count_plain_lines
+from autotune.storage.readers.plain import NUMBERS_IN, ValueKind, count_plain_lines
 from autotune.storage.values import DType
 
 Contents: TypeAlias = bytes | mmap.mmap
@@ -72,7 +72,7 @@ def lines(data: Contents) -> Iterator[Line]:
         yield Line(number, match[1], match.end())
 
 
-def checked_body(data: Contents, header: Line | None, coordinates: int, value: Value) -> Body:
+def checked_body(data: Contents, header: Line | None, coordinates: int, value: ValueKind) -> Body:
     """Checks all that follows the last line of the header."""
     spans = list(_spans(data, header.end if header else text_start(data)))
 
@@ -99,7 +99,7 @@ def checked_body(data: Contents, header: Line | None, coordinates: int, value: V
 
 
 def table(
-    data: Contents, header: Line | None, rank: int, value: Value, dtype: DType | None
+    data: Contents, header: Line | None, rank: int, value: ValueKind, dtype: DType | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coordinates, a row for each dimension, and the values of the entries that follow the header."""
     limits.require_within(rank, limits.MAX_RANK, "The rank")
@@ -172,7 +172,7 @@ def _words(text: bytes) -> list[bytes]:
     return _COMMENT.sub(b"", text).split()
 
 
-def _rewrite(block: bytes, lines_before: int, coordinates: int, value: Value) -> bytes:
+def _rewrite(block: bytes, lines_before: int, coordinates: int, value: ValueKind) -> bytes:
     # Fortran's habits touch every line, and are mended without a loop over them.
     mended = block.translate(FORTRAN_EXPONENTS).replace(b" +", b" ").rstrip() + b"\n"
     if b"+-" not in block and b"+ " not in block and count_plain_lines(mended, coordinates, value):
@@ -187,7 +187,7 @@ def _rewrite(block: bytes, lines_before: int, coordinates: int, value: Value) ->
     return b"".join(entries)
 
 
-def _entry(words: list[bytes], coordinates: int, value: Value) -> bytes:
+def _entry(words: list[bytes], coordinates: int, value: ValueKind) -> bytes:
     if any(b"," in word for word in words):
         raise DataError("It has a comma. Write decimals with a point, and put spaces between numbers.")
     if len(words) != (width := coordinates + NUMBERS_IN[value]):
