@@ -33,8 +33,13 @@ def walks_last_level(nest: For) -> bool:
     """Whether the loop counts through the positions of one level, with no sparse loop inside it."""
     if not (elements := listing(nest)) or any(map(_is_sparse, _inner_loops(nest))):
         return False
-    compound = any(not index.bare for element in elements for index in element.levels)
-    return compound or nest.filters or any(_count_alone(nest, elements))
+    indices = [index for element in elements for index in element.levels]
+    if all(index.loops != (nest.loop.name,) for index in indices):
+        # A window ends where its coordinates do, which is at no known position.
+        return False
+    # Beside the level that is walked, others may be looked up.
+    looks_up = nest.filters or not all(index.bare for index in indices)
+    return looks_up or any(_count_alone(nest, elements))
 
 
 def becomes_innermost(nest: For, cpu_bits: int) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, Situation
 from autotune.nests import walking
-from autotune.nests.coverage import surely_visited
+from autotune.nests.coverage import covering, surely_visited
 from autotune.nests.tree import Copy, Nest, Panels, Tree, Update
 
 
@@ -54,8 +54,6 @@ def _stores_vectors(nest: Nest, update: Update) -> bool:
         return is_private or update.reducer != "sum"
     around = walking.opening(nest, target)
     in_lanes = any(loop.tile or not walking.loops(loop.body) for loop in around)
-    return (
-        in_lanes
-        or update.reducer != "sum"
-        or (len(around) > 1 and surely_visited(nest, target) != target.loops)
-    )
+    # Rows that may have elements left out are filled with zeros first.
+    fills_rows = len(around) > 1 and covering(nest, target) and surely_visited(nest, target) != target.loops
+    return in_lanes or update.reducer != "sum" or bool(fills_rows and not storage.pattern)
