@@ -116,7 +116,7 @@ class Operator(LinearOperator):
     def _product(self, x: Array) -> Array:
         kind = self._transposed, self._conjugated, x.dtype, x.shape[1:]
         product = self._matrix.products.get(kind) or self._matrix.product(Kind(*kind))
-        return product(x)
+        return product.times(x)
 
     def _matvec(self, x: Any) -> Array:
         return self._product(numeric_array(x).reshape(-1))

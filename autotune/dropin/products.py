@@ -52,7 +52,7 @@ class Product:
         self._values_change = False
         self._call = BoundCall(self._plain(threads if self._work >= _WORTH_THREADS else 1), {"A": matrix})
 
-    def __call__(self, x: Array) -> Array:
+    def times(self, x: Array) -> Array:
         if self._payback and self._payback.is_reached_by(self._work):
             self.restore(x)
         y: Array = self._call(x=x)
