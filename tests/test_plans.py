@@ -109,6 +109,13 @@ def test_a_steady_width_gets_its_own_code_after_a_count_of_calls(plans, monkeypa
     assert ["j" in plan.problem.dynamic for plan in plans] == [False, True, False]
 
 
+def test_a_call_that_repays_its_own_code_plans_no_general_code(plans, monkeypatch):
+    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 5000)
+    for width in (2, 100):
+        assert_allclose(autotune.einsum("ik,kj", A, block(width)), A @ block(width))
+    assert [plan.problem.extents["j"] for plan in plans] == [2, 100]
+
+
 def test_general_code_serves_any_width_and_keeps_stated_sizes(plans):
     expr = "C[i,j,l] = A[i,k] * B[k,j] * l"
     for width in (3, 0, 1, 40):

@@ -21,9 +21,9 @@ from autotune import system
 from autotune.codegen import cpu
 from autotune.compiler import driver
 from autotune.compiler.knobs import KNOBS, restore
-from autotune.dropin import products
 from autotune.planning import completion, outlines
 from autotune.planning.refinement import Guess
+from autotune.runtime import specialising
 from autotune.storage.value_forms import FORMS
 
 BATCH = 1000
@@ -154,7 +154,7 @@ class Draw:
         if not self.is_huge and self.random.random() < 0.8:
             first = pick(self.random, 64, 256, 1024)
             patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
-            patch.setattr(products, "_COST_OF_PLANNING", 0)
+            patch.setattr(specialising, "_COST_OF_PLANNING", 0)
             if self.random.random() < 0.25:
                 patch.setattr(restore, "_is_scattered", lambda *_: True)
         cpu.host.cache_clear()

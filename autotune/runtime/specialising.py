@@ -75,11 +75,16 @@ class DirectCall:
 
 
 def direct_call(problem: Problem, operands: Mapping[str, Any], threads: int) -> DirectCall:
-    """The first extents that a general code would serve get their own at once, since that costs no more."""
+    """General code is skipped for the first extents that it would serve, since their own costs no more.
+
+    It is also skipped where one call repays their own.
+    """
     general = _generalised(problem)
     family, key = _family(rough_key(general, operands, threads)), rough_key(problem, operands, threads)
     if (call := family.get(key)) is None:
-        call = family[key] = DirectCall(problem, general if family else None, operands, threads)
+        work = sparse_visits(problem.kernel, operands) * _work_for_an_entry(problem)
+        starts_general = family and not Payback().is_reached_by(work)
+        call = family[key] = DirectCall(problem, general if starts_general else None, operands, threads)
         for oldest in list(family)[:-_MOST_IN_A_FAMILY]:
             family.pop(oldest, None)
     return call
