@@ -1,0 +1,70 @@
+"""A program's cost grows no faster than that of its statements, run one by one."""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from counting import count_steps, steps_of
+from drawing_sparse_programs import draw_program, operands_of_size
+from scipy import sparse
+
+import autotune
+
+SMALL, LARGE = 1000, 4000
+# Linear work grows 4 times, and quadratic work 16 times.
+MOST_LINEAR_GROWTH = 6
+inputs_of_size = cache(operands_of_size)
+
+
+@pytest.fixture(autouse=True)
+def counting(monkeypatch):
+    count_steps(monkeypatch)
+
+
+def evaluated(text, outputs, operands):
+    return partial(autotune.evaluate, text, outputs=outputs, **operands)
+
+
+def compiled(text, outputs, operands):
+    kernel = kernel_for(text, outputs, operands)
+    return partial(autotune.compile(kernel, operands), **operands)
+
+
+def bound(text, outputs, operands):
+    return autotune.compile(kernel_for(text, outputs, operands), operands).bind(**operands)
+
+
+def kernel_for(text, outputs, operands):
+    matrices = [name for name in outputs if f"{name}[i,j] =" in text]
+    matrices += [name for name, operand in operands.items() if sparse.issparse(operand)]
+    return autotune.Kernel(text, dict.fromkeys(matrices, "csr"), outputs=outputs)
+
+
+def growth(front_end, statements, outputs, values):
+    """How many times the steps grow from the small size to the large. The results must be the `values`."""
+    text = "; ".join(map(str, statements))
+    inputs = {name for s in statements for name in s.tensors.values()} - {s.name for s in statements}
+    steps = {}
+    for n, known in values.items():
+        steps[n], results = steps_of(front_end(text, outputs, {name: known[name] for name in sorted(inputs)}))
+        for name, result in zip(outputs, results if outputs[1:] else [results], strict=True):
+            assert abs(result - known[name]).max() <= 1e-9 * abs(known[name]).max(), text
+    return steps[LARGE] / steps[SMALL]
+
+
+def values_of(statements):
+    values = {n: dict(inputs_of_size(n)) for n in (SMALL, LARGE)}
+    for known in values.values():
+        for statement in statements:
+            known[statement.name] = statement.value(known)
+    return values
+
+
+@pytest.mark.parametrize("front_end", [evaluated, compiled, bound])
+def test_a_program_grows_as_its_statements_do(front_end, program_seed):
+    statements, outputs = draw_program(f"{front_end.__name__} {program_seed}")
+    values = values_of(statements)
+    together = growth(front_end, statements, outputs, values)
+    if together > MOST_LINEAR_GROWTH:
+        alone = max(growth(front_end, [s], [s.name], values) for s in statements)
+        assert together < 1.2 * alone, "; ".join(map(str, statements))
