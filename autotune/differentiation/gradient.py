@@ -121,17 +121,17 @@ class _Derivation:
         rule = ChainRule(self._varying, self._is_complex, {value: output} if is_exact_copy else {})
         gradient = Term((self._intermediate_gradient(output),)).where(*conditions)
         if isinstance(value, Reduction):
-            gradient = rule.scaled(gradient, self._by_body(value, output, self._program.pattern(*conditions)))
+            gradient = rule.scaled(gradient, self._by_body(value, output))
             scope, value = (*scope, *value.loops), value.body
         return (_Share(access, term, scope) for access, term in rule.shares(value, gradient))
 
-    def _by_body(self, reduction: Reduction, result: Access, context: Pattern) -> Expression:
+    def _by_body(self, reduction: Reduction, result: Access) -> Expression:
         """The derivative of a reduction by its body at one point."""
         value, conditions = unguarded(reduction.body)
 
         def over(stem: str, reducer: str, body: Expression, condition: Expression) -> Access:
             whole = Reduction(reducer, reduction.loops, guarded(body, [*conditions, condition]))
-            return self._program.named(f"{result.tensor}_{stem}", whole, context)
+            return self._program.named(f"{result.tensor}_{stem}", whole, self._program.pattern(result))
 
         if reduction.reducer == "sum":
             return ONE

@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import reduce
 
 from autotune.language.conversions import computed_in
-from autotune.language.expression import Call, Expression, Guard, Number, Stored, multiply
+from autotune.language.expression import Call, Expression, Guard, Number, multiply
 from autotune.language.types import TYPES
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Update
-from autotune.nests.values import Element, Size, Storage, elements_in, factors, pruned, when
+from autotune.nests.values import Element, Size, Storage, elements_in, factors, pruned, stored, when
 
 _COUNT = TYPES["i64"]
 
@@ -26,8 +26,7 @@ def skipping_implicit_zeros(nest: Nest, fresh: Callable[[str], str]) -> list[Nes
     loops = [outer.loop for outer in around]
     reduced = {loop.name for loop in loops}.difference(update.target.loops)
     sparse = [e for e in dict.fromkeys(elements_in(update.value)) if e.sparse and e.free_loops & reduced]
-    # An intermediate may be fused into a dense one, which stores every element.
-    if not sparse or any(element.storage.role != "input" for element in sparse):
+    if not sparse:
         return [nest]
     fill = pruned(update.value, dict.fromkeys(sparse))
     if fill is None:
@@ -36,17 +35,17 @@ def skipping_implicit_zeros(nest: Nest, fresh: Callable[[str], str]) -> list[Nes
     if walking.listed_loops(update).isdisjoint(loop.name for loop in skipped):
         return [nest]
 
-    conditions: list[Expression] = [Stored(element) for element in sparse]
-    stored = when(reduce(lambda left, right: Call("or", (left, right)), conditions))
-    rows = [loop for loop in loops if loop.name in stored.free_loops and loop not in skipped]
+    conditions: list[Expression] = [stored(element) for element in sparse]
+    on_entries = when(reduce(lambda left, right: Call("or", (left, right)), conditions))
+    rows = [loop for loop in loops if loop.name in on_entries.free_loops and loop not in skipped]
     counts = Storage(fresh("absent"), tuple(loop.extent for loop in rows), _COUNT, "temporary")
     absent = Element.of(counts, tuple(loop.index for loop in rows))
     points = multiply(Size(whole.extent) for whole in dict.fromkeys(loop.whole or loop for loop in skipped))
     counted = [loop for loop in loops if loop in rows or loop in skipped]
     return [
         walking.nested(rows, Update(absent, "sum", points, _COUNT)),
-        walking.nested(counted, Update(absent, "sum", multiply([Number(-1), stored]), _COUNT)),
-        walking.nested(loops, replace(update, value=multiply([update.value, stored]))),
+        walking.nested(counted, Update(absent, "sum", multiply([Number(-1), on_entries]), _COUNT)),
+        walking.nested(loops, replace(update, value=multiply([update.value, on_entries]))),
         walking.nested(
             [loop for loop in loops if loop not in skipped],
             replace(update, value=multiply([_repeated(update, fill, absent), when(absent)])),

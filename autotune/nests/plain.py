@@ -61,6 +61,7 @@ from autotune.nests.values import (
     Size,
     Storage,
     factors,
+    stored,
     when,
 )
 from autotune.ordering.admissible import converted_uses
@@ -237,8 +238,8 @@ class _Statement:
                 if (key := (in_its_type, *self._masks(reduction, term))) not in self._presence:
                     self._value(in_its_type, term)
                 return self._presence[key]
-            case Stored(access) if access.tensor in self._program.computed:
-                return Present.of(self._element(access))
+            case Stored(Access() as access):
+                return stored(self._element(access))
             case Call() if is_diagonal(node) and node in self._merged_diagonals(term):
                 return self._diagonal(node)
             case LoopIndex(variable):
@@ -264,11 +265,14 @@ class _Statement:
             type = self._total_type(reduction.free_loops)
         masks = self._masks(reduction, term)
         body, variables = multiply([value, *guards, *masks]), reduction.free_loops.union(reduction.loops)
-        is_sparse = REDUCERS[reduction.reducer].skips_absent or (
-            isinstance(reduction, SparseReduction) and reduction.is_matrix and self._comes_by_rows(reduction)
-        )
-        target = self._temporary(reduction.reducer, reduction.free_loops, type, body if is_sparse else ONE)
+        is_gathered = not self._may_be_sparse(reduction) and self._is_gathered(reduction, term)
+        value = body if is_gathered or self._may_be_sparse(reduction) else ONE
+        target = self._temporary(reduction.reducer, reduction.free_loops, type, value)
         self._update(target, reducer, variables, _as_one_term(body))
+        if is_gathered:
+            # This one supplies the identity where the row has no entry. Fusion makes it a scalar.
+            row, target = target, self._temporary(reduction.reducer, reduction.free_loops, type, ONE)
+            self._program.nests.append(self._nest(reduction.free_loops, Update(target, reducer, row, type)))
         key = (computed_in(self._type, reduction), *masks)
         if not isinstance(reduction, SparseReduction):
             self._presence[key] = Present.of(target)
@@ -281,20 +285,41 @@ class _Statement:
         return multiply([flattened(choose(zeros, with_zero, target), ()), when(self._presence[key])])
 
     def _masks(self, reduction: Reduction, term: Expression) -> tuple[Expression, ...]:
-        """Guards by the operands without which the term has no use for the reduction."""
-        return tuple(
-            when(Stored(access))
+        """Guards by the sparse operands without which the term has no use for the reduction."""
+        needed = [
+            access
             for access in needed_accesses(term)
-            if access.tensor in self._kernel.sparse_inputs
+            if access.tensor in self._statement.formats
             and access.free_loops
             and access.free_loops <= reduction.free_loops
             and access not in needed_accesses(reduction.body)
+        ]
+        masks = [access for access in needed if access.tensor in self._kernel.inputs]
+        # One more reader may keep an intermediate from being fused, so it serves only where nothing else does.
+        listed = self._listed(reduction.body) if self._may_be_sparse(reduction) else frozenset()
+        listed = listed.union(*(mask.free_loops for mask in masks))
+        masks += [access for access in needed if not (access.free_loops <= listed or self._program.as_written)]
+        return tuple(when(Stored(mask)) for mask in masks)
+
+    def _may_be_sparse(self, reduction: Reduction) -> bool:
+        """Whether its temporary can leave out the elements that no point reaches."""
+        return REDUCERS[reduction.reducer].skips_absent or (
+            isinstance(reduction, SparseReduction) and reduction.is_matrix and self._comes_by_rows(reduction)
         )
+
+    def _is_gathered(self, reduction: Reduction, term: Expression) -> bool:
+        """Whether a dense row of it would be cleared in full, for a term that reads only a few elements."""
+        order, masks = self._order_of(reduction), self._masks(reduction, term)
+        listed = reduction.free_loops & self._listed(reduction.body) & self._listed(term)
+        is_row = order[-1] in listed and not any(order[-1] in mask.free_loops for mask in masks)
+        return is_row and len(listed) > 1 and self._comes_by_rows(reduction) and not self._program.as_written
 
     def _comes_by_rows(self, reduction: Reduction) -> bool:
         """Whether the order finishes one row of the result before it starts the next."""
-        order = [v for v, _ in self._order if v in reduction.free_loops or v in reduction.loops]
-        return reduction.free_loops.issuperset(order[: len(reduction.free_loops) - 1])
+        return reduction.free_loops.issuperset(self._order_of(reduction)[: len(reduction.free_loops) - 1])
+
+    def _order_of(self, reduction: Reduction) -> list[str]:
+        return [v for v, _ in self._order if v in reduction.free_loops or v in reduction.loops]
 
     def _unsupported(self, reduction: SparseReduction, support: Expression) -> tuple[Element, Expression]:
         """How many of the reduction's points lie off its support, and the condition that it is present."""

@@ -21,16 +21,18 @@ def fuse_temporaries(tree: Tree) -> Tree:
     """A sparse temporary stays whole where a dense part of it would cost more than its entries."""
     kept = walking.kept(*tree.nests)
     while True:
-        shrinking = _Shrinking(walking.kept(*tree.nests))
-        nests = tuple(shrinking.within(nest, frozenset()) for nest in fused(tree.nests, kept))
+        nests = fused(tree.nests, kept)
+        declared = {storage.name for storage in walking.declared(*nests)}
+        shrinking = _Shrinking(walking.kept(*tree.nests), declared)
+        nests = tuple(shrinking.within(nest, frozenset()) for nest in nests)
         if shrinking.wasteful is None:
             return replace(tree, nests=nests)
         kept[shrinking.wasteful] = "whole"
 
 
 class _Shrinking:
-    def __init__(self, asked: Collection[str]) -> None:
-        self._asked = asked
+    def __init__(self, asked: Collection[str], fused: Collection[str]) -> None:
+        self._asked, self._fused = asked, fused
         self.wasteful: str | None = None
         """The first sparse temporary that should not have been fused."""
 
@@ -48,7 +50,7 @@ class _Shrinking:
     def _shrunk(self, nest: Sequence, name: str, bound: frozenset[str]) -> Sequence:
         target = walking.updates_of(name, nest)[0].target
         left = [d for d, index in enumerate(target.subscripts) if not bound.issuperset(index.loops)]
-        masks = _masks(nest, target)
+        masks = [mask for mask in _masks(nest, target) if mask.tensor not in self._fused]
         covered = all(any(set(target.subscripts[d].loops) & m.free_loops for m in masks) for d in left)
         # Fused, it would leave its readers nothing to list their loop.
         diagonal = any(is_diagonal_guard(f) for u in walking.updates_of(name, nest) for f in factors(u.value))
@@ -97,8 +99,7 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
     masks = [
         mask
         for mask in needed_elements(producers[0].value)
-        if mask.storage.role == "input"
-        and not mask.has_gaps
+        if not mask.has_gaps
         and mask.free_loops.issubset(target.loops)
         and all(mask in needed_elements(producer.value) for producer in producers)
     ]

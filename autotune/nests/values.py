@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
-from autotune.language.absence import absence_causes, needed_accesses
+from autotune.language.absence import Present, absence_causes, needed_accesses
 from autotune.language.expression import (
     Access,
     Call,
@@ -213,6 +213,11 @@ class Size(Expression):
 def when(condition: Expression) -> Expression:
     """A factor that is 1 where the condition holds, and absent elsewhere."""
     return Guard(ONE, condition)
+
+
+def stored(element: Element) -> Expression:
+    """The condition that a sparse element has an entry. A computed one may yet be fused into a dense array."""
+    return Stored(element) if element.storage.role == "input" else Present.of(element)
 
 
 def divisor(value: Expression) -> Expression:
