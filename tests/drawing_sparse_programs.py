@@ -111,7 +111,9 @@ MATRICES = {
     "M[i,j] if N[i,j] else P[i,j]": lambda M, N, P: M * pattern(N) + (P - P * pattern(N)),
     "M[i,j] if M[i,j] == max[k](M[i,k])": lambda M: where(M, lambda i, j, m: m == row_max(M)[i]),
     "M[i,j] if not N[i,j]": lambda M, N: M - M * pattern(N),
-    "M[i,j] if u[i] > 0.9 or v[j] > 0.9": lambda M, u, v: where(M, lambda i, j, m: (u[i] > 0.9) | (v[j] > 0.9)),
+    "M[i,j] if u[i] > 0.9 or v[j] > 0.9": lambda M, u, v: where(
+        M, lambda i, j, m: (u[i] > 0.9) | (v[j] > 0.9)
+    ),
     "M[i,j] / (1 + u[i])": lambda M, u: on(M, lambda i, j, m: m / (1 + u[i])),
     "M[i,j] / (1 + u[j])": lambda M, u: on(M, lambda i, j, m: m / (1 + u[j])),
     "M[i,j] / sum[k](M[i,k])": lambda M: on(M, lambda i, j, m: m / M.sum(1)[i]),
@@ -165,7 +167,9 @@ class Statement:
         return f"{self.name}{self.subscripts} = {_ACCESS.sub(access, self.form)}"
 
     def value(self, known):
-        given = {x: known[name].T if x in self.transposed else known[name] for x, name in self.tensors.items()}
+        given = {
+            x: known[name].T if x in self.transposed else known[name] for x, name in self.tensors.items()
+        }
         value = _KINDS[self.subscripts][self.form](**given)
         if sparse.issparse(value):
             value = sparse.csr_array(value)

@@ -2,7 +2,6 @@
 
 from functools import cache, partial
 
-import numpy as np
 import pytest
 from counting import count_steps, steps_of
 from drawing_sparse_programs import draw_program, operands_of_size

@@ -17,7 +17,7 @@ from autotune.language.expression import (
 )
 from autotune.language.grouping import is_elementwise
 from autotune.language.operators import REDUCERS
-from autotune.nests.values import ONE, ZERO, divisor, factors, when
+from autotune.nests.values import ZERO, divisor, when, without_guards
 
 
 def flattened(node: Expression, output: Collection[str]) -> Expression:
@@ -40,9 +40,8 @@ def _later_factor(factor: Expression, product: Product, output: Collection[str])
     flat = flattened(factor, output)
     is_quotient = isinstance(factor, Call) and factor.operator == "/"
     if isinstance(factor, Product) or (is_quotient and is_elementwise(product, output)):
-        values = [part for part in factors(flat) if not isinstance(part, Guard)]
-        guards = [part for part in factors(flat) if isinstance(part, Guard)]
-        return multiply([grouped(multiply(values or [ONE])), *guards])
+        value, guards = without_guards(flat)
+        return multiply([grouped(value), *guards])
     return flat
 
 

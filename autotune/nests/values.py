@@ -21,18 +21,20 @@ from autotune.language.expression import (
     Precedence,
     Product,
     Stored,
+    multiply,
     rewritten,
     walk,
 )
 from autotune.language.formats import Format
 from autotune.language.index import Index
-from autotune.language.types import ElementType
+from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level
 from autotune.levels.tensor import kinds_of
 from autotune.nests.loop import Extent
 from autotune.ordering.uses import level_indices
 
 ZERO, ONE = Number(0), Number(1)
+COUNT = TYPES["i64"]
 Kept = Literal["fused", "row", "whole"]
 # Below this many elements or iterations, the work is over before the other threads wake.
 WORTH_SHARING = 4096
@@ -216,7 +218,7 @@ def when(condition: Expression) -> Expression:
 
 
 def stored(element: Element) -> Expression:
-    """The condition that a sparse element has an entry. A computed one may yet be fused into a dense array."""
+    """The condition that a sparse element has an entry. Fusion may yet make a computed one dense."""
     return Stored(element) if element.storage.role == "input" else Present.of(element)
 
 
@@ -235,6 +237,12 @@ def is_diagonal_guard(factor: Expression) -> bool:
 
 def factors(value: Expression) -> tuple[Expression, ...]:
     return value.factors if isinstance(value, Product) else (value,)
+
+
+def without_guards(value: Expression) -> tuple[Expression, list[Expression]]:
+    """The product of its other factors, and its guards."""
+    others = [factor for factor in factors(value) if not isinstance(factor, Guard)]
+    return multiply(others or [ONE]), [factor for factor in factors(value) if isinstance(factor, Guard)]
 
 
 def elements_in(value: Expression) -> Iterator[Element]:
