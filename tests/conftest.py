@@ -20,6 +20,9 @@ def pytest_generate_tests(metafunc):
     if metafunc.definition.path.name == "test_random_kernels.py" and "seed" in metafunc.fixturenames:
         first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
         metafunc.parametrize("seed", range(first, first + count))
+    if "program_seed" in metafunc.fixturenames:
+        first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
+        metafunc.parametrize("program_seed", range(first, first + count // 64))
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 import pytest
 from counting import count_steps, steps_of
-from drawing_sparse_programs import draw_program, operands_of_size
+from drawing_sparse_programs import Statement, draw_program, operands_of_size
 from scipy import sparse
 
 import autotune
@@ -24,9 +24,9 @@ def evaluated(text, outputs, operands):
     return partial(autotune.evaluate, text, outputs=outputs, **operands)
 
 
-def compiled(text, outputs, operands):
+def compiled(text, outputs, operands, order=None):
     kernel = kernel_for(text, outputs, operands)
-    return partial(autotune.compile(kernel, operands), **operands)
+    return partial(autotune.compile(kernel, operands, order), **operands)
 
 
 def bound(text, outputs, operands):
@@ -67,3 +67,47 @@ def test_a_program_grows_as_its_statements_do(front_end, program_seed):
     if together > MOST_LINEAR_GROWTH:
         alone = max(growth(front_end, [s], [s.name], values) for s in statements)
         assert together < 1.2 * alone, "; ".join(map(str, statements))
+
+
+def statement(name, subscripts, form, transposed="", **tensors):
+    return Statement(name, subscripts, form, tensors, frozenset(transposed))
+
+
+UNION = statement("T", "[i,j]", "M[i,j] + N[i,j]", M="A", N="B")
+SHORT_CUT = "P[i,j] if min[k](M[i,k] + N[k,j] if M[i,k] and N[k,j]) > 2"
+MIN_PLUS = "min[k](M[i,k] + N[k,j] if M[i,k] and N[k,j]) if any[k](M[i,k] and N[k,j])"
+
+
+@pytest.mark.parametrize(
+    ("last", "order"),
+    [
+        (statement("Z", "[i]", "sum[k](exp(-M[i,k]))", M="T"), "ik"),
+        (statement("Z", "[i]", "sum[k](exp(-M[i,k]))", "M", M="T"), "ki"),
+        (statement("Z", "[i,j]", SHORT_CUT, M="A", N="B", P="T"), "ikj"),
+        (statement("Z", "[i,j]", MIN_PLUS, M="A", N="T"), "ikj"),
+        (statement("Z", "[i,j]", "tanh(sum[f](U[i,f] * V[j,f])) * M[i,j]", M="T", U="X", V="X"), "ifj"),
+    ],
+    ids=str,
+)
+def test_a_sparse_intermediate_serves_as_an_input_does(last, order):
+    """In a given order, so that the cost model cannot avoid the case."""
+    in_order = partial(compiled, order=["T.i", "T.j", *(f"Z.{loop}" for loop in order)])
+    assert growth(in_order, [UNION, last], ["Z"], values_of([UNION, last])) < MOST_LINEAR_GROWTH
+
+
+def test_the_gradients_of_a_semiring_product_follow_the_entries():
+    torch = pytest.importorskip("torch")
+    from autotune.torch import function
+
+    product = function("C[i,j] = max[k](A[i,k] * B[k,j])")
+
+    def steps(n):
+        A, B = (torch.tensor(operands_of_size(n)[name].toarray()).to_sparse_csr() for name in "AB")
+        C = product(A=A.requires_grad_(), B=B.requires_grad_())
+        count, (dA, dB) = steps_of(lambda: torch.autograd.grad(C, (A, B), C.detach(), retain_graph=True))
+        # Half the sum of the squares of C is of degree 2 in each operand, so Euler's theorem applies.
+        for operand, gradient in ((A, dA), (B, dB)):
+            assert torch.isclose(operand.values() @ gradient.values(), C.values() @ C.values())
+        return count
+
+    assert steps(SMALL) / steps(SMALL // 4) < MOST_LINEAR_GROWTH

@@ -12,6 +12,7 @@ from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
 from autotune.compiler.knobs.tile import Tile
 from autotune.language import formats
+from autotune.language.expression import Stored, walk
 from autotune.language.formats import Format
 from autotune.levels.aligned import OFFSETS, aligned_format
 from autotune.levels.bitmap import blocked_format
@@ -167,6 +168,10 @@ def _matrix(nest: Nest, tensor: str) -> Element | None:
     """The nest's first access to the tensor, if it is a plain matrix and the nest's result is dense."""
     element = next((element for element in walking.reads(nest) if element.tensor == tensor), None)
     if element is None or walking.block_extents(nest) or walking.perfect(nest)[1].target.storage.format:
+        return None
+    # Nests that count stored positions must agree on them, and a new format would lose the old one's padding.
+    is_counted = Stored(element) in walk(walking.perfect(nest)[1].value)
+    if is_counted and element.storage.format and element.storage.format.pads:
         return None
     plain = len(element.levels) == len(element.loops) == 2 and all(index.bare for index in element.levels)
     return element if plain else None
