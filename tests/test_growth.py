@@ -95,7 +95,7 @@ def test_a_sparse_intermediate_serves_as_an_input_does(last, order):
     assert growth(in_order, [UNION, last], ["Z"], values_of([UNION, last])) < MOST_LINEAR_GROWTH
 
 
-def test_the_gradients_of_a_semiring_product_follow_the_entries():
+def test_torch_gradients_of_a_semiring_product_follow_the_entries():
     torch = pytest.importorskip("torch")
     from autotune.torch import function
 
