@@ -1,6 +1,7 @@
 """Binding some operands, new values, several outputs and dynamic extents, against NumPy and SciPy."""
 
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -289,6 +290,47 @@ def test_repeated_sums_each_keep_their_own_result(format):
         total.check_format()
         assert (total.format, total.nnz) == (format, (a + b).nnz)
         np.testing.assert_array_equal(total.toarray(), (a + b).toarray())
+
+
+@pytest.mark.parametrize(
+    ("expr", "formats", "knobs", "in_numpy"),
+    [
+        ("C[i,j] = A[i,j] * x[j]", {"C": "csr"}, "", lambda a, b, x: a * x),
+        ("C[i,j] = A[i,j] * x[j] + B[i,j]", {"C": "coo"}, "", lambda a, b, x: a * x + b),
+        ("C[i,j] = A[i,j] * x[j] + B[i,j]", {"C": "dcsr"}, "", lambda a, b, x: a * x + b),
+        ("C[i,j] = A[i,j] * x[j] + B[i,j]", {"C": "csr"}, "threads=2", lambda a, b, x: a * x + b),
+        (
+            "T[i,j] = A[i,j] * x[j] + B[i,j]; C[i,j] = T[i,k] * T[k,j]",
+            {"T": "csr", "C": "csr"},
+            "",
+            lambda a, b, x: (a * x + b) @ (a * x + b),
+        ),
+    ],
+)
+def test_repeated_calls_keep_no_operand_and_give_new_sparse_results(expr, formats, knobs, in_numpy):
+    a, names = matrix(shape=(30, 30)), [name for name in "AB" if name in expr]
+    kernel = autotune.Kernel(expr, dict.fromkeys(names, "csr") | formats)
+    order = "i,j;i,k,j" if kernel.is_program else "i,j"
+    call = compiled(kernel, dict.fromkeys(names, a) | {"x": np.ones(30)}, order, knobs).bind(A=a)
+    results = []
+    for seed, density in enumerate((0.1, 0.1, 0.1, 0.9, 0, 0.3)):
+        b, x = matrix(seed, (30, 30), density), RANDOM.random(30)
+        results.append((call(x=x, **dict.fromkeys(names[1:], b)), in_numpy(a.toarray(), b.toarray(), x)))
+        passed = weakref.ref(x), weakref.ref(b.data)
+        del b, x
+        assert not any(reference() is not None for reference in passed)
+    for result, right in results:
+        np.testing.assert_allclose(result.toarray(), right)
+
+
+@pytest.mark.parametrize("format", ["csr", "dcsr"])
+def test_a_result_that_is_too_large_is_refused_in_every_call(format, monkeypatch):
+    a, kernel = matrix(shape=(30, 30)), autotune.Kernel("C[i,j] = A[i,k] * A[k,j]", {"A": "csr", "C": format})
+    monkeypatch.setattr(autotune.limits, "MAX_ENTRIES", a.nnz)
+    call = compiled(kernel, {"A": a}, "i,k,j").bind(A=a)
+    for _ in range(2):
+        with pytest.raises(autotune.LimitError):
+            call()
 
 
 def test_values_that_only_a_re_stored_form_has_are_not_lost():

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import autotune
 from autotune import memory
-from autotune.execution import executable
+from autotune.execution import binding
 
 ROWS, WIDTHS = 4000, range(24, 30)
 SCRATCH_BYTES = ROWS * WIDTHS[-1] * 8
@@ -25,8 +25,8 @@ def small_bound(monkeypatch):
 @pytest.fixture
 def allocations(monkeypatch):
     """The scratch arrays that were made."""
-    made, zeros = [], executable.zeros
-    monkeypatch.setattr(executable, "zeros", lambda *arguments: made.append(arguments) or zeros(*arguments))
+    made, zeros = [], binding.zeros
+    monkeypatch.setattr(binding, "zeros", lambda *arguments: made.append(arguments) or zeros(*arguments))
     return made
 
 

@@ -37,7 +37,7 @@ _MATH_CALL = re.compile(
 def unsuited_knobs(problem: Problem, schedule: Schedule, cpu: Cpu) -> dict[Knob, str]:
     """The knobs that would keep the function from serving every input, each with the reason."""
     found = {
-        knob: "it holds only for this matrix's values" for knob in schedule.knobs if knob.rests_on_values
+        knob: "it holds only for this matrix's values" for knob in schedule.knobs if knob.depends_on_values
     }
     if problem.dynamic and (narrow := [knob for knob in schedule.knobs if isinstance(knob, Narrow)]):
         wide = replace(schedule, knobs=schedule.knobs.without(narrow))

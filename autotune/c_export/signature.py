@@ -12,7 +12,7 @@ from autotune.compiler.describing import interface_of
 from autotune.compiler.driver import Generated
 from autotune.execution.counts import FIELDS, regions
 from autotune.execution.interface import Port
-from autotune.execution.results import SparseResult
+from autotune.execution.sparse_results import SparseResult
 from autotune.language import formats
 from autotune.language.extents import Problem
 from autotune.loops import arithmetic as a

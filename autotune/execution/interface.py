@@ -44,7 +44,7 @@ class Port(NamedTuple):
         return tuple(extent.value(symbols) for extent in self.extents)
 
     @property
-    def rests_on_values(self) -> bool:
+    def depends_on_values(self) -> bool:
         """Whether its format holds only some of the values that its type has."""
         return bool(self.format and (self.format.values or self.format.triangle))
 

@@ -6,7 +6,7 @@ So a short script neither loads a routine nor imports what writes one.
 from __future__ import annotations
 
 import ctypes
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
@@ -20,7 +20,7 @@ _WORK_OF_LOADING = 2**21
 # And over this many in the time that it takes to start.
 _WORK_OF_A_CALL = 5000
 _SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
-_work_done: Counter[str] = Counter()
+_work_done: dict[str, int] = defaultdict(int)
 _compare_bytes = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", system.c_library())
 )

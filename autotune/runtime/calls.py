@@ -10,28 +10,35 @@ import numpy as np
 
 from autotune import pickles
 from autotune.errors import DataError, located, suggestion
-from autotune.execution.executable import Bound, Executable, Leftovers
+from autotune.execution.binding import Binding, ReusableBuffers
+from autotune.execution.bound import Bound
+from autotune.execution.executable import Executable
+from autotune.language.extents import Problem
 from autotune.memory import keep_scratch
 from autotune.runtime.code import Code
-from autotune.runtime.replay import Replay
+from autotune.runtime.outs import (
+    announce_writes,
+    by_output,
+    checked_outs,
+    with_own,
+    written_by,
+    written_in_place,
+)
 from autotune.storage.borrowed import BorrowedArray, BorrowedTensor, borrowed, may_move
 from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.held import Held
-from autotune.storage.operands import Operands, require_names
-from autotune.storage.pack import arrays_of
-from autotune.storage.packed import Array, Packed
-from autotune.storage.tensor_memory import active_tracer, announce_write, is_tensor
+from autotune.storage.operands import require_names
+from autotune.storage.packed import Packed
+from autotune.storage.tensor_memory import active_tracer, is_tensor
 
 
-class _Spare(NamedTuple):
+class CallState(NamedTuple):
     """What a finished call leaves for the next. Calls that overlap in time each take their own."""
 
-    replay: Replay | None
-    leftovers: Leftovers
-    executable: Executable
-    extents: Mapping[str, int]
+    binding: Binding
     held_forms: list[Packed]
+    """Of the bound sparse operands. They follow new values for as long as they are kept."""
 
 
 class BoundCall:
@@ -49,7 +56,7 @@ class BoundCall:
         self._held = {name: operand for name, operand in self._bound.items() if isinstance(operand, Held)}
         self._free = tuple(name for name in kernel.inputs if name not in bound)
         self._takes_out = "out" not in kernel.inputs
-        self._spares: list[_Spare] = []
+        self._states: list[CallState] = []
         self._whole: Bound | None = None
         self._repackings = self._repackings_now()
         if not self._free:
@@ -63,14 +70,14 @@ class BoundCall:
         if unnamed:
             raise by_name(self._free)
         out = operands.pop("out", self._out) if self._takes_out else None
-        spares = self._spares
+        states = self._states
         try:
-            spare = spares.pop()
+            state = states.pop()
         except IndexError:
-            return self._in_full(operands, out, None)
-        if spare.replay is None or (result := spare.replay(operands, out)) is None:
-            return self._in_full(operands, out, spare)
-        spares.append(spare)
+            return self._call_in_full(operands, out, None)
+        if (result := state.binding.call_again(operands, out)) is None:
+            return self._call_in_full(operands, out, state.binding)
+        states.append(state)
         return result
 
     def update(self, /, *unnamed: Any, **operands: Any) -> None:
@@ -101,10 +108,7 @@ class BoundCall:
 
     def drop_scratch(self) -> None:
         """The next call allocates its scratch again. A running call returns its own to the old list."""
-        self._spares = [
-            spare._replace(replay=None, leftovers=spare.leftovers._replace(scratch={}))
-            for spare in self._spares
-        ]
+        self._states = [state._replace(binding=state.binding.without_scratch()) for state in self._states]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy has its own copies of the bound operands."""
@@ -132,7 +136,7 @@ class BoundCall:
         return operand if is_tensor(operand) else array
 
     def _borrow(self) -> list[BorrowedArray | BorrowedTensor]:
-        named = *self._bound.items(), *(("out", x) for x in self._by_output(self._out).values())
+        named = *self._bound.items(), *(("out", x) for x in by_output(self._kernel, self._out).values())
         return [each for name, operand in named if (each := borrowed(name, operand))]
 
     def _shape(self, name: str) -> tuple[int, ...]:
@@ -149,89 +153,48 @@ class BoundCall:
         return f'The kernel has no input "{name}". {suggestion(name, self._held)}'
 
     def _bind_again(self) -> None:
-        self._spares = []
+        self._states = []
         if self._whole is not None:
             self._bind_whole()
 
     def _bind_whole(self) -> None:
         executable, operands = self.code.prepared(self._bound)
-        outs = self._outs(self._out, operands)
-        if len(_written_in_place(outs, operands)) < len(outs):
+        outs = checked_outs(self._out, operands)
+        if len(written_in_place(outs, operands)) < len(outs):
             raise DataError("bind needs an out that is C-contiguous, and shares no memory with an operand.")
         earlier = self._whole.dense_results if self._whole else {}
-        self._whole = Bound(executable, operands, {**earlier, **outs}, Leftovers())
+        self._whole = Bound(executable, operands, {**earlier, **outs})
 
-    def _in_full(self, given: Mapping[str, Any], out: Any, spare: _Spare | None) -> Any:
-        """The general path, which checks and converts whatever it is given."""
+    def _call_in_full(self, given: Mapping[str, Any], out: Any, last: Binding | None) -> Any:
+        """Checks and converts whatever it is given."""
         if again := [name for name in given if name in self._bound]:
             raise DataError(f"{again[0]} is bound already, so the call does not take it.")
-        executable, operands = self.code.prepared({**self._bound, **given})
-        outs = self._outs(out, operands)
-        in_place = _written_in_place(outs, operands)
-        leftovers, extents = Leftovers(), operands.problem.extents
-        if spare and spare.executable is executable:
-            same_patterns = spare.extents == extents and self._held.keys() >= set(self._kernel.sparse_inputs)
-            leftovers = spare.leftovers if same_patterns else spare.leftovers._replace(structures={})
-        bound = Bound(executable, operands, in_place, leftovers)
-        written = self._written(given, out) if outs or operands.targets else {}
-        _announce_writes(written)
-        result = bound.once()
-        # A replay serves one shape, so it is wasted while the shapes keep changing.
-        repeats = (not spare or spare.extents == extents) and Replay.can_repeat(bound, given)
-        replay = Replay(bound, self._free, self.code.spelling) if repeats else None
-        self._spares.append(_Spare(replay, bound.leftovers, executable, extents, operands.held_forms))
-        keep_scratch(self, sum(x.nbytes for kept in self._spares for x in kept.leftovers.scratch.values()))
+        everything = {**self._bound, **given}
+        executable, operands = self.code.prepared(everything)
+        outs = checked_outs(out, operands)
+        in_place = written_in_place(outs, operands)
+        written = written_by(self._kernel, everything, out) if outs or operands.targets else {}
+        binding = self._binding_for(executable, operands.problem, last)
+        announce_writes(written)
+        result = binding.call(operands, in_place)
+        # While the extents keep changing, it would expect in vain.
+        if last is None or last.problem.extents == binding.problem.extents:
+            binding.expect(given, self.code.spelling.knobs)
+        self._states.append(CallState(binding, operands.held_forms))
+        keep_scratch(self, sum(state.binding.scratch_bytes for state in self._states))
         if not written:
             return result
-        for name in outs.keys() - in_place.keys():
-            outs[name][...] = bound.dense_results[name]
-        return self._with_own(result, written)
+        for name, array in zip(self._kernel.outputs, result if self._kernel.outputs[1:] else [result]):
+            if name in outs and name not in in_place:
+                outs[name][...] = array
+        return with_own(self._kernel, result, written)
 
-    def _written(self, given: Mapping[str, Any], out: Any) -> dict[str, Any]:
-        """The caller's own objects that a call changes, by output: targets of `+=`, and `out`."""
-        operands = {**self._bound, **given}
-        targets = {name: operands[name] for name in self._kernel.outputs if name in operands}
-        return targets | self._by_output(out)
-
-    def _with_own(self, result: Any, written: Mapping[str, Any]) -> Any:
-        """The caller's own objects come back, which may be tensors."""
-        outputs = self._kernel.outputs
-        if not outputs[1:]:
-            return written.get(outputs[0], result)
-        return tuple(written.get(name, x) for name, x in zip(outputs, result))
-
-    def _by_output(self, out: Any) -> dict[str, Any]:
-        outputs = self._kernel.outputs
-        if out is None:
-            return {}
-        if not outputs[1:]:
-            return {outputs[0]: out}
-        if not isinstance(out, tuple | list) or len(out) != len(outputs):
-            raise DataError(f"out must be a tuple with an array or None for each of {', '.join(outputs)}.")
-        return {name: array for name, array in zip(outputs, out) if array is not None}
-
-    def _outs(self, out: Any, operands: Operands) -> dict[str, Array]:
-        if out is None:
-            return {}
-        given = self._by_output(out)
-        with located("out"):
-            outs = {name: adopted(array) for name, array in given.items()}
-        for name, array in outs.items():
-            if name in self._kernel.formats:
-                raise DataError(f"out= fills a dense array, but {name} is sparse.")
-            if name in operands.targets:
-                raise DataError(f"out= cannot take {name}, since += adds to the operand itself.")
-            dtype, shape = self._kernel.type_of(name).numpy, operands.problem.shapes[name]
-            is_array = isinstance(array, np.ndarray)
-            if not is_array or array.shape != shape or array.dtype != dtype:
-                has = f"{array.dtype} of shape {array.shape}" if is_array else type(array).__name__
-                raise DataError(f"out must be a NumPy array of {dtype} and of shape {shape}, not {has}.")
-            if not array.flags.writeable:
-                raise DataError("out is read-only.")
-            others = (x for other, x in {**outs, **operands.targets}.items() if other != name)
-            if any(np.shares_memory(array, other) for other in others):
-                raise DataError(f"The out for {name} shares memory with another result.")
-        return outs
+    def _binding_for(self, executable: Executable, problem: Problem, last: Binding | None) -> Binding:
+        if last is None or last.executable is not executable:
+            return Binding(executable, problem, self._free, ReusableBuffers())
+        if last.problem.extents != problem.extents:
+            return Binding(executable, problem, self._free, last.reusable._replace(structures={}))
+        return last
 
 
 class _CallOnTensors(BoundCall):
@@ -239,9 +202,9 @@ class _CallOnTensors(BoundCall):
 
     def __call__(self, /, *unnamed: Any, **operands: Any) -> Any:
         self._follow_tensors()
-        written = self._written({}, None if "out" in operands else self._out)
-        _announce_writes(written)
-        return self._with_own(super().__call__(*unnamed, **operands), written)
+        written = written_by(self._kernel, self._bound, None if "out" in operands else self._out)
+        announce_writes(written)
+        return with_own(self._kernel, super().__call__(*unnamed, **operands), written)
 
     def update(self, /, *unnamed: Any, **operands: Any) -> None:
         self._follow_tensors()
@@ -267,32 +230,10 @@ def bound_call(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
     return (_CallOnTensors if any(map(may_move, dense)) else BoundCall)(code, bound, out)
 
 
-def _announce_writes(written: Mapping[str, Any]) -> None:
-    for name, operand in written.items():
-        if is_tensor(operand):
-            try:
-                announce_write(operand)
-            except DataError:
-                with located(name):
-                    raise
-
-
 def by_name(names: tuple[str, ...]) -> DataError:
     if not names:
         return DataError("There is no operand to pass here.")
     return DataError(f"Pass the operands by name: {', '.join(f'{name}=...' for name in names)}.")
-
-
-def _written_in_place(outs: Mapping[str, Array], operands: Operands) -> dict[str, Array]:
-    """The code assumes that nothing it reads lies in its output."""
-    if not outs:
-        return {}
-    read = [array for source in operands.sources.values() for array in arrays_of(source)]
-    return {
-        name: array
-        for name, array in outs.items()
-        if array.flags.carray and not any(np.may_share_memory(array, other) for other in read)
-    }
 
 
 def unpickled(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:

@@ -86,7 +86,7 @@ class Code:
             return self._widened(operands.problem).prepared(given)
         try:
             for port in interface.operands:
-                if port.format and port.rests_on_values:
+                if port.format and port.depends_on_values:
                     operands.packed(port.tensor, port.format, port.index_types)
         except UnfitValues:
             return self.for_any_values.prepared(given)
@@ -141,12 +141,14 @@ class Code:
     @cached_property
     def for_any_values(self) -> Code:
         """Without the knobs that serve only some values."""
-        if not any(port.rests_on_values for port in self.executable.interface.operands):
+        if not any(port.depends_on_values for port in self.executable.interface.operands):
             return self
 
         def without_them() -> StoredSchedule:
             knobs = self.schedule.knobs
-            return self.spelling._replace(knobs=knobs.without(k for k in knobs if k.rests_on_values).changed)
+            return self.spelling._replace(
+                knobs=knobs.without(k for k in knobs if k.depends_on_values).changed
+            )
 
         return Code(self.problem, cached(("for any values", self.spelling), without_them))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from autotune.storage.values import for_scipy, is_half
 
 # Past this many rows for each entry, a CSR result would be mostly positions.
 _HYPERSPARSE = 2**10
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
 def to_entries(source: Checked) -> Entries:
@@ -47,16 +49,22 @@ def _unpack(packed: Packed) -> Entries:
 
 def compressed_matrix(packed: Packed) -> Any:
     """A CSR or CSC array that shares the packed arrays where their types allow."""
-    count = int(packed.arrays["pos1"][-1])
-    index = np.dtype(np.int32 if max(count, *packed.shape) < 2**31 else np.int64)
-    matrix = (sparse.csr_array if packed.format.dimensions[0] == 0 else sparse.csc_array)(packed.shape)
+    arrays, count = packed.arrays, packed.arrays["pos1"].item(-1)
+    kind, attributes = _shell(packed.format.dimensions[0], packed.shape)
+    matrix = object.__new__(kind)
+    matrix.__dict__ = attributes.copy()
     # The constructor would copy an array that is a view of a buffer of bytes, as our aligned ones are.
-    matrix.indptr, matrix.indices = (
-        _as(packed.arrays["pos1"], index),
-        _as(packed.arrays["crd1"][:count], index),
-    )
-    matrix.data = np.ascontiguousarray(for_scipy(packed.arrays["values"][:count]))
+    index = _INT32 if max(count, *packed.shape) < 2**31 else _INT64
+    matrix.indptr, matrix.indices = _as(arrays["pos1"], index), _as(arrays["crd1"][:count], index)
+    matrix.data = np.ascontiguousarray(for_scipy(arrays["values"][:count]))
     return matrix
+
+
+@lru_cache(maxsize=256)
+def _shell(outer: int, shape: tuple[int, ...]) -> tuple[type[Any], dict[str, Any]]:
+    """A matrix's class, and its attributes but the arrays. SciPy's constructor outlasts a small kernel."""
+    matrix = (sparse.csc_array if outer else sparse.csr_array)(shape)
+    return type(matrix), {name: x for name, x in vars(matrix).items() if not isinstance(x, np.ndarray)}
 
 
 def _as(indices: Array, dtype: np.dtype[Any]) -> Array:

@@ -54,7 +54,7 @@ class Knob:
     """A value, whose types say how one is written."""
     unset: ClassVar[Any] = False
     """The value that means the knob is not used."""
-    rests_on_values: ClassVar[bool] = False
+    depends_on_values: ClassVar[bool] = False
     """Whether other values on the same pattern may not suit it. A call then does without it."""
     often_gains: ClassVar[bool] = False
     """Whether another option often beats its best guess. The search tries those knobs first."""

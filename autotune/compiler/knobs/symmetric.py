@@ -19,7 +19,7 @@ class Symmetric(Knob):
 
     name = "symmetric"
     example = True
-    rests_on_values = True
+    depends_on_values = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         only = tree.nests[0] if len(tree.nests) == 1 else None

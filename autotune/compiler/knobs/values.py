@@ -24,7 +24,7 @@ class Values(Knob):
     name = "values"
     example = "f32"
     unset = ""
-    rests_on_values = True
+    depends_on_values = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(self.form in FORMS, f"it takes {', '.join(FORMS)}")
