@@ -1,9 +1,13 @@
-"""Kernels, bound calls, operators and PyTorch functions that 1a33184 pickled. They are never rewritten."""
+"""Stored kernels, bound calls, operators and PyTorch functions. They are never rewritten.
+
+1a33184 pickled those of version 2. A later version's folder has some of the same objects.
+"""
 
 import pickle
 import pickletools
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +15,7 @@ import pytest
 from scipy import sparse
 
 import autotune
+from autotune import pickles
 
 FOLDER = Path(__file__).parent / "stored" / "2"
 
@@ -58,12 +63,13 @@ OPERATORS = {
 
 
 def loaded(kind, name):
-    """As it was stored, and as this version stores it again."""
+    """As version 2 stored it, as this version stores it again, and as any later version stored it."""
     stored = (FOLDER / kind / f"{name}.pickle").read_bytes()
     again = pickle.dumps(pickle.loads(stored), protocol=3)
     names = {name for operation, name, _ in pickletools.genops(again) if operation.name == "GLOBAL"}
     assert {name for name in names if name.startswith("autotune")} == {"autotune.pickles load"}
-    return pickle.loads(stored), pickle.loads(again)
+    later = [path.read_bytes() for path in FOLDER.parent.glob(f"[3-9]/{kind}/{name}.pickle")]
+    return [pickle.loads(each) for each in (stored, again, *later)]
 
 
 def require_equal(found, expected):
@@ -73,6 +79,13 @@ def require_equal(found, expected):
 
 def copies(operands):
     return {name: operand.copy() for name, operand in operands.items()}
+
+
+def test_every_kind_is_stored_in_the_current_version():
+    stored = [path.read_bytes() for path in FOLDER.parent.glob(f"{pickles.VERSION}/*/*.pickle")]
+    assert set(pickles._MAKERS) <= {
+        text for _, text, _ in chain.from_iterable(map(pickletools.genops, stored)) if isinstance(text, str)
+    }
 
 
 @pytest.mark.parametrize("name", ["kernels/views", "compiled/spmm", "bound/plain"])
@@ -86,9 +99,9 @@ def test_a_pickle_opens_in_a_process_that_has_not_imported_autotune(name):
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_keeps_its_key_and_computes(name):
     operands, expected = KERNELS[name]
-    kernel, again = loaded("kernels", name)
+    kernel, *others = loaded("kernels", name)
     key = (FOLDER / "kernels" / f"{name}.key").read_text()
-    assert kernel.key == again.key == kernel.replace().key == key
+    assert {each.key for each in (kernel, kernel.replace(), *others)} == {key}
     require_equal(autotune.compile(kernel, operands)(**copies(operands)), expected)
 
 

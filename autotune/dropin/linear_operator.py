@@ -18,7 +18,7 @@ from autotune.native.arrays import Array, DType
 from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.duplicates import has_duplicates
 from autotune.storage.foreign import is_sparse
-from autotune.storage.held import Held
+from autotune.storage.held import HeldTensor
 from autotune.storage.tensor_memory import is_tensor
 
 
@@ -35,7 +35,7 @@ def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operat
     # Duplicates add up in the type of each product, which a vector may make wider than the matrix's.
     wide = TYPES["i64" if own.exact else "f64" if own.kind == "float" else "c128"]
     stored = wide if own.size < wide.size and has_duplicates(given) else own
-    matrix = SharedMatrix(Held(given, stored.numpy), dtype, threads)
+    matrix = SharedMatrix(HeldTensor(given, stored.numpy), dtype, threads)
     if budget is not None:
         x = np.ones(shape[1], dtype if dtype.kind in "fc" else float)
         matrix.product(Kind(False, False, x.dtype, ())).restore(x, budget)
@@ -45,7 +45,7 @@ def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operat
 class SharedMatrix:
     """What an operator shares with its transpose and its adjoint."""
 
-    def __init__(self, held: Held, dtype: DType, threads: int) -> None:
+    def __init__(self, held: HeldTensor, dtype: DType, threads: int) -> None:
         self.held, self.dtype, self.threads = held, dtype, threads
         self.products: dict[tuple[Any, ...], Product] = {}
 

@@ -19,7 +19,7 @@ from autotune.runtime.code import Code, StoredSchedule
 from autotune.runtime.compiling import tune
 from autotune.runtime.plans import bound_plan, sparse_statistics
 from autotune.runtime.specialising import TYPICAL_WIDTH, Payback
-from autotune.storage.held import Held
+from autotune.storage.held import HeldTensor
 
 # In visits to an entry.
 _WORTH_THREADS = 48_000
@@ -42,7 +42,7 @@ def product_type(*factors: DType) -> DType:
 
 
 class Product:
-    def __init__(self, matrix: Held, format: Format, dtype: DType, kind: Kind, threads: int) -> None:
+    def __init__(self, matrix: HeldTensor, format: Format, dtype: DType, kind: Kind, threads: int) -> None:
         """`dtype` is the matrix's in NumPy, and `format` the one in which it needs no converting."""
         self._matrix, self._format, self._kind, self._threads = matrix, format, kind, threads
         self._dtype = product_type(dtype, kind.dtype)

@@ -170,7 +170,8 @@ class _Loader:
             module.__spec__.loader = module.__loader__ = self._real
             self._real.exec_module(module)
         for name, stand_in in _OLD_NAMES[module.__name__].items():
-            # Where a class still has the old name, the pickle gets that class.
+            # Where a class still has the old name, the pickle gets that class. So one that it calls must
+            # keep its arguments, and any other must keep its attributes in a `__dict__`, or be renamed.
             present = vars(module).setdefault(name, stand_in)
             if become := vars(stand_in).get("__setstate__"):
                 present.__setstate__ = become

@@ -27,7 +27,7 @@ from autotune.runtime.outs import (
 from autotune.storage.borrowed import BorrowedArray, BorrowedTensor, borrowed, may_move
 from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.foreign import adopted, is_sparse
-from autotune.storage.held import Held
+from autotune.storage.held import HeldTensor
 from autotune.storage.operands import require_names
 from autotune.storage.packed import Packed
 from autotune.storage.tensor_memory import active_tracer, is_tensor
@@ -53,7 +53,9 @@ class BoundCall:
         self._kernel = kernel = self.code.problem.kernel
         self._bound = {name: self._kept(name, operand) for name, operand in bound.items()}
         self._borrowed = self._borrow()
-        self._held = {name: operand for name, operand in self._bound.items() if isinstance(operand, Held)}
+        self._held = {
+            name: operand for name, operand in self._bound.items() if isinstance(operand, HeldTensor)
+        }
         self._free = tuple(name for name in kernel.inputs if name not in bound)
         self._takes_out = "out" not in kernel.inputs
         self._states: list[CallState] = []
@@ -121,11 +123,11 @@ class BoundCall:
 
     def _kept(self, name: str, operand: Any) -> Any:
         dtype = self._kernel.type_of(name).numpy
-        if isinstance(operand, Held | Number) or name in self._kernel.outputs:
+        if isinstance(operand, HeldTensor | Number) or name in self._kernel.outputs:
             return operand
         with located(name):
             if (name in self._kernel.formats or is_sparse(operand)) and shape_of(operand):
-                return Held(operand, dtype)
+                return HeldTensor(operand, dtype)
             array = numeric_array(operand)
         in_place = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
         if not (in_place and isinstance(adopted(operand), np.ndarray)):

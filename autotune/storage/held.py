@@ -31,7 +31,7 @@ _Form = tuple[Format, tuple[tuple[str, DType], ...]]
 """A format, and the types of its index arrays."""
 
 
-class Held:
+class HeldTensor:
     """Its values stay in the order in which the caller's array had them, with any duplicates."""
 
     def __init__(self, operand: Any, dtype: DType, takes_data: bool = True) -> None:
@@ -203,15 +203,15 @@ class Held:
         return sources if same(gathered, real["values"], equal_nan=True) else None
 
 
-def unpickled(takes_data: bool, **arrays: Any) -> Held:
-    return Held(SparseArrays(**arrays), arrays["data"].dtype, takes_data)
+def unpickled(takes_data: bool, **arrays: Any) -> HeldTensor:
+    return HeldTensor(SparseArrays(**arrays), arrays["data"].dtype, takes_data)
 
 
 class HeldOperands(Operands):
-    """Operands of which some are `Held`. Those are not checked again, and keep their packed forms."""
+    """Operands of which some are `HeldTensor`. Those are not checked again, and keep their packed forms."""
 
     def __init__(self, problem: Problem, given: Mapping[str, Any]) -> None:
-        self._held = {name: operand for name, operand in given.items() if isinstance(operand, Held)}
+        self._held = {name: operand for name, operand in given.items() if isinstance(operand, HeldTensor)}
         self.held_forms: list[Packed] = []
         """Those that were asked for. They follow new values for as long as this list is kept."""
         sources = {name: held.source for name, held in self._held.items()}
