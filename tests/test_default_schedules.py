@@ -82,6 +82,22 @@ def test_a_product_falls_back_after_a_sparse_intermediate(sign):
     np.testing.assert_allclose(y, right)
 
 
+@pytest.mark.parametrize(
+    ("program", "meaning"),
+    [
+        ("t[j] = A[j,k] * x[k]; y[i] = B[i,j] * t[j]", lambda y: y),
+        ("t[j] = A[j,k] * x[k]; u[i] = B[i,j] * t[j]; y[i] = 1 if u[i] > 1", lambda y: y > 1),
+        ("t[j] = A[j,k] * x[k]; y[i] = 1 if sum[j](B[i,j] * t[j]) > 1", lambda y: y > 1),
+        ("y[i] = tanh(sum[j,k](B[i,j] * A[j,k] * x[k]))", np.tanh),
+    ],
+)
+def test_an_absent_element_of_an_intermediate_stops_an_infinity(program, meaning):
+    a, b, x = with_an_empty_row(2000, 5), scattered(2000, seed=1), np.ones(2000)
+    right = meaning(b @ (a @ x))
+    b.data[b.indices == 5] = np.inf
+    np.testing.assert_allclose(autotune.evaluate(program, A=a, B=b, x=x), right)
+
+
 def test_a_scalar_in_place_is_put_back_for_the_fallback():
     a, d, x, total = with_an_empty_row(200, 5), np.ones(200), np.ones(200), np.array(3.0)
     d[5] = np.nan

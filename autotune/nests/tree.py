@@ -135,10 +135,8 @@ class Fallback(Node):
     checked: tuple[Storage, ...]
     nests: tuple[Nest, ...]
     """They compute the results of the last phase again, if some checked value is not finite."""
-    saved: tuple[Storage, ...] = ()
-    """The outputs that are added to in place. They are copied beforehand, and put back for the second run."""
-    threads: int = 1
-    """For that copying."""
+    backups: tuple[Copy, ...] = ()
+    """Of the outputs that are added to in place. They run before the phase, and in reverse before `nests`."""
 
 
 Nest = Update | For | Sequence | Copy | Panels | Fallback

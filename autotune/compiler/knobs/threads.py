@@ -40,9 +40,9 @@ class Threads(Knob):
     def _with_even_shares(self, nest: Nest) -> Nest:
         """Copying and clearing are shared out even where the loops are not."""
         if isinstance(nest, Copy):
-            return replace(nest, threads=nest.source.storage.shared_by(self.count))
+            return self._shared_copy(nest)
         if isinstance(nest, Fallback):
-            return replace(nest, threads=self.count)
+            return replace(nest, backups=tuple(map(self._shared_copy, nest.backups)))
         dense = {name for name, target in walking.results(nest).items() if not target.storage.format}
 
         def marked(update: Update) -> Update:
@@ -50,6 +50,9 @@ class Threads(Knob):
             return replace(update, clearing_threads=threads)
 
         return walking.map_updates(nest, marked)
+
+    def _shared_copy(self, copy: Copy) -> Copy:
+        return replace(copy, threads=copy.source.storage.shared_by(self.count))
 
     def _shared(self, nest: Nest, cpu: Cpu) -> Nest:
         if not (outer := walking.outer_loop(nest)) or not _worth_sharing(nest):

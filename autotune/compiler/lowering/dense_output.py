@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from autotune.compiler.lowering.arrays import Arrays, whole_lines
 from autotune.compiler.lowering.cursors import MaybeValue
@@ -28,6 +29,21 @@ def _clears_later(nest: Nest, target: Element, unbound: Sequence[str]) -> bool:
     return bool(loops) and (set(loops) == set(unbound) or loops[0] != unbound[-1])
 
 
+class Visits(Enum):
+    """How often a nest comes to each element. One value is just stored: adding it would lose a -0.0."""
+
+    ONE = auto()
+    ONE_AND_PADDING = auto()
+    """The padding of a slice points at another element, which it must leave alone."""
+    MANY = auto()
+
+    @staticmethod
+    def of(nest: Nest, target: Element, bound: Collection[str] = ()) -> Visits:
+        if walking.written_once(nest, target, bound):
+            return Visits.ONE
+        return Visits.ONE_AND_PADDING if walking.is_elementwise(nest, target) else Visits.MANY
+
+
 @dataclass(frozen=True)
 class DenseSink(Sink):
     builder: Builder
@@ -36,9 +52,7 @@ class DenseSink(Sink):
     reducer: str
     is_clear: bool
     """Whether the elements within reach are ready to be combined into. If not, each must be stored."""
-    written_once: bool
-    elementwise: bool = False
-    """Its values are stored as they are, since adding a -0.0 to 0.0 would lose its sign."""
+    visits: Visits = Visits.MANY
 
     @property
     def needs_presence(self) -> bool:
@@ -61,10 +75,9 @@ class DenseSink(Sink):
             if tensor.flags:
                 builder.store(tensor.flags, at, value.exists)
             return
-        if self.elementwise and not self.written_once:
-            # The padding of a slice points at another element, which it must leave alone.
+        if self.visits == Visits.ONE_AND_PADDING:
             value = MaybeValue(value.expr, value.exists)
-        combine = None if self.written_once or self.elementwise else self.reducer
+        combine = self.reducer if self.visits == Visits.MANY else None
         with builder.when(value.present):
             builder.store(tensor.values, at, value.masked(self.reducer), combine)
             if tensor.flags:
@@ -105,13 +118,10 @@ class DenseOutput(Destination):
         in_the_nest = _clears_later(nest, target, target.loops) and all(branch_conditions(nest))
         self._clears_first = first and not in_the_nest and not by_panel
         is_reset = target.storage.initialised and target.storage.role == "temporary"
-        alone = (first or is_reset) and bool(target.loops)
-        once, elementwise = (
-            alone and test(nest, target) for test in (walking.written_once, walking.is_elementwise)
-        )
+        visits = Visits.of(nest, target) if (first or is_reset) and target.loops else Visits.MANY
         tensor = arrays.tensor(target.storage)
         self._sink = DenseSink(
-            self._builder, tensor, target, self._reducer, self._clears_first or not first, once, elementwise
+            self._builder, tensor, target, self._reducer, self._clears_first or not first, visits
         )
 
     def before(self) -> None:
@@ -146,7 +156,7 @@ class PrivateOutput(Destination):
         offset = self._builder.let("offset", a.multiply(PART, self._stride))
         fill(self._builder, self._copies, offset, a.add(offset, self._size), self._reducer)
         own = replace(self._tensor, buffers={"values": self._copies}, offset=offset)
-        yield DenseSink(self._builder, own, self._target, self._reducer, is_clear=True, written_once=False)
+        yield DenseSink(self._builder, own, self._target, self._reducer, is_clear=True)
 
     def after(self) -> None:
         title = f"merge the threads' copies of {self._target.storage.name}"

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
-from autotune.compiler.lowering.dense_output import DenseSink
+from autotune.compiler.lowering.dense_output import DenseSink, Visits
 from autotune.compiler.lowering.descent import step
 from autotune.compiler.lowering.folding import Folding
 from autotune.compiler.lowering.merging import Merge
@@ -104,7 +104,7 @@ class NestLowering:
         """Once the element is known, all that the nest combines into it is kept in a register."""
         with outer.within(nest, scope) as sink:
             known = all(loop in scope.values for loop in target.loops)
-            if not known or isinstance(sink, Accumulator) or _updates_just_once(nest, target.tensor):
+            if not known or isinstance(sink, Accumulator) or walking.is_elementwise(nest, target):
                 yield sink
                 return
             update = walking.updates_of(target.tensor, nest)[0]
@@ -155,13 +155,8 @@ class NestLowering:
             total = self._accumulator(storage.name, update, storage.flagged)
             return replace(total, elementwise=walking.is_elementwise(nest, update.target))
         target, tensor = update.target, self._arrays.tensor(storage)
-        once, elementwise = (
-            walking.written_once(nest, target, scope.values),
-            walking.is_elementwise(nest, target),
-        )
-        sink = DenseSink(
-            self._builder, tensor, target, update.reducer, storage.initialised, once, elementwise
-        )
+        visits = Visits.of(nest, target, scope.values)
+        sink = DenseSink(self._builder, tensor, target, update.reducer, storage.initialised, visits)
         return sink if walking.opening(nest, target) else sink.cleared(scope)
 
     def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | MaybeValue:
@@ -176,13 +171,6 @@ class NestLowering:
             sink.reset(scope)
         else:
             sink.write(value.cast(update.type.name), scope)
-
-
-def _updates_just_once(nest: Nest, tensor: str) -> bool:
-    if isinstance(nest, Sequence):
-        writing = [part for part in nest.parts if walking.updates_of(tensor, part)]
-        return len(writing) == 1 and _updates_just_once(writing[0], tensor)
-    return isinstance(nest, Update)
 
 
 def _conjuncts(condition: Expr) -> list[Expr]:

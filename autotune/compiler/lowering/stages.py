@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
-from autotune.compiler.lowering.backup import Backup
 from autotune.compiler.lowering.copying import Copying
 from autotune.compiler.lowering.dense_output import DenseOutput, PrivateOutput
 from autotune.compiler.lowering.finiteness import some_not_finite
@@ -34,9 +33,8 @@ def lower(tree: Tree, vector_bits: int) -> Program:
     stages = _Stages(builder, tree, vector_bits)
     for number, nests in enumerate(phases(tree)):
         builder.phase = number
-        if isinstance(nests[-1], Fallback):
-            stages.save_for(nests[-1])
-        for nest in nests:
+        backups = nests[-1].backups if isinstance(nests[-1], Fallback) else ()
+        for nest in (*backups, *nests):
             stages.add(nest)
     return builder.program()
 
@@ -51,10 +49,6 @@ class _Stages:
         self.builder, self._tree, self._vector_bits = builder, tree, vector_bits
         self._arrays = Arrays(builder, tree, local_suffix)
         self._written: set[str] = set()
-
-    def save_for(self, fallback: Fallback) -> None:
-        self._mark_stages(fallback)
-        Backup(self._arrays, fallback).save()
 
     def add(self, nest: Nest) -> None:
         self._mark_stages(nest)
@@ -76,7 +70,8 @@ class _Stages:
     def _fall_back(self, fallback: Fallback) -> None:
         exact = with_rows_by_rank(replace(self._tree, nests=fallback.nests))
         with self.builder.rarely(some_not_finite(self._arrays, fallback.checked)):
-            Backup(self._arrays, fallback).restore()
+            for backup in fallback.backups:
+                self._copy(replace(backup, source=backup.target, target=backup.source))
             again = _Stages(self.builder, exact, self._vector_bits, local_suffix=".again")
             for nest in exact.nests:
                 again.add(nest)
