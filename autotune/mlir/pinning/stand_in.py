@@ -16,10 +16,11 @@ from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
 from autotune.language.terms import by_reductions
+from autotune.mlir.names import ENCODING
 from autotune.mlir.reading.affine import dimension
 from autotune.mlir.reading.generic import Generic
 from autotune.mlir.reading.loops import identifier
-from autotune.mlir.reading.operations import Operation
+from autotune.mlir.reading.operations import Operation, block_arguments
 from autotune.mlir.reading.syntax import Item, after, inside, parse_items, spelled, split, words
 from autotune.mlir.reading.types import Extents, extents, parse_type
 
@@ -100,7 +101,7 @@ def stored_type(items: Sequence[Item]) -> Stored:
         return Stored((), spelled(items), None, True)
     sizes, element = re.split(r"(?<=x)(?=[^\d?])|^(?=[^\d?])", spelled(parts[0]).replace(" ", ""), maxsplit=1)
     shape = extents(sizes.split("x")[:-1])
-    if len(parts) < 2 or parts[1][0] != "#sparse_tensor.encoding":
+    if len(parts) < 2 or parts[1][0] != ENCODING:
         return Stored(shape, element, None, True)
     settings = [
         entry for group in inside(parts[1][-1], "<") or () for entry in split(inside(group, "{") or ())
@@ -117,15 +118,10 @@ def _distinct(words: Iterable[str], prefix: str) -> list[str]:
     return names
 
 
-def _arguments(body: Sequence[Operation]) -> list[str]:
-    labelled = body and body[0].name.startswith("^")
-    return [word for word in words(body[0].items) if word.startswith("%")] if labelled else []
-
-
 def _right(generic: Generic, inputs: Sequence[Access], reductions: set[str]) -> Expression:
     """The product of all inputs serves where the body's own shape would be summed in several nests."""
     everything = multiply(list(dict.fromkeys(inputs)))
-    known: dict[str, Expression] = dict(zip(_arguments(generic.body), inputs))
+    known: dict[str, Expression] = dict(zip(block_arguments(generic.body), inputs))
     for step in generic.body[1:-1]:
         parts = list(dict.fromkeys(known[value] for value in step.operands if value in known))
         # MLIR tries the operands from left to right when it must convert one.
@@ -150,7 +146,7 @@ def _needs_all(step: Operation) -> bool:
 def _sums(body: Sequence[Operation]) -> bool:
     """Whether the output's old value goes through one kind of addition alone on its way to the yield."""
     kinds: set[str] = set()
-    for value in _arguments(body)[-1:]:
+    for value in block_arguments(body)[-1:]:
         for step in body[1:]:
             if uses := list(words(step.items)).count(value):
                 kind = (

@@ -11,8 +11,8 @@ from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Number, add, choose
 from autotune.mlir.reading.constants import CONSTANTS, constant_of, rounded
 from autotune.mlir.reading.generic import Generic
-from autotune.mlir.reading.operations import Operation
-from autotune.mlir.reading.scalars import Scalars, holds_of_zeros, require_translatable
+from autotune.mlir.reading.operations import Operation, block_arguments
+from autotune.mlir.reading.scalars import Scalars, counted_operands, holds_of_zeros, require_translatable
 from autotune.mlir.reading.syntax import words
 from autotune.mlir.reading.types import types_in
 from autotune.mlir.reading.updates import only_adds
@@ -60,8 +60,7 @@ class Body:
         return self._run(block, arguments, {})
 
     def _run(self, block: Sequence[Operation], arguments: Sequence[BodyValue], outer: _Scope) -> BodyValue:
-        labelled = block[0].name.startswith("^")
-        names = [word for word in words(block[0].items) if word[0] == "%"] if labelled else []
+        labelled, names = block[0].name.startswith("^"), block_arguments(block)
         if len(set(names)) != len(names) or len(names) != len(arguments):
             raise block[0].refusal(f"The block must have one argument for each of {len(arguments)} operands.")
         scope = {**outer, **dict(zip(names, arguments))}
@@ -94,9 +93,7 @@ class Body:
             require_translatable(step)
             return self.scalars.apply(step, self._operands(step, scope))
         count, translate = _SEMIRING[step.name]
-        if len(operands := self._operands(step, scope)) != count:
-            raise step.refusal(f"{step.name} takes {count} operands, but is given {len(operands)}.")
-        return translate(self, step, scope, *operands)
+        return translate(self, step, scope, *counted_operands(step, self._operands(step, scope), count))
 
     def _comparison(self, step: Operation, operands: Sequence[BodyValue]) -> BodyValue:
         """Outside a region, the sparsifier compares only where a side is present, although 0 == 0."""

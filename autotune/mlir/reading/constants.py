@@ -37,15 +37,11 @@ def constant_of(producer: Operation | None) -> Constant | None:
 
 def rounded(number: Constant, type: str, dtype: ElementType) -> Constant:
     """As its own type holds it. The kernel itself rounds a constant to `dtype`."""
-    if type == "index" or TYPES[type].exact or dtype.exact or _part_size(TYPES[type]) >= _part_size(dtype):
+    if type == "index" or TYPES[type].exact or dtype.exact or TYPES[type].real.size >= dtype.real.size:
         return number
     with np.errstate(over="ignore"):
         held = complex(np.array(number, TYPES[type].numpy).astype(complex))
     return held if held.imag else held.real
-
-
-def _part_size(type: ElementType) -> int:
-    return type.size // 2 if type.kind == "complex" else type.size
 
 
 def _number(literal: Sequence[Item], type: str) -> int | float | None:

@@ -19,6 +19,7 @@ from autotune.mlir.reading.syntax import (
     parse_items,
     refusal,
     split,
+    words,
 )
 
 _UNDOTTED = ("module", "return", "call", "func")
@@ -110,6 +111,11 @@ def parse_module(text: str) -> Operation:
         elif expanded := _expanded(statement, aliases):
             module.body.append(_operation(expanded, module))
     return module
+
+
+def block_arguments(block: Sequence[Operation]) -> list[str]:
+    labelled = block and block[0].name.startswith("^")
+    return [word for word in words(block[0].items) if word.startswith("%")] if labelled else []
 
 
 def _size(items: Sequence[Item]) -> int:

@@ -129,15 +129,15 @@ class Scalars:
         name = step.name
         operands = [self._rounded(step, each) if each.pending == "rounding" else each for each in operands]
         if name in _CASTS or name in _UNSIGNED_CASTS:
-            return self._cast(step, *_counted(step, operands, 1))
+            return self._cast(step, *counted_operands(step, operands, 1))
         if name in _PREDICATES:
-            return self._compare(step, *_counted(step, operands, 2))
+            return self._compare(step, *counted_operands(step, operands, 2))
         if name == "arith.select":
-            return self._select(step, *_counted(step, operands, 3))
+            return self._select(step, *counted_operands(step, operands, 3))
         if name in _LOGIC and operands and operands[0].type == "bool":
-            return self._logic(_LOGIC[name], *_counted(step, operands, 2))
+            return self._logic(_LOGIC[name], *counted_operands(step, operands, 2))
         if name in _RULES and all(operand.type != "bool" for operand in operands):
-            return self._arithmetic(step, _counted(step, operands, _RULES[name][0]))
+            return self._arithmetic(step, counted_operands(step, operands, _RULES[name][0]))
         raise step.refusal(f"{name} has no equivalent here on the type that it is given.")
 
     def require_held_exactly(self, step: Operation, value: BodyValue) -> None:
@@ -280,7 +280,7 @@ class Scalars:
         return replace(result, expression=Guard(otherwise, negation(holds))) if then == ZERO else result
 
 
-def _counted(step: Operation, operands: Sequence[BodyValue], count: int) -> Sequence[BodyValue]:
+def counted_operands(step: Operation, operands: Sequence[BodyValue], count: int) -> Sequence[BodyValue]:
     if len(operands) != count:
         raise step.refusal(f"{step.name} takes {count} operands, but is given {len(operands)}.")
     return operands
