@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce, wraps
 from pathlib import Path
@@ -50,7 +49,7 @@ class Seconds(click.ParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         seconds = click.FLOAT.convert(value, param, ctx)
-        if not 0 < seconds <= 1e6 or math.isnan(seconds):
+        if not 0 < seconds <= 1e6:
             self.fail(f"{value} is no number of seconds above 0 and up to a million.", param, ctx)
         return seconds
 
@@ -107,9 +106,11 @@ class KernelArgument:
                     raise
                 kernels[text] = error
         sound = [kernel for kernel in kernels.values() if isinstance(kernel, Kernel)]
-        _require_known(self.formats, "--format", "tensor", [t for k in sound for t in k.tensors])
-        _require_known(self.types, "--type", "tensor", [t for k in sound for t in k.tensors])
-        _require_known(self.sizes, "--size", "loop", [loop for k in sound for loop in k.variables_by_name])
+        tensors = [tensor for kernel in sound for tensor in kernel.tensors]
+        loops = [loop for kernel in sound for loop in kernel.variables_by_name]
+        require_known(self.formats, "--format", "tensor of the kernel", tensors)
+        require_known(self.types, "--type", "tensor of the kernel", tensors)
+        require_known(self.sizes, "--size", "loop of the kernel", loops)
         for text, kernel in kernels.items():
             try:
                 yield self._altered(kernel, text) if isinstance(kernel, Kernel) else (kernel, (text,))
@@ -194,11 +195,11 @@ def _number(text: str) -> object:
         return text
 
 
-def _require_known(given: dict[str, str], option: str, noun: str, known: Sequence[str]) -> None:
+def require_known(given: Iterable[str], option: str, noun: str, known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
             advice = suggestion(name, dict.fromkeys(known))
-            raise KernelError(f'{option} names "{name}", which is no {noun} of the kernel. {advice}')
+            raise KernelError(f'{option} names "{name}", which is no {noun}. {advice}')
 
 
 def _set_mlir_folder(context: click.Context, parameter: click.Parameter, folder: Path | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import click
 
 from autotune import folders
 from autotune.commands import arguments
-from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
+from autotune.errors import DataError, Error, KernelError, located, warn
 from autotune.lab.campaigns.campaign import data_of
 from autotune.lab.campaigns.method import Method
 from autotune.lab.campaigns.pinning import ASSUMED_WIDTH, Pinner
@@ -142,21 +142,15 @@ def _require_used(pinner: Pinner, sites: Sequence[Site]) -> None:
     for site in sites:
         with suppress(Error):
             readable.append((site, site.stand_in.kernel))
-    _require_among(pinner.bound, "--input", "input", [tensor for _, k in readable for tensor in k.inputs])
+    inputs = [tensor for _, kernel in readable for tensor in kernel.inputs]
+    arguments.require_known(pinner.bound, "--input", "input of a sparse operation", inputs)
     dynamic = [loop for _, kernel in readable for loop in kernel.variables if loop not in kernel.sizes]
-    _require_among(pinner.sizes, "--size", "dynamic loop", dynamic)
+    arguments.require_known(pinner.sizes, "--size", "dynamic loop of a sparse operation", dynamic)
     if pinner.matrix and readable and not any(pinner.fits(site) for site, _ in readable):
         shape = " x ".join(map(str, pinner.matrix.matrix.shape))
         raise DataError(
             f"{pinner.matrix.name} is {shape}, and the first sparse input of no operation has that shape."
         )
-
-
-def _require_among(names: Iterable[str], option: str, noun: str, known: Sequence[str]) -> None:
-    for name in names:
-        if name not in known:
-            advice = suggestion(name, dict.fromkeys(known))
-            raise KernelError(f'{option} names "{name}", which is no {noun} of a sparse operation. {advice}')
 
 
 def _as_json(decision: Decision) -> dict[str, Any]:

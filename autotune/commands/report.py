@@ -5,8 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,7 +64,9 @@ def report(
     """
     if markdown and as_json:
         raise KernelError("--markdown and --json each choose what is printed. Give one of them.")
-    click.get_current_context().with_resource(_without_garbage_collection())
+    # The cases all stay alive, so the collector would only walk through them again and again.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     cases = _cases(sources, backend)
     named = [*strategies, against] if Path(against).suffix.lower() in (".py", ".json") else [*strategies]
     learned = _learned(folder, named) if folder in sources else []
@@ -95,16 +96,6 @@ def report(
     output.mkdir(parents=True, exist_ok=True)
     write_sheets(output, cases, sections)
     click.echo(printable(f"The page: {write_page(output, sections, agreements, omitted, files)}"))
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """The cases all stay alive, so the collector would only walk through them again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _cases(sources: Sequence[Path], backend: str | None) -> list[Case]:
