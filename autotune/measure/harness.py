@@ -151,11 +151,7 @@ class Harness:
                 self.release(trial)
 
     def race(
-        self,
-        trials: Sequence[Trial],
-        rounds: int = ROUNDS,
-        advance: Callable[[], object] = lambda: None,
-        patience: float = 0.0,
+        self, trials: Sequence[Trial], advance: Callable[[], object] = lambda: None, patience: float = 0.0
     ) -> None:
         """Times the trials in shuffled rounds. Slow ones take part in fewer, evenly spread.
 
@@ -163,17 +159,17 @@ class Harness:
         `patience` is how many seconds it may spend on waiting out spells in which the core is slow.
         """
         turns = {
-            trial: max(FEWEST_SAMPLES, min(rounds, int(_SECONDS_A_CANDIDATE / trial.estimate)))
+            trial: max(FEWEST_SAMPLES, min(ROUNDS, int(_SECONDS_A_CANDIDATE / trial.estimate)))
             for trial in trials
             if trial.status == "ok"
         }
         for trial in turns:
             trial.samples.clear()
         random, watch, disturbed = Random(0), Watch(), 0
-        for number in range(rounds := max(rounds, FEWEST_SAMPLES)):
+        for number in range(ROUNDS):
             self._move_arrays()
             for trial in random.sample(list(turns), len(turns)):
-                due = (number + 1) * turns[trial] // rounds > number * turns[trial] // rounds
+                due = (number + 1) * turns[trial] // ROUNDS > number * turns[trial] // ROUNDS
                 if due and trial.status == "ok":
                     with self._blaming(trial):
                         sample, waited = self._sample_at_full_speed(trial, patience, watch)

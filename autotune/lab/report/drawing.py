@@ -74,16 +74,16 @@ def label(name: str, most: int = 28) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most // 2) + 1 :]}"
 
 
-def factor_ticks(most: float, count: int = 9) -> list[float]:
+def factor_ticks(most: float) -> list[float]:
     """Round slowdowns for a logarithmic axis."""
     for ticks in ([1, 1.05, 1.1, 1.2, 1.3, 1.5], [1, 1.2, 1.5, 2, 3, 5, 10], [1, 2, 5, 10, 20, 50, 100]):
-        if most <= ticks[-1] and len(within := [tick for tick in ticks if tick <= most]) <= count:
-            return within
+        if most <= ticks[-1]:
+            return [tick for tick in ticks if tick <= most]
     return [10.0**power for power in range(12) if 10**power <= most]
 
 
-def slowdown_axis(axes: Axes, most: float, count: int = 9) -> None:
-    ticks = factor_ticks(most, count)
+def slowdown_axis(axes: Axes, most: float) -> None:
+    ticks = factor_ticks(most)
     axes.set_xscale("log")
     axes.minorticks_off()
     axes.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])

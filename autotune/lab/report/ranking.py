@@ -29,8 +29,6 @@ def ranks(case: Case) -> list[int | None]:
 
 
 def as_json(case: Case, picks: Picks) -> dict[str, Any]:
-    def named(candidate: Candidate) -> dict[str, Any]:
-        return {"order": candidate.order, "convert": candidate.convert}
 
     def measured(timing: Timing, rank: int | None) -> dict[str, Any]:
         fields = (
@@ -44,7 +42,7 @@ def as_json(case: Case, picks: Picks) -> dict[str, Any]:
             "detail",
         )
         return {
-            **named(timing.candidate),
+            **vars(timing.candidate),
             **{name: getattr(timing, name) for name in fields},
             "rank": rank,
             "knobs": timing.schedule.knobs.changed,
@@ -53,7 +51,7 @@ def as_json(case: Case, picks: Picks) -> dict[str, Any]:
 
     def picked(candidate: Candidate) -> dict[str, Any]:
         timing = case.timing(candidate)
-        return {**named(candidate), "slowdown": case.slowdown(timing), "status": timing and timing.status}
+        return {**vars(candidate), "slowdown": case.slowdown(timing), "status": timing and timing.status}
 
     return {
         "kernel": case.kernel.name,

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from autotune.lab.report.console import printable
 from autotune.lab.report.findings import Section
-from autotune.lab.report.wording import command
+from autotune.lab.report.wording import REMARKS, command
 from autotune.lab.scoring import Estimate
 from autotune.measure.records import Case
 from autotune.ordering import Candidate
 
 Row = Sequence[object]
-_COUNTED = ("cut", "gave up", "not measured", "wrong", "crashed", "rejected", "reordered")
 _RISKS = ("faster", "slower", "much_slower", "twice_as_slow")
 _CASE = ("setting", "backend", "kernel", "matrix", "group", "digest")
 
@@ -36,7 +35,7 @@ def _strategies(sections: Sequence[Section]) -> Iterator[Row]:
         "cases",
         *figures,
         "worst",
-        *(s.replace(" ", "_") for s in _COUNTED),
+        *(s.replace(" ", "_") for s in REMARKS),
         "against",
         *_RISKS,
         "worst_against",
@@ -49,7 +48,7 @@ def _strategies(sections: Sequence[Section]) -> Iterator[Row]:
                 *(str(section.setting), section.setting.backend, standing.name, score.cases if score else 0),
                 *(value for estimate in (*estimates, standing.gain) for value in _spread(estimate)),
                 score and score.worst,
-                *(standing.counts[status] for status in _COUNTED),
+                *(standing.counts[status] for status in REMARKS),
                 section.against,
                 *(standing.risk and getattr(standing.risk, name) for name in _RISKS),
                 standing.risk and standing.risk.worst.ratio,

@@ -26,7 +26,7 @@ GLOSSARY = (
     "slowdown is its time over that of the case's fastest order. Means are geometric, and brackets hold "
     "95 % intervals."
 )
-_REMARKS = ("cut", "gave up", "not measured", "wrong", "crashed", "rejected", "reordered")
+REMARKS = ("cut", "gave up", "not measured", "wrong", "crashed", "rejected", "reordered")
 _ORIGINS = {SUITE: "of the bundled suite", GENERATED: "generated at random", OTHERS: "of your own"}
 _MOST_NAMES = 3
 
@@ -76,7 +76,7 @@ def command(case: Case, *options: str) -> str:
 
 
 def remarks(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[status]:,} {status}" for status in _REMARKS if counts[status])
+    return ", ".join(f"{counts[status]:,} {status}" for status in REMARKS if counts[status])
 
 
 def whose_code(backend: str) -> str:

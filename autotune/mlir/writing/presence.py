@@ -8,7 +8,6 @@ from dataclasses import replace
 from autotune.language.absence import absence_causes, absent_without
 from autotune.language.conversions import computed_in
 from autotune.language.expression import (
-    Access,
     Call,
     Expression,
     Guard,
@@ -20,6 +19,7 @@ from autotune.language.expression import (
 )
 from autotune.language.operators import REDUCERS
 from autotune.language.types import TYPES
+from autotune.mlir.writing.guards import has_format
 from autotune.nests import walking
 from autotune.nests.presence import observed
 from autotune.nests.tree import Nest, Update
@@ -72,13 +72,9 @@ def _deciding(update: Update) -> Expression:
     if REDUCERS[update.reducer].skips_absent:
         return update.value
     match update.value:
-        case Sum((value, zero)) if zero == ZERO and absent_without(value, _has_format):
+        case Sum((value, zero)) if zero == ZERO and absent_without(value, has_format):
             return value
     return ONE
-
-
-def _has_format(access: Access) -> bool:
-    return isinstance(access, Element) and access.storage.format is not None
 
 
 def _guarded(value: Expression, guards: Mapping[Expression, Expression]) -> Expression:

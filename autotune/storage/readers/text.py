@@ -116,14 +116,10 @@ def table(
         return coordinates, np.ones(body.entries)
     if value == "complex":
         return coordinates, np.ascontiguousarray(columns[rank:].T).view(np.complex128).ravel()
-    if dtype is not None and may_be_rounded(columns[rank], dtype):
+    # Integers this large have not come through a double unchanged.
+    if dtype is not None and canonical.is_exact(dtype) and (np.abs(columns[rank]) >= 2**53).any():
         return coordinates, _exact_integers(entries.split()[rank::width], dtype)
     return coordinates, columns[rank].copy()
-
-
-def may_be_rounded(values: np.ndarray, dtype: DType | None) -> bool:
-    """Whether integers are wanted, and some are too large to have come through a double unchanged."""
-    return canonical.is_exact(dtype) and bool((np.abs(values) >= 2**53).any())
 
 
 def _exact_integers(words: list[bytes], dtype: DType) -> np.ndarray:
