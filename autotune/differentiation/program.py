@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from autotune.differentiation.terms import ZERO, guarded, joined
+from autotune.differentiation.terms import ZERO, guarded
 from autotune.language.absence import absence_causes, is_diagonal, never_absent
 from autotune.language.background import worked_through
 from autotune.language.expression import (
@@ -16,6 +16,7 @@ from autotune.language.expression import (
     LoopIndex,
     Reduction,
     Stored,
+    joined,
     loops_of,
     rewritten,
     walk,

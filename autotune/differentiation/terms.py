@@ -20,6 +20,7 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    joined,
     multiply,
     rewritten,
 )
@@ -59,10 +60,6 @@ class Term:
     @property
     def expression(self) -> Expression:
         return guarded(self.product, self.conditions)
-
-
-def joined(operator: str, conditions: Sequence[Expression]) -> Expression:
-    return reduce(lambda left, right: Call(operator, (left, right)), dict.fromkeys(conditions))
 
 
 def guarded(value: Expression, conditions: Sequence[Expression]) -> Expression:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeGuard
 
 from autotune.language.index import Index
@@ -317,6 +317,11 @@ def negate(expression: Expression) -> Expression:
 def choose(condition: Expression, then: Expression, otherwise: Expression) -> Expression:
     """`then if condition else otherwise`."""
     return Sum((Guard(then, condition), Guard(otherwise, Call("not", (condition,)))))
+
+
+def joined(operator: str, conditions: Iterable[Expression]) -> Expression:
+    """One condition or more, with "and" or "or" between them."""
+    return reduce(lambda left, right: Call(operator, (left, right)), dict.fromkeys(conditions))
 
 
 def walk(expression: Expression) -> Iterator[Expression]:

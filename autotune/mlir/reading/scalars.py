@@ -21,6 +21,7 @@ from autotune.language.expression import (
     add,
     as_index,
     choose,
+    joined,
     multiply,
     negate,
 )
@@ -36,7 +37,6 @@ from autotune.mlir.reading.values import (
     Comparison,
     is_nan,
     is_number,
-    joined,
     negation,
     number_extreme,
     pending_in,

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Literal
 
-from autotune.language.expression import Call, Expression, Guard, Number, choose, walk
+from autotune.language.expression import Call, Expression, Guard, Number, choose, joined, walk
 from autotune.mlir.reading.operations import Operation
 
 ZERO = Number(0)
@@ -89,11 +88,6 @@ def number_extreme(operator: str, left: Expression, right: Expression) -> Expres
     if right == ZERO:
         return Guard(left, wins)
     return choose(wins if isinstance(right, Number) else joined("or", [wins, is_nan(right)]), left, right)
-
-
-def joined(operator: str, conditions: Iterable[Expression]) -> Expression:
-    """One condition or more, with "and" or "or" between them."""
-    return reduce(lambda left, right: Call(operator, (left, right)), dict.fromkeys(conditions))
 
 
 def all_of(conditions: Iterable[Expression | None]) -> Expression | None:

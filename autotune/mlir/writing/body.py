@@ -26,6 +26,7 @@ from autotune.language.expression import (
     Product,
     Stored,
     Sum,
+    joined,
     multiply,
     walk,
 )
@@ -329,7 +330,7 @@ def _in_two_parts(node: Expression) -> tuple[Expression, list[Expression]]:
     guards = [child.condition for child in sparse if isinstance(child, Guard) and isinstance(node, Product)]
     values = [child for child in sparse if not (guards and isinstance(child, Guard))]
     if guards:
-        condition = reduce(lambda left, right: Call("and", (left, right)), guards)
+        condition = joined("and", guards)
         if not values:
             return multiply([*dense, when(_Operand(0))]), [condition]
         return multiply([_Operand(0), *dense, when(_Operand(1))]), [multiply(values), condition]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 from autotune.language.absence import absence_causes
-from autotune.language.expression import Call, Expression, Guard, Stored, multiply
+from autotune.language.expression import Call, Expression, Guard, Stored, joined, multiply
 from autotune.nests.values import ONE, elements_in, factors
 
 
@@ -31,9 +29,7 @@ def selection(node: Expression) -> tuple[Expression, Expression] | None:
     tested = {element for guard in guards for element in elements_in(guard) if element.storage.format}
     if not guards or value_guards(value) or tested - {value}:
         return None
-    return value, reduce(
-        lambda left, right: Call("and", (left, right)), (guard.condition for guard in guards)
-    )
+    return value, joined("and", (guard.condition for guard in guards))
 
 
 def _is_structural(condition: Expression) -> bool:
