@@ -126,10 +126,6 @@ class Signature:
         return self.outputs[tensor].prefix.removesuffix("->")
 
     @property
-    def returns_status(self) -> bool:
-        return bool(self.wrapped or self.structs or self.extents)
-
-    @property
     def largest_extents(self) -> dict[str, int]:
         """By parameter: beyond these, coordinates would not fit the types that the code was made for."""
         largest = dict.fromkeys(self.symbols, limits.MAX_EXTENT)
