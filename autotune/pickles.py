@@ -1,6 +1,6 @@
 """Our objects in pickles. Each is a call of `load` with a version, a kind and plain data.
 
-So a pickle names none of our classes, and every module but this one may move.
+So a pickle names none of our classes but the tuple `torch.tensors.Sparse`, and any other module may move.
 """
 
 from __future__ import annotations
@@ -27,7 +27,6 @@ _MAKERS = {
     "shared matrix": "autotune.dropin.linear_operator:SharedMatrix",
     "operator": "autotune.dropin.linear_operator:Operator",
     "torch function": "autotune.torch:function",
-    "torch sparse": "autotune.torch:Sparse",
 }
 
 

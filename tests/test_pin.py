@@ -158,7 +158,7 @@ def test_any_body_and_element_type_is_pinned_without_mlir(element, monkeypatch):
     Path("in.mlir").write_text(text.replace("compressed) }", "compressed), explicitVal = 1 : i8 }"))
     result = command("pin", "in.mlir", "-o", "out.mlir")
     assert "not checked" in result.stderr
-    order = re.search(r"i,j,k +(j,i,k|i,k,j) +[\d.]+× expected", result.stdout)[1]
+    order = re.search(r"i,j,k +(j,i,k|i,k,j) +[\d.]+x expected", result.stdout)[1]
     assert f"affine_map<({order.replace(',', ', ')}) -> (j, k)>" in Path("out.mlir").read_text()
 
 

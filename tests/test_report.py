@@ -117,7 +117,7 @@ def test_figures_are_those_worked_out_by_hand(tmp_path, no_plots):
     }
     for name, values in expected.items():
         assert [float(rows[name][figure]) for figure in figures] == pytest.approx(values)
-    assert re.search(r"^default +3 +≥ 2\.00 .*1 cut$", result.stdout, re.MULTILINE)
+    assert re.search(r"^default +3 +>= 2\.00 .*1 cut$", result.stdout, re.MULTILINE)
     for words in ("1 run tuned", "1 run with a single candidate", "1 case ran while", "best of the sample"):
         assert words in result.stdout
         assert words in Page(tmp_path).text

@@ -73,7 +73,7 @@ def test_markdown_is_short_and_names_stay_text(tmp_path):
     text = report(tmp_path, cases, "--markdown", "--strategy", plug_in(tmp_path, "ijk")).stdout
     assert len(text.splitlines()) < 40
     assert len({line.count("|") for line in text.splitlines() if line.startswith("|")}) == 1
-    assert re.search(r"^\| my rule \| 2\.00 .* 1 \(100\.0 %\) \| 0 \| 2\.00× \|$", text, re.MULTILINE)
+    assert re.search(r"^\| my rule \| 2\.00 .* 1 \(100\.0 %\) \| 0 \| 2\.00x \|$", text, re.MULTILINE)
     assert f"`{spmm().expr}`; `A: csr; j = 8; f64`" in text
     assert not re.search(r"<script>|\x1b|(?<!\\)@someone|(?<!\\)\[x\]", text)
 

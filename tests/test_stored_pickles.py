@@ -3,6 +3,7 @@
 1a33184 pickled those of version 2. A later version's folder has some of the same objects.
 """
 
+import io
 import pickle
 import pickletools
 import subprocess
@@ -183,7 +184,20 @@ def test_a_torch_function_computes_and_differentiates(name, in_torch, dtype):
     a, b = torch.tensor(D).float(), torch.tensor(B).float().requires_grad_()
     expected = in_torch(a, b).to(getattr(torch, dtype))
     (gradient,) = torch.autograd.grad(expected.sum(), b)
-    for function, matrix in zip(loaded("torch", name), loaded("torch", "sparse-operand")):
+    matrix = pickle.loads((FOLDER / "torch" / "sparse-operand.pickle").read_bytes())
+    for function in loaded("torch", name):
         found = function(A=matrix, B=b, **{"C": torch.ones(B.shape)} if name == "adds" else {}).to_dense()
         torch.testing.assert_close(found, expected)
         torch.testing.assert_close(torch.autograd.grad(found.sum(), b)[0], gradient)
+
+
+def test_torch_loads_a_sparse_operand_once_told_to_trust_its_class():
+    torch = pytest.importorskip("torch")
+    from autotune.torch import Sparse, function
+
+    indices, file = (torch.tensor(A.indptr), torch.tensor(A.indices)), io.BytesIO()
+    torch.save(Sparse("csr", A.shape, indices, torch.tensor(A.data)), file)
+    file.seek(0)
+    with torch.serialization.safe_globals([Sparse]):
+        matrix = torch.load(file, weights_only=True)
+    require_equal(function("y[i] = A[i,k] * x[k]")(A=matrix, x=torch.tensor(x)).numpy(), D @ x)

@@ -56,6 +56,7 @@ def test_an_ascii_terminal_gets_ascii(here):
     done = command("run", "spmm", "größe.tns", env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0
     assert done.stdout.isascii() and rb"gr\xf6\xdfe" in done.stdout
+    assert b"\\" not in done.stdout.replace(rb"gr\xf6\xdfe", b"")
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,7 @@ def _print(decisions: Sequence[Decision], output: Path) -> None:
             operation.name,
             str(decision.old or ("none" if decision.new else "")),
             str(decision.new if changed else "the same" if decision.new else ""),
-            f"{decision.gain:.2f}× {basis}" if changed and decision.gain else "",
+            f"{decision.gain:.2f}x {basis}" if changed and decision.gain else "",
         ]
 
     if decisions:

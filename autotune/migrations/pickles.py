@@ -100,10 +100,6 @@ def _torch_function(old: dict[str, Any]) -> Any:
     return _made("torch function", kernel=old["kernel"] if was_given_a_kernel else old["kernel"].expr)
 
 
-def _torch_sparse(layout: str, shape: Any, indices: Any, values: Any) -> Any:
-    return _made("torch sparse", layout=layout, shape=shape, indices=indices, values=values)
-
-
 class _Part:
     """For a class whose objects only lie inside others. Only `vars` is ever asked of them."""
 
@@ -139,7 +135,6 @@ _OLD_NAMES: dict[str, dict[str, type]] = {
     "autotune.storage.foreign": _parts("SparseArrays"),
     "autotune.storage.held": {"Held": _called(_held_operand)},
     "autotune.torch.functions": {"Function": _filled(_torch_function)},
-    "autotune.torch.tensors": {"Sparse": _called(_torch_sparse)},
     "autotune.tuning": {},
     "autotune.tuning.calls": {"_loaded": _called(_bound_call)},
     "autotune.tuning.compiled": {"CompiledKernel": _filled(_compiled_kernel)},

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autotune import pickles
 from autotune.errors import DataError
 from autotune.language.types import TYPES
 from autotune.levels.packing import starts_of_runs
@@ -26,6 +25,7 @@ _WIDE_FLOATS = torch.float32, torch.float64, torch.complex64, torch.complex128
 _NO_VALUES = torch.empty(0, device="cpu")
 
 
+# Pickles name this class, since `torch.load` must be told to trust it. So it keeps its place and its fields.
 class Sparse(NamedTuple):
     """A sparse operand made of plain tensors, which `torch.compile` can trace.
 
@@ -47,9 +47,6 @@ class Sparse(NamedTuple):
     def with_values(self, values: Tensor) -> Sparse:
         """The same pattern, with a value for each entry."""
         return Sparse(self.layout, self.shape, self.indices, values)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.reduced("torch sparse", **self._asdict())
 
 
 Operand = Tensor | Sparse

@@ -13,7 +13,7 @@ _PIPE_WIDTH = 400
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+    for unit, size in (("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3)):
         if seconds < 999.5 * size:
             return f"{seconds / size:#.3g}".rstrip(".") + f" {unit}"
     return f"{seconds:.3g} s"

@@ -101,4 +101,4 @@ def _shown(value: object) -> object:
 
 def _unbroken(sentence: str) -> Markup:
     """No line ends between a figure and its sign."""
-    return escape(printable(sentence)).replace(" %", "\N{NBSP}%").replace("≥ ", "≥\N{NBSP}")
+    return escape(printable(sentence)).replace(" %", "\N{NBSP}%").replace("&gt;= ", "&gt;=\N{NBSP}")

@@ -68,7 +68,7 @@ def with_interval(estimate: Estimate, spell: Callable[[float], str] = factor) ->
 
 
 def slowdown(pick: Pick) -> str:
-    return "≥ " * (pick.status == "cut") + f"{factor(pick.slowdown)}×" if pick.slowdown else pick.status
+    return ">= " * (pick.status == "cut") + f"{factor(pick.slowdown)}x" if pick.slowdown else pick.status
 
 
 def command(case: Case, *options: str) -> str:
@@ -191,12 +191,12 @@ def loss(duel: Duel) -> str:
 
 
 def cause(found: Cause) -> str:
-    """For example: "adaptive predicts 3.10×: L2 miss +1.20 ms, vector store +310 µs; it saves ..."."""
+    """For example: "adaptive predicts 3.10x: L2 miss +1.20 ms, vector store +310 us; it saves ..."."""
     dearer, cheaper = (
-        ", ".join(f"{t.name} {'+' if t.seconds > 0 else '−'}{duration(abs(t.seconds))}" for t in terms)
+        ", ".join(f"{t.name} {'+' if t.seconds > 0 else '-'}{duration(abs(t.seconds))}" for t in terms)
         for terms in (found.dearer, found.cheaper)
     )
-    verdict = f"predicts {factor(found.ratio)}×" + ("" if found.foreseen else ", and so misses the loss")
+    verdict = f"predicts {factor(found.ratio)}x" + ("" if found.foreseen else ", and so misses the loss")
     terms = "; ".join(filter(None, [dearer, cheaper])) or "no term differs"
     return f"{found.model} {verdict} ({terms})"
 
@@ -215,7 +215,7 @@ def caveats(section: Section) -> list[str]:
     if any(standing.counts["cut"] for standing in section.rows):
         lines.append(
             "A cut pick was stopped early as hopeless, and counts with the time that it had taken by then. "
-            "So a slowdown marked ≥ may really be higher, and a gain marked † is approximate."
+            "So a slowdown marked >= may really be higher, and a gain marked ? is approximate."
         )
     if text := remarks(statuses):
         lines.append(f"Of {counted(statuses.total(), 'timing')}: {text}.")
@@ -263,7 +263,7 @@ def agreement(found: Agreement) -> list[str]:
 
 
 def bound(standing: Standing) -> str:
-    return "≥ " if standing.counts["cut"] else ""
+    return ">= " if standing.counts["cut"] else ""
 
 
 def mean(standing: Standing) -> str:
@@ -276,11 +276,11 @@ def gain(standing: Standing) -> str:
     # Where the two pick the same order the ratio is 1, cut or not.
     apart = (d for d in duels(standing.picks, standing.rivals) if d.pick.candidate != d.rival.candidate)
     rests_on_cut = any("cut" in (duel.pick.status, duel.rival.status) for duel in apart)
-    return with_interval(standing.gain, change) + ("†" if rests_on_cut else "")
+    return with_interval(standing.gain, change) + ("?" if rests_on_cut else "")
 
 
 def ratio(duel: Duel) -> str:
-    return f"{'≥ ' if duel.pick.status == 'cut' else ''}{factor(duel.ratio)}×"
+    return f"{'>= ' if duel.pick.status == 'cut' else ''}{factor(duel.ratio)}x"
 
 
 @lru_cache(maxsize=256)
