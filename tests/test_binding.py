@@ -364,3 +364,21 @@ def test_a_bound_target_that_is_copied_is_read_in_each_call(kind):
         y[:] = start
         right = y + a @ x
         np.testing.assert_allclose(call(), right)
+
+
+@pytest.mark.parametrize("format", ["csr", "dcsr"])
+def test_a_result_follows_the_pattern_of_an_intermediate_that_values_decide(format):
+    kernel = autotune.Kernel(
+        "T[i,j] = X[i,j] if X[i,j] > 0; C[i,j] = T[i,k] * A[k,j]; P[i,j] = 2 * T[i,j]; y[i] = C[i,j]",
+        formats={"T": format, "P": format, "C": "csr"},
+        outputs=["C", "P", "y"],
+    )
+    X, A = np.zeros((6, 6)), sparse.csr_array(np.tri(6))
+    call = autotune.compile(kernel, {"X": X, "A": A}).bind(X=X, A=A)
+    # The entries grow in number, move, and shrink.
+    for values in (np.eye(6), np.tri(6), np.tri(6).T, -np.eye(6), np.ones((6, 6))):
+        X[...] = values
+        C, P, _ = call()
+        assert P.data.size == np.count_nonzero(X > 0)
+        np.testing.assert_array_equal(P.toarray(), 2 * np.maximum(X, 0))
+        np.testing.assert_array_equal(C.toarray(), np.maximum(X, 0) @ A)

@@ -228,15 +228,13 @@ class Binding:
 
     def _prepare(self, phase: Phase) -> None:
         """Hands the phase the sparse results that it reads, and makes room for its own."""
-        moved = False
         for port in phase.reads:
             packed = self._sparse[port.tensor].packed_for(port)
             if packed is not self._packed.get(port.name):
                 self._supply(port.name, packed)
-                moved = True
         for port in phase.builds:
             result = self._sparse[port.tensor]
-            if not result.has_arrays or (moved and port.pattern and not self._interface.structure_is_fixed):
+            if not result.has_arrays or result.is_stale(self._packed):
                 result.allocate(self._packed)
 
     def _supply(self, name: str, packed: Packed) -> None:

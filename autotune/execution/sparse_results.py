@@ -53,6 +53,8 @@ class SparseResult(ABC):
         self.port, self._format, self._shape, self._slots = port, port.format, shape, slots
         self._kernel, self._name = interface.problem.kernel, port.tensor
         self.converts = port.tensor in self._kernel.outputs and self.needs_converting(port, self._kernel)
+        self._is_fixed = interface.structure_is_fixed
+        """Whether the entries of one run are those of the later ones."""
         self.sizes: Any = None
         """What the last call needed."""
         self.release()
@@ -60,6 +62,10 @@ class SparseResult(ABC):
     @abstractmethod
     def allocate(self, read: Mapping[str, Packed]) -> None:
         """Puts new arrays into its slots. `read` has the sparse tensors that the code reads, by storage."""
+
+    def is_stale(self, read: Mapping[str, Packed]) -> bool:
+        """Whether its arrays were made for other entries than `read` now has."""
+        return False
 
     @abstractmethod
     def outgrown(self) -> bool:
@@ -146,7 +152,8 @@ class PatternResult(SparseResult):
 
     def allocate(self, read: Mapping[str, Packed]) -> None:
         port = self.port
-        arrays = dict(read[port.structure or port.pattern or ""].arrays)
+        self._source = self._source_in(read)
+        arrays = dict(self._source.arrays)
         values = zeros(len(arrays.pop("values")), port.type.numpy, "The result")
         # The caller gets a copy of the structure, so that nothing it does can reach what the code reads.
         own = (
@@ -156,23 +163,29 @@ class PatternResult(SparseResult):
         )
         self._hold({**own, "values": values})
         self._slots.put_parts(port.name, self.packed.arrays)
-        self._pattern, self._lent, self.unsized = arrays, False, False
+        self._pattern, self._needs_structure, self.unsized = arrays, False, False
 
     def release(self) -> None:
         super().release()
-        self._pattern = {}
+        self._pattern, self._source = {}, _RELEASED
+
+    def is_stale(self, read: Mapping[str, Packed]) -> bool:
+        return not self._is_fixed and self._source_in(read) is not self._source
 
     def outgrown(self) -> bool:
-        # The code writes only values, and the caller may have edited the structure of the last result.
-        if self._lent:
+        # The code writes only values. The caller may have edited the structure, or its entries have moved.
+        if self._needs_structure:
             for name, array in self._pattern.items():
                 self.packed.arrays[name][...] = array
-            self._lent = False
+            self._needs_structure = False
         return False
 
     def value(self) -> Any:
-        self._lent = shares_with_scipy(self.packed) or self.converts
+        self._needs_structure = shares_with_scipy(self.packed) or self.converts or not self._is_fixed
         return super().value()
+
+    def _source_in(self, read: Mapping[str, Packed]) -> Packed:
+        return read[self.port.structure or self.port.pattern or ""]
 
 
 class AppendedResult(SparseResult):
@@ -183,8 +196,6 @@ class AppendedResult(SparseResult):
         format = self._format
         self._layout, self._regions = layout_of(format, shape), regions(format)
         self._types = {**port.index_types, "values": port.type.numpy}
-        self._is_fixed = interface.structure_is_fixed
-        """Whether the count of one run holds for the later ones."""
         self._counts = np.zeros((port.threads, len(self._regions), FIELDS), np.uint64)
         slots.put(f"{port.name}.counts", self._counts)
         with located(self._name):
