@@ -74,7 +74,8 @@ class Cache:
         return None
 
     def _save(self, key: str, value: object) -> None:
-        with suppress(OSError):
+        # Pickling raises RuntimeError if another thread fills a cached property of the value meanwhile.
+        with suppress(OSError, RuntimeError):
             if self._disk:
                 self._disk.write(key, pickles.for_this_installation(value))
 

@@ -112,3 +112,13 @@ def test_a_write_looks_at_few_of_the_entries(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "listdir", lambda folder: listed.extend(names := listdir(folder)) or names)
     full.get("one more", lambda: "code")
     assert 0 < len(listed) < 20
+
+
+def test_a_value_that_changes_while_it_is_written_is_still_given(tmp_path):
+    class Meddler:
+        def __reduce__(self):
+            value["filled"] = True
+            return int, ()
+
+    value = {"first": Meddler(), "second": 2}
+    assert Cache(tmp_path).get("k", lambda: value) is value
