@@ -24,9 +24,15 @@ def small_bound(monkeypatch):
 
 @pytest.fixture
 def allocations(monkeypatch):
-    """The scratch arrays that were made."""
+    """The scratch arrays that were made, but for single flags, which look the same for every call."""
     made, zeros = [], binding.zeros
-    monkeypatch.setattr(binding, "zeros", lambda *arguments: made.append(arguments) or zeros(*arguments))
+
+    def recorded(size, *others):
+        if size > 1:
+            made.append((size, *others))
+        return zeros(size, *others)
+
+    monkeypatch.setattr(binding, "zeros", recorded)
     return made
 
 
