@@ -1,5 +1,6 @@
 """A program's cost grows no faster than that of its statements, run one by one."""
 
+import math
 from functools import cache, partial
 
 import pytest
@@ -9,9 +10,9 @@ from scipy import sparse
 
 import autotune
 
-SMALL, LARGE = 1000, 4000
-# Linear work grows 4 times, and quadratic work 16 times.
-MOST_LINEAR_GROWTH = 6
+SIZES, LARGER_SIZES = (1000, 4000), (4000, 8000)
+LINEAR = 1.3
+"""The greatest order of growth that counts as linear."""
 inputs_of_size = cache(operands_of_size)
 
 
@@ -40,7 +41,7 @@ def kernel_for(text, outputs, operands):
 
 
 def growth(front_end, statements, outputs, values):
-    """How many times the steps grow from the small size to the large. The results must be the `values`."""
+    """The power of the size by which the steps grow. The results must be the `values`, which are by size."""
     text = "; ".join(map(str, statements))
     inputs = {name for s in statements for name in s.tensors.values()} - {s.name for s in statements}
     steps = {}
@@ -48,11 +49,16 @@ def growth(front_end, statements, outputs, values):
         steps[n], results = steps_of(front_end(text, outputs, {name: known[name] for name in sorted(inputs)}))
         for name, result in zip(outputs, results if outputs[1:] else [results], strict=True):
             assert abs(result - known[name]).max() <= 1e-9 * abs(known[name]).max(), text
-    return steps[LARGE] / steps[SMALL]
+    return order_of(steps)
 
 
-def values_of(statements):
-    values = {n: dict(inputs_of_size(n)) for n in (SMALL, LARGE)}
+def order_of(steps):
+    small, large = steps
+    return math.log(steps[large] / steps[small], large / small)
+
+
+def values_of(statements, sizes=SIZES):
+    values = {n: dict(inputs_of_size(n)) for n in sizes}
     for known in values.values():
         for statement in statements:
             known[statement.name] = statement.value(known)
@@ -62,11 +68,11 @@ def values_of(statements):
 @pytest.mark.parametrize("front_end", [evaluated, compiled, bound])
 def test_a_program_grows_as_its_statements_do(front_end, program_seed):
     statements, outputs = draw_program(f"{front_end.__name__} {program_seed}")
-    values = values_of(statements)
-    together = growth(front_end, statements, outputs, values)
-    if together > MOST_LINEAR_GROWTH:
+    if growth(front_end, statements, outputs, values_of(statements)) > LINEAR:
+        # A change of plan between two sizes may cost a constant factor, so other sizes decide.
+        values = values_of(statements, LARGER_SIZES)
         alone = max(growth(front_end, [s], [s.name], values) for s in statements)
-        assert together < 1.2 * alone, "; ".join(map(str, statements))
+        assert growth(front_end, statements, outputs, values) < LINEAR * alone, list(map(str, statements))
 
 
 def statement(name, subscripts, form, transposed="", **tensors):
@@ -92,7 +98,7 @@ MIN_PLUS = "min[k](M[i,k] + N[k,j] if M[i,k] and N[k,j]) if any[k](M[i,k] and N[
 def test_a_sparse_intermediate_serves_as_an_input_does(last, order):
     """In a given order, so that the cost model cannot avoid the case."""
     in_order = partial(compiled, order=["T.i", "T.j", *(f"Z.{loop}" for loop in order)])
-    assert growth(in_order, [UNION, last], ["Z"], values_of([UNION, last])) < MOST_LINEAR_GROWTH
+    assert growth(in_order, [UNION, last], ["Z"], values_of([UNION, last])) < LINEAR
 
 
 def test_torch_gradients_of_a_semiring_product_follow_the_entries():
@@ -110,4 +116,4 @@ def test_torch_gradients_of_a_semiring_product_follow_the_entries():
             assert torch.isclose(operand.values() @ gradient.values(), C.values() @ C.values())
         return count
 
-    assert steps(SMALL) / steps(SMALL // 4) < MOST_LINEAR_GROWTH
+    assert order_of({n: steps(n) for n in (250, 1000)}) < LINEAR

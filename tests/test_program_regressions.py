@@ -8,7 +8,7 @@ from brute_force import BruteForce
 from running import compile_checked, dense, results_of
 from scipy import sparse
 
-from autotune import Kernel, orders
+from autotune import Kernel, compile, orders
 from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs
 from autotune.language.extents import infer_problem
@@ -89,3 +89,11 @@ def test_a_temporary_leaves_an_empty_row_undivided():
     for candidate in orders(kernel, convert=True):
         executable = compile_checked(problem, candidate, Knobs.parse("temporary=1:2"))
         np.testing.assert_array_equal(results_of(executable, problem, operands)[0], [7, 0])
+
+
+def test_all_readers_of_an_unsorted_intermediate_see_the_same_sums():
+    A, B = (sparse.random_array((60, 60), density=0.4, format="csr", rng=seed) for seed in (0, 1))
+    kernel = Kernel("T[i,j] = A[k,i] * B[k,j]; Z[i,j] = T[i,j] if T[i,j] == max[k](T[i,k])", {"Z": "csr"})
+    largest = compile(kernel, {"A": A, "B": B}, "T.k,T.i,T.j,Z.j,Z.i,Z.k").bind(B=B)
+    for scale in (1, 3):
+        np.testing.assert_allclose(largest(A=scale * A).sum(1), scale * (A.T @ B).toarray().max(1))

@@ -234,6 +234,7 @@ class Binding:
                 self._supply(port.name, packed)
         for port in phase.builds:
             result = self._sparse[port.tensor]
+            result.merged = None
             if not result.has_arrays or result.is_stale(self._packed):
                 result.allocate(self._packed)
 

@@ -80,6 +80,8 @@ class SparseResult(ABC):
         self.has_arrays = False
         self.unsized = True
         """Whether the next run may find that it lacks room."""
+        self.merged: Packed | None = None
+        """The last run's list of entries, as it was first summed."""
         self._held = self._view = self._view_arrays = self._whole = _RELEASED
 
     def accept(self, out: Any, free: Mapping[str, Any], used: list[Array]) -> bool:
@@ -110,8 +112,12 @@ class SparseResult(ABC):
     def _converted(self, format: Format, dtype: Any, types: Any = None) -> Packed:
         # A result has no repeats, even where its format would allow them.
         unique = replace(format, levels=(*format.levels[:-1], replace(format.levels[-1], unique=True)))
+        # Another format would add the repeats up in another order, and its readers would see other values.
+        source = self.merged if self.merged and self.merged.format != unique else self.packed
         with located(self._name):
-            summed = pack(self.packed, unique, self.packed.arrays["values"].dtype, False, types)
+            summed = pack(source, unique, self.packed.arrays["values"].dtype, False, types)
+        if not (self.port.in_order or self.merged or format.pads):
+            self.merged = summed
         values = summed.arrays["values"]
         # As generated code does, a narrowing drops the imaginary part, and is silent about what does not fit.
         with np.errstate(invalid="ignore", over="ignore"):

@@ -50,7 +50,7 @@ class _Shrinking:
     def _shrunk(self, nest: Sequence, name: str, bound: frozenset[str]) -> Sequence:
         target = walking.updates_of(name, nest)[0].target
         left = [d for d, index in enumerate(target.subscripts) if not bound.issuperset(index.loops)]
-        masks = [mask for mask in _masks(nest, target) if mask.tensor not in self._fused]
+        masks = _fewest([mask for mask in _masks(nest, target) if mask.tensor not in self._fused])
         covered = all(any(set(target.subscripts[d].loops) & m.free_loops for m in masks) for d in left)
         # Fused, it would leave its readers nothing to list their loop.
         diagonal = any(is_diagonal_guard(f) for u in walking.updates_of(name, nest) for f in factors(u.value))
@@ -111,6 +111,12 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
         for mask in masks
         if all(next(_moved([mask], target, read)) in needed_elements(u.value) for u, read in readers)
     ]
+
+
+def _fewest(masks: list[Element]) -> list[Element]:
+    """Readers merge all the masks, so a computed one is left out where inputs list its loops."""
+    listed = frozenset[str]().union(*(mask.free_loops for mask in masks if mask.storage.role == "input"))
+    return [mask for mask in masks if mask.storage.role == "input" or not mask.free_loops <= listed]
 
 
 def _moved(masks: list[Element], target: Element, read: Element) -> Iterator[Element]:
