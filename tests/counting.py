@@ -14,7 +14,10 @@ _BUFFER = ir.Buffer("the counter", "uint64", "output")
 
 
 def count_steps(monkeypatch):
-    """Code that is compiled from now on counts its iterations, what it clears, and its scratch elements."""
+    """Code that is compiled from now on counts its iterations, what it clears, and its scratch elements.
+
+    It must run on one thread. It holds the counter's address, so no other process may share its cache.
+    """
     monkeypatch.setattr("autotune.compiler.driver.emit", _emit_counting)
 
 

@@ -53,7 +53,7 @@ def growth(front_end, statements, outputs, values):
 
 
 def order_of(steps):
-    small, large = steps
+    small, large = sorted(steps)
     return math.log(steps[large] / steps[small], large / small)
 
 
@@ -101,8 +101,16 @@ def test_a_sparse_intermediate_serves_as_an_input_does(last, order):
     assert growth(in_order, [UNION, last], ["Z"], values_of([UNION, last])) < LINEAR
 
 
-def test_torch_gradients_of_a_semiring_product_follow_the_entries():
-    torch = pytest.importorskip("torch")
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    threads = module.get_num_threads()
+    module.set_num_threads(1)
+    yield module
+    module.set_num_threads(threads)
+
+
+def test_torch_gradients_of_a_semiring_product_follow_the_entries(torch):
     from autotune.torch import function
 
     product = function("C[i,j] = max[k](A[i,k] * B[k,j])")
@@ -116,4 +124,5 @@ def test_torch_gradients_of_a_semiring_product_follow_the_entries():
             assert torch.isclose(operand.values() @ gradient.values(), C.values() @ C.values())
         return count
 
-    assert order_of({n: steps(n) for n in (250, 1000)}) < LINEAR
+    # The first call makes the plan for both, and sizes the flags of its workspaces.
+    assert order_of({n: steps(n) for n in (1000, 250)}) < LINEAR
