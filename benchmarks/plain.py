@@ -19,6 +19,7 @@ from common import fastest, race, summary
 
 import autotune
 from autotune.codegen.cpu import host
+from autotune.compiler import schedule
 from autotune.compiler.driver import LlvmBackend
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.execution.executable import Executable
@@ -27,9 +28,8 @@ from autotune.lab.report.console import duration
 from autotune.language.extents import Problem
 from autotune.measure.harness import Harness
 from autotune.measure.reference.statements import expected_result
-from autotune.planning.cost.code.counts import counted_for
+from autotune.planning.planners import picked
 from autotune.runtime.compiling import choice_for
-from autotune.runtime.predict import picked
 from autotune.storage.inputs import inputs_for
 
 _TWINS = 200
@@ -104,7 +104,7 @@ def memory() -> None:
 
 
 def _picked_afresh(kernel: autotune.Kernel, operands: dict[str, Any]) -> None:
-    counted_for.cache_clear()
+    schedule._after.cache_clear()
     picked("adaptive", choice_for(kernel, operands))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -10,10 +11,10 @@ import common
 
 import autotune
 from autotune import Kernel
+from autotune.lab.campaigns.campaign import least_work
 from autotune.lab.generator import generated_kernel, wide_kernel
 from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
-from autotune.planning.cost.features import Features
 from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
 from autotune.storage.packed import aligned_copy
@@ -34,7 +35,10 @@ def _on_matrices(kernels: Iterable[Kernel]) -> Iterator[tuple[str, Kernel, dict[
                 operands = inputs_for(kernel, common.load(name)).arrays
             except autotune.Error:
                 continue
-            if Features(choice_for(kernel, operands)).work(pool(kernel).candidates[0]) <= _MOST_WORK:
+            if (
+                least_work(replace(choice_for(kernel, operands), candidates=pool(kernel).candidates))
+                <= _MOST_WORK
+            ):
                 yield f"{kernel.name} on {name}", kernel, operands
                 break
 

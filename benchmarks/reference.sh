@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Measures a campaign into a folder. Its parts are `llvm` and `mlir`, which by default make the reference
-# results, and `surveys`, which only training needs. docs/learning.md says how the weights are then bundled.
+# results, and `orders`, `surveys`, `products` and `large`, which only training needs. docs/learning.md says
+# how the weights are then bundled.
 #
 #     reference.sh FOLDER [PARTS] [NUMBER OF THE FIRST GENERATED KERNEL]
 set -u
@@ -14,7 +15,6 @@ cd "$(mktemp -d)" || exit 1
 run() { autotune run "$@" --results "$results" --json >/dev/null; }
 # The range of this many kernels, after skipping some.
 numbers() { echo "$((first + ${2:-0}))-$((first + ${2:-0} + $1 - 1))"; }
-large="mesh:4e6 powerlaw:4e6"
 # Without a limit on work, a few wide kernels on the largest matrices would take most of the time.
 sample="standard --max-work 1e7 --max-orders 8 --sample"
 
@@ -27,7 +27,7 @@ llvm() {
         run "generated:$(numbers 8 $skipped)" --size "j=$width" $sample 1
         skipped=$((skipped + 8))
     done
-    run "generated:$(numbers 20 400)" $large --sample 1 --max-work 5e7 --max-orders 6
+    run "generated:$(numbers 20 400)" mesh:4e6 powerlaw:4e6 --sample 1 --max-work 5e7 --max-orders 6
     # A second run of these gives the noise floor.
     run "generated:$(numbers 60)" $sample 1
 }
@@ -37,13 +37,43 @@ mlir() {
     run "generated:$(numbers 200)" $sample 1 --backend mlir
 }
 
+orders() {
+    run generated:1400 $sample 1
+    run wide:200 $sample 1
+    for kernel in spgemm spgemm-inner spgemm-masked triangles add galerkin spmv-t spmm-at; do
+        run $kernel $sample 6 --convert
+    done
+}
+
+survey="standard --max-work 2e7 --survey 12 --sample"
+
 surveys() {
-    local survey="standard --max-work 1e7 --survey 10 --sample"
-    run kernels $survey 2
-    run generated:220 $survey 1
-    run wide:60 $survey 1
-    for kernel in spmv spmv-t; do run $kernel $large --survey 8; done
-    for kernel in spmm sddmm; do run $kernel $large --size j=8 --survey 8; done
+    run kernels $survey 3
+    run generated:450 $survey 1
+    run wide:180 $survey 1
+}
+
+# The commonest kernels, on many matrices and at many widths.
+products() {
+    run spmv standard --survey 16
+    for kernel in spmv-t spmv-complex shortest-paths cg; do run $kernel $survey 14; done
+    for kernel in spgemm spgemm-masked triangles galerkin ata-x gnn gnn-grad gnn-max attention; do run $kernel $survey 10; done
+    for width in 4 8 16 32 64 128 256; do
+        for kernel in spmm spmm-bt; do run $kernel --size "j=$width" $survey 9; done
+    done
+    for entries in 3e4 3e5; do run spmv "mesh:$entries" "stencil:$entries" --survey 16; done
+}
+
+large() {
+    for entries in 1e6 3e6 1e7; do
+        local matrices="mesh:$entries stencil:$entries powerlaw:$entries uniform:$entries"
+        run spmv $matrices --survey 16
+    done
+    for entries in 1e6 4e6; do
+        local matrices="mesh:$entries powerlaw:$entries"
+        for width in 8 32; do run spmm $matrices --size "j=$width" --survey 12; done
+        for kernel in spmv-t sddmm; do run $kernel $matrices --survey 8; done
+    done
 }
 
 for part in $parts; do "$part"; done

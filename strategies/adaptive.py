@@ -1,7 +1,7 @@
 """The candidate of least predicted cost, given the operands' statistics. Its weights are in adaptive.json."""
 
-from autotune.planning.cost.model import bundled_model, default_model, load_model
+from autotune.planning.strategy_files import bundled, in_use, load_learned
 
-strategy = bundled_model("adaptive")
-from_file = load_model
-from_name = default_model
+strategy = bundled("adaptive")
+from_file = load_learned
+from_name = in_use

@@ -1,5 +1,5 @@
 """MLIR's default, unless a short rule predicts a clear gain. Its weights are in adaptive-static.json."""
 
-from autotune.planning.cost.model import bundled_model
+from autotune.planning.strategy_files import bundled
 
-strategy = bundled_model("adaptive-static")
+strategy = bundled("adaptive-static")

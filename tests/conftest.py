@@ -45,15 +45,15 @@ def plans(monkeypatch):
     """What is planned from now on, as in a new process."""
     from processes import forget
 
-    from autotune.runtime import predict
+    from autotune.planning import planners
 
-    found, predicted = [], predict.predicted
+    found, planner_for = [], planners.planner_for
 
-    def recorded(problem, choice, model, threads, bound, operands=None):
+    def recorded(problem, choice, threads, bound, *others):
         found.append(SimpleNamespace(problem=problem, threads=threads, bound=bound))
-        return predicted(problem, choice, model, threads, bound, operands)
+        return planner_for(problem, choice, threads, bound, *others)
 
-    monkeypatch.setattr(predict, "predicted", recorded)
+    monkeypatch.setattr(planners, "planner_for", recorded)
     forget()
     return found
 

@@ -111,12 +111,12 @@ def test_a_slowdown_too_large_for_drift_counts_though_the_code_is_the_same(tmp_p
 
 def test_the_two_runs_of_a_campaigns_repeated_cases_pass():
     runs = {}
-    for stored in read_cases([folders.bundled("results") / "zen5"]):
+    for stored in read_cases([folders.bundled("results") / "reference"]):
         runs.setdefault(stored.identity, []).append(stored)
     first, second = zip(*(both[:2] for both in runs.values() if len(both) > 1))
     for old, new in ((first, second), (second, first)):
         comparisons = compared(old, new, as_built)
-        assert len(comparisons[0].pairs) > 100
+        assert len(comparisons[0].pairs) > 40
         assert not any(found.fails_above(5) for found in comparisons)
 
 

@@ -124,5 +124,5 @@ def test_torch_gradients_of_a_semiring_product_follow_the_entries(torch):
             assert torch.isclose(operand.values() @ gradient.values(), C.values() @ C.values())
         return count
 
-    # The first call makes the plan for both, and sizes the flags of its workspaces.
-    assert order_of({n: steps(n) for n in (1000, 250)}) < LINEAR
+    # The plan for the small operands must not be kept for the large ones.
+    assert order_of({n: steps(n) for n in (250, 1000)}) < LINEAR

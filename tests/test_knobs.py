@@ -122,3 +122,10 @@ def test_the_internals_page_shows_the_real_forms():
     forms += map(program_text, (lower(tiled.tree, CPU.vector_bits), tiled.program))
     page = (Path(__file__).parent.parent / "docs" / "internals.md").read_text()
     assert re.findall(r"```text\n(.*?)\n```", page, re.DOTALL) == forms
+
+
+@pytest.mark.parametrize(
+    "text", ["scatter=2 scatter=5", "temporary=1:2", "tile=i:4 tile=j:8 repack=B:C", "store=S:row"]
+)
+def test_knobs_come_back_from_their_stored_form(text):
+    assert str(Knobs.from_dict(json.loads(json.dumps(Knobs.parse(text).changed)))) == text

@@ -12,20 +12,17 @@ from scipy import sparse
 
 import autotune
 from autotune import folders
+from autotune.compiler import driver
 from autotune.compiler.schedule import Schedule
 from autotune.lab import scoring
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
+from autotune.lab.folds import family, fold_of, folds_over, trains
 from autotune.lab.generator import generated_kernel
 from autotune.lab.results.store import Store, read_cases
 from autotune.measure.records import Timing
-from autotune.ordering import Candidate, Choice
 from autotune.ordering.strategy import load_strategy
-from autotune.planning.cost.code.counts import CodeFeatures
-from autotune.planning.cost.features import Features
-from autotune.planning.cost.folds import Folds, family
-from autotune.planning.cost.model import bundled_model, load_model
-from autotune.storage.statistics import statistics_of
+from autotune.planning.strategy_files import bundled, load_learned
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -34,9 +31,9 @@ def made_up(number, group):
     """A machine on which vector code is terribly slow, which the first guesses get quite wrong."""
     kernel = generated_kernel(number)
     case = Job(kernel, Data(group, group, matrix=autotune.load_tensor(group)), Method()).blank
-    features, timings = CodeFeatures(case.choice(())), []
-    for candidate in autotune.orders(kernel)[:12]:
-        counts = Counter(features.of(candidate))
+    timings = []
+    for candidate, price in bundled("adaptive").prices(case.choice(autotune.orders(kernel)[:12])).items():
+        counts = Counter(price.counts)
         seconds = 1e-9 * (50 * counts["vector operation"] + counts["scalar operation"] + 50)
         timings.append(Timing(Schedule(candidate), "ok", seconds, seconds, seconds, seconds))
     return replace(case, timings=tuple(sorted(timings, key=lambda t: t.rank_key)), created=str(number))
@@ -60,11 +57,11 @@ def test_it_learns_another_machine_from_several_folders(cases):
     printed = command("learn", "results", "other", "--trials", 12).stdout
     assert "120 cases" in printed
     assert "* vector access" in printed
-    bundled, learned = (
+    shipped, learned = (
         scoring.score(scoring.picks_of(load_strategy(s), cases))
         for s in ("adaptive", "results/adaptive.json")
     )
-    assert learned.mean.value < 1.3 < 2 < bundled.mean.value
+    assert learned.mean.value < 1.3 < 2 < shipped.mean.value
 
     a, b = sparse.random_array((300, 300), density=0.05, rng=0), np.ones((300, 64))
     kernel = autotune.load_kernel("spmm")
@@ -79,9 +76,9 @@ def test_studies_are_seeded_and_resume(cases):
         store(cases[:12], folder)
         assert "too little data" in command("learn", folder, "--trials", 5).stderr
     assert Path("one/adaptive.json").read_text() == Path("two/adaptive.json").read_text()
-    before = load_model(Path("one/adaptive.json")).fit("llvm").history
+    before = load_learned(Path("one/adaptive.json")).fit("llvm").history
     command("learn", "one", "--trials", 8, "--seed", 0)
-    after = load_model(Path("one/adaptive.json")).fit("llvm").history
+    after = load_learned(Path("one/adaptive.json")).fit("llvm").history
     assert (len(after), after[:5]) == (8, before)
     assert len(list(Path("one/studies").glob("*.journal"))) == 2
 
@@ -93,9 +90,9 @@ def test_too_little_data_is_refused(cases):
 
 
 def test_no_case_is_scored_by_weights_that_saw_its_kernel_or_group(cases):
-    folds = Folds.over(cases)
+    folds = folds_over(cases)
     for case in cases[::7]:
-        training = [other for other in cases if folds.trains(folds.of(case), other)]
+        training = [other for other in cases if trains(folds, fold_of(folds, case), other)]
         assert training
         assert all(family(t.kernel) != family(case.kernel) and t.group != case.group for t in training)
 
@@ -106,14 +103,6 @@ def test_kernels_that_differ_in_names_or_sizes_are_one():
         spmm
     )
     assert family(autotune.load_kernel("spmm-bt")) != family(spmm)
-
-
-def test_the_counts_of_work_agree_with_scipy():
-    a = sparse.random_array((200, 150), density=0.05, format="csr", rng=0)
-    choice = Choice(autotune.load_kernel("spmm"), (), {"A": a.shape, "B": (150, 32)}, {"A": statistics_of(a)})
-    counts = Features(choice).of(Candidate(("i", "j", "k")))
-    assert counts["indexed load"] == pytest.approx(32 * a.nnz)
-    assert counts["scalar update"] == pytest.approx(200 * 32)
 
 
 def test_generated_kernels_are_varied_and_within_their_bounds():
@@ -139,34 +128,28 @@ def test_a_damaged_strategy_file_is_refused(text):
     assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
 
 
-@pytest.mark.parametrize(
-    ("name", "campaigns"),
-    [("adaptive", ["reference", "training", "zen5", "zen3"]), ("adaptive-static", ["zen5", "zen3"])],
-)
-def test_the_bundled_weights_were_fitted_to_the_stored_results(name, campaigns):
-    stored = read_cases([folders.bundled("results") / campaign for campaign in campaigns])
-    cases = [case for own in scoring.comparable(stored).values() for case in own] + scoring.surveys(stored)
-    for backend, fit in bundled_model(name).fits.items():
+@pytest.mark.parametrize("name", ["adaptive", "adaptive-static"])
+def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
+    stored = read_cases([folders.bundled("results") / campaign for campaign in ("reference", "training")])
+    cases = [case for own in scoring.comparable(stored).values() for case in own]
+    cases += scoring.surveys(stored) if name == "adaptive" else []
+    for backend, fit in bundled(name).fits.items():
         fitted = [c for c in cases if c.setting.backend == backend and str(c.setting) in fit.settings]
-        assert fit.cases == len(fitted) > 0.75 * sum(case.setting.backend == backend for case in cases)
+        assert fit.cases == len(fitted) > 500
+        assert backend == "mlir" or {case.setting.generator for case in fitted} == {driver.VERSION}
 
 
-@pytest.mark.parametrize(("columns", "crowded"), [(8192, 1), (8191, 0)])
-def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
-    a = sparse.random_array((100, columns), density=0.01, format="csr", rng=0)
-    kernel = autotune.Kernel("C[i,j] = A[i,k] * B[j,k]", {"A": "csr"})
-    features = Features(Choice(kernel, (), {"A": a.shape, "B": (500, columns)}, {"A": statistics_of(a)}))
-    across, along = (features.of(Candidate(tuple(order))) for order in ("ikj", "jik"))
-    assert across["far access"] == pytest.approx(500 * a.nnz, rel=0.01)
-    # Once for each of the two caches.
-    assert across["crowded access"] == pytest.approx(2 * crowded * 500 * a.nnz, rel=0.01)
-    assert along["crowded access"] == 0
-
-
-def test_weights_of_one_back_end_are_never_given_the_counts_of_another():
-    bundled = load_strategy("adaptive").function
-    ours_only = replace(bundled, fits={"llvm": bundled.fits["llvm"]})
-    kernel = autotune.load_kernel("trace")
-    choice = Choice(kernel, tuple(autotune.orders(kernel)), {}, {})
-    assert ours_only.explain(replace(choice, backend="mlir")) == bundled.explain(choice)
-    assert bundled.explain(replace(choice, backend="mlir")) != bundled.explain(choice)
+@pytest.mark.parametrize(
+    ("campaign", "backend", "mean", "percentile_95"),
+    [
+        ("reference", "llvm", 1.03, 1.2),
+        ("zen3-unseen", "llvm", 1.035, 1.25),
+        ("zen3-unseen", "mlir", 1.06, 1.4),
+    ],
+)
+def test_held_out_the_shipped_weights_pick_nearly_the_best(campaign, backend, mean, percentile_95):
+    by_setting = scoring.comparable(read_cases([folders.bundled("results") / campaign]))
+    cases = [case for setting, own in by_setting.items() if setting.backend == backend for case in own]
+    score = scoring.score(scoring.picks_of(load_strategy("adaptive"), cases))
+    assert score.cases > 0.95 * len(cases) > 150
+    assert score.mean.value < mean and score.percentile_95.value < percentile_95

@@ -65,11 +65,11 @@ def with_main(text, problem):
         lines.append(f"%{name} = sparse_tensor.convert %{name}.dense : {plain} to {type}")
     loops = ", ".join(f"d{d}" for d in range(wanted.ndim))
     same = f"affine_map<({loops}) -> ({loops})>"
-    body = "\n".join(lines)
+    body, arguments = "\n".join(lines), ", ".join(f"%{name}" for name in parameters)
     return f"""{text}
     func.func @main() -> f32 {{
       {body}
-      %0 = call @kernel({", ".join(f"%{name}" for name in parameters)}) : ({", ".join(parameters.values())}) -> {result}
+      %0 = call @kernel({arguments}) : ({", ".join(parameters.values())}) -> {result}
       %1 = sparse_tensor.convert %0 : {result} to {dense}
       %2 = arith.constant dense<0.0> : {scalar}
       %3 = linalg.generic {{indexing_maps = [{same}, {same}, affine_map<({loops}) -> ()>],
@@ -84,7 +84,7 @@ def with_main(text, problem):
       %4 = tensor.extract %3[] : {scalar}
       {"%5 = arith.truncf %4 : f64 to f32" if dtype == "f64" else "%5 = arith.addf %4, %4 : f32"}
       return %5 : f32
-    }}"""  # noqa: E501
+    }}"""
 
 
 @needs_mlir

@@ -8,7 +8,7 @@ from commandline import autotune, lines
 
 from autotune import folders
 from autotune.commands import main
-from autotune.planning.cost.linear import Model
+from autotune.planning.adaptive import Adaptive
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -41,8 +41,8 @@ def test_an_option_with_an_effect_draws_none(command):
 
 @pytest.mark.parametrize("backend", ["llvm", "mlir"])
 def test_export_asks_the_strategy_about_the_back_end(backend, monkeypatch):
-    asked, pick = [], Model.__call__
-    monkeypatch.setattr(Model, "__call__", lambda self, choice: asked.append(choice) or pick(self, choice))
+    asked, pick = [], Adaptive.__call__
+    monkeypatch.setattr(Adaptive, "__call__", lambda self, choice: asked.append(choice) or pick(self, choice))
     autotune("export", "spmm", "-o", "a.mlir", "--strategy", "adaptive", "--backend", backend)
     assert {choice.backend for choice in asked} == {backend}
 

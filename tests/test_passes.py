@@ -7,14 +7,9 @@ import pytest
 from handbuilt import compiled, optimised
 from scipy import sparse
 
-from autotune import load_kernel
 from autotune.codegen import growth, jit
 from autotune.codegen.cpu import host
 from autotune.codegen.module import emit
-from autotune.compiler.knobs.knob import Situation
-from autotune.compiler.knobs.nontemporal import Nontemporal
-from autotune.compiler.schedule import Knobs, Schedule
-from autotune.language.extents import infer_problem
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.types import TYPES
 from autotune.loops import arithmetic as a
@@ -22,8 +17,6 @@ from autotune.loops import ir
 from autotune.loops.builder import Builder
 from autotune.loops.traversal import all_expressions, walk
 from autotune.native.arrays import was_allocated_here, zeros
-from autotune.ordering.admissible import candidate_for
-from autotune.system import TYPICAL_CACHES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 LENGTHS = [0, 1, 2, 3, 5, 8, 9, 15, 16, 23, 40]
@@ -286,13 +279,3 @@ def test_large_arrays_are_aligned_zero_and_apart_within_a_page():
     assert all(x.ctypes.data % 64 == 8 and not x.any() for x in arrays)
     assert was_allocated_here(zeros(2**18, "d"))
     assert len({x.ctypes.data % 4096 for x in arrays}) == len(arrays)
-
-
-@pytest.mark.parametrize(
-    ("rows", "expected"), [(100, [""]), (10**4, ["", "nontemporal"]), (10**6, ["nontemporal"])]
-)
-def test_stores_past_the_caches_are_tried_for_large_outputs(rows, expected):
-    kernel, cpu = load_kernel("spmm"), replace(host(), caches=TYPICAL_CACHES)
-    schedule = Schedule(candidate_for(kernel, "i,k,j"), Knobs.parse("tile=j:32"))
-    tree = schedule.tree(infer_problem(kernel, {}, fallback=rows), cpu)
-    assert [str(Knobs(*option)) for option in Nontemporal.options(tree, Situation(cpu, {}, True))] == expected

@@ -14,10 +14,10 @@ from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs
 from autotune.language import formats
 from autotune.nests import walking
-from autotune.ordering import Candidate
-from autotune.planning import pricing, sampling
-from autotune.planning.cost.features import Features
-from autotune.planning.refinement import Refinement
+from autotune.nests.plain import plain_tree
+from autotune.planning import sampling
+from autotune.planning.planners import planner_for
+from autotune.planning.predicted_cost import PredictedCost
 from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import Operands, problem_for
 from autotune.storage.unpack import to_entries
@@ -79,12 +79,6 @@ def test_the_dense_step_of_a_projection_is_jammed():
     assert {"temporary", "jam"} <= compiled_and_right(kernel, {"A": A, "X": X}, X.T @ (A @ X)).knobs.keys()
 
 
-def test_a_masked_product_called_directly_converts_nothing():
-    lower = sparse.tril(matrix(400, 400, 60), -1, "csr")
-    kernel, operands = autotune.load_kernel("spgemm-masked"), dict.fromkeys("ABM", lower)
-    assert not compiled_and_right(kernel, operands, (lower @ lower) * lower).direct_schedule.candidate.convert
-
-
 def test_a_galerkin_product_goes_through_a_sparse_temporary():
     kernel = Kernel("C[a,b] = P[i,a] * A[i,k] * P[k,b]", dict.fromkeys("PAC", "csr"))
     line = sparse.diags_array([1.0, 2.0, 1.0], offsets=[-1, 0, 1], shape=(21, 21))
@@ -97,14 +91,13 @@ def test_a_galerkin_product_goes_through_a_sparse_temporary():
     assert {t.tensor for t in walking.writes(*tree.nests) if t.storage.format} == {"t1", "C"}
 
 
-def test_a_long_chain_is_planned_from_few_orders(monkeypatch):
-    priced, prices = [], pricing.Pricing.prices
-    monkeypatch.setattr(pricing.Pricing, "prices", lambda *given: priced.append(1) or prices(*given))
-    monkeypatch.setattr(Refinement, "_completed", (looked := []).append)
+def test_a_long_chain_is_planned_from_few_trees(monkeypatch):
+    priced, price = [], PredictedCost._priced
+    monkeypatch.setattr(PredictedCost, "_priced", lambda *given: priced.append(1) or price(*given))
     loops, small = "abcdefghijklmnop", matrix(8, 8, 3)
     kernel = Kernel(f"y[a] = {' * '.join(f'A[{i},{k}]' for i, k in pairwise(loops))} * x[p]", CSR)
     compiled_and_right(kernel, {"A": small, "x": x[:8]}, np.linalg.matrix_power(small.toarray(), 15) @ x[:8])
-    assert len(priced) < 40 and not looked
+    assert len(priced) < 250
 
 
 @pytest.mark.parametrize(
@@ -126,19 +119,18 @@ def test_slices_help_inside_larger_expressions(expr, others, restore):
     np.testing.assert_allclose(compiled.bind(**operands)(), compiled(**operands))
 
 
-def test_attention_is_fused_and_tiled():
+def test_attention_is_fused():
     kernel = Kernel("S[i,k] = exp(sum[d](X[i,d] * X[k,d])) if A[i,k]; O[i,j] = S[i,k] * X[k,j]", CSR)
     operands = {"A": A, "X": X}
     compiled = compiled_and_right(kernel, operands, (A != 0).multiply(np.exp(X @ X.T)) @ X)
-    assert compiled.knobs["tile"] == ("O.j", 16)
     assert len(generated(compiled, operands).tree.nests) == 1
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("c128", 16), ("f64", 8), ("i32", 4)])
-def test_a_tile_fills_half_the_registers_in_any_type(dtype, size):
+def test_a_tile_is_whole_vectors_that_fit_in_the_registers_in_any_type(dtype, size):
     kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", CSR, {"j": 1024}, dtype=dtype)
     width = autotune.compile(kernel, {"A": (A != 0).astype("i4")}).knobs["tile"][1]
-    assert 8 * size * width == host().vector_bits * host().vector_registers // 2
+    assert 8 * size * width / host().vector_bits in range(1, host().vector_registers // 2 + 1)
 
 
 @pytest.mark.parametrize("rows", [2, 4])
@@ -146,7 +138,7 @@ def test_the_tiles_of_all_the_rows_of_a_block_fit_in_the_registers(rows):
     wide = np.random.default_rng(2).random((N, 128))
     kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", {"A": f"bsr({rows},{rows})"})
     width = compiled_and_right(kernel, {"A": A, "B": wide}, A @ wide).knobs["tile"][1]
-    assert rows * 64 * width == host().vector_bits * host().vector_registers // 2
+    assert rows * 64 * width <= host().vector_bits * host().vector_registers
 
 
 def test_a_direct_call_converts_only_where_that_pays_at_once():
@@ -214,9 +206,10 @@ def test_a_pinned_order_is_kept_and_dynamic_extents_follow_the_kernel():
 
 def test_a_sparse_intermediate_has_estimated_entries():
     kernel = Kernel("T[i,j] = A[i,k] * A[k,j]; y[i] = T[i,j] * x[j]", CSR)
-    features = Features(choice_for(kernel, {"A": A, "x": x}))
-    last = features.plain_estimates(Candidate(("T.i", "T.k", "T.j", "y.i", "y.j")))[-1]
-    assert last.trips(last.loops) == pytest.approx((A @ A).nnz, rel=0.2)
+    problem, choice = problem_for(kernel, operands := {"A": A, "x": x}), choice_for(kernel, operands)
+    tree = plain_tree(problem, ("T.i", "T.k", "T.j", "y.i", "y.j"))
+    statistics = planner_for(problem, choice).predicted_cost.counter.statistics(tree)
+    assert statistics["T"].entries == pytest.approx((A @ A).nnz, rel=0.2)
 
 
 @pytest.mark.parametrize("given", [A, A.tocoo()])

@@ -12,7 +12,8 @@ import autotune
 from autotune import installed
 from autotune.codegen.cpu import host
 from autotune.compiler import driver
-from autotune.runtime import code, predict, specialising, tune
+from autotune.planning import planners
+from autotune.runtime import code, specialising, tune
 
 SPMV = autotune.load_kernel("spmv")
 A, X = sparse.random_array((30, 30), density=0.2, format="csr", rng=0), np.arange(30.0)
@@ -72,7 +73,7 @@ def test_code_is_not_shared_between_processors(compiles, monkeypatch):
 
 
 def test_a_pick_is_made_once(monkeypatch):
-    picks = counted(monkeypatch, predict, "picked")
+    picks = counted(monkeypatch, planners, "picked")
     for a in (A, 2 * A, A[:20]):
         assert autotune.pick(SPMV, operands={"A": a}).order == ("i", "k")
         forget()

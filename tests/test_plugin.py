@@ -21,8 +21,8 @@ from autotune.mlir.running.scheduled import Scheduled
 from autotune.mlir.writing.generics import nests_for
 from autotune.ordering import Choice
 from autotune.ordering.strategy import load_strategy
-from autotune.planning.cost.model import bundled_model
 from autotune.planning.rule import terms
+from autotune.planning.strategy_files import bundled
 
 SUITE = "conv1d conv2d conv2d-channels conv2d-strided mttkrp mttkrp-coo sddmm spgemm spmm-2to4 spmm-bsr ttm"
 
@@ -114,7 +114,7 @@ def test_the_source_is_short_and_holds_each_formula_with_its_weight(here):
     command("plugin", "-o", "my plug-in", "--strategy", "mine.json")
     source = Path("my plug-in/autotune_plugin.cpp").read_text()
     assert len(source.splitlines()) < 450
-    weights = {**bundled_model("adaptive-static").fit("mlir").weights, "row repeat": 123.25}
+    weights = {**bundled("adaptive-static").fit("mlir").weights, "row repeat": 123.25}
     for term in terms.PORTABLE_TERMS:
         assert f"{weights[term.name]} * {term.formula}" in source
 

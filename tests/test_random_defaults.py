@@ -20,9 +20,9 @@ import autotune
 from autotune import system
 from autotune.codegen import cpu
 from autotune.compiler import driver
-from autotune.compiler.knobs import KNOBS, restore
-from autotune.planning import completion, outlines
-from autotune.planning.refinement import Guess
+from autotune.compiler.knobs import KNOBS
+from autotune.planning.planner import Planner
+from autotune.planning.search import DECISIONS
 from autotune.runtime import specialising
 from autotune.storage.value_forms import FORMS
 
@@ -155,8 +155,6 @@ class Draw:
             first = pick(self.random, 64, 256, 1024)
             patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
             patch.setattr(specialising, "_COST_OF_PLANNING", 0)
-            if self.random.random() < 0.25:
-                patch.setattr(restore, "_is_scattered", lambda *_: True)
         cpu.host.cache_clear()
         if self.random.random() < 0.5:
             self.plan_at_random(patch)
@@ -169,28 +167,27 @@ class Draw:
         patch.setattr(driver.Generated, "compile", recorded)
 
     def plan_at_random(self, patch):
-        usable = completion._usable
+        def luck(word):
+            return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).random()
 
-        def for_knob(name):
-            return np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+        def priority(option):
+            """Each format is as likely as another, however many sizes it comes in."""
+            return luck(re.sub(r"\(.*", "", str(option[0]))), luck(str(option))
 
-        def shuffled(kind, tree, situation):
-            options, random = list(usable(kind, tree, situation)), for_knob(kind.name)
-            if (kind.name in SELDOM_OFFERED or random.random() < 0.6) and (
-                used := [option for option in options if option[0]]
-            ):
-                # Each format is as likely as another, however many sizes it comes in.
-                priorities = [for_knob(re.sub(r"\(.*", "", str(knobs[0]))).random() for knobs, _ in used]
-                options.insert(0, used[np.argmax(priorities + random.random(len(used)) * 1e-6)])
-            return iter(options)
+        def drawn(planner):
+            search, cost = planner.search, planner.predicted_cost
+            likely = search.shortlist(planner.starts, 5, within=5)
+            plan = pick(np.random.default_rng(self.seed), *likely[:1] * 3, *likely)
+            for kind in (k for k in DECISIONS if k.name in SELDOM_OFFERED or luck(k.name) < 0.6):
+                options = sorted(search.options(plan, kind), key=priority)
+                rivals = (plan.taking(kind, option) for option in options)
+                usable = (
+                    r for r in rivals if cost(r) < 30 * cost(plan) and cost.trees[r] != cost.trees[plan]
+                )
+                plan = next(usable, plan)
+            return plan
 
-        def guess(planner, situation):
-            ranked = planner.ranked(situation.bound)
-            likely = [outline for outline in ranked if outline.nanoseconds <= 5 * ranked[0].nanoseconds]
-            return Guess(pick(for_knob(""), *likely[:1] * 3, *likely[:5]).schedule)
-
-        patch.setattr(completion, "_usable", shuffled)
-        patch.setattr(outlines.Outlines, "guess", guess)
+        patch.setattr(Planner, "best", drawn)
 
     def __str__(self):
         shapes = {name: (x.shape, self.manners.get(name)) for name, x in self.operands.items()}

@@ -1,5 +1,7 @@
 """Random kernels, formats, views, orders, knobs and data. `--draws 10000` runs more."""
 
+import json
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -11,10 +13,14 @@ from drawing_schedules import draw_knobs
 from running import compile_checked, dense, results_of, run_checked
 
 import autotune
+from autotune.codegen.cpu import host
 from autotune.compiler.knobs import KNOBS
-from autotune.compiler.schedule import Knobs
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
+from autotune.planning.cost.terms import TERMS
+from autotune.planning.planners import planner_for
+from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import problem_for
 
 
@@ -45,6 +51,22 @@ def test_a_random_program_matches_plain_loops(seed):
             assert not fault, (
                 f"{fault}: {program.kernel} {judge.problem.extents} {problem.dynamic} {candidate} {knobs}"
             )
+
+
+def test_any_tree_has_a_price_and_the_planned_one_is_right(seed):
+    program, problem, chosen = draw_case(seed)
+    planner = planner_for(problem, choice_for(program.kernel, program.operands), 1 + seed % 3, seed % 2 == 0)
+    for candidate, knobs in chosen:
+        counts = planner.predicted_cost.counter.counts(Schedule(candidate, knobs).tree(problem, host()))
+        assert counts.keys() <= TERMS.keys() and all(0 <= count < math.inf for count in counts.values())
+    if seed % 5 == 0:
+        best = planner.best().schedule
+        assert Knobs.from_dict(json.loads(json.dumps(best.knobs.changed))) == best.knobs
+        judge = Judge(problem, program.operands, program.large)
+        fault = judge.fault(
+            results_of(compile_checked(problem, best.candidate, best.knobs), problem, judge.operands)
+        )
+        assert not fault, f"{fault}: {program.kernel} {problem.extents} {best}"
 
 
 def test_the_draws_reach_every_knob_and_feature():

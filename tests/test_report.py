@@ -25,8 +25,9 @@ from autotune.lab.results.store import Store
 from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing
 from autotune.ordering import Candidate
-from autotune.planning.cost.linear import Fit, Model
-from autotune.planning.cost.model import bundled_model
+from autotune.planning.adaptive import Adaptive
+from autotune.planning.learned import Fit
+from autotune.planning.strategy_files import bundled
 
 LLVM = Setting(Cpu("x86-64", "", "Test CPU", 256), "llvm", "1", "22")
 MLIR = replace(LLVM, backend="mlir", generator="MLIR 22")
@@ -190,9 +191,9 @@ def test_hostile_names_stay_text_and_the_page_needs_no_network(tmp_path):
 
 
 def test_learned_files_are_scored_and_their_study_is_drawn(tmp_path):
-    weights = bundled_model("adaptive").fit("llvm").weights
+    weights = bundled("adaptive").fit("llvm").weights
     fit = Fit(weights, cases=3, history=(1.5, 1.2, 1.3), importances={next(iter(weights)): 1.0})
-    Model("adaptive", {"llvm": fit}).save(tmp_path / "adaptive.json")
+    Adaptive({"llvm": fit}).save(tmp_path / "adaptive.json")
     (tmp_path / "adaptive-static.json").write_text("{}")
     result = report(tmp_path, CASES)
     assert "adaptive.json has no held-out weights for 3 cases" in result.stdout

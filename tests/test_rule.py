@@ -1,7 +1,5 @@
 """The static rule: its counts against SciPy, its caution, and its scores on the stored campaigns."""
 
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +14,12 @@ from autotune.lab.results.store import read_cases
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.spelling import statement_orders
 from autotune.ordering.strategy import load_strategy
-from autotune.planning.cost.linear import Fit, Rule
-from autotune.planning.cost.model import bundled_model, load_model
+from autotune.planning.learned import Fit
 from autotune.planning.rule import terms
+from autotune.planning.rule.strategy import Rule
+from autotune.planning.strategy_files import bundled
 
-RULE = bundled_model("adaptive-static")
+RULE = bundled("adaptive-static")
 
 
 def choice_of(kernel, backend="mlir"):
@@ -30,7 +29,7 @@ def choice_of(kernel, backend="mlir"):
 def test_the_counts_are_those_of_a_matrix_with_ten_entries_a_row():
     a = sparse.csr_array(np.tile(np.arange(150) < 10, (200, 1)))
     kernel = autotune.load_kernel("spmm").replace(sizes={"i": 200, "k": 150, "j": 64})
-    counts = RULE.counts(choice_of(kernel))
+    counts = {candidate: price.counts for candidate, price in RULE.prices(choice_of(kernel)).items()}
     rows_first, columns_first = counts[Candidate(tuple("ikj"))], counts[Candidate(tuple("ijk"))]
     assert (rows_first["sparse step"], columns_first["sparse step"]) == (a.nnz, 64 * a.nnz)
     assert rows_first["vector access"] == 2 * a.nnz * np.ones(64).nbytes / 64
@@ -44,14 +43,14 @@ def test_the_default_is_left_only_for_a_clear_gain():
         choice = choice_of(generated_kernel(number))
         default, picked = load_strategy("default").pick(choice), RULE(choice)
         if default and picked != default:
-            costs = RULE.explain(choice)
-            assert sum(costs[default].values()) > terms.CLEAR_GAIN * sum(costs[picked].values())
+            prices = RULE.prices(choice)
+            assert prices[default].total > terms.CLEAR_GAIN * prices[picked].total
             left += 1
     assert 20 < left < 80
 
 
 def test_writes_across_rows_are_added_only_where_the_extents_show_them_harmless():
-    rule = Rule("adaptive-static", {"mlir": Fit({"sparse step": 1.0})})
+    rule = Rule({"mlir": Fit({"sparse step": 1.0})})
     kernel = autotune.Kernel("Z[j,k] = B[j,i] * A[i,k]", {"A": "csr"}, {"j": 32})
     assert rule(choice_of(kernel)).order == tuple("jik")
     assert rule(choice_of(kernel.replace(sizes={"i": 999, "k": 999, "j": 32}))).order == tuple("ikj")
@@ -67,8 +66,8 @@ def test_a_program_is_picked_statement_by_statement():
     choice = choice_of(program, "llvm")
     picks = [RULE(own) for own in choice.statements()]
     assert statement_orders(program, RULE(choice).order) == tuple(p.order for p in picks)
-    alone = sum(sum(RULE.explain(own)[pick].values()) for own, pick in zip(choice.statements(), picks))
-    assert sum(RULE.explain(choice)[RULE(choice)].values()) == pytest.approx(alone)
+    alone = sum(RULE.prices(own)[pick].total for own, pick in zip(choice.statements(), picks))
+    assert RULE.prices(choice)[RULE(choice)].total == pytest.approx(alone)
 
 
 @pytest.mark.parametrize(
@@ -79,10 +78,12 @@ def test_every_bundled_kernel_gets_a_pick(path):
     assert autotune.pick(kernel, "adaptive-static").order
 
 
-@pytest.mark.parametrize("campaign", ["zen5", "zen3"])
-def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(campaign):
-    by_setting = scoring.comparable(read_cases([folders.bundled("results") / campaign]))
-    cases = next(cases for setting, cases in by_setting.items() if setting.backend == "mlir")
+@pytest.mark.parametrize("cpu", ["znver5", "znver3"])
+def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(cpu):
+    by_setting = scoring.comparable(read_cases([folders.bundled("results") / "training"]))
+    cases = next(
+        cases for setting, cases in by_setting.items() if (setting.backend, setting.cpu.name) == ("mlir", cpu)
+    )
     picks, defaults = (scoring.picks_of(load_strategy(s), cases) for s in ("adaptive-static", "default"))
     ratios = np.array([p.slowdown / d.slowdown for p, d in zip(picks, defaults) if d.slowdown])
     assert scoring.share_of_loss_removed(picks, defaults) > 0.72
@@ -91,19 +92,10 @@ def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(campaign):
 
 
 def test_block_products_run_at_full_speed_with_narrow_vectors():
-    cases = [c for c in read_cases([folders.bundled("results") / "zen3"]) if c.kernel.name == "spmm-bsr"]
-    assert {case.setting.backend for case in cases} == {"llvm", "mlir"}
+    cases = [c for c in read_cases([folders.bundled("results") / "training"]) if c.kernel.name == "spmm-bsr"]
+    cases = [case for case in cases if case.setting.cpu.vector_bits == 256]
+    assert {case.setting.backend for case in cases} == {"mlir"}
     assert max(pick.slowdown for pick in scoring.picks_of(load_strategy("adaptive-static"), cases)) < 1.1
-
-
-def test_a_static_strategy_of_format_1_keeps_its_terms_and_its_format(here):
-    path = Path(shutil.copy(Path(__file__).parent / "stored" / "1" / "adaptive-static.json", here))
-    model, kernel = load_model(path), autotune.load_kernel("spmm")
-    weights = json.loads(path.read_text())["fits"]["llvm"]["weights"]
-    costs = model.explain(choice_of(kernel, "llvm"))[Candidate(tuple("ikj"))]
-    assert costs["row start"] == pytest.approx(1e-9 * weights["row start"] * 10_000)
-    model.save(path)
-    assert load_model(path) == model
 
 
 def test_the_docs_state_every_formula():

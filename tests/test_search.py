@@ -1,29 +1,28 @@
-"""The order in which the search tries schedules, and which of them reach the finals, on made-up times."""
+"""The whole search of `tune`, on made-up times that the cost model cannot foresee."""
+
+import time
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 from autotune import Kernel
-from autotune.codegen.cpu import host
-from autotune.compiler.knobs.knob import Situation
 from autotune.measure.harness import Trial
-from autotune.planning.cost.model import default_model
-from autotune.planning.outlines import Outlines
-from autotune.planning.refinement import Guess
-from autotune.planning.search import FINALISTS, Search
+from autotune.planning.planners import planner_for
+from autotune.planning.tuning import FINALISTS, Tuning
 from autotune.progress import silent
 from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import problem_for
 
 
 class Stopwatch:
-    """Stands in for the harness. The n-th schedule that it sees takes `seconds(n)`."""
+    """Stands in for the harness."""
 
     def __init__(self, seconds):
         self.seconds, self.trials = seconds, {}
 
     def screen(self, schedule, check):
-        return self.trials.setdefault(schedule, Trial(estimate=self.seconds(len(self.trials))))
+        return self.trials.setdefault(schedule, Trial(estimate=self.seconds(schedule)))
 
     def cost(self, trial):
         return trial.estimate
@@ -35,33 +34,40 @@ class Stopwatch:
         pass
 
 
-def searched(seconds, monkeypatch):
-    monkeypatch.setattr(Search, "_drawn", lambda *_: iter(()))
+def planner():
     kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", {"A": "csr"})
     operands = {
         "A": sparse.random_array((500, 500), density=0.02, format="csr", rng=0),
         "B": np.ones((500, 64)),
     }
-    problem, choice = problem_for(kernel, operands), choice_for(kernel, operands)
-    first = Outlines(problem, choice, default_model("adaptive")).ranked(True)[0]
-    harness, situation = Stopwatch(seconds), Situation(host(), choice.statistics, True, 1)
-    search = Search(harness, problem, situation, [first], Guess(first.schedule))
-    search.run(1e12, silent)
-    return search, list(harness.trials)
+    return planner_for(problem_for(kernel, operands), choice_for(kernel, operands))
 
 
-def test_the_knobs_take_turns(monkeypatch):
-    _, (_, *tried) = searched(lambda number: 1 + number, monkeypatch)
-    used = [schedule.knobs.changed for schedule in tried]
-    first = {
-        name: next(n for n, knobs in enumerate(used) if name in knobs)
-        for name in ("accumulators", "restore", "prefetch")
-    }
-    assert first["accumulators"] < first["restore"] < first["prefetch"]
-    assert first["restore"] <= 3
+def searched(seconds, budget=1e6):
+    tuning = Tuning(harness := Stopwatch(seconds), planner(), time.monotonic() + budget, silent)
+    tuning.run()
+    return tuning, list(harness.trials)
 
 
-def test_the_prediction_is_a_finalist_however_many_seem_a_little_faster(monkeypatch):
-    search, (predicted, *others) = searched(lambda number: 0.95 if number else 1, monkeypatch)
+def test_it_starts_with_what_compile_would_take_and_tries_that_however_late():
+    assert searched(lambda _: 1, budget=-1)[1] == [planner().best().schedule]
+
+
+@pytest.mark.parametrize(
+    "wanted", [("prefetch=6", "restore=dcsr"), ("accumulators=2", "tile=j:16", "stream=512")]
+)
+def test_it_finds_the_knobs_that_gain_together(wanted):
+    def seconds(schedule):
+        return 0.8 ** len(set(wanted) & set(str(schedule.knobs).split()))
+
+    assert not set(wanted) <= set(str(planner().best().schedule.knobs).split())
+    tuning, tried = searched(seconds)
+    assert set(wanted) <= set(str(tuning.best()[0].knobs).split())
+    assert len(tried) < 200
+
+
+def test_the_prediction_is_a_finalist_however_many_seem_a_little_faster():
+    predicted = planner().best().schedule
+    tuning, (first, *others) = searched(lambda schedule: 1 if schedule == predicted else 0.95)
     assert len(others) > FINALISTS
-    assert len(finalists := search.could_win()) == FINALISTS and finalists[1] == predicted
+    assert len(finalists := tuning.could_win()) == FINALISTS and finalists[1] == first == predicted

@@ -12,11 +12,14 @@ from commandline import autotune as command
 from scipy import sparse
 
 import autotune
+from autotune import installed
+from autotune.errors import AutotuneWarning
 from autotune.lab.results.rows import from_rows, to_rows
 from autotune.lab.results.store import read_cases
-from autotune.planning.cost.model import load_model
+from autotune.planning.strategy_files import load_learned
 
-VERSIONS = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/results.sqlite"))
+STORED = Path(__file__).parent / "stored"
+VERSIONS = sorted(path.parent for path in STORED.glob("*/results.sqlite"))
 
 
 @pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
@@ -43,13 +46,38 @@ def test_results_keep_the_sum_that_was_timed(stored):
     np.testing.assert_allclose(autotune.evaluate(kernel.expr, X=X, m=m), (X * (X - 2 * m)).sum(0) + m * m)
 
 
-@pytest.mark.parametrize("name", ["adaptive.json", "adaptive-static.json"])
-def test_strategies_open_whole_and_pick(stored, name):
-    written = json.loads((stored / name).read_text())["fits"]["llvm"]
-    fit = load_model(stored / name).fit("llvm")
-    assert (fit.weights, fit.held_out) == (written["weights"], written["held_out"])
-    kernel = autotune.load_kernel("spmm")
-    assert autotune.pick(kernel, stored / name) in autotune.orders(kernel, convert=True)
+@pytest.mark.parametrize(
+    ("file", "term", "old_term"),
+    [
+        ("1/adaptive.json", "gathered lane", "gathered element"),
+        ("1/adaptive-static.json", "row repeat", "row restart"),
+        ("2/adaptive.json", "row exit", "row exit"),
+    ],
+)
+def test_old_weights_are_carried_over_and_a_refit_is_asked_for_once(here, file, term, old_term):
+    path = Path(shutil.copy(STORED / file, here))
+    written = json.loads(content := path.read_bytes())["fits"]["llvm"]
+    kernel, A = autotune.load_kernel("spmm"), sparse.random_array((50, 50), density=0.1, format="csr", rng=0)
+    operands = {"A": A, "B": np.arange(1600.0).reshape(50, 32)}
+    with pytest.warns(AutotuneWarning, match="refit is due") as warnings:
+        assert autotune.pick(kernel, path) in autotune.orders(kernel, convert=True)
+        result = autotune.compile(kernel, operands, strategy=path).bind(**operands)()
+        fit = load_learned(path).fit("llvm")
+    np.testing.assert_allclose(result, A @ operands["B"])
+    assert len(warnings) == 1 and path.read_bytes() == content
+    assert fit.weights[term] == written.get("network", written)["weights"][old_term]
+    assert (fit.held_out.keys(), fit.cases) == (written["held_out"].keys(), written["cases"])
+
+
+def test_an_old_installed_refit_still_serves_and_stays_as_it_is(here):
+    installed.install("adaptive", text := (STORED / "2" / "adaptive.json").read_text())
+    assert command("orders", "spmm").stderr.count("refit is due") == 1
+    assert installed.path("adaptive").read_text() == text
+
+
+def test_the_static_rule_of_the_last_release_opens_unchanged():
+    path = STORED / "2" / "adaptive-static.json"
+    assert json.loads(load_learned(path).as_json()) == json.loads(path.read_text())
 
 
 def test_kernel_files_mean_what_they_meant(stored):

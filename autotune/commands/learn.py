@@ -11,6 +11,7 @@ import click
 
 from autotune import folders, installed
 from autotune.commands import arguments
+from autotune.compiler import driver
 from autotune.errors import DataError
 from autotune.lab import scoring
 from autotune.lab.learning import fitting
@@ -22,9 +23,10 @@ from autotune.lab.results.store import read_cases
 from autotune.lab.scoring import Pick
 from autotune.measure.records import Case, Setting
 from autotune.ordering.strategy import LEARNED, Strategy, load_strategy
-from autotune.planning.cost.linear import Fit, Model
-from autotune.planning.cost.model import bundled_model, default_model, install, learned
+from autotune.planning.learned import Fit, Learned
+from autotune.planning.rule.strategy import Rule
 from autotune.planning.rule.terms import CLEAR_GAIN
+from autotune.planning.strategy_files import KINDS, bundled, in_use, install
 
 
 @click.command()
@@ -78,58 +80,55 @@ def learn(
     if installing:
         # A damaged earlier refit should stop it before the fitting, not after.
         for name in LEARNED:
-            default_model(name)
+            in_use(name)
     stored = read_cases(sources)
     progress = ProgressLine()
     settings = _usable(scoring.comparable(stored), progress)
-    by_backend: dict[str, list[Case]] = {}
-    for setting, cases in settings.items():
-        by_backend.setdefault(setting.backend, []).extend(cases)
-    kinds = set(map(_kind, settings))
-    for survey in (case for case in scoring.surveys(stored) if _kind(case.setting) in kinds):
-        by_backend[survey.setting.backend].append(survey)
+    training = {name: _training_cases(name, settings, stored, progress) for name in LEARNED}
+    training = {name: by_backend for name, by_backend in training.items() if by_backend}
     seen = any(source.resolve().is_relative_to(folders.bundled("results").resolve()) for source in sources)
     from_scratch |= seen
 
     def refit(name: str, backend: str) -> Fit:
-        start = None if from_scratch else bundled_model(name).fit(backend)
+        start = None if from_scratch else bundled(name).fit(backend)
         step = partial(progress, f"{name} on {backend}, study")
-        return fitting.fit(
-            by_backend[backend], name != "adaptive", trials, seed, folder / "studies", step, start
-        )
+        return fitting.fit(training[name][backend], name, trials, seed, folder / "studies", step, start)
 
-    refits = {name: learned(name, {b: refit(name, b) for b in by_backend}) for name in LEARNED}
+    refits: dict[str, Learned] = {
+        name: KINDS[name]({b: refit(name, b) for b in own}) for name, own in training.items()
+    }
     progress.clear()
     # A refit has to beat the weights as they are used. Only on their own cases would that be unfair.
-    rivals = {name: bundled_model(name) if seen else _as_used(bundled_model(name)) for name in LEARNED}
+    rivals = {name: bundled(name) if seen else _as_used(bundled(name)) for name in LEARNED}
     models = {
         f"{name}, {kind}": own[name]
         for name in LEARNED
         for kind, own in [("bundled", rivals), ("refitted", refits)]
+        if name in own
     }
     strategies = [load_strategy("default"), *(Strategy(name, model) for name, model in models.items())]
     picks = {
         s: {each.name: scoring.picks_of(each, cases) for each in strategies} for s, cases in settings.items()
     }
     for setting, cases in settings.items():
-        folds = refits["adaptive"].fit(setting.backend).folds
+        folds = refits[Rule.name].fit(setting.backend).folds
         print(printable(f"{setting}\n{_amount(cases)}, with {folds}\n"))
         _print_scores(picks[setting], scoring.noise_floor(stored, setting))
-    verdicts = {name: {backend: _verdict(name, backend, picks) for backend in by_backend} for name in LEARNED}
-    written = {
-        name: refits[name] if from_scratch else _where_better(refits[name], verdicts[name])
-        for name in LEARNED
-    }
+    verdicts = {name: {b: _verdict(name, b, picks) for b in own} for name, own in training.items()}
+    written = {name: bundled(name) for name in LEARNED}
+    for name, own in refits.items():
+        written[name] = own if from_scratch else _where_better(own, verdicts[name])
     for name, model in written.items():
         model.save(folder / f"{name}.json")
-    _print_rule(written["adaptive-static"], list(by_backend))
-    for name in LEARNED:
-        for backend, verdict in verdicts[name].items():
+    _print_rule(written[Rule.name], list(training[Rule.name]))
+    for name, by_backend in verdicts.items():
+        for backend, verdict in by_backend.items():
             kept = "" if verdict.helped or from_scratch else " The file keeps the bundled weights."
             print(f"{name} on the {backend} back end. {verdict}{kept}")
     print(printable(f"\nWrote {folder / 'adaptive.json'} and {folder / 'adaptive-static.json'}."))
     better = {
-        name: {b: refits[name].fits[b] for b in by_backend if verdicts[name][b].helped} for name in LEARNED
+        name: {b: fit for b, fit in own.fits.items() if verdicts[name][b].helped}
+        for name, own in refits.items()
     }
     if installing:
         _install(better)
@@ -137,23 +136,23 @@ def learn(
         print("To make what helped your default, run this again with --install.")
 
 
-def _as_used(model: Model) -> Model:
-    return replace(model, fits={backend: fit.in_fold(None) for backend, fit in model.fits.items()})
+def _as_used(model: Learned) -> Learned:
+    return replace(model, fits={backend: fit.in_fold("") for backend, fit in model.fits.items()})
 
 
 def _verdict(name: str, backend: str, picks: Mapping[Setting, Mapping[str, list[Pick]]]) -> Verdict:
     own = [by_strategy for setting, by_strategy in picks.items() if setting.backend == backend]
-    refitted, bundled = (
+    refitted, shipped = (
         [p for each in own for p in each[f"{name}, {kind}"]] for kind in ("refitted", "bundled")
     )
-    return Verdict.of(refitted, bundled)
+    return Verdict.of(refitted, shipped)
 
 
-def _where_better(refit: Model, verdicts: Mapping[str, Verdict]) -> Model:
+def _where_better(refit: Learned, verdicts: Mapping[str, Verdict]) -> Learned:
     """The refit where it helped, and the bundled weights for every other back end."""
-    bundled = bundled_model(refit.strategy)
-    fits = {b: fit if verdicts[b].helped else declined(fit, bundled.fit(b)) for b, fit in refit.fits.items()}
-    return replace(refit, fits={**bundled.fits, **fits})
+    shipped = bundled(refit.name)
+    fits = {b: fit if verdicts[b].helped else declined(fit, shipped.fit(b)) for b, fit in refit.fits.items()}
+    return replace(refit, fits={**shipped.fits, **fits})
 
 
 def _install(better: Mapping[str, Mapping[str, Fit]]) -> None:
@@ -179,7 +178,7 @@ def _uninstall() -> None:
         print("No refit is installed.")
 
 
-def _print_rule(rule: Model, backends: Sequence[str]) -> None:
+def _print_rule(rule: Learned, backends: Sequence[str]) -> None:
     for backend in backends:
         print(f"adaptive-static on the {backend} back end prices each order, in nanoseconds:\n")
         weights = rule.fit(backend).weights
@@ -193,23 +192,35 @@ def _print_rule(rule: Model, backends: Sequence[str]) -> None:
     print(f"It leaves MLIR's default only for an order predicted to be {CLEAR_GAIN:g} times as fast.\n")
 
 
-def _is_at_least(generator: str, other: str) -> bool:
-    """Only our own code generators are numbered. A build of MLIR is described in words."""
-    return int(generator) >= int(other) if generator.isdecimal() and other.isdecimal() else generator == other
+def _training_cases(
+    name: str, settings: Mapping[Setting, list[Case]], stored: Sequence[Case], progress: ProgressLine
+) -> dict[str, list[Case]]:
+    """By back end. `adaptive` counts today's code, so it cannot learn from the times of any other."""
+    by_backend: dict[str, list[Case]] = {}
+    for setting, cases in settings.items():
+        if name == Rule.name or setting.backend != "llvm" or setting.generator == driver.VERSION:
+            by_backend.setdefault(setting.backend, []).extend(cases)
+        else:
+            progress.say(
+                f"Left out {counted(len(cases), 'case')} for {name}, which prices the code of generator "
+                f"{driver.VERSION}: {setting}."
+            )
+    kinds = {_kind(case.setting) for cases in by_backend.values() for case in cases}
+    for survey in scoring.surveys(stored) if name != Rule.name else ():
+        if _kind(survey.setting) in kinds:
+            by_backend[survey.setting.backend].append(survey)
+    return {
+        b: cases for b, cases in by_backend.items() if fitting.kernels_in(cases) >= fitting.FEWEST_KERNELS
+    }
 
 
 def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
-    """For each back end, its commonest cache state and thread count.
-
-    Of each CPU's results, those of its commonest code generator and of later ones.
-    """
+    """For each back end, those with its commonest cache state and thread count."""
     usable: dict[Setting, list[Case]] = {}
     for backend in dict.fromkeys(setting.backend for setting in settings):
         own = {setting: cases for setting, cases in settings.items() if setting.backend == backend}
         most = next(iter(own))
-        alike = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
-        commonest = {s.cpu: s.generator for s in reversed(alike)}
-        kept = {s: cases for s, cases in alike.items() if _is_at_least(s.generator, commonest[s.cpu])}
+        kept = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
         for setting in own.keys() - kept.keys():
             progress.say(f"Left out {counted(len(own[setting]), 'case')} of another kind: {setting}.")
         cases = [case for listed in kept.values() for case in listed]

@@ -13,7 +13,6 @@ import click
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
 from autotune.errors import Error, KernelError, SeveralOperationsError, warn
-from autotune.lab.report.causes import prices_of
 from autotune.lab.report.console import duration, print_table, printable
 from autotune.lab.report.wording import whose_code
 from autotune.language.kernel import Kernel
@@ -22,7 +21,9 @@ from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
 from autotune.ordering.spelling import all_orders
 from autotune.ordering.strategy import Strategy, load_strategy
-from autotune.planning.cost.linear import Model
+from autotune.planning.learned import Learned
+from autotune.planning.rule.strategy import Rule
+from autotune.planning.search import WITHIN
 
 _MOST_EXCLUDED = 120
 _SMALLEST_SHARE = 0.02
@@ -174,49 +175,37 @@ def _print(
         print()
 
 
-def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[str, Model]:
+def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[str, Learned]:
     """The last learned strategy that the user named, or else `adaptive`."""
     asked = (*strategies, *map(load_strategy, (n for n in named if not n.lower().endswith(".py"))))
-    return next((s.name, s.function) for s in reversed(asked) if isinstance(s.function, Model))
+    return next((s.name, s.function) for s in reversed(asked) if isinstance(s.function, Learned))
 
 
-def _costs_as_json(name: str, model: Model, choice: Choice) -> dict[str, Any]:
-    shortlist = model.shortlist(choice)
+def _costs_as_json(name: str, model: Learned, choice: Choice) -> dict[str, Any]:
+    prices = model.prices(choice)
+    least = min(price.total for price in prices.values())
     listed = [
-        {**vars(candidate), **vars(price), "shortlisted": candidate in shortlist}
-        for candidate, price in prices_of(model, choice).items()
+        {**vars(candidate), **vars(price), "shortlisted": price.total <= WITHIN * least}
+        for candidate, price in prices.items()
     ]
     return {"explained_by": name, "backend": choice.backend, "costs": listed}
 
 
-def _explain(name: str, model: Model, choice: Choice) -> None:
-    if choice.kernel.is_program and not model.sees_programs(choice.backend):
+def _explain(name: str, model: Learned, choice: Choice) -> None:
+    if choice.kernel.is_program:
         for statement in choice.statements():
             print(printable(statement.kernel.expr))
             _explain(name, model, statement)
         return
-    rows, shortlist = [], model.shortlist(choice)
-    prices = prices_of(model, replace(choice, candidates=shortlist) if choice.kernel.is_program else choice)
-    for candidate, price in sorted(
-        prices.items(), key=lambda pair: (pair[0] not in shortlist, pair[1].total)
-    ):
-        total = price.total
-        rows.append(
-            [
-                str(candidate),
-                duration(total),
-                "" if candidate in shortlist else "(not shortlisted)",
-                "",
-                "",
-                "",
-            ]
-        )
+    rows = []
+    for candidate, price in sorted(model.prices(choice).items(), key=lambda pair: pair[1].total):
+        rows.append([str(candidate), duration(total := price.total), "", "", "", ""])
         rows += [
             ["", "", term, f"{price.counts[term]:,.0f}", duration(seconds), f"{seconds / total:.0%}"]
             for term, seconds in sorted(price.seconds.items(), key=lambda pair: -pair[1])
             if seconds > _SMALLEST_SHARE * total
         ]
-    informed = choice.statistics and not model.static
+    informed = choice.statistics and not isinstance(model, Rule)
     assumed = "" if informed else ", assuming 10,000 for an unknown extent and 10 entries a row"
     print(f"What {printable(name)} predicts for {whose_code(choice.backend)}{assumed}:\n")
     headings = ["candidate", "time", "term", "count", "cost", "share"]

@@ -12,8 +12,8 @@ from autotune.errors import DataError
 from autotune.lab.report.console import printable
 from autotune.mlir.plugin import PASS_NAME, plugin_files
 from autotune.ordering.strategy import load_strategy
-from autotune.planning.cost.linear import Model, Rule
 from autotune.planning.cost.terms import Weights
+from autotune.planning.rule.strategy import Rule
 
 
 @click.command()
@@ -55,11 +55,6 @@ def plugin(output: Path, strategy: str) -> None:
 
 def _weights(source: str) -> Weights:
     model = None if source.lower().endswith(".py") else load_strategy(source).function
-    if isinstance(model, Model) and model.static and not isinstance(model, Rule):
-        raise DataError(
-            f"{source} has format 1, whose terms are too long for a plug-in. "
-            "Run `autotune learn` on its results again."
-        )
     if not isinstance(model, Rule):
         raise DataError(
             f"{source} is no static rule. Give an adaptive-static.json that `autotune learn` wrote."

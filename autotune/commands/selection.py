@@ -23,10 +23,10 @@ from autotune.ordering import Candidate, Choice
 from autotune.ordering.admissible import candidate_for
 from autotune.ordering.candidates import pool
 from autotune.ordering.strategy import CONFINED, load_strategy
-from autotune.planning.cost.features import ASSUMED_EXTENT
-from autotune.planning.cost.linear import Model
+from autotune.planning.adaptive import ASSUMED_EXTENT
+from autotune.planning.learned import Learned
+from autotune.planning.planners import planner_for
 from autotune.runtime.compiling import DEFAULT_BUDGET
-from autotune.runtime.predict import predicted
 
 _MOST_ORDERS = 48
 options = arguments.together(
@@ -104,9 +104,9 @@ def _before_knobs(
     if given["strategy"] and not strategy.path and strategy.name in CONFINED:
         arguments.warn_if_given("backend", f"{strategy.name} picks the same for both")
     if given["predict"]:
-        if not isinstance(strategy.function, Model):
+        if not isinstance(strategy.function, Learned):
             raise KernelError(f"--predict needs a learned strategy, which {strategy.name} is not.")
-        return problem, predicted(problem, choice, strategy.function, 1, bound=True)
+        return problem, planner_for(problem, choice, strategy=strategy.function).best().schedule
     candidate: Candidate | None = order or strategy.pick(replace(choice, candidates=pool(kernel).candidates))
     if candidate is None:
         raise KernelError(f"The strategy {strategy.name} gives up on this kernel. Give an --order.")

@@ -20,9 +20,9 @@ from autotune.execution.executable import Executable
 from autotune.language.extents import Problem
 from autotune.loops.ir import Program
 from autotune.nests import walking
-from autotune.nests.tree import Fallback, Tree
+from autotune.nests.tree import Tree
 
-VERSION = "4"
+VERSION = "5"
 """Of the code generator. Raise it with any change that alters the speed of generated code."""
 
 
@@ -77,11 +77,8 @@ class Generated:
         return generate(self.tree.problem, appending, self.cpu).compile(checked)
 
 
-def generate(problem: Problem, schedule: Schedule, cpu: Cpu, to_price: bool = False) -> Generated:
-    """Code that is only `to_price` lacks the tree's fallback, whose checks take little time."""
+def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:
     tree = schedule.tree(problem, cpu)
-    if to_price and isinstance(tree.nests[-1], Fallback):
-        tree = replace(tree, nests=tree.nests[:-1])
     return Generated(schedule, tree, optimised(lower(tree, cpu.vector_bits)), cpu)
 
 

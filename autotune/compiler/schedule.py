@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs import AFTER_FUSION, BEFORE_FUSION, KNOBS
+from autotune.compiler.knobs import AFTER_FUSION, BEFORE_FUSION, IN_TURN, KNOBS
 from autotune.compiler.knobs.knob import IllegalKnob, Knob
 from autotune.errors import KernelError, suggestion
 from autotune.language.extents import Problem
@@ -40,7 +40,7 @@ class Knobs:
         knobs: list[Knob] = []
         for name, value in changed.items():
             kind = _kind(name)
-            several = isinstance(value, tuple | list) and value and isinstance(value[0], tuple | list)
+            several = _depth(value) > _depth(kind.example)
             knobs += (
                 kind.of(each) for each in (value if several else [value]) if each not in (None, kind.unset)
             )
@@ -75,6 +75,11 @@ class Knobs:
         return f"Knobs.parse({str(self)!r})"
 
 
+def _depth(value: Any) -> int:
+    """How deeply it is nested."""
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, tuple | list) else 0
+
+
 def _kind(name: str) -> type[Knob]:
     if name not in KNOBS:
         raise KernelError(f'Unknown knob "{name}". {suggestion(name, KNOBS)}')
@@ -94,19 +99,18 @@ class Schedule:
     candidate: Candidate
     knobs: Knobs = field(default_factory=Knobs)
 
-    def tree(self, problem: Problem, cpu: Cpu) -> Tree:
-        """What the schedule runs. Raises `IllegalKnob`."""
-        steps = (*self.knobs.of(*BEFORE_FUSION), None, *self.knobs.of(*AFTER_FUSION))
+    def tree(self, problem: Problem, cpu: Cpu, up_to: type[Knob] = AFTER_FUSION[-1]) -> Tree:
+        """What the schedule runs, or that as the knobs up to some kind leave it. Raises `IllegalKnob`."""
+        kinds = IN_TURN[: IN_TURN.index(up_to) + 1]
+        steps: tuple[Knob | None, ...] = self.knobs.of(*kinds[: len(BEFORE_FUSION)])
+        if after_fusion := kinds[len(BEFORE_FUSION) :]:
+            steps += (None, *self.knobs.of(*after_fusion))
         return Tree(problem, _after(steps, problem, self.candidate.order, cpu).nests)
-
-    def unfused(self, problem: Problem, cpu: Cpu) -> Tree:
-        """The perfect nests, as the knobs that come before fusion leave them."""
-        return Tree(problem, _after(self.knobs.of(*BEFORE_FUSION), problem, self.candidate.order, cpu).nests)
 
     def applicable(self, problem: Problem, cpu: Cpu) -> Schedule:
         """Without the knobs that do not apply, as those of another release may not."""
         kept: list[Knob] = []
-        for knob in self.knobs.of(*BEFORE_FUSION, *AFTER_FUSION):
+        for knob in self.knobs.of(*IN_TURN):
             with suppress(IllegalKnob):
                 Schedule(self.candidate, Knobs(*kept, knob)).tree(problem, cpu)
                 kept.append(knob)

@@ -9,14 +9,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from autotune.lab.folds import family, fold_of, held_out
 from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing
 from autotune.ordering import Candidate
 from autotune.ordering.candidates import confined_picks
 from autotune.ordering.sorter import Greedy, reachable
 from autotune.ordering.strategy import CONFINED, Strategy
-from autotune.planning.cost.folds import family
-from autotune.planning.cost.linear import Model
+from autotune.planning.learned import Learned
+from autotune.planning.rule.strategy import Rule
 from autotune.storage.packed import Array
 
 _RESAMPLES = 2000
@@ -146,8 +147,8 @@ def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
 
 
 def surveys(cases: Iterable[Case]) -> list[Case]:
-    """The latest run of each survey of the knobs that timed two or more schedules."""
-    return [case for case in latest_runs(cases) if case.setting.surveyed and _compares(case)]
+    """Those that timed two or more schedules. Each run counts, since other weights draw other schedules."""
+    return [case for case in cases if case.setting.surveyed and _compares(case)]
 
 
 def _compares(case: Case) -> bool:
@@ -159,16 +160,16 @@ def picks_of(strategy: Strategy, cases: Iterable[Case]) -> list[Pick]:
     function = strategy.function
 
     def pick(case: Case) -> Candidate | None:
-        if isinstance(function, Model):
-            return Strategy(strategy.name, function.held_out_for(case)).pick(case.choice())
+        if isinstance(function, Learned):
+            return Strategy(strategy.name, held_out(function, case)).pick(case.choice())
         if strategy.path is None and strategy.name in CONFINED:
             return confined_picks(case.kernel)[strategy.name]
         return strategy.pick(case.choice(case.candidates(untried=True)))
 
     def question(case: Case) -> Hashable:
         """A strategy that never sees the data need not be asked again for each matrix."""
-        if isinstance(function, Model) and function.static:
-            fold = function.fit(case.setting.backend).folds.of(case)
+        if isinstance(function, Rule):
+            fold = fold_of(function.fit(case.setting.backend).folds, case)
             return case.kernel, case.candidates(), case.setting, fold
         return case.kernel if isinstance(function, Greedy) else id(case)
 

@@ -99,6 +99,8 @@ class Index:
         return division if remainder else whole + division
 
     def substituted(self, values: Mapping[str, Index], extents: Mapping[str, int]) -> Index:
+        if self.bare:
+            return values.get(self.bare, self)
         total = Index((), self.constant)
         for atom, factor in self.terms:
             if isinstance(atom, str):

@@ -55,7 +55,6 @@ class Aligned(Compressed):
     has_gaps = True
     compact = seekable = False
     slope: ClassVar[int]
-    """How far the coordinate moves from one row of an aligned step to the next."""
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {
@@ -104,10 +103,6 @@ class Aligned(Compressed):
     @property
     def positions(self) -> Expr:
         return Load(self.pos_buffer, multiply(self.parents, 2))
-
-    def typical_position(self, array: str, index: Array | int, lengths: Array) -> Array:
-        """The format is chosen only where most steps are aligned."""
-        return index // 2 * lengths + index % 2 * (3 * lengths // 4)
 
     def children(self, parent: Position) -> tuple[Expr, Expr]:
         return Load(self.pos_buffer, multiply(parent.at, 2)), Load(

@@ -51,6 +51,8 @@ class Level(ABC):
     """Whether its coordinates are walked a slice of `group` at a time, side by side in lanes."""
     window: ClassVar[int | None] = 1
     """Coordinates are permuted within aligned runs of this many: 1 if they are in order, None if anywhere."""
+    slope: ClassVar[int | None] = None
+    """If the rows of a slice can share one coordinate: how far it moves from each row to the next."""
     in_bounds: ClassVar[bool] = False
     """Whether it keeps a block that reaches past the tensor's edge from having positions out there."""
     has_gaps: ClassVar[bool] = False
@@ -97,10 +99,6 @@ class Level(ABC):
     @abstractmethod
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         """How many children each parent has, then the positions and the coordinates of all of them."""
-
-    def typical_position(self, array: str, index: Array | int, lengths: Array) -> Array:
-        """For the cost model: what an array of positions holds there, if all rows have one of `lengths`."""
-        return index * lengths
 
     @property
     def parents(self) -> Expr:

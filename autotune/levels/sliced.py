@@ -60,9 +60,6 @@ class Sliced(Compressed):
         positions = ranges(first_step * height + parents % height, lengths, height)
         return lengths, positions, self._stored_coordinates(arrays, positions)
 
-    def typical_position(self, array: str, index: Array | int, lengths: Array) -> Array:
-        return (index // self.group + 1 if array == "end1" else index) * lengths
-
     def coordinate(self, at: Expr, parent: Position) -> Expr:
         return super().coordinate(self.child(at, parent).at, parent)
 

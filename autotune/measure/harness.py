@@ -58,7 +58,7 @@ class Trial:
     status: str = "ok"
     detail: str = ""
     estimate: float = math.inf
-    """The seconds of one call, from a first look. Once it is cut, a lower bound."""
+    """The seconds of one call, from a short timing. Once it is cut, a lower bound."""
     conversions: dict[str, float] = field(default_factory=dict)
     conversion_bounds: tuple[dict[str, float], dict[str, float]] = field(default_factory=lambda: ({}, {}))
     """The low and the high end of each conversion's interval."""
@@ -107,7 +107,7 @@ class Harness:
         self._worker, self._bound = None, set()
 
     def screen(self, schedule: Schedule, check: bool = True) -> Trial:
-        """Builds the schedule, and takes a first look at its speed."""
+        """Builds the schedule, and times it briefly."""
         if schedule in self.trials:
             return self.trials[schedule]
         trial = Trial()

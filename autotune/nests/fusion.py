@@ -12,7 +12,7 @@ from functools import cached_property
 
 from autotune.language.expression import add
 from autotune.nests import walking
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.tree import For, Nest, Sequence, Update
 from autotune.nests.values import Element
 
@@ -35,7 +35,7 @@ def _reads(nest: Nest, tensor: str) -> bool:
 class _Group:
     """Perfect nests that share a loop, by their places in the list that they come from."""
 
-    loop: Loop
+    loop: NestLoop
     members: dict[int, For]
     inside: set[str]
     """The temporaries that are made and used up within one iteration."""
@@ -157,7 +157,7 @@ class _Siblings:
         return replace(members[-1], body=body, tile=tile, jam=jam)
 
 
-def _renamed(nest: Nest, loop: Loop) -> For | None:
+def _renamed(nest: Nest, loop: NestLoop) -> For | None:
     """The nest with `loop` for its outer loop, if that can stand in for its own."""
     if not isinstance(nest, For):
         return None
@@ -168,7 +168,7 @@ def _renamed(nest: Nest, loop: Loop) -> For | None:
     return replace(nest, loop=loop, body=walking.with_indices(nest.body, {nest.loop.name: loop.index}))
 
 
-def _in_step(tensor: str, loop: Loop, nests: list[For]) -> bool:
+def _in_step(tensor: str, loop: NestLoop, nests: list[For]) -> bool:
     """Whether, in one iteration of the loop, all the nests keep to the same part of the tensor."""
     accesses = (element.subscripts for element in walking.elements(*nests) if element.tensor == tensor)
     return any(

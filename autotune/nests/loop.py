@@ -32,18 +32,18 @@ class Extent:
 
 
 @dataclass(frozen=True)
-class Loop:
+class NestLoop:
     name: str
     """Subscripts and knobs refer to the loop by this name. Nothing else is read from it."""
     extent: Extent
-    whole: Loop | None = None
+    whole: NestLoop | None = None
     """The loop that this one was split from."""
-    blocks: Loop | None = None
+    blocks: NestLoop | None = None
     """For a loop within a block, its partner that runs over the blocks."""
 
-    def split(self, size: int) -> tuple[Loop, Loop]:
-        blocks = Loop(f"{self.name}.o", self.extent.in_blocks(size), self)
-        return blocks, Loop(f"{self.name}.i", Extent(size), self, blocks)
+    def split(self, size: int) -> tuple[NestLoop, NestLoop]:
+        blocks = NestLoop(f"{self.name}.o", self.extent.in_blocks(size), self)
+        return blocks, NestLoop(f"{self.name}.i", Extent(size), self, blocks)
 
     @property
     def index(self) -> Index:

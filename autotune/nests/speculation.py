@@ -18,7 +18,7 @@ import numpy as np
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum
 from autotune.language.operators import OPERATORS
 from autotune.nests import walking
-from autotune.nests.loop import Extent, Loop
+from autotune.nests.loop import Extent, NestLoop
 from autotune.nests.phases import phases
 from autotune.nests.presence import observed, with_presence
 from autotune.nests.tree import Copy, Fallback, Nest, Tree, Update
@@ -191,7 +191,7 @@ def _size(*storages: Storage) -> int:
 def _backup(output: Storage) -> Copy:
     """A scalar is copied as a vector of one."""
     shape = output.shape or (Extent(1),)
-    loops = tuple(Loop(f"{output.name}.{dimension}", extent) for dimension, extent in enumerate(shape))
+    loops = tuple(NestLoop(f"{output.name}.{dimension}", extent) for dimension, extent in enumerate(shape))
     storages = replace(output, shape=shape), Storage(f"{output.name}.before", shape, output.type, "temporary")
     source, target = (Element.of(storage, tuple(loop.index for loop in loops)) for storage in storages)
     return Copy(source, target, loops)

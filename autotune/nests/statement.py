@@ -20,7 +20,7 @@ from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
 from autotune.language.views import Pad, shapes_through
 from autotune.nests import walking
-from autotune.nests.loop import Extent, Loop
+from autotune.nests.loop import Extent, NestLoop
 from autotune.nests.shapes import tensor_shape, variable_extent
 from autotune.nests.sparsity import temporary_for
 from autotune.nests.tree import Nest, Update
@@ -56,10 +56,10 @@ class OrderedStatement:
 
         self.extents: dict[str, Extent] = {}
         self.indices: dict[str, Index] = {}
-        by_name: dict[str, tuple[str, Loop]] = {}
+        by_name: dict[str, tuple[str, NestLoop]] = {}
         for variable in kernel.variables:
             name = program.kernel.qualified(kernel, variable)
-            whole = Loop(name, variable_extent(program.problem, name))
+            whole = NestLoop(name, variable_extent(program.problem, name))
             own = whole.split(size) if (size := kernel.blocks.get(variable)) else (whole,)
             self.extents[variable] = whole.extent
             self.indices[variable] = own[-1].unsplit_index if size else whole.index

@@ -8,7 +8,7 @@ from functools import cached_property
 from autotune.language.expression import Expression
 from autotune.language.extents import Problem
 from autotune.language.types import ElementType
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.values import Element, Storage, elements_in
 
 
@@ -57,14 +57,14 @@ class Update(Node):
 
 @dataclass(frozen=True)
 class For(Node):
-    loop: Loop
+    loop: NestLoop
     body: Nest
     tile: int = 0
     """How many iterations run side by side in the lanes of vectors."""
     jam: int = 0
     """How many iterations share the loops inside."""
     threads: int = 1
-    divides: Loop | None = None
+    divides: NestLoop | None = None
     """The loop inside whose range the threads share out, if not this one's."""
     vector_bits: int = 0
     """0 is the CPU's width. All loops of an outermost nest have the same."""
@@ -102,7 +102,7 @@ class Copy(Node):
 
     source: Element
     target: Element
-    loops: tuple[Loop, ...]
+    loops: tuple[NestLoop, ...]
     threads: int = 1
     vector_bits: int = 0
     nontemporal: bool = False

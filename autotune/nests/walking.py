@@ -12,7 +12,7 @@ from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, rewritten
 from autotune.language.index import Index
 from autotune.language.types import ElementType
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Sequence, Tree, Update
 from autotune.nests.values import Element, Kept, Storage, substituted
 
@@ -35,7 +35,7 @@ def updates_of(tensor: str, *nests: Nest) -> list[Update]:
     return [update for update in updates(*nests) if update.target.tensor == tensor]
 
 
-def loops(*nests: Nest) -> dict[str, Loop]:
+def loops(*nests: Nest) -> dict[str, NestLoop]:
     """Every loop by name, outer ones first."""
     return {nest.loop.name: nest.loop for nest in walk(*nests) if isinstance(nest, For)}
 
@@ -125,12 +125,12 @@ def perfect(nest: Nest) -> tuple[list[For], Update]:
     return around, update
 
 
-def nested(around: Iterable[For | Loop], body: Nest, vector_bits: int = 0) -> Nest:
+def nested(around: Iterable[For | NestLoop], body: Nest, vector_bits: int = 0) -> Nest:
     """The inverse of `chain`. The width is for the loops that are new."""
     for outer in reversed(list(around)):
         body = (
             For(outer, body, vector_bits=vector_bits)
-            if isinstance(outer, Loop)
+            if isinstance(outer, NestLoop)
             else replace(outer, body=body)
         )
     return body

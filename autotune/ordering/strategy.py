@@ -80,8 +80,7 @@ class Strategy:
         kernel = choice.kernel
         if kernel.pinned:
             return candidate_if_possible(kernel, kernel.pinned)
-        sees_programs = getattr(self.function, "sees_programs", None)
-        if kernel.is_program and not (sees_programs and sees_programs(choice.backend)):
+        if kernel.is_program and not getattr(self.function, "sees_programs", False):
             return joined(kernel, map(self.pick, choice.statements()))
         with located(f"The strategy {self.name}"), _blamed_on(self.path):
             picked = self.function(choice)

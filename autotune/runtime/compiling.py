@@ -28,7 +28,7 @@ from autotune.storage.operands import Operands, problem_for, require_names
 if TYPE_CHECKING:
     from autotune.compiler.schedule import Schedule
     from autotune.ordering import Candidate, Choice
-    from autotune.planning.cost.linear import Model
+    from autotune.planning.learned import Learned
 
 StrategySource = str | os.PathLike[str]
 Dynamic = Iterable[str] | bool | None
@@ -48,7 +48,7 @@ def pick(
 
     def ask() -> Candidate | None:
         with forks.importing():
-            from autotune.runtime.predict import picked
+            from autotune.planning.planners import picked
 
         return picked(strategy, choice)
 
@@ -164,11 +164,11 @@ def choice_for(kernel: Kernel, operands: Mapping[str, Any]) -> Choice:
     return Choice(kernel, (), shapes, sparse_statistics(kernel, operands))
 
 
-def _model_of(strategy: StrategySource) -> Model | None:
+def _model_of(strategy: StrategySource) -> Learned | None:
     """None for a strategy that is not learned."""
     with forks.importing():
         from autotune.ordering.strategy import load_strategy
-        from autotune.planning.cost.linear import Model
+        from autotune.planning.learned import Learned
 
     function = load_strategy(strategy).function
-    return function if isinstance(function, Model) else None
+    return function if isinstance(function, Learned) else None

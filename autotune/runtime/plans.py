@@ -23,7 +23,7 @@ from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.operands import digest_of
 
 if TYPE_CHECKING:
-    from autotune.planning.cost.linear import Model
+    from autotune.planning.learned import Learned
     from autotune.storage.statistics import Statistics
 
 
@@ -32,7 +32,7 @@ def bound_plan(
     statistics: Mapping[str, Statistics],
     sources: Mapping[str, Checked],
     threads: int,
-    model: Model | None = None,
+    model: Learned | None = None,
 ) -> StoredSchedule:
     """For calls with these very sparse operands bound. Re-storing them depends on patterns and values."""
     key = "bound plan", problem_key(problem), statistics, digest_of(sources), threads, planner_key(model)
@@ -40,7 +40,7 @@ def bound_plan(
 
 
 def direct_plan(
-    problem: Problem, statistics: Mapping[str, Statistics], threads: int, model: Model | None = None
+    problem: Problem, statistics: Mapping[str, Statistics], threads: int, model: Learned | None = None
 ) -> StoredSchedule:
     """For calls that pass sparse operands with these statistics."""
     key = "direct plan", problem_key(problem), statistics, threads, planner_key(model)
@@ -71,7 +71,7 @@ def rough_key(problem: Problem, operands: Mapping[str, Any], threads: int) -> st
     return repr((kernel.key, kernel.pinned, sizes, threads, planner_key()))
 
 
-def planner_key(model: Model | None = None) -> tuple[Any, ...]:
+def planner_key(model: Learned | None = None) -> tuple[Any, ...]:
     """The processor and the weights. No `model` means this user's `adaptive`."""
     return host(), installed.digest(), model and model.as_json()
 
@@ -108,17 +108,16 @@ def _fullness(entries: int, shape: tuple[int, ...]) -> int:
 def _planned(
     problem: Problem,
     statistics: Mapping[str, Statistics],
-    model: Model | None,
+    model: Learned | None,
     threads: int,
     bound: bool,
     sources: Mapping[str, Checked],
 ) -> StoredSchedule:
     with forks.importing():
         from autotune.ordering import Choice
-        from autotune.planning.cost.model import default_model
-        from autotune.runtime.predict import predicted
+        from autotune.planning.planners import planner_for
 
     shapes = {name: problem.shapes[name] for name in problem.kernel.inputs}
     choice = Choice(problem.kernel, (), shapes, statistics)
-    schedule = predicted(problem, choice, model or default_model("adaptive"), threads, bound, sources)
+    schedule = planner_for(problem, choice, threads, bound, sources, model).best().schedule
     return StoredSchedule.of(schedule)

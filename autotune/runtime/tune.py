@@ -5,12 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import accumulate
 
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend, generate
-from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.errors import ToolError
 from autotune.language.extents import Problem
@@ -19,10 +17,9 @@ from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
-from autotune.planning.cost.model import default_model
-from autotune.planning.outlines import Outlines
+from autotune.planning.planners import planner_for
 from autotune.planning.sampling import row_sample
-from autotune.planning.search import Search
+from autotune.planning.tuning import Tuning
 from autotune.progress import Progress, silent
 from autotune.runtime.winners import winners
 from autotune.storage.operands import Operands
@@ -70,11 +67,8 @@ def _searched(
     Large operands are searched on a sample. Its finalists then race on the whole, if there is time for that.
     """
     problem, sample = operands.problem, row_sample(operands)
-    outlines = Outlines(problem, choice, default_model("adaptive"))
-    situation = Situation(
-        setting.cpu, choice.statistics, setting.calls != 1, setting.threads, operands.sources
-    )
-    direct = outlines.best(replace(situation, bound=False))
+    planner = planner_for(problem, choice, setting.threads, setting.calls != 1, operands.sources)
+    direct = planner_for(problem, choice, setting.threads, bound=False).best().schedule
     with ExitStack() as stack:
 
         def harness_for(own: Operands) -> Harness:
@@ -87,10 +81,9 @@ def _searched(
             (time.monotonic() - began) * (sample.scale if sample else 0),
         )
         until = deadline - _SHARE_FOR_THE_WHOLE * left * (0 < 2 * preparing < _SHARE_FOR_THE_WHOLE * left)
-        search = Search(
-            harness, problem, situation, outlines.ranked(situation.bound), outlines.guess(situation)
-        )
-        search.run(until - min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left), progress)
+        finals = min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left)
+        search = Tuning(harness, planner, until - finals, progress)
+        search.run()
         if time.monotonic() + search.longest_trial < until:
             harness.screen(direct, check=False)
         racing: list[Schedule] = []

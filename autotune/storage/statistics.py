@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.levels.aligned import least_fill
 from autotune.levels.packing import starts_of_runs
 from autotune.storage.checking import checked
 from autotune.storage.entries import sort_order
@@ -24,6 +25,7 @@ STRETCH = 2048
 SHORT_STRETCH = 128
 BLOCK_SIZES = (2, 3, 4, 6)
 _LARGEST_SUBSET = 3
+SLICE_HEIGHTS = (8, 4)
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,17 @@ class Statistics:
     """The same for groups of eight columns, which share a cache line in a vector."""
     block_fill: dict[str, float] = field(default_factory=dict)
     """For a matrix, by block size: the share of its nonempty square blocks that entries fill."""
+    aligned_slots: dict[str, float] = field(default_factory=dict)
+    """For a matrix in slices, by slope and height as in "1,8": the slots of aligned steps, for each entry."""
+    listed_slots: dict[str, float] = field(default_factory=dict)
+    """Likewise, those of the steps that list the other entries."""
 
     def prefixes(self, dimensions: Sequence[int]) -> float:
         """How many different coordinates the entries have in these dimensions."""
         if len(dimensions) == len(self.shape):
             return self.entries
         space = max(1, math.prod(self.shape[d] for d in dimensions))
-        return self.distinct.get(_key(dimensions)) or -space * math.expm1(-self.entries / space)
+        return self.distinct.get(key_of(dimensions)) or -space * math.expm1(-self.entries / space)
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> Statistics:
@@ -58,7 +64,7 @@ class Statistics:
         return Statistics(**restored)
 
 
-def _key(dimensions: Sequence[int]) -> str:
+def key_of(dimensions: Sequence[int]) -> str:
     return ",".join(map(str, sorted(dimensions)))
 
 
@@ -83,7 +89,9 @@ def statistics_of(operand: Any) -> Statistics:
     ]
     repeats = {subset: _repeats([drawn[d] for d in subset]) for subset in subsets}
     distinct = {
-        _key(subset): _rounded(min(_unseen_included(seen, count), count, math.prod(shape[d] for d in subset)))
+        key_of(subset): _rounded(
+            min(_unseen_included(seen, count), count, math.prod(shape[d] for d in subset))
+        )
         for subset, seen in repeats.items()
     }
     skew = tuple(
@@ -92,13 +100,19 @@ def statistics_of(operand: Any) -> Statistics:
 
     length = min(count, STRETCH)
     firsts = np.linspace(0, count - length, 2 * _STRETCHES + 1, dtype=np.int64)[1::2]
-    stretches = _coordinates(operand, (firsts[:, None] + np.arange(length)).ravel())
+    places = (firsts[:, None] + np.arange(length)).ravel()
+    stretches = _coordinates(operand, places)
     *outer, inner = stretches[::-1] if operand.format == "csc" else stretches
     lengths = np.diff(np.flatnonzero(starts_of_runs(outer, len(inner))))
     irregularity = np.mean(lengths[1:] != lengths[:-1]) if len(lengths) > 1 else 1.0
     fill = {str(size): _rounded(_block_fill(stretches, size)) for size in BLOCK_SIZES if len(shape) == 2}
     novelty, line_novelty = _novelty(inner, length), _novelty(inner >> 3, length)
-    return Statistics(shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill)
+    # The stretches of a small matrix overlap.
+    once = np.maximum.accumulate(np.append(-1, places[:-1])) < places
+    slots = _slots(outer[0][once], inner[once]) if len(shape) == 2 else ({}, {})
+    return Statistics(
+        shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill, *slots
+    )
 
 
 def _looks_whole(operand: Any) -> bool:
@@ -165,6 +179,24 @@ def _novelty(coordinates: Array, length: int) -> tuple[float, float]:
 def _block_fill(columns: Sequence[Array], size: int) -> float:
     blocks = np.sort(_hashed([column // size for column in columns]).reshape(_STRETCHES, -1))
     return blocks.size / (size**2 * (np.count_nonzero(blocks[:, 1:] != blocks[:, :-1]) + _STRETCHES))
+
+
+def _slots(rows: Array, columns: Array) -> tuple[dict[str, float], dict[str, float]]:
+    """Of aligned and of listed steps, padding included. The entries come row by row."""
+    aligned, listed = {}, {}
+    for height in SLICE_HEIGHTS:
+        slices = np.cumsum(starts_of_runs([rows // height], len(rows))) - 1
+        lanes = rows % height
+        for slope in (0, 1):
+            _, line, fill = np.unique(
+                _hashed([slices, columns - lanes * slope]), return_inverse=True, return_counts=True
+            )
+            left = (slices * height + lanes)[fill[line] < least_fill(height)]
+            lengths = np.bincount(left, minlength=(slices[-1] + 1) * height).reshape(-1, height)
+            key, slots = key_of([slope, height]), height / len(rows)
+            aligned[key] = _rounded(slots * np.count_nonzero(fill >= least_fill(height)))
+            listed[key] = _rounded(slots * lengths.max(axis=1).sum())
+    return aligned, listed
 
 
 def _rounded(value: Any) -> float:

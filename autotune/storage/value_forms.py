@@ -23,9 +23,14 @@ def encoded(values: Array, form: str) -> dict[str, Array]:
 
 def fits(values: Array, form: str) -> bool:
     """Whether the form holds these values, and a zero for padding, in fewer bytes."""
-    smaller = values.itemsize > (TYPES[form].size if form in TYPES else 1)
+    smaller = values.itemsize > max(1, stored_bytes(values.itemsize, form))
     padded = values if form == CONSTANT else np.append(values, values.dtype.type(0))
     return smaller and _attempt(padded, form) is not None
+
+
+def stored_bytes(plain_bytes: int, form: str) -> int:
+    """What each value takes in a form, or in none."""
+    return TYPES[form].size if form in TYPES else {CONSTANT: 0, TABLE: 1}.get(form, plain_bytes)
 
 
 def same_bits(values: Array, others: Array) -> bool:

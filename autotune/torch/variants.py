@@ -22,6 +22,7 @@ from autotune.language.parser import parse_statements
 from autotune.language.promotion import ValueType, Weight, promoted_program, require_addable
 from autotune.language.types import TYPES, ElementType
 from autotune.language.views import Shape
+from autotune.runtime.plans import magnitude
 from autotune.runtime.specialising import DirectCall, direct_call
 from autotune.storage.operands import problem_for
 from autotune.torch.promotion import TorchHost, type_for
@@ -44,8 +45,9 @@ class Variant:
         dynamic = resizable(kernel) & frozenset[str]().union(*of_sparse, *(equals[v] for v in kernel.dynamic))
         self.kernel = kernel.replace(dynamic=dynamic)
         self._fixed = self._places_outside(dynamic)
+        self._sparse = [number for number, name in enumerate(self.names) if name in kernel.formats]
         self._calls: dict[tuple[int, ...], DirectCall] = {}
-        """By the number of threads and the fixed extents. Sparse operands of any size share one."""
+        """By the number of threads, the magnitude of the sparse operands, and the fixed extents."""
         self._gradients: dict[tuple[tuple[bool, ...], ...], Backward | None] = {}
 
     def run(self, operands: Sequence[Operand]) -> list[Operand]:
@@ -56,7 +58,8 @@ class Variant:
         arrays = [to_arrays(operand) for operand in operands]
         given = dict(zip(self.names, arrays))
         threads = min(torch.get_num_threads(), limits.MAX_THREADS)
-        key = (threads, *[arrays[n].shape[d] for n, d in self._fixed])
+        longest = max([extent for number in self._sparse for extent in arrays[number].shape], default=0)
+        key = (threads, magnitude(longest), *[arrays[n].shape[d] for n, d in self._fixed])
         direct = self._calls.get(key) or self._new_call(key, threads, given)
         results = direct.serving(given)(**given)
         return [from_arrays(result) for result in (results if self.kernel.outputs[1:] else [results])]

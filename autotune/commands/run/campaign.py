@@ -16,7 +16,7 @@ from autotune.lab.campaigns.method import Method
 from autotune.lab.report.progress import ProgressLine
 from autotune.lab.results.store import Store
 from autotune.measure.records import MLIR_STRATEGY
-from autotune.planning.cost.linear import Model
+from autotune.planning.learned import Learned
 from autotune.runtime.compiling import DEFAULT_BUDGET
 from autotune.storage.sources import resolve, told_apart
 
@@ -94,7 +94,7 @@ def _check_options(campaign: Campaign, options: Mapping[str, Any]) -> None:
     for strategy in campaign.strategies:
         if backend == "mlir" and strategy.name == MLIR_STRATEGY:
             raise KernelError(f'"{MLIR_STRATEGY}" names the pick of mlir-opt. Rename your strategy\'s file.')
-        if isinstance(model := strategy.function, Model) and backend not in model.fits:
+        if isinstance(model := strategy.function, Learned) and backend not in model.fits:
             warn(f"{strategy.name} was fitted on another back end than {backend}.")
 
 

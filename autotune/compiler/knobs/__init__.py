@@ -79,3 +79,5 @@ AFTER_FUSION: tuple[type[Knob], ...] = (
     Nontemporal,
 )
 """These rewrite the finished tree, in this order."""
+
+IN_TURN = (*BEFORE_FUSION, *AFTER_FUSION)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.listing import becomes_innermost, walks_last_level
 from autotune.nests.tree import For, Tree
@@ -22,7 +22,6 @@ class Accumulators(Knob):
     name = "accumulators"
     example = 2
     unset = 1
-    often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(1 <= self.count <= _MOST, f"it must be 1 to {_MOST}")
@@ -34,11 +33,6 @@ class Accumulators(Knob):
         return walking.with_loops(tree, marked)
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield ()
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
         if walking.listed_loops(*tree.nests):
-            yield from ((cls(count),) for count in (2, 4))
-
-    @classmethod
-    def is_priced(cls, option: Option) -> bool:
-        return option in ((), (cls(4),))
+            yield from ((cls(count),) for count in (4, 2))

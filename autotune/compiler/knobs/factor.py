@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
-from autotune.nests.hoisting import hoist_factors, with_factored
-from autotune.nests.temporaries import fuse_temporaries
+from autotune.nests.hoisting import with_factored
 from autotune.nests.tree import Tree
 from autotune.nests.values import factors
 
@@ -24,8 +23,6 @@ class Factor(Knob):
         return with_factored(tree, True)
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
         if any(len(factors(update.value)) > 2 for update in walking.updates(*tree.nests)):
-            fused = fuse_temporaries(tree)
-            if with_factored(hoist_factors(with_factored(fused, True)), False) != hoist_factors(fused):
-                yield (cls(),)
+            yield (cls(),)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.language.expression import walk
 from autotune.nests import walking
 from autotune.nests.tree import Fallback, Nest, Panels, Tree
@@ -23,8 +23,7 @@ class FilterLoops(Knob):
         return walking.with_nests(tree, _marked)
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield ()
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
         if not all(index.bare for e in walking.reads(*tree.nests) if e.sparse for index in e.subscripts):
             yield (cls(),)
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.listing import intersects
-from autotune.nests.tree import Tree
-from autotune.nests.values import needed_elements
+from autotune.nests.tree import For, Tree
 
 
 @dataclass(frozen=True)
@@ -24,10 +22,6 @@ class Gallop(Knob):
         return walking.with_loops(tree, lambda loop: replace(loop, gallop=True) if intersects(loop) else loop)
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield ()
-        for update in walking.updates(*tree.nests):
-            if any(
-                a.listed_loops & b.listed_loops for a, b in combinations(needed_elements(update.value), 2)
-            ):
-                yield (cls(),)
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if any(intersects(nest) for nest in walking.walk(*tree.nests) if isinstance(nest, For)):
+            yield (cls(),)

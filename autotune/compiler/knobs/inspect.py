@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.phases import structure_is_fixed
 from autotune.nests.tree import Nest, Tree
@@ -33,8 +33,8 @@ class Inspect(Knob):
         return tree
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        if situation.bound:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if context.bound and any(target.storage.format for target in walking.writes(*tree.nests)):
             yield (cls(),)
 
 

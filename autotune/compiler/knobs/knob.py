@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from autotune.codegen.cpu import Cpu
 from autotune.errors import KernelError
 from autotune.nests import walking
 from autotune.nests.tree import Tree
-from autotune.storage.checking import Checked
 from autotune.storage.statistics import Statistics
+from autotune.storage.value_facts import ValueFacts
 
 
 class IllegalKnob(KernelError):
@@ -20,25 +20,22 @@ class IllegalKnob(KernelError):
 
 
 @dataclass(frozen=True)
-class Situation:
-    """What is known, besides the tree, when a knob's value is chosen."""
+class PlanningContext:
+    """What is known, besides the tree, when a schedule is chosen."""
 
     cpu: Cpu
     statistics: Mapping[str, Statistics]
     """Of the sparse operands that have data."""
-    bound: bool
-    """Whether many calls share the operands, so that re-storing them is free."""
+    calls: float = 1
+    """How many share the cost of converting an operand."""
     threads: int = 1
-    operands: Mapping[str, Checked] = field(default_factory=dict)
-    """Those that are at hand. They may be large, so a knob reads only a sample."""
+    backend: str = "llvm"
+    values: ValueFacts | None = None
+    """Of the first sparse input, if it is at hand."""
 
-    def sparse_bytes(self, tensor: str) -> float:
-        """At about 12 bytes an entry. It is 0 for any but a sparse operand that has data."""
-        return 12 * self.statistics[tensor].entries if tensor in self.statistics else 0
-
-    def outgrows_cache(self, tensor: str) -> bool:
-        """Whether a sparse operand is well past the second-level cache."""
-        return self.sparse_bytes(tensor) > 2 * self.cpu.caches[1]
+    @property
+    def bound(self) -> bool:
+        return self.calls != 1
 
 
 Option = tuple["Knob", ...]
@@ -56,29 +53,19 @@ class Knob:
     """The value that means the knob is not used."""
     depends_on_values: ClassVar[bool] = False
     """Whether other values on the same pattern may not suit it. A call then does without it."""
-    often_gains: ClassVar[bool] = False
-    """Whether another option often beats its best guess. The search tries those knobs first."""
-    misjudged: ClassVar[bool] = False
-    """Whether the close look misprices code with this knob, and so must not overrule the first look there."""
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         """Raises `IllegalKnob` if the condition does not hold."""
         return tree
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        """The uses worth trying. The first is the best guess, which `compile` takes without measuring.
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        """The uses that the search may try, beside none. `tree` has the knobs that run earlier.
 
-        `tree` has the knobs that run earlier. An option may bring knobs that run later, as slices bring
-        their tile. The empty option leaves the knob unused; it comes last unless it is yielded. Options that
-        are illegal, or leave the tree as it is, are passed over.
+        An option may bring knobs that run later, as slices bring their tile. One that is empty or illegal, or
+        leaves the tree as it is, is passed over.
         """
-        yield ()
-
-    @classmethod
-    def is_priced(cls, option: Option) -> bool:
-        """Whether the cost model sees what the option does, and so may prefer it to the best guess."""
-        return False
+        yield from ()
 
     @property
     def subject(self) -> object:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
@@ -22,10 +22,8 @@ class Narrow(Knob):
         return walking.with_nests(tree, lambda nest: walking.map_reads(nest, _narrowed))
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        if not any(len(statistics.shape) == 2 for statistics in situation.statistics.values()):
-            yield ()
-        if situation.bound:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if context.bound and context.statistics:
             yield (cls(),)
 
 

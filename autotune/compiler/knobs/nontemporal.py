@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.coverage import covering, surely_visited
 from autotune.nests.tree import Copy, Nest, Panels, Tree, Update
@@ -22,14 +22,8 @@ class Nontemporal(Knob):
         return walking.with_nests(tree, _marked)
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        """The best guess uses it once an output would push the operands out of the last cache."""
-        outputs = [t.storage for t in walking.writes(*tree.nests) if t.storage.role == "output"]
-        size = max((storage.dense_bytes for storage in outputs if not storage.format), default=0)
-        if size < situation.cpu.caches[-1] / 2:
-            yield ()
-        if size > 2 * situation.cpu.caches[1]:
-            yield (cls(),)
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        yield (cls(),)
 
 
 def _marked(nest: Nest) -> Nest:

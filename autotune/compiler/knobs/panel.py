@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.language.index import Index
 from autotune.levels.grouped import WINDOW
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.tree import Copy, For, Panels, Tree
 from autotune.nests.values import Element
+
+_SIZES = (64, 16, 256)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class Panel(Knob):
     name = "panel"
     example = 64
     unset = 0
-    often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         reads = list(walking.reads(*tree.nests))
@@ -41,15 +42,9 @@ class Panel(Knob):
         return tree
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        if walking.seekable(*tree.nests):
-            yield from ((cls(size),) for size in (64, 16, 256))
-        elif situation.threads == 1:
-            yield (cls(WINDOW),)
-
-    @classmethod
-    def is_priced(cls, option: Option) -> bool:
-        return True
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if any(isinstance(nest, Copy) for nest in tree.nests):
+            yield from ((cls(size),) for size in panel_sizes(tree))
 
     def _panels(self, nest: For, copies: list[Copy]) -> Panels:
         start, index = f"{nest.loop.name}.panel", nest.loop.index
@@ -69,6 +64,10 @@ class Panel(Knob):
         assert isinstance(body, For)
         before = tuple(copy for copy in moved if copy.source.storage.role == "input")
         return Panels(start, self.size, before, body, tuple(copy for copy in moved if copy not in before))
+
+
+def panel_sizes(tree: Tree) -> tuple[int, ...]:
+    return (WINDOW,) if any(element.lockstep for element in walking.reads(*tree.nests)) else _SIZES
 
 
 def _scratch(copy: Copy) -> Element:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.listing import listing, walks_last_level
 from autotune.nests.tree import For, Tree
-from autotune.system import CACHE_LINE
 
 _FARTHEST = 1024
-_SCATTERED = 0.15
 
 
 @dataclass(frozen=True)
@@ -37,23 +35,6 @@ class Prefetch(Knob):
         return replace(loop, prefetch=self.distance) if picks else loop
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        if not _picks_distant_rows(tree, situation):
-            yield ()
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
         if walking.listed_loops(*tree.nests):
             yield from ((cls(distance),) for distance in (16, 6))
-
-
-def _picks_distant_rows(tree: Tree, situation: Situation) -> bool:
-    """Whether entries keep picking new rows, of a cache line or more, that the near caches cannot hold."""
-    listed, caches = walking.listed_loops(*tree.nests), situation.cpu.caches
-    sizes = [
-        element.storage.dense_bytes
-        for element in walking.reads(*tree.nests)
-        if not element.storage.format
-        and len(element.levels) > 1
-        and any(loop in listed for loop in element.levels[0].loops)
-        and element.storage.dense_bytes >= CACHE_LINE * element.storage.shape[0].sample
-    ]
-    scattered = any(matrix.line_novelty[1] > _SCATTERED for matrix in situation.statistics.values())
-    return max(sizes, default=0) > (4 * caches[1] if scattered else caches[-1])

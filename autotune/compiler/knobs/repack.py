@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.compiler.knobs.panel import Panel, panel_sizes
 from autotune.nests import walking
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Copy, For, Nest, Tree
 from autotune.nests.values import Element, Storage
 
@@ -31,6 +33,24 @@ class Repack(Knob):
         for tensor in dict.fromkeys(self.tensors):
             tree = _repacked(tree, tensor)
         return tree
+
+    @classmethod
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        """All the tensors that lie across their loops, and then each alone, with a panel and without."""
+        across = (
+            element.tensor
+            for nest in tree.nests
+            for element in walking.elements(nest)
+            if repackable(tree, element)
+            and layout_for(nest, element) != tuple(range(len(element.subscripts)))
+        )
+        for tensors in (
+            [every, *((tensor,) for tensor in every)] if (every := tuple(dict.fromkeys(across))) else ()
+        ):
+            yield from ((cls(tensors), Panel(panel_sizes(tree)[0])), (cls(tensors),))
+
+    def only(self, tensors: Collection[str]) -> Repack:
+        return Repack(tuple(tensor for tensor in self.tensors if tensor in tensors))
 
 
 def repackable(tree: Tree, element: Element) -> bool:
@@ -92,6 +112,6 @@ def _permuted(element: Element, storage: Storage, layout: tuple[int, ...]) -> El
     return Element.of(storage, tuple(element.subscripts[dimension] for dimension in layout))
 
 
-def _copy_loops(nest: Nest, element: Element) -> list[Loop]:
+def _copy_loops(nest: Nest, element: Element) -> list[NestLoop]:
     loops = [walking.loops(nest)[index.loops[-1]] for index in element.subscripts]
     return [loop.whole or loop for loop in loops]

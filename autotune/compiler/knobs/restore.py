@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
-from autotune.compiler.knobs.knob import Knob, Option, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Option, Options, PlanningContext
 from autotune.compiler.knobs.tile import Tile
 from autotune.language import formats
 from autotune.language.expression import Stored, walk
@@ -21,20 +22,14 @@ from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
-from autotune.storage.patterns import slots_in_slices
-from autotune.storage.statistics import Statistics
+from autotune.storage.statistics import SLICE_HEIGHTS
 
 _SPELLING = re.compile(
     r"(dcsr|reordered)|(bsr)\(([1-8]),([1-8])\)|(sliced|diagonals|columns)\((1|2|4|8|16|32)\)"
     r"|(tiles)\(([1-9]\d{0,4}),([1-9]\d{0,4})\)"
 )
 _BLOCKS = ((2, 2), (3, 3), (4, 4), (6, 6), (2, 1), (4, 1))
-_FULL_BLOCKS = 0.4
-_EMPTY_ROWS = 0.2
-_LONG_ROW = 100
-# The time of an aligned slot, and of a row's bookkeeping in sorted slices, over that of a listed slot.
-_ALIGNED_SLOT, _SORTED_ROW = 0.55, 1.0
-_CLEAR_GAIN, _WORTH_TRYING = 0.8, 1.05
+_SLICES = (*product(("sliced", "diagonals", "columns"), SLICE_HEIGHTS), ("sliced", 16), ("sliced", 1))
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,6 @@ class Restore(Knob):
     name = "restore"
     example = "sliced(8)"
     unset = ""
-    often_gains = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         inputs, (*tensors, format) = tree.problem.kernel.sparse_inputs, self.storage.split(":")
@@ -68,51 +62,26 @@ class Restore(Knob):
         return cls(tensors + colon + format.lower()) if text else None
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        matrices = {t: known for t, known in situation.statistics.items() if len(known.shape) == 2}
-        if not situation.bound:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        matrices = [tensor for tensor in tree.problem.kernel.sparse_inputs if tensor in context.statistics]
+        matrices = [tensor for tensor in matrices if any(_matrix(nest, tensor) for nest in tree.nests)]
+        if not (context.bound and matrices):
             return
-        short = [
-            t
-            for t, known in matrices.items()
-            if all(_sums_short_rows(n, t, known) for n in _readers(tree, t))
-        ]
-        first = next(iter(matrices), "")
-        aligned = sorted(_aligned_costs(situation, first)) if first else []
-        scattered = first and _is_scattered(matrices[first], situation.cpu)
-        if scattered and short == [first]:
-            yield cls._in_tiles(tree, first, situation.cpu)
-        for cost, kind, height in aligned if short == [first] else ():
-            if cost < _CLEAR_GAIN and height == 8:
-                yield cls._in_slices(tree, short, kind, height)
-        yield cls._in_slices(tree, short, "sliced", 8)
-        yield from (
-            cls._in_slices(tree, [first], kind, h) for cost, kind, h in aligned if cost < _WORTH_TRYING
-        )
-        if scattered:
-            yield cls._in_tiles(tree, first, situation.cpu)
-        if situation.outgrows_cache(first):
+        for kind, height in _SLICES:
+            yield cls._in_slices(tree, matrices, kind, height)
+        yield cls._for(tree, matrices, "dcsr")
+        first = matrices[0]
+        if any(_can_slice(nest, first) for nest in tree.nests):
+            # A tile's rows of a vector fill a quarter of the second-level cache.
+            yield cls._for(tree, [first], f"tiles({min(OFFSETS, context.cpu.caches[1] // 32)},{OFFSETS})")
             yield cls._for(tree, [first], "reordered")
-        yield from (cls._in_slices(tree, matrices, "sliced", height) for height in (8, 4, 16, 1))
-        yield cls._for(tree, [tensor for tensor, known in matrices.items() if _has_empty_rows(known)], "dcsr")
-        for rows, columns in _BLOCKS:
-            full = [t for t, known in matrices.items() if known.block_fill.get(str(rows), 0) > _FULL_BLOCKS]
-            yield cls._for(tree, full[:1], f"bsr({rows},{columns})")
-
-    @classmethod
-    def is_priced(cls, option: Option) -> bool:
-        """What the other formats gain depends on more of the matrix than its statistics tell."""
-        return all(knob.storage.endswith("sliced(4)") for knob in option if isinstance(knob, Restore))
+        if all(_is_alone(nest, matrix) for nest in tree.nests if (matrix := _matrix(nest, first))):
+            yield from (cls._for(tree, [first], f"bsr({rows},{columns})") for rows, columns in _BLOCKS)
 
     @classmethod
     def _for(cls, tree: Tree, tensors: list[str], format: str) -> Option:
         named = [] if tensors == list(tree.problem.kernel.sparse_inputs[:1]) else tensors
         return (cls(":".join([*named, format])),) if tensors else ()
-
-    @classmethod
-    def _in_tiles(cls, tree: Tree, tensor: str, cpu: Cpu) -> Option:
-        """A tile's rows of a vector fill a quarter of the second-level cache."""
-        return cls._for(tree, [tensor], f"tiles({min(OFFSETS, cpu.caches[1] // 32)},{OFFSETS})")
 
     @classmethod
     def _in_slices(cls, tree: Tree, tensors: Iterable[str], kind: str, height: int) -> Option:
@@ -177,14 +146,17 @@ def _matrix(nest: Nest, tensor: str) -> Element | None:
     return element if plain else None
 
 
+def _is_alone(nest: Nest, matrix: Element) -> bool:
+    return all(element == matrix for element in walking.reads(nest) if element.storage.format)
+
+
 def _walks_only(nest: Nest, matrix: Element) -> bool:
     around, update = walking.perfect(nest)
-    alone = all(element == matrix for element in walking.reads(nest) if element.storage.format)
-    return alone and matrix in needed_elements(update.value) and matrix.levels[0] == around[0].loop.index
-
-
-def _readers(tree: Tree, tensor: str) -> list[Nest]:
-    return [nest for nest in tree.nests if any(element.tensor == tensor for element in walking.reads(nest))]
+    return (
+        _is_alone(nest, matrix)
+        and matrix in needed_elements(update.value)
+        and matrix.levels[0] == around[0].loop.index
+    )
 
 
 def _can_slice(nest: Nest, tensor: str) -> bool:
@@ -200,39 +172,6 @@ def _strip(nest: Nest, height: int) -> Knob:
     around = walking.perfect(nest)[0]
     across_lanes = _ends_in_a_row(nest) and not any(outer.tile for outer in around)
     return (Tile if across_lanes else Jam)(around[0].loop.name, height)
-
-
-def _sums_short_rows(nest: Nest, tensor: str, matrix: Statistics) -> bool:
-    around, update = walking.perfect(nest)
-    sums = (
-        _can_slice(nest, tensor) and _ends_in_a_row(nest) and around[-1].loop.name not in update.target.loops
-    )
-    return (
-        sums and not any(o.tile for o in around) and matrix.entries < _LONG_ROW * around[0].loop.extent.sample
-    )
-
-
-def _aligned_costs(situation: Situation, tensor: str) -> Iterator[tuple[float, str, int]]:
-    """Each aligned format with its height, after its estimated time over that of sorted slices."""
-    matrix = situation.statistics[tensor]
-    in_sorted_slices = 1 + _SORTED_ROW * matrix.shape[0] / max(1, matrix.entries)
-    for kind, slope, height in (
-        ("diagonals", 1, 8),
-        ("diagonals", 1, 4),
-        ("columns", 0, 8),
-        ("columns", 0, 4),
-    ):
-        if slots := slots_in_slices(situation.operands.get(tensor), height, slope):
-            yield (_ALIGNED_SLOT * slots.aligned + slots.listed) / in_sorted_slices, kind, height
-
-
-def _is_scattered(matrix: Statistics, cpu: Cpu) -> bool:
-    """Whether the entries jump about in a vector that is larger than the second-level cache."""
-    return 8 * min(matrix.shape) > 2 * cpu.caches[1] and matrix.line_novelty[1] > 0.5
-
-
-def _has_empty_rows(matrix: Statistics) -> bool:
-    return any(matrix.prefixes([d]) < (1 - _EMPTY_ROWS) * extent for d, extent in enumerate(matrix.shape))
 
 
 def _in_blocks(nest: Nest, matrix: Element, format: Format) -> Nest:

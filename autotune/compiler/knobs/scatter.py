@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.language.absence import absent_without
 from autotune.language.expression import Access, Stored
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, Storage, when
-
-_LONGEST_ROW = 2**26
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,6 @@ class Scatter(Knob):
     name = "scatter"
     example = 2
     unset = None
-    misjudged = True
 
     @property
     def subject(self) -> object:
@@ -50,34 +47,17 @@ class Scatter(Knob):
         return replace(tree, nests=tuple(nests))
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        """The best guess is a row that is walked again and again, since a loop stands between its levels."""
-        places: dict[int, bool] = {}
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
         for nest in tree.nests:
             for element in dict.fromkeys(walking.reads(nest)):
-                fits = element.storage.format and max(e.sample for e in element.storage.shape) <= _LONGEST_ROW
-                if (
-                    fits
-                    and len(element.places) == 1
-                    and _can_scatter(nest, element)
-                    and _is_met(nest, element)
-                ):
-                    places[min(element.places)] = _is_walked_again(nest, element)
-        yield tuple(cls(place) for place, again in places.items() if again)[:1]
-        yield from ((cls(place),) for place in places)
+                if len(element.places) == 1 and _can_scatter(nest, element) and _is_met(nest, element):
+                    yield (cls(min(element.places)),)
 
 
 def _is_met(nest: Nest, element: Element) -> bool:
     """Whether it is in an intersection. In a union, all its entries are visited anyway."""
     loops = (part for part in walking.walk(nest) if isinstance(part, For))
     return any(part.loop.index == element.levels[-1] and _others_list(part, element) for part in loops)
-
-
-def _is_walked_again(nest: Nest, element: Element) -> bool:
-    own = element.levels[-1].loops[0]
-    inside = _inside(nest, element, set(element.loops) - {own})
-    around = walking.walk(inside) if inside else ()
-    return any(isinstance(part, For) and own in walking.loops(part.body) for part in around)
 
 
 def _can_scatter(nest: Nest, element: Element) -> bool:

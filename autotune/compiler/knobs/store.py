@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element, Kept
 
 _KEPT: dict[str, Kept] = {"fused": "fused", "row": "row", "whole": "whole", "dense": "whole"}
-_LARGEST_DENSE = 2**22
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,6 @@ class Store(Knob):
     name = "store"
     example = ("S", "row")
     unset = None
-    often_gains = True
 
     @property
     def subject(self) -> object:
@@ -47,21 +44,16 @@ class Store(Knob):
         return walking.with_kept(tree, {self.tensor: _KEPT[self.amount]})
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
         made = {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.role == "temporary"}
-        kept = walking.kept(*tree.nests)
-        paying = [name for name in kept if _fusing_pays(made[name], tree)]
-        if not paying:
-            yield ()
-        fused = fuse_temporaries(walking.with_kept(tree, dict.fromkeys(kept, "fused"))).nests if made else ()
-        fusable = {storage.name for storage in walking.declared(*fused)}
-        whole = [name for name in kept if name in fusable]
-        yield tuple(cls(name, "fused") for name in paying if name in fusable)
+        whole = [name for name in walking.kept(*tree.nests) if not _may_outgrow_its_entries(made[name], tree)]
         yield tuple(cls(name, "fused") for name in whole)
+        yield from ((cls(name, "fused"),) for name in whole)
+        fused = {storage.name for storage in walking.declared(*fuse_temporaries(tree).nests)} if made else ()
         for name, target in made.items():
-            if name in fusable and name not in whole:
+            if name in fused and target.loops:
                 yield from ((cls(name, amount),) for amount in ("whole", "row"))
-            if target.storage.format and math.prod(e.sample for e in target.storage.shape) <= _LARGEST_DENSE:
+            if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
 
     def _dense(self, element: Element) -> Element:
@@ -69,9 +61,12 @@ class Store(Knob):
         return element.stored_in(replace(element.storage, format=None)) if own else element
 
 
-def _fusing_pays(target: Element, tree: Tree) -> bool:
-    """It saves storing a value for each entry of an operand, or a second walk over the same rows."""
-    users = [nest for nest in tree.nests if any(e.tensor == target.tensor for e in walking.elements(nest))]
-    walked = [{e.storage for e in walking.reads(nest) if e.sparse and e.seekable} for nest in users]
-    masked = any(e.subscripts == target.subscripts for e in walking.reads(users[0]) if e.sparse)
-    return bool(masked if target.storage.format else set.intersection(*walked))
+def _is_dynamic(target: Element) -> bool:
+    return any(extent.symbol for extent in target.storage.shape)
+
+
+def _may_outgrow_its_entries(target: Element, tree: Tree) -> bool:
+    """Fused with no mask, a sparse temporary costs a dense row, which a later call may make much longer."""
+    reads = (e for update in walking.updates_of(target.tensor, *tree.nests) for e in walking.reads(update))
+    masked = any(element.sparse and element.subscripts == target.subscripts for element in reads)
+    return bool(target.storage.format) and _is_dynamic(target) and not masked

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.listing import becomes_innermost, walks_last_level
 from autotune.nests.tree import For, Tree
@@ -33,12 +33,6 @@ class Stream(Knob):
         return walking.with_loops(tree, marked)
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        large = [
-            element for element in walking.reads(*tree.nests) if situation.outgrows_cache(element.tensor)
-        ]
-        restored = (element for element in large if element.lockstep or element.in_bounds)
-        if not any(situation.sparse_bytes(element.tensor) > situation.cpu.caches[-1] for element in restored):
-            yield ()
-        if large:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if walking.listed_loops(*tree.nests):
             yield (cls(512),)

@@ -21,7 +21,6 @@ class Strip(Knob):
     width: int
 
     unset = None
-    often_gains = True
 
     @property
     def subject(self) -> object:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.compiler.knobs.values import Values
 from autotune.language.expression import Stored, multiply, walk
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
 from autotune.nests.values import ZERO, Element, factors, substituted
-from autotune.storage.patterns import looks_symmetric
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,10 @@ class Symmetric(Knob):
         return replace(tree, nests=(*_clearing(around[0], update), both))
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield ()
-        tensor = next(iter(tree.problem.kernel.sparse_inputs), "")
-        if (
-            situation.bound
-            and situation.outgrows_cache(tensor)
-            and looks_symmetric(situation.operands.get(tensor))
-        ):
-            yield (cls(),)
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if context.bound and context.values and context.values.look_symmetric:
+            # A halved diagonal seldom fits a smaller form.
+            yield cls(), Values(Values.unset)
 
 
 def _matrix(tree: Tree, update: Update) -> Element | None:

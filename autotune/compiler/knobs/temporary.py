@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, vector_bits
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.strips import rows_in_registers
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.sparsity import temporary_for
 from autotune.nests.tree import Nest, Tree, Update
 from autotune.nests.values import elements_in, factors, needed_elements
@@ -49,6 +49,17 @@ class Temporary(Knob):
         )
         return replace(tree, nests=tuple(nests))
 
+    @classmethod
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        """Each sums one loop out of a product, the shallowest nests first. The tree may have temporaries."""
+        found = []
+        for around, update in map(walking.perfect, tree.nests):
+            tensors = [factor for factor in factors(update.value) if _places(factor)]
+            summed = (outer.loop.name for outer in around if outer.loop.name not in update.target.loops)
+            found += [own for name in summed if 2 <= len(own := _summed_with(name, tensors)) < len(tensors)]
+        for taken in sorted(found, key=lambda own: len(multiply(own).free_loops)):
+            yield (cls(tuple(sorted(frozenset[int]().union(*map(_places, taken))))),)
+
     def _chosen(self, nest: Nest) -> list[Expression]:
         """The nest's factors that have just these places, if the knob applies to it."""
         update = walking.perfect(nest)[1]
@@ -66,6 +77,15 @@ def _places(factor: Expression) -> frozenset[int]:
     return frozenset[int]().union(*(element.places for element in elements_in(factor)))
 
 
+def _summed_with(loop: str, tensors: list[Expression]) -> list[Expression]:
+    """The factors that have the loop, and the sparse ones that can mask their product."""
+    loops = frozenset[str]().union(*(factor.free_loops for factor in tensors if loop in factor.free_loops))
+    within = [factor for factor in tensors if factor.free_loops <= loops]
+    taken = [factor for factor in within if loop in factor.free_loops or needed_elements(factor)]
+    # A temporary needs two factors, so one that sums alone takes those that add no loop.
+    return taken if taken[1:] else within
+
+
 def _split(nest: Nest, chosen: list[Expression], name: str, places: frozenset[int]) -> tuple[Nest, Nest]:
     around, update = walking.perfect(nest)
     inside = multiply(chosen)
@@ -78,7 +98,7 @@ def _split(nest: Nest, chosen: list[Expression], name: str, places: frozenset[in
 
     left = [outer for outer in around if outer.loop not in own or outer.loop.name in outside]
     consumer = walking.nested(left, replace(update, value=multiply([*others, target])))
-    renamed = {loop.name: Loop(f"{name}.{loop.name}", loop.extent) for loop in own}
+    renamed = {loop.name: NestLoop(f"{name}.{loop.name}", loop.extent) for loop in own}
     producer = walking.nested(
         renamed.values(), Update(target, "sum", inside, update.type), walking.vector_bits(nest)
     )

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from autotune import limits
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob
 from autotune.nests import walking
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Tree, Update
 from autotune.nests.values import WORTH_SHARING, Element
 
@@ -32,10 +32,6 @@ class Threads(Knob):
         sliced = any(isinstance(nest, Panels) and not walking.seekable(nest) for nest in tree.nests)
         self.require(not sliced, "panels of sliced rows need one thread")
         return walking.with_nests(tree, lambda nest: self._shared(self._with_even_shares(nest), cpu))
-
-    @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield (cls(situation.threads),) if situation.threads > 1 else ()
 
     def _with_even_shares(self, nest: Nest) -> Nest:
         """Copying and clearing are shared out even where the loops are not."""
@@ -67,7 +63,7 @@ class Threads(Knob):
         return replace(nest, body=shared) if isinstance(nest, Panels) else shared
 
 
-def _owned_loop(nest: Nest, targets: list[Element]) -> Loop | None:
+def _owned_loop(nest: Nest, targets: list[Element]) -> NestLoop | None:
     """A loop of all the results, of which each thread can take a range, and so need no copy of its own."""
     if isinstance(nest, Panels) or not walking.seekable(nest) or any(t.storage.format for t in targets):
         return None
@@ -76,7 +72,7 @@ def _owned_loop(nest: Nest, targets: list[Element]) -> Loop | None:
     return next((loop for loop in shared if not loop.whole and _serves_no_temporary(loop, nest)), None)
 
 
-def _serves_no_temporary(loop: Loop, nest: Nest) -> bool:
+def _serves_no_temporary(loop: NestLoop, nest: Nest) -> bool:
     """Whether the loop may run over part of its range: no temporary that outlives it is updated inside."""
     runs = (part for part in walking.walk(nest) if isinstance(part, For) and part.loop == loop)
     return all(walking.results(run).keys() <= walking.results(nest).keys() for run in runs)
@@ -88,7 +84,7 @@ def _worth_sharing(nest: Nest) -> bool:
     return iterations >= WORTH_SHARING or any(t.storage.role == "output" for t in walking.writes(nest))
 
 
-def _divisible(target: Element, loop: Loop) -> bool:
+def _divisible(target: Element, loop: NestLoop) -> bool:
     storage = target.storage
     if loop.name in target.loops or not storage.in_order:
         return True

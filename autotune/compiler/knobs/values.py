@@ -5,14 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
-from autotune.storage.packed import Packed
-from autotune.storage.value_forms import CONSTANT, FORMS, TABLE, fits
-
-_SAMPLE = 1024
+from autotune.storage.value_forms import CONSTANT, FORMS
 
 
 @dataclass(frozen=True)
@@ -50,19 +47,9 @@ class Values(Knob):
         return walking.with_nests(tree, lambda nest: walking.map_reads(nest, changed))
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        """The best guess decodes only where each entry takes little work, and comes from a far cache."""
-        tensor = next(iter(tree.problem.kernel.sparse_inputs), "")
-        source = situation.operands.get(tensor)
-        if not (situation.bound and isinstance(source, Packed)):
-            return
-        values = source.arrays["values"].astype(tree.problem.kernel.type_of(tensor).numpy, copy=False)
-        sample = values[:: 1 + len(values) // _SAMPLE]
-        in_lanes = any(not walking.seekable(nest) and len(walking.loops(nest)) == 2 for nest in tree.nests)
-        for form in (form for form in FORMS if fits(sample, form) and fits(values, form)):
-            if not (in_lanes and form != TABLE and situation.outgrows_cache(tensor)):
-                yield ()
-            yield (cls(form),)
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if context.bound and context.values:
+            yield from ((cls(form),) for form in context.values.forms)
 
 
 def _is_padded_with_zeros(element: Element) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
-from autotune.compiler.knobs.knob import Knob, Options, Situation
+from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 
@@ -27,7 +27,6 @@ class VectorBits(Knob):
         return walking.with_loops(tree, lambda loop: replace(loop, vector_bits=self.bits))
 
     @classmethod
-    def options(cls, tree: Tree, situation: Situation) -> Options:
-        yield ()
-        if situation.cpu.vector_bits > 256:
+    def options(cls, tree: Tree, context: PlanningContext) -> Options:
+        if context.cpu.vector_bits > 256:
             yield (cls(256),)

@@ -17,7 +17,7 @@ from autotune.loops.arithmetic import rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import PART, Const, Expr
 from autotune.nests import walking
-from autotune.nests.loop import Extent, Loop
+from autotune.nests.loop import Extent, NestLoop
 from autotune.nests.tree import Panels, Tree
 from autotune.nests.values import Element, Storage
 from autotune.storage.packed import index_types
@@ -58,7 +58,7 @@ class Arrays:
     def size(self, storage: Storage) -> Expr:
         return reduce(a.multiply, map(self.extent, storage.shape), a.expr(1))
 
-    def scope(self, loops: Iterable[Loop]) -> Scope:
+    def scope(self, loops: Iterable[NestLoop]) -> Scope:
         by_name = {own.name: own for loop in loops for own in (loop.whole, loop) if own}
         extents = {name: self.extent(loop.extent) for name, loop in by_name.items()}
         return Scope(by_name, extents)

@@ -11,7 +11,7 @@ from autotune.language.expression import Expression, Guard
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import TRUE, Const
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.values import IndexTest
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
@@ -19,7 +19,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _STARTS, _STOPS = {">": 1, ">=": 0, "==": 0}, {"<": 0, "<=": 1, "==": 1}
 
 
-def within_extent(builder: Builder, loop: Loop, scope: Scope, emit: Callable[[Scope], None]) -> None:
+def within_extent(builder: Builder, loop: NestLoop, scope: Scope, emit: Callable[[Scope], None]) -> None:
     """The last block may stick out of the tensor. It gets its own code, so that all bounds stay constant."""
     if not (loop.whole and loop.blocks) or loop.extent.sample == 1:
         return emit(scope)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from autotune.language.index import Index
 from autotune.loops.arithmetic import add, binary, multiply
 from autotune.loops.ir import Const, Expr
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 
 Range = tuple[Expr, Expr]
 
 
 @dataclass(frozen=True)
 class Scope:
-    loops: Mapping[str, Loop]
+    loops: Mapping[str, NestLoop]
     extents: Mapping[str, Expr]
     """Of each loop, and of each that some were split from."""
     values: Mapping[str, Expr] = field(default_factory=dict)

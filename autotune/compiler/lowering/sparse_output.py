@@ -171,10 +171,8 @@ class AppendSink(Sink):
             yield replace(self, adds=self._dense)
             return
         *outer, last = (output.indices[depth] for depth in self._region)
-        usual_extent = output.target.storage.shape[output.format.dimensions[-1]].sample
-        workspace = Workspace(
-            output.builder, output.tensor, last, output.threads, usual_extent, output.reducer
-        )
+        extent = output.target.storage.shape[output.format.dimensions[-1]]
+        workspace = Workspace(output.builder, output.tensor, last, output.threads, extent, output.reducer)
         yield workspace
         workspace.drain(
             lambda coordinate, value: self._append([*map(scope.evaluate, outer), coordinate], value)

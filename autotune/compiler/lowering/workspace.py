@@ -14,6 +14,7 @@ from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FLAGS, PART, Clear, Const, Expr, Load, Unary
+from autotune.nests.loop import Extent
 
 _TOP_GROUPS = 4
 
@@ -57,12 +58,13 @@ class Workspace(Row):
     """
 
     def __init__(
-        self, builder: Builder, tensor: Tensor, index: Index, threads: int, usual_extent: int, reducer: str
+        self, builder: Builder, tensor: Tensor, index: Index, threads: int, extent: Extent, reducer: str
     ) -> None:
         super().__init__(builder, tensor, index, threads)
         self._reducer = reducer
         sizes = [tensor.levels[-1].size]
-        while usual_extent > _TOP_GROUPS * FLAGS ** len(sizes):
+        # Each row scans the top tier, so a dynamic extent gets a second, however small its sample.
+        while extent.sample > _TOP_GROUPS * FLAGS ** len(sizes) or (extent.symbol and len(sizes) == 1):
             sizes.append(rounded_up(sizes[-1], FLAGS))
         self._top_groups = rounded_up(sizes[-1], FLAGS)
         self._tiers = [self._scratch(f"flags{n}", "uint8", size) for n, size in enumerate(sizes)]

@@ -15,10 +15,10 @@ from autotune.loops.ir import Body, Var
 from autotune.loops.traversal import all_expressions, rewrite_loops, trip_count, vector_lanes, walk
 
 # Enough independent vectors to hide the latency of a fused multiply-add.
-_INTERLEAVED = 4
+INTERLEAVED = 4
 # A row of a sparse level shorter than this is quicker without vectors.
-_LONG_ROW = 16
-_ROW_LANES = 8
+LONG_ROW = 16
+ROW_LANES = 8
 
 
 def tile_loops(stage: ir.Stage) -> Body:
@@ -64,8 +64,8 @@ def _dense(loop: ir.For, lanes: int) -> Body | None:
         return None
     gathers = any(isinstance(p, ir.Lanes) and not traversal.is_ramp(p) for p in all_expressions(trial))
     # Gathers make long code. But written out in full, those that do not change can leave the enclosing loop.
-    short = (trip_count(loop) or math.inf) <= _INTERLEAVED * lanes
-    width = lanes if gathers and not short else _affordable(loop, _INTERLEAVED * lanes, lanes)
+    short = (trip_count(loop) or math.inf) <= INTERLEAVED * lanes
+    width = lanes if gathers and not short else _affordable(loop, INTERLEAVED * lanes, lanes)
     vectorised, rest = _strips(loop, width)
     if (count := trip_count(rest)) is None:
         return vectorised + _halving_strips(loop, width)
@@ -102,12 +102,12 @@ def _long_rows(loop: ir.For) -> Body | None:
         return None
     if any(isinstance(s, ir.Store) for s in walk(loop.body)):
         return None
-    width = _ROW_LANES // (2 if ir.element(totals[0].type).kind == "complex" else 1)
+    width = ROW_LANES // (2 if ir.element(totals[0].type).kind == "complex" else 1)
     whole, rest = strips.whole_strips(loop, width, Widening(loop, width, "row").body, ordered=True)
     for total in totals:
         whole = strips.collecting(total, whole)
     resume = Var(f"{loop.var.name}.rest")
-    long = a.at_most(_LONG_ROW, a.subtract(loop.stop, loop.start))
+    long = a.at_most(LONG_ROW, a.subtract(loop.stop, loop.start))
     vectorised = (*whole, ir.Assign(resume, rest.start))
     return ir.Let(resume, loop.start, mutable=True), ir.If(long, vectorised), replace(loop, start=resume)
 

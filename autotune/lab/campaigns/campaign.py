@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from random import Random
 from typing import Any, Protocol
 
+from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, MisfitError
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
@@ -16,11 +18,11 @@ from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool, sample
-from autotune.ordering.spelling import statement_orders
 from autotune.ordering.strategy import Strategy
-from autotune.planning.cost.features import Features
-from autotune.planning.cost.linear import Model
-from autotune.planning.cost.model import default_model
+from autotune.planning.adaptive import context_of, problem_of
+from autotune.planning.cost.counts import Counter
+from autotune.planning.predicted_cost import tree_of
+from autotune.planning.strategy_files import bundled, in_use
 from autotune.progress import Progress, silent
 from autotune.storage.inputs import default_source, given_inputs
 from autotune.storage.sources import Source
@@ -161,20 +163,18 @@ def choose_candidates(job: Job, strategies: Sequence[Strategy], convert: bool, m
 
 def _likeliest_first(choice: Choice) -> tuple[Candidate, ...]:
     """The fastest time so far sets the deadline for the candidates that follow."""
-    first_look = Model("adaptive", default_model("adaptive").fits)
-    places = [
-        {candidate.order: place for place, candidate in enumerate(first_look.ranked(own))}
-        for own in _by_statement(choice)
-    ]
-
-    def place(candidate: Candidate) -> int:
-        return sum(own[order] for own, order in zip(places, statement_orders(choice.kernel, candidate.order)))
-
-    return tuple(sorted(choice.candidates, key=place))
+    prices = in_use("adaptive").prices(choice)
+    return tuple(sorted(prices, key=lambda candidate: prices[candidate].total))
 
 
-def _by_statement(choice: Choice) -> Iterable[Choice]:
-    return choice.statements() if choice.kernel.is_program else [choice]
+def least_work(choice: Choice) -> float:
+    """The products and merged coordinates of the order that `adaptive` picks, and the dense elements."""
+    problem, context = problem_of(choice), context_of(choice, "llvm")
+    picked = bundled("adaptive")(choice)
+    assert picked
+    counter, tree = Counter(context), tree_of(Schedule(picked), problem, context)
+    dense = (shape for tensor, shape in problem.shapes.items() if tensor not in choice.kernel.formats)
+    return counter.products(tree) + counter.counts(tree)["merge step"] + sum(map(math.prod, dense))
 
 
 def _require_work_within(job: Job, most: float) -> None:
@@ -182,8 +182,7 @@ def _require_work_within(job: Job, most: float) -> None:
     given = given_inputs(job.kernel, job.data.matrix, job.data.bound)
     shapes = {tensor: given.problem.shapes[tensor] for tensor in job.kernel.inputs}
     choice = Choice(job.kernel, pool(job.kernel).candidates, shapes, given.statistics())
-    work = sum(min(map(Features(own).work, own.candidates)) for own in _by_statement(choice))
-    if work > most:
+    if (work := least_work(choice)) > most:
         raise MisfitError(f"It takes about {work:.2g} steps, past --max-work.")
 
 

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 from autotune.compiler.driver import generate
-from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
 from autotune.lab.campaigns.method import Method
 from autotune.lab.campaigns.survey import survey
@@ -18,8 +17,7 @@ from autotune.language.kernel import Kernel
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
-from autotune.planning.cost.model import default_model
-from autotune.planning.outlines import Outlines
+from autotune.planning.planners import planner_for
 from autotune.progress import Progress, silent
 from autotune.runtime.tune import finalists
 from autotune.storage.inputs import Inputs, inputs_for
@@ -124,11 +122,10 @@ class Job:
 
     def _surveyed(self) -> list[Schedule]:
         problem, setting = self.inputs.problem, self.blank.setting
-        outlines = Outlines(problem, self.blank.choice(()), default_model("adaptive"))
-        situation = Situation(
-            setting.cpu, self.blank.statistics, setting.calls != 1, setting.threads, self.operands.sources
+        planner = planner_for(
+            problem, self.blank.choice(()), setting.threads, setting.calls != 1, self.operands.sources
         )
-        return survey(problem, outlines, situation, self.method.survey, self.kernel.key + self.blank.digest)
+        return survey(planner, self.method.survey, self.kernel.key + self.blank.digest)
 
     def _without_idle_knobs(self, schedule: Schedule, harness: Harness) -> Schedule:
         """The code is the same, so the trial is too."""

@@ -16,8 +16,8 @@ from autotune.mlir.pinning.sites import Site
 from autotune.ordering import Choice
 from autotune.ordering.candidates import sample
 from autotune.ordering.strategy import Strategy
-from autotune.planning.cost.linear import Model
-from autotune.planning.cost.model import default_model
+from autotune.planning.learned import Learned
+from autotune.planning.strategy_files import in_use
 from autotune.progress import Progress, silent
 from autotune.storage.inputs import given_inputs
 
@@ -64,9 +64,9 @@ class Pinner:
         if not site.admits(new):
             return Decision(site, old).left(f"{self.strategy.name} picks {new}, which is not safe to pin")
         function = self.strategy.function
-        model = function if isinstance(function, Model) else default_model("adaptive")
-        costs = model.explain(replace(choice, candidates=[new, old or new]))
-        gain = (sum(costs[old].values()) + 1e-12) / (sum(costs[new].values()) + 1e-12) if old else None
+        model = function if isinstance(function, Learned) else in_use("adaptive")
+        prices = model.prices(replace(choice, candidates=[new, old or new]))
+        gain = (prices[old].total + 1e-12) / (prices[new].total + 1e-12) if old else None
         return Decision(site, old, new, gain, notes=notes)
 
     def _measured(self, site: Site) -> Decision:

@@ -2,51 +2,45 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from random import Random
 
-from autotune.compiler.driver import generate
-from autotune.compiler.knobs import KNOBS
-from autotune.compiler.knobs.knob import Situation
 from autotune.compiler.schedule import Schedule
-from autotune.language.extents import Problem
-from autotune.planning.completion import completed
-from autotune.planning.outlines import Outlines
+from autotune.nests.tree import Tree
+from autotune.planning.plan import Plan
+from autotune.planning.planner import Planner
+from autotune.planning.search import DECISIONS
 
-_OUTLINES = 5
+_ORDERS = 5
 _DRAWS_A_SCHEDULE = 12
-_MOST_OPTIONS = 8
+# A schedule that is predicted to take over this many times as long as the best teaches little.
+_WITHIN = 3
 
 
-def survey(
-    problem: Problem, outlines: Outlines, situation: Situation, count: int, seed: str
-) -> list[Schedule]:
-    """Up to `count` schedules, no two with the same code. The cheapest outlines' best guesses come first."""
-    found: dict[str, Schedule] = {}
-    for schedule in _drawn(problem, outlines, situation, _DRAWS_A_SCHEDULE * count, Random(seed)):
-        found.setdefault(generate(problem, schedule, situation.cpu).fingerprint, schedule)
+def survey(planner: Planner, count: int, seed: str) -> list[Schedule]:
+    """Up to `count` schedules, no two with the same tree. The predicted one comes first."""
+    found: dict[object, Schedule] = {}
+    predicted, best = planner.predicted_cost, planner.best()
+    for plan in _drawn(planner, best, _DRAWS_A_SCHEDULE * count, Random(seed)):
+        if predicted(plan) <= _WITHIN * predicted(best) and isinstance(tree := predicted.trees[plan], Tree):
+            found.setdefault(tree.nests, plan.schedule)
         if len(found) == count:
             break
     return list(found.values())
 
 
-def _drawn(
-    problem: Problem, outlines: Outlines, situation: Situation, draws: int, random: Random
-) -> Iterator[Schedule]:
-    likely = [outline.schedule for outline in outlines.ranked(situation.bound)[:_OUTLINES]]
-    seen = dict.fromkeys(completed(problem, outline, situation).schedule for outline in likely)
-    yield from list(seen)
-    # Each knob's count of options, as far as it is known to go.
-    sizes = [dict.fromkeys(KNOBS, _MOST_OPTIONS) for _ in likely]
+def _drawn(planner: Planner, best: Plan, draws: int, random: Random) -> Iterator[Plan]:
+    search = planner.search
+    others = (search.with_knobs([start]) for start in planner.starts[:_ORDERS])
+    likely = list(dict.fromkeys([best, *others]))
+    yield from likely
     for _ in range(draws):
-        (number,) = random.choices(range(len(likely)), [3.0**-place for place in range(len(likely))])
-        if not (open_knobs := [name for name, size in sizes[number].items() if size > 1]):
-            continue
-        weights = [sizes[number][name] for name in open_knobs]
-        names = random.choices(open_knobs, weights, k=random.choice([1, 1, 2]))
-        picks = {name: min(random.randrange(1, sizes[number][name]) for _ in range(2)) for name in names}
-        completion = completed(problem, likely[number], situation, picks)
-        sizes[number] |= {name: picks[name] for name in completion.exhausted}
-        if not completion.exhausted and completion.schedule not in seen:
-            seen[completion.schedule] = None
-            yield completion.schedule
+        (plan,) = random.choices(likely, [3.0**-place for place in range(len(likely))])
+        for _ in range(random.choice([1, 1, 2])):
+            options = {kind: own for kind in DECISIONS if (own := search.options(plan, kind))}
+            if options:
+                (kind,) = random.choices(list(options), [len(own) ** 0.5 for own in options.values()])
+                changed = plan.taking(kind, random.choice([*options[kind], *[()] * bool(plan.option(kind))]))
+                plan = changed if planner.predicted_cost(changed) < math.inf else plan
+        yield plan

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,10 @@ import numpy as np
 from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
-from autotune.planning.cost.features import Features
+from autotune.planning.adaptive import context_of, problem_of
+from autotune.planning.cost.counts import Counter
+from autotune.planning.cost.terms import UNTIMED
+from autotune.planning.predicted_cost import tree_of
 from autotune.storage.packed import Array
 
 
@@ -29,9 +32,18 @@ def likely_seconds(case: Case) -> dict[Candidate, float]:
     }
 
 
+def _counted(case: Case) -> Iterator[tuple[Timing, Mapping[str, float]]]:
+    choice = case.choice()
+    problem, context = problem_of(choice), context_of(choice, choice.backend)
+    counter = Counter(context)
+    for timing in sorted(case.timings, key=lambda timing: str(timing.schedule)):
+        if timing.seconds:
+            yield timing, counter.counts(tree_of(timing.schedule, problem, context))
+
+
 @dataclass(frozen=True)
 class Dataset:
-    """One row for each timed candidate, case after case."""
+    """One row for each timed schedule, case after case."""
 
     counts: Array
     seconds: Array
@@ -39,15 +51,12 @@ class Dataset:
 
     @staticmethod
     def of(cases: Sequence[Case], terms: Sequence[str]) -> Dataset:
-        counts, seconds, numbers = [], [], []
-        for number, case in enumerate(cases):
-            features = Features(case.choice())
-            for candidate, time in likely_seconds(case).items():
-                found = features.of(candidate)
-                counts.append([found.get(term, 0.0) for term in terms])
-                seconds.append(time)
-                numbers.append(number)
-        return Dataset(np.array(counts), np.array(seconds), np.array(numbers))
+        rows = [
+            ([counts.get(term, 0.0) * (term not in UNTIMED) for term in terms], likely_time(timing), number)
+            for number, case in enumerate(cases)
+            for timing, counts in _counted(case)
+        ]
+        return Dataset(*map(np.array, zip(*rows)))
 
     def only(self, chosen: Array) -> Dataset:
         """`chosen` has a flag for each case."""

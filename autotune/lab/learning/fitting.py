@@ -5,26 +5,25 @@ from __future__ import annotations
 import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
 
-from autotune.lab.learning import study
-from autotune.lab.learning.close_look import CloseLook
+from autotune.lab.folds import family, fold_names, folds_over, trains
+from autotune.lab.learning import network_training, study
 from autotune.lab.learning.dataset import Dataset
 from autotune.lab.learning.journal import stored_study
 from autotune.lab.learning.rule_training import RuleDataset, RuleSearch
 from autotune.measure.records import Case
-from autotune.planning.cost.folds import Folds, family
-from autotune.planning.cost.linear import Fit
-from autotune.planning.cost.network import Network
-from autotune.planning.cost.terms import Weights, first_guess, terms_for
-from autotune.planning.rule import terms as rule_terms
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
+from autotune.planning.adaptive import Adaptive
+from autotune.planning.cost.model import CostModel, facts_of
+from autotune.planning.cost.terms import Weights
+from autotune.planning.learned import Fit
+from autotune.planning.strategy_files import guessed_weights
 
 _FEWEST_FOR_IMPORTANCES = 20
 FEWEST_KERNELS = 2
@@ -37,7 +36,7 @@ def kernels_in(cases: Sequence[Case]) -> int:
 
 def fit(
     cases: Sequence[Case],
-    static: bool,
+    name: str,
     trials: int,
     seed: int,
     folder: Path,
@@ -46,77 +45,58 @@ def fit(
 ) -> Fit:
     """`start` is refitted. Without it the fit starts from the terms' first guesses.
 
-    Surveys of the knobs serve only the network of `adaptive`.
+    A study finds the weights. For `adaptive`, gradient descent then finds the network that adjusts them.
     """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
-    plain = [case for case in cases if not case.setting.surveyed]
-    cases = plain if static else cases
-    terms = (rule_terms.terms_for if static else terms_for)(cases[0].setting.backend)
-    data, folds = (RuleDataset if static else Dataset).of(plain, terms), Folds.over(cases)
-    guesses = {term: rule_terms.TERMS[term].first_guess if static else first_guess(term) for term in terms}
+    has_network, guesses = name == Adaptive.name, guessed_weights(name, cases[0].setting.backend)
+    terms, folds = list(guesses), folds_over(cases)
+    data = (Dataset if has_network else RuleDataset).of(cases, terms)
+    facts = np.array([facts_of(case.setting.cpu, case.statistics) for case in cases])
     prior = np.array([start.weights.get(term) or guesses[term] for term in terms]) if start else None
-    stored = _stored_study(
-        folder, data, (seed, folds, start and start.in_fold(None), [c.created for c in cases])
-    )
+    begun_with = start and (start.weights, start.network)
+    stored = _stored_study(folder, data, (seed, folds, guesses, begun_with, [case.created for case in cases]))
 
     def search(part: Dataset) -> study.Search:
-        return (RuleSearch if static else study.Search)(part, terms, seed, prior)
+        return (study.Search if has_network else RuleSearch)(part, guesses, seed, prior)
 
-    def remembered(key: str, find: Callable[[], Any]) -> Any:
+    def fitted(chosen: Array, whole: study.Search | None = None) -> tuple[Weights, str]:
+        if not chosen.any():
+            return (start.weights, start.network) if start else (guesses, "")
+        part = data.only(chosen)
+        weights = _named(terms, whole.weights if whole else _searched(search(part), trials))
+        if not has_network:
+            return weights, ""
+        earlier = CostModel(start.weights, start.network).layers if start and start.network else None
+        layers = network_training.trained(part, weights, facts[chosen], seed, earlier)
+        return weights, layers.as_text()
+
+    def cached(key: str, compute: Callable[[], tuple[Weights, str]]) -> Any:
         if (key := f"{key}, {trials} trials") not in stored.user_attrs:
-            stored.set_user_attr(key, find())
+            stored.set_user_attr(key, compute())
         return stored.user_attrs[key]
-
-    def weights_without(fold: str) -> Weights:
-        part = data.only(np.array([folds.trains(fold, case) for case in plain]))
-        if not len(part.seconds):
-            return _named(terms, guesses.values() if prior is None else prior)
-        return _named(terms, _searched(search(part), trials))
 
     whole = search(data)
     whole.study.add_trials(stored.get_trials(deepcopy=False)[:trials])
     while len(whole.trials) < trials:
         whole.step()
         stored.add_trial(whole.trials[-1])
-    weights = _named(terms, whole.weights)
-    close_look = cache(lambda: CloseLook.of(cases, weights))
-
-    def network_without(fold: str | None) -> Network:
-        chosen = np.array([fold is None or folds.trains(fold, case) for case in cases])
-        find = partial(_network, close_look, chosen, trials, seed, start.network if start else None)
-        return Network(**remembered(f"network {fold}", lambda: asdict(find())))
-
-    held_out, networks = {}, {}
-    for number, fold in enumerate(folds.names, 1):
-        progress(number, len(folds.names) + 1)
-        held_out[fold] = remembered(f"fold {fold}", partial(weights_without, fold))
-        if not static:
-            networks[fold] = network_without(fold)
+    weights, network = cached("all", partial(fitted, np.full(len(cases), True), whole))
+    by_fold, names = {}, fold_names(folds)
+    for number, fold in enumerate(names, 1):
+        progress(number, len(names))
+        by_fold[fold] = cached(fold, partial(fitted, np.array([trains(folds, fold, case) for case in cases])))
     return Fit(
         weights,
-        held_out,
+        {fold: own for fold, (own, _) in by_fold.items()},
         folds,
         len(cases),
         tuple(dict.fromkeys(str(case.setting) for case in cases)),
         tuple(round(trial.user_attrs["slowdown"], 4) for trial in whole.trials),
         _importances(whole.study),
-        None if static else network_without(None),
-        networks,
+        network,
+        {fold: own for fold, (_, own) in by_fold.items() if own},
     )
-
-
-def _network(
-    close_look: Callable[[], CloseLook], chosen: Array, trials: int, seed: int, prior: Network | None
-) -> Network:
-    """A study finds the terms' plain weights, and gradient descent the factors on them."""
-    part = close_look().only(chosen)
-    prior = prior if prior and list(prior.weights) == list(part.terms) else None
-    if not chosen.any():
-        return prior or Network.plain({term: first_guess(term) for term in part.terms})
-    start = np.array([prior.weights[term] or first_guess(term) for term in part.terms]) if prior else None
-    weights = _searched(study.Search(part.data, part.terms, seed, start), trials)
-    return part.network(_named(part.terms, weights), seed, prior)
 
 
 def _searched(search: study.Search, trials: int) -> Array:

@@ -8,26 +8,27 @@ import numpy as np
 from scipy import optimize
 
 from autotune.lab.learning.dataset import Dataset
-from autotune.planning.cost.network import OTHER_INPUTS, Layers, inputs_of
+from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of
+from autotune.planning.cost.terms import Weights
 from autotune.storage.packed import Array
 
-_UNITS, _STEPS = 16, 200
+_UNITS, _STEPS = 16, 400
 # Several small networks are fitted apart and averaged, which is steadier than one large one.
-_MEMBERS = 3
+_MEMBERS = 4
 # Predicted costs this close, in their logarithm, count as a toss-up.
-_SOFTNESS = 0.05
+_SOFTNESS = 0.1
 # What errors in the times count for beside the picks' slowdown, and how much one that a whole case shares.
-_TIME_PULL, _SHARED_ERROR = 3.0, 0.01
+_TIME_PULL, _SHARED_ERROR = 12.0, 0.03
 # An error beyond this, in its logarithm, counts by its size and no longer by its square.
 _LARGE_ERROR = 0.2
 # In cases' worth: what the parameters pay for straying from 0, or from an earlier fit.
-_PULL = 0.5
+_PULL = 1.0
 
 
-def trained(data: Dataset, weights: Array, context: Array, seed: int, prior: Layers | None = None) -> Layers:
-    """`context` has a row for each case."""
-    costs = data.counts * weights
-    inputs = inputs_of(costs, context[data.case])
+def trained(data: Dataset, weights: Weights, facts: Array, seed: int, prior: Layers | None = None) -> Layers:
+    """`facts` has a row for each case."""
+    costs = data.counts * [*weights.values()]
+    inputs = inputs_of(costs, weights, facts[data.case])
     loss = partial(_loss, data, costs.astype(np.float32), inputs.astype(np.float32))
     terms, random = len(weights), np.random.default_rng(seed)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from autotune.lab import scoring
 from autotune.lab.learning.fitting import kernels_in
 from autotune.lab.scoring import Estimate, Pick
-from autotune.planning.cost.linear import Fit
+from autotune.planning.learned import Fit
 
 FEWEST_TO_JUDGE = 10
 """Kernels. Resampling fewer gives an interval that is too narrow to trust."""
@@ -46,7 +46,4 @@ class Verdict:
 
 def declined(refit: Fit, bundled: Fit) -> Fit:
     """The record of the refit's study, with the bundled weights in place of its own."""
-    held_out = dict.fromkeys(refit.held_out, bundled.weights)
-    return replace(
-        refit, weights=bundled.weights, held_out=held_out, network=bundled.network, held_out_networks={}
-    )
+    return replace(refit, weights=bundled.weights, held_out={}, network=bundled.network, held_out_networks={})

@@ -14,7 +14,6 @@ from autotune.language.extents import infer_problem
 from autotune.measure.records import Case
 from autotune.planning.rule.caution import default_of, handicap
 from autotune.planning.rule.counts import RuleCounts, counts_without_data
-from autotune.planning.rule.terms import TERMS
 from autotune.storage.packed import Array
 
 # Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
@@ -104,7 +103,7 @@ class RuleSearch(study.Search):
 
     def _descent(self, prior: Array | None) -> tuple[study.Objective, Array]:
         if prior is None:
-            guesses, pull = np.log([TERMS[term].first_guess for term in self._terms]), _GUESS_PULL
+            guesses, pull = np.log([*self._guesses.values()]), _GUESS_PULL
         else:
             guesses, pull = np.log(prior), study.PRIOR_PULL
         objective = partial(self._data.objective, guesses=guesses, pull=pull)

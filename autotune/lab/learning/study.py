@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ import optuna
 from scipy import optimize
 
 from autotune.lab.learning.dataset import Dataset
-from autotune.planning.cost.terms import first_guess
+from autotune.planning.cost.terms import Weights
 from autotune.storage.packed import Array
 
-VERSION = 4
+VERSION = 5
 """Raise it with any change to the objective, so that stored studies are not resumed under another."""
 # Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
 _SOFTNESS = 0.05
@@ -33,10 +33,10 @@ class Search:
     `prior` holds the weights of an earlier fit, which it leaves only as far as the cases demand.
     """
 
-    def __init__(self, data: Dataset, terms: Sequence[str], seed: int, prior: Array | None = None) -> None:
-        self._data, self._terms = data, terms
+    def __init__(self, data: Dataset, guesses: Weights, seed: int, prior: Array | None = None) -> None:
+        self._data, self._guesses = data, guesses
         self._objective, self._start = self._descent(prior)
-        used = [term for term, counts in zip(terms, data.counts.T) if counts.any()]
+        used = [term for term, counts in zip(guesses, data.counts.T) if counts.any()]
         self._space: dict[str, Any] = dict.fromkeys(
             used, optuna.distributions.FloatDistribution(-_FURTHEST, _FURTHEST)
         )
@@ -46,7 +46,7 @@ class Search:
         """The objective, and the logarithms at which descent on it ends."""
         data = self._data
         if prior is None:
-            guess = np.log([first_guess(term) for term in self._terms])
+            guess = np.log([*self._guesses.values()])
             calibrated, pull = (
                 descended(_pulled(data.time_error, guess, _GUESS_PULL), guess),
                 _CALIBRATION_PULL,
@@ -83,7 +83,7 @@ class Search:
 
     def _logs(self, parameters: dict[str, float]) -> Array:
         """Each parameter is the logarithm of a weight over its value where the descent ended."""
-        return self._start + np.array([parameters.get(term, 0.0) for term in self._terms])
+        return self._start + np.array([parameters.get(term, 0.0) for term in self._guesses])
 
 
 def descended(objective: Objective, start: Array, furthest_down: float = 12) -> Array:

@@ -11,12 +11,13 @@ from itertools import combinations
 
 from autotune import folders
 from autotune.lab import scoring
+from autotune.lab.folds import fold_of
 from autotune.lab.report.picks import READY_LIST, picks_by_strategy
 from autotune.lab.scoring import Duel, Estimate, Pick, Risk, Score
 from autotune.measure.records import Case, Setting
 from autotune.ordering import Candidate
 from autotune.ordering.strategy import BUNDLED, CONFINED, Strategy
-from autotune.planning.cost.linear import Fit, Model
+from autotune.planning.learned import Fit, Learned
 
 SUITE, GENERATED, OTHERS = "bundled suite", "generated kernels", "other kernels"
 
@@ -29,7 +30,7 @@ class Standing:
     picks: Sequence[Pick]
     rivals: Sequence[Pick] = ()
     """The picks of the baseline: the strategy that gains and losses are counted against."""
-    model: Model | None = None
+    model: Learned | None = None
 
     @cached_property
     def score(self) -> Score | None:
@@ -65,7 +66,7 @@ class Standing:
         if self.model is None:
             return 0
         fits = ((self.model.fit(pick.case.setting.backend), pick.case) for pick in self.picks)
-        return sum(bool(fit.cases) and fit.folds.of(case) not in fit.held_out for fit, case in fits)
+        return sum(bool(fit.cases) and fold_of(fit.folds, case) not in fit.held_out for fit, case in fits)
 
     @cached_property
     def losses_to_baseline(self) -> list[Duel]:
@@ -184,7 +185,7 @@ class Section:
         chosen = {}
         for standing in sorted(self.standings, key=lambda standing: standing.users):
             if standing.model:
-                chosen[standing.model.strategy] = standing.name, standing.model.fit(self.setting.backend)
+                chosen[standing.model.name] = standing.name, standing.model.fit(self.setting.backend)
         return {name: fit for _, (name, fit) in sorted(chosen.items()) if fit.history or fit.importances}
 
 
@@ -223,7 +224,7 @@ def _section(
 ) -> Section:
     picked = picks_by_strategy(cases, strategies)
     against = against if against in picked else "default"
-    models = {s.name: s.function for s in strategies if isinstance(s.function, Model)}
+    models = {s.name: s.function for s in strategies if isinstance(s.function, Learned)}
     standings = {name: Standing(name, own, picked[against], models.get(name)) for name, own in picked.items()}
     ready_list = standings.pop(READY_LIST)
     return Section(setting, cases, _ranked(standings.values()), ready_list, noise, against)

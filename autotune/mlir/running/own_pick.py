@@ -18,7 +18,7 @@ from autotune.mlir.running.scheduled import Scheduled
 from autotune.mlir.writing.generics import nests_for, operands_of
 from autotune.mlir.writing.writer import output_formats, stored_inputs, write_function
 from autotune.nests import walking
-from autotune.nests.loop import Loop
+from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element
 from autotune.ordering import Candidate
@@ -90,12 +90,12 @@ def _unscheduled(nest: Nest, kernel: Kernel) -> Nest:
     return walking.map_elements(walking.nested(loops, walking.perfect(nest)[1]), as_stored)
 
 
-def _kernel_loops(kernel: Kernel, loops: Sequence[Loop]) -> list[str]:
+def _kernel_loops(kernel: Kernel, loops: Sequence[NestLoop]) -> list[str]:
     """A nest runs a loop whole where only another term's blocks split it."""
     return [part for loop in loops for part in kernel.loops if loop.name in (part, kernel.variable_of[part])]
 
 
-def _orders_like(generic: Generic, nest: Nest) -> Iterator[list[Loop]]:
+def _orders_like(generic: Generic, nest: Nest) -> Iterator[list[NestLoop]]:
     """The orders that put, at each depth, a loop which the same operands use as use the generic's."""
     operands, own = operands_of(nest), walking.loops(nest)
     if len(generic.iterators) != len(own) or len(generic.maps) < len(operands):

@@ -3,45 +3,80 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
 
 _PAGE = 4096
-_COORDINATE_BYTES = 4
 Misses = list[float]
 """One count for each level of cache."""
 
 
+def would_stay(all_bytes: float, sizes: Sequence[int]) -> float:
+    """The share of a call's output that the last cache keeps for the caller, who gets half of it."""
+    return 1 / (1 + (2 * all_bytes / sizes[-1]) ** 2)
+
+
+class Traffic(NamedTuple):
+    """How a path goes through memory."""
+
+    order: Sequence[int]
+    shared: int
+    """Operands that only these loops move were fetched by the path before."""
+    walked: Sequence[Operand]
+    """So were these sparse ones."""
+    jams: Mapping[int, int]
+    """By loop: how many of its iterations share each load."""
+    prefetched: int
+    """The sparse loops that fetch ahead the rows that they pick."""
+    streamed: bool
+    """Whether the sparse operands' own arrays are fetched ahead."""
+    bypasses: bool
+    """Whether the output is stored past the caches."""
+    padding: float
+    """The slots of a sliced operand, for each entry."""
+
+
 class Caches:
-    def __init__(self, estimate: Estimate, sizes: Sequence[int], all_bytes: float = 0) -> None:
-        """`all_bytes` is what a whole call touches, where that is more than this nest."""
+    def __init__(self, estimate: Estimate, sizes: Sequence[int]) -> None:
         self._estimate, self._sizes = estimate, sizes
         self._operands = [*estimate.inputs, estimate.output]
         self._touched: dict[int, tuple[list[float], float]] = {}
         self._missed: dict[tuple[int, int], list[Misses]] = {}
-        lines, footprint = self._lines(0)
-        self._first_touches = [self._cyclic(count, max(footprint, all_bytes)) for count in lines]
 
-    def count(self, counts: Counts, order: Sequence[int], shared: int = 0) -> None:
-        """Operands that only the `shared` loops move were fetched by the nest that these loops ran before."""
-        by_loop, outer = [self._first_touches], 0
-        for loop in order:
-            by_loop.append(self._misses(outer, loop))
+    def count(self, counts: Counts, traffic: Traffic, all_bytes: float) -> None:
+        """`all_bytes` is what the whole call touches, which comes between two calls' uses of a line."""
+        lines, footprint = self._lines(0)
+        by_loop, outer = [[self._cyclic(count, max(footprint, all_bytes)) for count in lines]], 0
+        for loop in traffic.order:
+            misses = self._misses(outer, loop)
+            if jam := traffic.jams.get(loop):
+                misses = [[count / jam for count in own] for own in misses]
+            by_loop.append(misses)
             outer |= loop
-        for operand, shares in zip(self._operands, zip(*by_loop)):
-            if shared and not operand.loops & ~shared and operand is not self._estimate.output:
+        for operand, own_lines, shares in zip(self._operands, lines, zip(*by_loop)):
+            if operand is self._estimate.output and traffic.bypasses:
+                counts["bypassing line"] += own_lines
+                counts["lost line"] += own_lines * would_stay(all_bytes, self._sizes)
+            elif operand in traffic.walked:
                 continue
-            jumps, written = self._jumping(operand, order), operand is self._estimate.output
-            by_level = list(map(sum, zip(*shares)))
-            last = next((loop for loop in reversed(order) if loop & operand.loops), 0)
-            counts["L1 row miss"] += by_level[0] * (last == operand.contiguous and not operand.format)
-            for level, misses in enumerate(by_level, 1):
-                counts[f"L{level} miss"] += misses
-                counts[f"L{level} jump"] += misses * jumps
-                counts[f"L{level} write"] += misses * written
+            elif operand.loops & ~traffic.shared or (operand.loops and operand is self._estimate.output):
+                self._count_misses(counts, traffic, operand, list(map(sum, zip(*shares))))
+
+    def _count_misses(self, counts: Counts, traffic: Traffic, operand: Operand, by_level: Misses) -> None:
+        jumps, written = self._jumping(operand, traffic.order), operand is self._estimate.output
+        jump = "prefetched jump" if operand.loops & traffic.prefetched and not operand.format else "jump"
+        last = next(loop for loop in reversed(traffic.order) if loop & operand.loops)
+        counts["L1 row miss"] += by_level[0] * (last == operand.contiguous and not operand.format)
+        for level, misses in enumerate(by_level, 1):
+            misses *= traffic.padding if operand.element.lockstep else 1
+            counts[f"L{level} miss"] += misses
+            counts[f"L{level} {jump}"] += misses * jumps
+            counts[f"L{level} write"] += misses * written
+            counts[f"L{level} sparse line"] += misses * bool(operand.listings and not traffic.streamed)
 
     def _lines(self, outer: int) -> tuple[list[float], float]:
         """Each operand's lines that the inner loops touch, over all their runs; and one run's bytes."""
@@ -55,16 +90,15 @@ class Caches:
         estimate, along = self._estimate, operand.contiguous
         elements = estimate.distinct(outer | operand.loops)
         if operand.format:
-            return elements * (operand.element_bytes + _COORDINATE_BYTES) / LINE_BYTES
+            return elements * operand.entry_bytes / LINE_BYTES
         if along & outer or not along:
             return elements
         share = operand.element_bytes / LINE_BYTES
         row = elements / estimate.distinct((outer | operand.loops) & ~along)
         walkers = estimate.walkers(along)
         if walkers and walkers[0][1].above & outer and (statistics := walkers[0][0].statistics):
-            return elements * max(
-                share, 1 / max(1.0, row), statistics.line_novelty[0] / statistics.novelty[0]
-            )
+            apart = max(share, 1 / max(1.0, row), statistics.line_novelty[0] / statistics.novelty[0])
+            return min(elements * apart, estimate.distinct(outer) * estimate.space(operand.loops) * share + 1)
         next_row = any(
             stride == estimate.extents[along] and not loop & outer for loop, stride in operand.strides.items()
         )
@@ -109,7 +143,12 @@ class Caches:
     def _chooser(self, operand: Operand, outer: int, loop: int) -> Operand | None:
         """The sparse operand whose row, under this loop, says which of the operand's elements are touched."""
         for sparse in self._estimate.sparse if not loop & operand.loops else ():
-            if loop & sparse.loops and sparse.loops & operand.loops & ~outer:
+            # The statistics tell of entries that come row by row, which those of large tiles do not.
+            if (
+                loop & sparse.loops
+                and sparse.loops & operand.loops & ~outer
+                and not sparse.listings[-1].is_single
+            ):
                 return sparse
         return None
 

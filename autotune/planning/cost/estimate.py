@@ -1,6 +1,6 @@
-"""Estimates, for a perfect nest of the tree, which levels each loop walks and how often it runs.
+"""Estimates, for one update, which levels each loop around it walks and how often it runs.
 
-A set of loops is a bit mask, and every count is kept, so that all orders of the nest share one estimate.
+A set of loops is a bit mask, and every count is kept, so that all orders of the loops share one estimate.
 """
 
 from __future__ import annotations
@@ -13,14 +13,17 @@ from functools import cached_property
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
 from autotune.language.formats import Format
-from autotune.nests import walking
-from autotune.nests.tree import Nest
+from autotune.nests.loop import NestLoop
+from autotune.nests.tree import Update
 from autotune.nests.values import Element, factors, is_diagonal_guard, needed_elements
 from autotune.storage.statistics import BLOCK_SIZES, Statistics
+from autotune.storage.value_forms import stored_bytes
 
 _ASSUMED_PER_ROW = 10
 _ASSUMED_DENSEST = 0.3
 _ASSUMED_BLOCK_FILL = 0.5
+_ASSUMED_SKEW = 1.2
+_INDEX_BYTES = 4
 
 
 def assumed_statistics(shape: tuple[int, ...]) -> Statistics:
@@ -29,7 +32,7 @@ def assumed_statistics(shape: tuple[int, ...]) -> Statistics:
     return Statistics(shape, min(_ASSUMED_DENSEST * size, _ASSUMED_PER_ROW * size / max(1, min(shape))))
 
 
-def merged_entries(products: float, space: float, novelty: Sequence[float]) -> float:
+def _merged_entries(products: float, space: float, novelty: Sequence[float]) -> float:
     """How many entries so many products add up to, given the `novelty` of their sparse factors.
 
     They meet by chance, and also because neighbouring rows share columns, as in a mesh.
@@ -53,6 +56,10 @@ class Listing:
     """In a COO region, how many positions one coordinate fills; otherwise 0."""
     strides: Mapping[int, int]
     """How far each loop moves its coordinate."""
+    skew: float
+    """The length of the row that an entry is in, over the mean length."""
+    is_single: bool
+    """Whether each parent has one child, which needs no loop."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +74,10 @@ class Operand:
     statistics: Statistics | None = None
     dimensions: tuple[int, ...] = ()
     """The loops of each dimension."""
+    bytes: float = 0.0
+    """Of all the arrays of an input."""
+    entry_bytes: float = 0.0
+    """For each position of a format: its value, and its share of the index arrays."""
 
     @cached_property
     def contiguous(self) -> int:
@@ -89,12 +100,12 @@ _Presence = Operand | _Diagonal | list[list["_Presence"]]
 class Estimate:
     """`statistics` are by tensor. A sparse one that has none gets assumed ones."""
 
-    def __init__(self, nest: Nest, statistics: Mapping[str, Statistics]) -> None:
-        around, self.update = walking.perfect(nest)
-        value = _without_implied_guards(self.update.value)
-        self._loops = [outer.loop for outer in around]
-        self.bits = {loop.name: 1 << number for number, loop in enumerate(self._loops)}
-        self.extents = {self.bits[loop.name]: max(1, loop.extent.sample) for loop in self._loops}
+    def __init__(
+        self, loops: Sequence[NestLoop], update: Update, statistics: Mapping[str, Statistics]
+    ) -> None:
+        self.update, value = update, _without_implied_guards(update.value)
+        self.bits = {loop.name: 1 << number for number, loop in enumerate(loops)}
+        self.extents = {self.bits[loop.name]: max(1, loop.extent.sample) for loop in loops}
         self.loops, self.parallel = sum(self.extents), self.mask(self.update.target.loops)
         self.output = self._operand(self.update.target)
         self.inputs: list[Operand] = []
@@ -109,30 +120,11 @@ class Estimate:
     def mask(self, loops: Iterable[str]) -> int:
         return sum(map(self.bits.__getitem__, loops))
 
-    def in_order(self, order: Sequence[str]) -> list[int]:
-        """Its loops, as they come in a kernel's order. That may name a split loop as a whole."""
-        return [bit for name in order for bit in self._parts.get(name, ())]
-
-    @cached_property
-    def _parts(self) -> dict[str, list[int]]:
-        parts = {name: [bit] for name, bit in self.bits.items()}
-        for loop in self._loops:
-            if loop.whole:
-                parts.setdefault(loop.whole.name, []).append(self.bits[loop.name])
-        return parts
-
     @cached_property
     def pattern(self) -> Operand | None:
         """The operand whose entries a sparse result has."""
         same = len(self.sparse) == 1 and self.sparse[0].element.subscripts == self.update.target.subscripts
         return self.sparse[0] if same else None
-
-    def appends_in(self, order: Sequence[int]) -> bool:
-        """Whether a sparse result's entries come row by row in this order, and so need no sorting."""
-        rows = dict.fromkeys(
-            self.bits[loop] for index in self.update.target.levels[:-1] for loop in index.loops
-        )
-        return list(order[: len(rows)]) == list(rows)
 
     def gathers_in(self, order: Sequence[int]) -> bool:
         """Whether a reduction encloses a loop of the result, whose entries then meet in a workspace."""
@@ -144,7 +136,7 @@ class Estimate:
             return self.pattern.statistics
         novelty = [o.statistics.novelty[0] for o in self.sparse if o.statistics and o.loops & ~self.parallel]
         space = self.space(self.parallel)
-        entries = min(self.distinct(self.parallel), merged_entries(self.trips(self.loops), space, novelty))
+        entries = min(self.distinct(self.parallel), _merged_entries(self.trips(self.loops), space, novelty))
         entries = min(space, entries + (earlier.entries if earlier else 0))
         return Statistics(_shape(self.update.target), entries, novelty=(min(novelty, default=1.0),) * 2)
 
@@ -181,11 +173,6 @@ class Estimate:
             first = ((o, next((each for each in o.listings if each.loops & loop), None)) for o in self.sparse)
             found = self._walkers[loop] = [(operand, listing) for operand, listing in first if listing]
         return found
-
-    def writes(self, order: Sequence[int]) -> float:
-        """How often the reductions that close these loops hand over a sum."""
-        last = max((place for place, loop in enumerate(order, 1) if loop & self.parallel), default=0)
-        return self.trips(sum(order[:last]))
 
     def length(self, loop: int) -> float:
         """How many steps the loop takes each time it starts."""
@@ -259,12 +246,13 @@ class Estimate:
                 strides |= {self.bits[loop]: step for loop in index.loops}
                 step *= max(2, level.size(shape))
         size = element.storage.type.size
-        return Operand(element, format, size, self.mask(element.loops), strides, dimensions=dimensions)
+        loops, entry_bytes = self.mask(element.loops), size + _INDEX_BYTES
+        return Operand(element, format, size, loops, strides, dimensions=dimensions, entry_bytes=entry_bytes)
 
     def _input(self, element: Element, statistics: Mapping[str, Statistics]) -> Operand:
         operand = self._operand(element)
         if not operand.format:
-            return operand
+            return replace(operand, bytes=element.storage.dense_bytes)
         name = element.written.tensor if element.written else element.tensor
         known = statistics.get(element.tensor) or statistics.get(name) or assumed_statistics(_shape(element))
         if operand.format.triangle:
@@ -276,7 +264,10 @@ class Estimate:
             and o.dimensions == operand.dimensions
             for o in self.inputs
         )
-        return replace(operand, listings=() if twin else self._listings(element, known), statistics=known)
+        listings = () if twin else self._listings(element, known)
+        size, positions = _size(element, known)
+        entry_bytes = size / max(1.0, positions)
+        return replace(operand, listings=listings, statistics=known, bytes=size, entry_bytes=entry_bytes)
 
     def _listings(self, element: Element, statistics: Statistics) -> tuple[Listing, ...]:
         format = element.storage.format
@@ -284,19 +275,20 @@ class Estimate:
         # A view only shifts and scales a subscript, which leaves a bare one as good as bare.
         written_bare = all(index.bare for index in (element.written or element).subscripts)
         listings, above, space, parents = [], 0, 1.0, 1.0
-        for depth, (index, level) in enumerate(zip(element.levels, format.levels)):
+        for depth, (index, level, kind) in enumerate(zip(element.levels, format.levels, element.kinds)):
             size, loops = max(1, level.size(statistics.shape)), self.mask(index.loops)
             space *= size
-            if level.dense:
-                count = parents * size
-            else:
-                count = min(space, _stored(format, depth, statistics))
-                count = parents * level.group if level.kind == "structured" else count
-                run = statistics.entries / max(1.0, count) * format.repeats(depth)
+            count = _positions(element, depth, parents, statistics)
+            if not kind.full:
+                run = (
+                    statistics.entries / max(1.0, count) * (format.repeats(depth) and not level.within_block)
+                )
                 compound = not (index.bare or (written_bare and len(index.loops) == 1))
                 strides = {self.bits[loop]: index.stride(loop) or 1 for loop in index.loops}
+                is_single = level.within_block and count == parents
+                length, skew = count / max(parents, 1e-9), _row_skew(element, depth, statistics)
                 listings.append(
-                    Listing(loops, above, count / space, count / max(parents, 1e-9), compound, run, strides)
+                    Listing(loops, above, count / space, length, compound, run, strides, skew, is_single)
                 )
             above, parents = above | loops, count
         return tuple(listings)
@@ -320,13 +312,51 @@ def _without_implied_guards(value: Expression) -> Expression:
     return multiply([*others, *(guard for guard, access in guards.items() if access not in needed)])
 
 
-def _stored(format: Format, depth: int, statistics: Statistics) -> float:
-    """How many different coordinates the levels down to this one hold."""
-    levels = format.levels[: depth + 1]
+def _positions(element: Element, depth: int, parents: float, statistics: Statistics) -> float:
+    """How many coordinates a level lists under all its parents."""
+    assert element.storage.format
+    levels, kind = element.storage.format.levels[: depth + 1], element.kinds[depth]
+    space = math.prod(max(1, level.size(statistics.shape)) for level in levels)
+    if kind.full:
+        return parents * max(1, levels[-1].size(statistics.shape))
+    if levels[-1].within_block and levels[-1].group:
+        return parents * levels[-1].group
+    if levels[-1].within_block and not all(level.unique for level in levels):
+        return statistics.entries
     count = statistics.prefixes(sorted({level.dimension for level in levels}))
     split = {level.dimension for level in levels if level.within_block}
-    area = math.prod(level.block or 1 for level in levels if level.dimension not in split)
-    if area == 1:
-        return count
-    nearest = min(BLOCK_SIZES, key=lambda side: abs(side**2 - area))
-    return count / max(1.0, area * statistics.block_fill.get(str(nearest), _ASSUMED_BLOCK_FILL))
+    sides = [level.block or 1 for level in levels if level.dimension not in split]
+    return min(space, count / math.prod(math.sqrt(_entries_a_block(side, statistics)) for side in sides))
+
+
+def _entries_a_block(side: int, statistics: Statistics) -> float:
+    """In the nonempty square blocks."""
+    nearest = min(BLOCK_SIZES, key=lambda measured: abs(measured - side))
+    fill = statistics.block_fill.get(str(nearest), _ASSUMED_BLOCK_FILL) if side > 1 else 1.0
+    return max(1.0, side**2 * fill)
+
+
+def _row_skew(element: Element, depth: int, statistics: Statistics) -> float:
+    format = element.storage.format
+    assert format
+    if depth == 0:
+        return 1.0
+    if depth > 1 or not statistics.skew:
+        return _ASSUMED_SKEW
+    rows = format.dimensions[0]
+    listed = 1.0 if element.kinds[0].full else statistics.prefixes([rows]) / statistics.shape[rows]
+    return max(1.0, statistics.skew[rows] * listed)
+
+
+def _size(element: Element, statistics: Statistics) -> tuple[float, float]:
+    """The bytes of all its arrays, and the positions of its last level."""
+    format = element.storage.format
+    assert format
+    total, parents = 0.0, 1.0
+    for depth, kind in enumerate(element.kinds):
+        count = _positions(element, depth, parents, statistics)
+        if not kind.full:
+            total += _INDEX_BYTES * parents * (count != parents)
+            total += count * (format.coordinate_width // 8 or _INDEX_BYTES)
+        parents = count
+    return total + parents * stored_bytes(element.storage.type.size, format.values), parents

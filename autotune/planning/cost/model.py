@@ -1,110 +1,103 @@
-"""Learned strategies as JSON files: the bundled ones, a user's installed refits, and any other."""
+"""The cost model: a weight for each term, and a small neural network that adjusts the weights to each tree.
+
+A processor overlaps its work, so a load costs less beside a cache miss than it does alone. The network reads
+each term's share of the cost, and a few facts of the CPU and the data. It answers with a factor for each
+term's weight, so a prediction is still a sum of terms that can be shown.
+"""
 
 from __future__ import annotations
 
-import json
+import base64
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from autotune import folders, installed
-from autotune.errors import DataError, located
-from autotune.ordering.strategy import LEARNED
-from autotune.planning.cost.adaptive import Adaptive
-from autotune.planning.cost.folds import Folds
-from autotune.planning.cost.linear import Fit, Model, Rule
-from autotune.planning.cost.network import Network
+import numpy as np
 
-FORMAT_VERSION = Adaptive.format_version
-_MOST_BYTES = 16 * 2**20
+from autotune.codegen.cpu import Cpu
+from autotune.native.arrays import Array
+from autotune.planning.cost.terms import OVERHEADS, Weights
+from autotune.storage.statistics import Statistics
 
-
-def learned(strategy: str, fits: Mapping[str, Fit]) -> Model:
-    """The strategy as it is fitted today."""
-    return Rule(strategy, fits) if strategy == "adaptive-static" else Adaptive(strategy, fits)
+_FACTS = 7
+# Beside the terms' shares and those facts: the total cost, and a constant.
+OTHER_INPUTS = _FACTS + 2
+# No factor is further from 1 than e to this power, however unlike the training cases a kernel is.
+_FURTHEST = 3.0
+_STORED_AS = "<f2"
 
 
-def load_model(path: Path) -> Model:
-    with located(path), path.open("rb") as file:
-        return _parsed(file.read(_MOST_BYTES + 1))
-
-
-@cache
-def bundled_model(strategy: str) -> Model:
-    return load_model(folders.bundled("strategies") / f"{strategy}.json")
-
-
-def default_model(strategy: str) -> Model:
-    """The bundled one, but for the back ends for which this user has installed a refit."""
-    content = installed.contents().get(strategy)
-    return bundled_model(strategy) if content is None else _with_refit(strategy, content)
-
-
-@cache
-def _with_refit(strategy: str, content: bytes) -> Model:
-    bundled = bundled_model(strategy)
-    try:
-        refit = _parsed(content)
-        if refit.strategy != strategy or not refit.meanings.keys() <= bundled.meanings.keys():
-            raise DataError(f"Its terms are not those of {strategy}.")
-    except DataError as error:
-        raise DataError(f"{installed.path(strategy)}: {error} To remove it: {installed.UNDO}") from None
-    return replace(bundled, fits={**bundled.fits, **refit.fits})
-
-
-def install(strategy: str, fits: Mapping[str, Fit]) -> None:
-    """Makes these fits this user's default. An installed fit for another back end stays."""
-    earlier = installed.contents().get(strategy)
-    kept = {} if earlier is None else _parsed(earlier).fits
-    installed.install(strategy, learned(strategy, {**kept, **fits}).as_json())
-
-
-def _parsed(content: bytes) -> Model:
-    try:
-        if len(content) > _MOST_BYTES:
-            raise ValueError("it is too large")
-        return _from_json(json.loads(content))
-    except DataError:
-        raise
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise DataError(f"This is no strategy that `autotune learn` wrote: {cause}.") from None
-
-
-def _from_json(fields: dict[str, Any]) -> Model:
-    if fields["format_version"] > FORMAT_VERSION:
-        raise DataError(
-            f"The file has format version {fields['format_version']}, which needs a newer autotune."
-        )
-    fits = {name: _fit_from_json(fit) for name, fit in fields["fits"].items()}
-    model = (learned if fields["format_version"] > 1 else Model)(fields["strategy"], fits)
-    if model.strategy not in LEARNED or not model.fits:
-        raise ValueError("it holds no weights of a learned strategy")
-    for fit in model.fits.values():
-        listed = [
-            *fit.history,
-            *fit.importances.values(),
-            *fit.folds.kernels.values(),
-            *fit.folds.data.values(),
+def facts_of(cpu: Cpu, statistics: Mapping[str, Statistics]) -> Array:
+    """Of the CPU and the largest sparse operand. Each is near 0 in a usual case, and never far past 1."""
+    facts = [math.log2(cpu.vector_bits / 512), math.log2(cpu.caches[1] / 2**20) / 2]
+    matrix = max(statistics.values(), key=lambda known: known.entries, default=None)
+    if matrix and matrix.entries and matrix.shape:
+        facts += [
+            math.log(matrix.entries / 30_000) / 4,
+            math.log(matrix.entries / matrix.shape[0] / 8) / 2,
+            matrix.irregularity - 0.5,
+            matrix.line_novelty[0] - 0.5,
+            math.log(matrix.skew[0]) / 2 if matrix.skew else 0.0,
         ]
-        if not all(map(math.isfinite, listed)) or fit.folds.unit not in ("group", "matrix", ""):
-            raise ValueError("its record of the study is damaged")
-    for weights in (weights for fit in model.fits.values() for weights in fit.all_weights()):
-        for term, weight in weights.items():
-            if term not in model.meanings or not 0 <= weight < math.inf:
-                raise ValueError(f'"{term}" is no term of the model, or its weight {weight} is out of range')
-    return model
+    return np.clip(facts + [0.0] * (_FACTS - len(facts)), -1.5, 1.5)
 
 
-def _fit_from_json(fields: dict[str, Any]) -> Fit:
-    parts: dict[str, Any] = {
-        "folds": Folds(**fields.get("folds", {})),
-        "network": Network(**fields["network"]) if fields.get("network") else None,
-        "held_out_networks": {
-            fold: Network(**own) for fold, own in fields.get("held_out_networks", {}).items()
-        },
-    }
-    return Fit(**fields | parts)
+def inputs_of(costs: Array, terms: Iterable[str], facts: Array) -> Array:
+    """One row for each row of `costs`, which holds the terms' nanoseconds at their plain weights."""
+    costs = costs * [term not in OVERHEADS for term in terms]
+    totals = costs.sum(axis=1, keepdims=True) + 1e-9
+    size = np.clip(np.log(totals / 1e5) / 4, -2, 2)
+    return np.hstack([2 * np.sqrt(costs / totals), facts, size, np.ones_like(totals)])
+
+
+class Layers(NamedTuple):
+    first: Array
+    """From the inputs to the hidden units."""
+    second: Array
+    """From those to the logarithms of the terms' factors."""
+    bias: Array
+
+    @staticmethod
+    def of(parameters: Array, terms: int) -> Layers:
+        inputs = terms + OTHER_INPUTS
+        units = (len(parameters) - terms) // (inputs + terms)
+        first, second, bias = np.split(parameters, [inputs * units, (inputs + terms) * units])
+        return Layers(first.reshape(inputs, units), second.reshape(units, terms), bias.reshape(terms))
+
+    def flat(self) -> Array:
+        return np.concatenate([part.ravel() for part in self])
+
+    def as_text(self) -> str:
+        return base64.b64encode(self.flat().astype(_STORED_AS).tobytes()).decode()
+
+    def hidden(self, inputs: Array) -> Array:
+        return np.tanh(inputs @ self.first)
+
+    def factors(self, hidden: Array) -> Array:
+        return np.exp(np.clip(hidden @ self.second + self.bias, -_FURTHEST, _FURTHEST))
+
+
+@dataclass(frozen=True)
+class CostModel:
+    weights: Weights
+    """Their order is that of the terms in the network."""
+    network: str = ""
+    """Its layers' arrays one after another, as little-endian 16-bit floats in base64. It may have none."""
+
+    @cached_property
+    def layers(self) -> Layers:
+        parameters = np.frombuffer(base64.b64decode(self.network, validate=True), _STORED_AS).astype(float)
+        return Layers.of(parameters if self.network else np.zeros(len(self.weights)), len(self.weights))
+
+    @property
+    def is_sound(self) -> bool:
+        return all(np.isfinite(part).all() for part in self.layers)
+
+    def nanoseconds(self, counts: Mapping[str, float], facts: Array) -> Array:
+        """For each term of the weights."""
+        costs = np.array([[counts.get(term, 0.0) * weight for term, weight in self.weights.items()]])
+        return (costs * self.layers.factors(self.layers.hidden(inputs_of(costs, self.weights, facts[None]))))[
+            0
+        ]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from autotune.planning.cost.estimate import Estimate
+from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.terms import LINE_BYTES, Counts, soft_step
 
 _FAR_BYTES = 256
@@ -13,18 +13,19 @@ _FOLLOWED_STREAMS = 48
 _BUFFERED_STREAMS = 12
 # For the first two caches: the bytes after which addresses share a set, and the lines that a set holds.
 _SETS = ((4096, 12), (65536, 16))
-_LONG_SWEEP = 10_000
 
 
-def count_strides(counts: Counts, estimate: Estimate, order: Sequence[int]) -> None:
+def count_strides(
+    counts: Counts, estimate: Estimate, order: Sequence[int], most: Mapping[Operand, float]
+) -> None:
+    """`most` has each operand's accesses that are left once values are kept in registers."""
     for operand in (o for o in (*estimate.inputs, estimate.output) if not o.format and o.contiguous):
         inside = [loop for loop in order[order.index(operand.contiguous) + 1 :] if loop & operand.loops]
         if not inside:
             continue
-        accesses = estimate.trips(sum(order[: order.index(inside[-1]) + 1]))
+        accesses = min(estimate.trips(sum(order[: order.index(inside[-1]) + 1])), most.get(operand, 0.0))
         streams = math.prod(map(estimate.length, inside))
         strides = [operand.strides[loop] * operand.element_bytes for loop in inside]
-        counts["strided sweep"] += accesses * (estimate.space(sum(inside)) >= _LONG_SWEEP)
         if max(strides) >= _FAR_BYTES:
             counts["far access"] += accesses * soft_step(streams, _FOLLOWED_STREAMS)
             counts["far store"] += (

@@ -1,7 +1,8 @@
-"""The terms of the cost model. A candidate's cost is the sum of each term's count times its weight."""
+"""The terms of the cost model. A tree's cost is the sum of each term's count times its weight."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from autotune.system import CACHE_LINE
 
@@ -10,174 +11,125 @@ Weights = Mapping[str, float]
 """In nanoseconds for each count."""
 LINE_BYTES = CACHE_LINE
 
+
+class Term(NamedTuple):
+    meaning: str
+    first_guess: float
+    """Of its weight, from what such work costs on any modern core. With little data a fit stays near it."""
+
+
 TERMS = {
-    "call": "one for each call",
-    "outer dense": "iterations of the dense loops that are not innermost",
-    "outer sparse": "entries that the sparse loops visit, other than innermost",
-    "row start": "starts of a sparse loop",
-    "row exit": "the same, where the row's length is a surprise to the branch predictor",
-    "row restart": "starts of a sparse loop on the row that it has just walked",
-    "run scan": "positions scanned to find where a COO coordinate's run ends, or passed over by a stride",
-    "merge step": "coordinates compared while several levels are walked together",
-    "merge start": "starts of such a walk",
-    "window step": "searches for the next window of a compound subscript that holds an entry",
-    "search": "searches within a level",
-    "short entry": "entries that an innermost sparse loop sums one at a time",
-    "long entry": "entries of rows that are long enough to be summed in vectors",
-    "scattered entry": "entries of an innermost sparse loop that each update another element",
-    "indexed load": "dense elements that an innermost sparse loop loads",
-    "scalar update": "output elements that are written after a sum",
-    "inner start": "starts of an innermost dense loop",
-    "vector step": "vectors that an innermost dense loop computes",
-    "vector load": "vectors that are loaded, where a loop cannot keep them in registers",
-    "vector store": "vectors that are written to memory, likewise",
-    "split vector": "those loads and stores that straddle two cache lines",
-    "kept vector": "vectors that are loaded or stored once around the enclosing loop",
-    "chained step": "vector additions that wait for the one before",
-    "lane sum": "vectors whose lanes are added up",
-    "gathered element": "elements that an innermost dense loop loads with a stride",
-    "kept element": "elements that are loaded with a stride once around the enclosing loop",
-    "scalar step": "its iterations that update the output one element at a time",
-    "scalar load": "elements that are loaded one at a time",
-    "scalar store": "elements that are written to memory one at a time",
-    "serial step": "elements that an innermost dense loop sums one at a time",
-    "scattered element": "elements that its vectors store with a stride",
-    "far access": "accesses that go across more rows of an array than the prefetcher follows",
-    "far store": "updates that go across more rows of the output than stores can wait for",
-    "crowded access": "those whose rows are a power of two apart, and overflow a cache's sets",
-    "cleared line": "cache lines of the output that are zeroed ahead of the nest",
+    "call": Term("one for each call", 100.0),
+    "phase": Term("returns from native code, to hand a sparse temporary on", 5000.0),
+    "thread start": Term("nests that threads share", 1000.0),
+    # Loops.
+    "loop start": Term("starts of a loop", 0.3),
+    "outer step": Term("steps of the loops that have others inside", 0.1),
+    "inner step": Term("steps of the innermost loops", 0.1),
+    "row start": Term("starts of a sparse loop", 0.5),
+    "row restart": Term("starts of a sparse loop on the row that it has just walked", 0.5),
+    "row revisit": Term("starts of a sparse loop on the row that the loop before it has walked", 1.0),
+    "slice start": Term("starts of a sparse loop on a slice of rows", 1.5),
+    "uneven loop": Term("starts of a sparse loop whose length differs from the last", 0.5),
+    "row exit": Term("the same, where the rows are too many for the branch predictor to learn", 4.0),
+    "lone slot": Term("slots of a slice whose rows cannot run side by side", 1.0),
+    "sorted row": Term("rows that are visited by their length", 0.5),
+    "reordered row": Term("rows that are visited in an order of their own", 5.0),
+    "row remainder": Term("rows whose last entries are left to a second loop", 1.0),
+    "run scan": Term("positions scanned to find where a run of coordinates ends, or passed over", 0.3),
+    "merge start": Term("starts of a loop that walks several levels together", 2.0),
+    "merge step": Term("coordinates that it compares", 1.5),
+    "gallop step": Term("the same, where it searches ahead", 3.0),
+    "window step": Term("searches for the next window of a compound subscript that holds an entry", 10.0),
+    "search": Term("searches within a level", 10.0),
+    # Instructions.
+    "scalar load": Term("elements and coordinates that are loaded one at a time", 0.1),
+    "scalar store": Term("elements that are stored one at a time", 0.2),
+    "vector load": Term("loads of a whole vector", 0.15),
+    "vector store": Term("stores of a whole vector", 0.3),
+    "partial load": Term("loads of less than a whole vector", 0.1),
+    "partial store": Term("stores of less than a whole vector", 0.2),
+    "joined vector": Term("those parts that are joined into one register, or taken out of one", 0.3),
+    "split load": Term("loads that straddle two cache lines", 0.15),
+    "split store": Term("stores that straddle two cache lines", 0.4),
+    "gathered lane": Term("lanes of vectors that are filled one at a time", 0.12),
+    "scattered lane": Term("lanes of vectors that are stored one at a time", 0.25),
+    "indirect update": Term("updates of an element that a sparse coordinate picks", 0.15),
+    "gap test": Term("tests of whether a position of a padded format holds an entry", 0.15),
+    "bound test": Term("tests of whether an element lies in a view's padding", 0.15),
+    "masked load": Term("loads that depend on such a test", 0.1),
+    "flag test": Term("tests of whether an element of a temporary is present", 0.2),
+    "flag store": Term("stores that mark one as present", 0.2),
+    "prefetch": Term("prefetches", 0.15),
+    "spilled register": Term("values that an innermost loop keeps, beyond the registers that there are", 0.2),
+    "long step": Term("operations of a step that is too long for the passes to jam in full", 0.3),
+    "index operation": Term("arithmetic on indices, and their tests", 0.05),
+    "scalar operation": Term("additions and multiplications of single values", 0.1),
+    "vector operation": Term("additions and multiplications of vectors", 0.1),
+    "comparison": Term("minima, maxima and choices between values", 0.2),
+    "data branch": Term("tests of a value", 0.5),
+    "shuffle": Term("values or vectors that change their type", 0.1),
+    "lane sum": Term("steps in adding up the lanes of a vector", 0.3),
+    "division": Term("divisions and square roots", 0.8),
+    "function": Term("functions such as exp, written out in vector code", 6.0),
+    "library call": Term("functions that the C library computes, one value at a time", 6.0),
+    "chain wait": Term("cycles that an innermost loop waits for its own sum", 0.2),
+    "short chain wait": Term("the same in short loops, where the processor can look ahead to the next", 0.05),
+    "unrolled chain wait": Term("the same within one step", 0.1),
+    # Memory.
+    "far access": Term("accesses that go across more rows of an array than the prefetcher follows", 0.2),
+    "far store": Term("updates that go across more rows of the output than stores can wait for", 0.3),
+    "crowded access": Term("those whose rows are a power of two apart, and overflow a cache's sets", 0.3),
     **{
-        f"L{level} {kind}": f"cache lines that miss level {level}{wording}"
-        for level in (1, 2, 3)
-        for kind, wording in [
-            ("miss", ""),
-            ("jump", ", and do not follow the line before"),
-            ("write", ", and are written"),
+        f"L{level} {kind}": Term(f"cache lines that miss level {level}{wording}", share * miss)
+        for level, miss in ((1, 0.3), (2, 0.5), (3, 1.5))
+        for kind, wording, share in [
+            ("miss", "", 1.0),
+            ("jump", ", and do not follow the line before", 1.0),
+            ("prefetched jump", ", and are fetched ahead of such a jump", 0.3),
+            ("write", ", and are written", 0.5),
+            ("sparse line", ", and belong to a sparse operand that is not fetched ahead", 0.2),
         ]
     },
-    "L1 row miss": "the misses of level 1 in arrays that are walked along their rows",
-    "workspace update": "products that go through a sparse output's workspace",
-    "sorted entry": "output entries that are sorted or converted afterwards",
-    "conversion": "conversions of an operand",
-    "transposed entry": "entries converted between CSR and CSC",
-    "repacked entry": "entries converted between other formats",
+    "L1 row miss": Term("the misses of level 1 in arrays that are walked along their rows", 0.1),
+    "bypassing line": Term("cache lines that are stored past the caches", 2.0),
+    "cleared line": Term("cache lines that are zeroed ahead of the nest that sums into them", 1.0),
+    "cleared row line": Term("the same, where each row is zeroed just before its turn", 0.3),
+    "copied line": Term("cache lines that repacking reads and writes", 0.6),
+    "far copied line": Term("the same, past the second-level cache", 1.5),
+    "panel": Term("panels that are copied", 20.0),
+    # Sparse results and conversions.
+    "workspace update": Term("products that go through a sparse result's workspace", 1.0),
+    "masked update": Term("products that reach it only where a scattered row has an entry", 0.3),
+    "workspace entry": Term("entries that are collected from it", 3.0),
+    "appended entry": Term("entries that are appended to a sparse result", 1.0),
+    "inspected update": Term("products that go through a workspace whose entries are known", 0.3),
+    "inspected entry": Term("entries that are collected from that", 1.0),
+    "sorted entry": Term("entries of a result that are sorted afterwards", 30.0),
+    "conversion": Term("conversions of an operand", 50_000.0),
+    "re-stored entry": Term("entries that are stored in another format, row by row", 4.0),
+    "transposed entry": Term("entries converted between CSR and CSC", 10.0),
+    "handed-on entry": Term("entries of a temporary that are converted for its reader", 20.0),
+    "repacked entry": Term("entries converted in other ways", 30.0),
 }
-
-CODE_ONLY = {
-    "scalar operation": "additions and multiplications of single values",
-    "vector operation": "additions and multiplications of vectors",
-    "index operation": "arithmetic on indices, and their tests",
-    "comparison": "minima, maxima and choices between values",
-    "division": "divisions and square roots",
-    "function": "functions such as exp, written out in vector code",
-    "library call": "functions that the C library computes, one value at a time",
-    "shuffle": "vectors that are rearranged or change their type",
-    "partial load": "loads of less than a whole vector",
-    "partial store": "stores of less than a whole vector",
-    "split load": "loads that straddle two cache lines",
-    "split store": "stores that straddle two cache lines",
-    "gathered lane": "lanes of vectors that are filled one at a time",
-    "scattered lane": "lanes of vectors that are stored one at a time",
-    "spilled register": "values that an innermost loop keeps, beyond the registers that there are",
-    "prefetch": "prefetches",
-    "chain wait": "cycles that an innermost loop waits for its own sum",
-    "short chain wait": "the same in short loops, where the processor can look ahead to the next",
-    "unrolled chain wait": "the same within one iteration",
-    "loop start": "starts of a loop",
-    "uneven loop": "the same, where its length differs from row to row",
-    "outer step": "iterations of the loops that have others inside",
-    "inner step": "iterations of the innermost loops",
-    "branch": "tests of an index or of a row's length",
-    "uneven branch": "those that go the less usual way",
-    "data branch": "tests of a value or a coordinate",
-    "copied line": "cache lines that repacking reads and writes",
-    "far copied line": "the same, past the second-level cache",
-    "appended entry": "entries that are appended to a sparse result",
-    "phase": "returns from native code, to hand a sparse temporary on",
+UNTIMED = {
+    "lost line": Term("bypassing lines that a cache would have held for the caller to read", 1.0),
+    "missing byte": Term("bytes that temporaries and sparse results need, beyond the free memory", 1e9),
 }
-"""Counted on the generated code, beside some of `TERMS`."""
+"""These do not show in the time of a call, so no fit learns their weights."""
+TERMS |= UNTIMED
 
-STATIC_ONLY = {
-    "strided sweep": "accesses to a plain array whose last loop stands outside a long loop of the same array",
-    "converted entry": "entries of the inputs that are converted",
-}
-
-STATIC_TERMS = (
-    "outer sparse",
-    "row start",
-    "row restart",
-    "merge step",
-    "window step",
-    "short entry",
-    "scattered entry",
-    "inner start",
-    "vector step",
-    "vector store",
-    "lane sum",
-    "gathered element",
-    "scalar step",
-    "scalar load",
-    "serial step",
-    "scattered element",
-    "far access",
-    "far store",
-    "strided sweep",
-    "sorted entry",
-    "converted entry",
-)
-"""Those of an `adaptive-static` file of format 1. Later ones hold the rule in `rule/`."""
-
-STATIC_SUMS = {
-    "converted entry": ("transposed entry", "repacked entry"),
-    "scalar load": ("scalar load", "indexed load"),
-    "short entry": ("short entry", "long entry"),
-    "window step": ("window step", "search"),
-}
-
-_NEVER_COUNTED = {
-    "llvm": {"serial step", "scattered element"},
-    "mlir": {
-        "long entry", "vector load", "vector store", "split vector", "kept vector", "chained step",
-        "lane sum", "kept element", "scalar store",
-    },
+OVERHEADS = {
+    *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
+    "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
-
-_FROM_THE_NESTS_ALONE = {
-    "outer dense", "outer sparse", "short entry", "long entry", "scattered entry", "indexed load",
-    "scalar update", "inner start", "vector step", "split vector", "kept vector", "chained step",
-    "gathered element", "kept element", "scalar step", "serial step", "scattered element",
-}  # fmt: skip
-CODE_TERMS = tuple(term for term in TERMS | CODE_ONLY if term not in _FROM_THE_NESTS_ALONE)
-
-_FIRST_GUESSES = {
-    0.05: ("index operation", "partial load", "branch", "inner step", "outer step"),
-    0.15: (
-        "scalar operation", "vector operation", "comparison", "shuffle", "gathered lane", "scattered lane",
-        "partial store", "split load", "prefetch", "spilled register", "chain wait", "short chain wait",
-        "unrolled chain wait",
-    ),
-    0.8: ("division", "copied line", "far copied line", "data branch", "uneven loop"),
-    2.0: ("uneven branch", "appended entry"),
-    6.0: ("function", "library call"),
-    5000.0: ("phase",),
-    0.1: ("vector step", "vector load", "scalar step", "scalar load", "indexed load", "L1 write"),
-    1.0: ("row start", "row restart", "merge start", "lane sum", "workspace update", "L2 miss", "L2 jump"),
-    3.0: ("row exit", "merge step", "L3 miss", "L3 jump"),
-    10.0: ("call", "window step", "search", "transposed entry"),
-    30.0: ("sorted entry", "repacked entry"),
-    50_000.0: ("conversion",),
-}  # fmt: skip
+"""The network does not read these, so they can only add to a cost. It would take one for a sign of a gain."""
 
 
-def terms_for(backend: str) -> list[str]:
-    return [term for term in TERMS if term not in _NEVER_COUNTED.get(backend, ())]
+def first_guesses() -> Weights:
+    return {name: term.first_guess for name, term in TERMS.items()}
 
 
 def soft_step(value: float, middle: float) -> float:
     """Rises from 0 to 1 as the value passes the middle."""
     return value**3 / (value**3 + middle**3)
-
-
-def first_guess(term: str) -> float:
-    """In nanoseconds, from what such work costs on any modern core. With little data a fit stays near."""
-    return next((guess for guess, terms in _FIRST_GUESSES.items() if term in terms), 0.3)

@@ -129,5 +129,5 @@ RISK = Term(
 TERMS = {term.name: term for term in (*PORTABLE_TERMS, *OWN_TERMS)}
 
 
-def terms_for(backend: str) -> list[str]:
-    return [term.name for term in PORTABLE_TERMS] if backend == "mlir" else list(TERMS)
+def first_guesses(backend: str) -> dict[str, float]:
+    return {term.name: term.first_guess for term in (PORTABLE_TERMS if backend == "mlir" else TERMS.values())}

@@ -1,0 +1,69 @@
+"""The strategy `adaptive`: the planner, confined to plain orders."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from autotune.codegen.cpu import host
+from autotune.compiler.knobs.knob import PlanningContext
+from autotune.compiler.schedule import Schedule
+from autotune.language.extents import Problem, infer_problem
+from autotune.language.kernel import Kernel
+from autotune.ordering import Candidate, Choice
+from autotune.planning.cost.counts import Counter
+from autotune.planning.cost.model import CostModel, facts_of
+from autotune.planning.cost.terms import TERMS
+from autotune.planning.learned import Learned, Price
+from autotune.planning.planner import Planner
+from autotune.planning.predicted_cost import tree_of
+
+ASSUMED_EXTENT = 10_000
+
+
+@dataclass(frozen=True)
+class Adaptive(Learned):
+    name = "adaptive"
+    format_version = 4
+    meanings = {name: term.meaning for name, term in TERMS.items()}  # noqa: RUF012 (a class variable)
+    sees_programs = True
+
+    def model(self, backend: str = "llvm") -> CostModel:
+        fit = self.fit(backend)
+        return CostModel(fit.weights, fit.network)
+
+    def __call__(self, choice: Choice) -> Candidate | None:
+        if len(choice.candidates) < 2:
+            return next(iter(choice.candidates), None)
+        context = context_of(choice, self.fitted_backend(choice.backend))
+        return Planner(problem_of(choice), context, self.model(choice.backend), choice.candidates).pick()
+
+    def prices(self, choice: Choice) -> dict[Candidate, Price]:
+        problem, context = problem_of(choice), context_of(choice, self.fitted_backend(choice.backend))
+        model, counter, facts = (
+            self.model(choice.backend),
+            Counter(context),
+            facts_of(context.cpu, context.statistics),
+        )
+
+        def price(candidate: Candidate) -> Price:
+            found = counter.counts(tree_of(Schedule(candidate), problem, context))
+            counts = {term: count for term, count in found.items() if count}
+            seconds = zip(model.weights, (1e-9 * model.nanoseconds(counts, facts)).tolist())
+            return Price(counts, {term: cost for term, cost in seconds if term in counts})
+
+        return {candidate: price(candidate) for candidate in choice.candidates}
+
+
+def context_of(choice: Choice, backend: str) -> PlanningContext:
+    return PlanningContext(choice.cpu or host(), choice.statistics, choice.calls or math.inf, backend=backend)
+
+
+def problem_of(choice: Choice) -> Problem:
+    return infer_problem(choice.kernel, choice.shapes, 1) if choice.shapes else _assumed(choice.kernel)
+
+
+@lru_cache(maxsize=1024)
+def _assumed(kernel: Kernel) -> Problem:
+    return infer_problem(kernel, {}, ASSUMED_EXTENT)

@@ -1,0 +1,132 @@
+"""Takes a tree apart into paths: each update, with the loops that lead to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from autotune.language.expression import Stored, multiply
+from autotune.language.index import Index
+from autotune.nests import tree, walking
+from autotune.nests.loop import Extent, NestLoop
+from autotune.nests.tree import For, Nest, Update
+from autotune.nests.values import Element, Storage, factors, when
+
+Row = tuple[str, Index]
+"""A sparse storage's name, and a coordinate of its first level."""
+
+
+class MarkedLoop(NamedTuple):
+    """A `For` without its body."""
+
+    loop: NestLoop
+    tile: int = 0
+    jam: int = 0
+    accumulators: int = 1
+    vector_bits: int = 0
+    prefetch: int = 0
+    stream: int = 0
+    gallop: bool = False
+    filters: bool = False
+
+
+@dataclass(frozen=True)
+class Path:
+    loops: tuple[MarkedLoop, ...]
+    update: Update
+    shared: int
+    """How many of its outer loops the path before has run too."""
+    forked: int
+    """How many of its outer loops enclose a loop that is not on the path."""
+    scopes: tuple[tuple[Storage, int], ...]
+    """The temporaries that live within its loops, each with the number of loops around it."""
+    walked: frozenset[Row]
+    """The rows that earlier paths have just been through."""
+
+    def scope(self, storage: Storage) -> int:
+        return next((depth for own, depth in self.scopes if own.name == storage.name), 0)
+
+
+def paths(nest: Nest) -> Iterator[Path]:
+    return _paths(nest, (), 0, {}, frozenset())
+
+
+def _paths(
+    nest: Nest, around: Sequence[For], shared: int, scopes: Mapping[Storage, int], walked: frozenset[Row]
+) -> Iterator[Path]:
+    if isinstance(nest, Update):
+        yield _path(nest, around, shared, scopes, walked)
+    if isinstance(nest, tree.Sequence):
+        scopes = {**scopes, **dict.fromkeys(nest.temporaries, len(around))}
+    around = [*around, nest] if isinstance(nest, For) else around
+    for part in walking.parts(nest):
+        for path in _paths(part, around, shared, scopes, walked):
+            yield path
+            shared = len(around)
+        if isinstance(nest, tree.Sequence):
+            rows = (row_of(element) for element in walking.reads(part) if element.sparse)
+            walked |= {row for row in rows if any(row[1] == outer.loop.index for outer in around)}
+
+
+def row_of(element: Element) -> Row:
+    return element.storage.name, element.levels[0]
+
+
+def _path(
+    update: Update, around: Sequence[For], shared: int, scopes: Mapping[Storage, int], walked: frozenset[Row]
+) -> Path:
+    loops = [MarkedLoop(*(getattr(outer, mark) for mark in MarkedLoop._fields)) for outer in around]
+    inner: list[Nest] = [*around[1:], update]
+    forks = [
+        depth for depth, (outer, own) in enumerate(zip(around, inner), 1) if _has_other_loops(outer, own)
+    ]
+    if any(outer.body is not own for outer, own in zip(around, inner)):
+        update = _guarded_by_neighbours(update, around, loops)
+    names = {marked.loop.name for marked in loops}
+    if not update.target.free_loops | update.value.free_loops <= names:
+        in_one_panel = walking.map_elements(update, lambda element: _within_one_panel(element, names))
+        assert isinstance(in_one_panel, Update)
+        update = in_one_panel
+    return Path(tuple(loops), update, shared, max(forks, default=0), tuple(scopes.items()), walked)
+
+
+def _has_other_loops(outer: For, inner: Nest) -> bool:
+    parts = (part for part in walking.parts(outer.body) if part is not inner)
+    return outer.body is not inner and any(isinstance(nest, For) for nest in walking.walk(*parts))
+
+
+def _guarded_by_neighbours(update: Update, around: Sequence[For], loops: list[MarkedLoop]) -> Update:
+    """A loop that a neighbouring update's operand lists is sparse for this update too.
+
+    The guard names the loops within a block as well. Those that the path lacks join `loops`, and run once.
+    """
+    names = [outer.loop.name for outer in around]
+    listed, guards = set(walking.listed_loops(update)), []
+    for depth, outer in reversed(list(enumerate(around, 1))):
+        if outer.loop.name in listed:
+            continue
+        for element in walking.reads(outer):
+            if outer.loop.name in element.listed_loops and _decided_by(element, names[:depth]):
+                guards.append(when(Stored(element)))
+                listed |= element.listed_loops
+                for name, loop in walking.loops(outer).items():
+                    if name in element.free_loops and name not in names:
+                        loops.append(MarkedLoop(replace(loop, extent=Extent(1))))
+                        names.append(name)
+                break
+    return replace(update, value=multiply([*factors(update.value), *guards])) if guards else update
+
+
+def _decided_by(element: Element, loops: Sequence[str]) -> bool:
+    """Whether these loops tell if the element, or its block, is stored."""
+    format = element.storage.format
+    assert format
+    levels = zip(element.levels, format.levels)
+    return all(set(index.loops) <= set(loops) for index, level in levels if not level.within_block)
+
+
+def _within_one_panel(element: Element, loops: set[str]) -> Element:
+    """A panel's rows stay in the cache, so they count as one row."""
+    subscripts = tuple(index if set(index.loops) <= loops else Index() for index in element.subscripts)
+    return element if subscripts == element.subscripts else Element.of(element.storage, subscripts)

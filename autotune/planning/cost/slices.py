@@ -1,0 +1,45 @@
+"""How a matrix whose rows are walked in slices divides its slots among the kinds of step."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from autotune.planning.cost.estimate import Estimate, Operand
+from autotune.storage.statistics import key_of
+
+# The longest of a thousand rows lies this many standard deviations out.
+_LONGEST = 3.1
+
+
+class Stretch(NamedTuple):
+    """One kind of step."""
+
+    share: float = 1.0
+    """Of all the slots."""
+    padding: float = 1.0
+    """The slots of all kinds, for each entry."""
+    slope: int | None = None
+    """For an aligned step: how far its coordinate moves from one row to the next."""
+
+
+def stretches(estimate: Estimate) -> list[Stretch]:
+    sliced = next((operand for operand in estimate.sparse if operand.element.lanes > 1), None)
+    return stretches_of(sliced) if sliced else [Stretch()]
+
+
+def stretches_of(sliced: Operand) -> list[Stretch]:
+    assert sliced.statistics and sliced.format
+    height, window, slope = sliced.element.lanes, sliced.element.window, sliced.element.kinds[-1].slope
+    # Row lengths are taken to be log-normal.
+    spread = math.sqrt(math.log(sliced.listings[0].skew))
+    if slope is None:
+        # Sorted rows leave half a slice of padding under the longest row of each window.
+        longest = math.exp(_LONGEST * spread - spread**2 / 2)
+        rows = min(window or math.inf, sliced.statistics.shape[sliced.format.dimensions[0]])
+        return [Stretch(1.0, min(height, 1 + (height - 1) / 2 * longest / max(1, rows)))]
+    key = key_of([slope, height])
+    aligned, listed = sliced.statistics.aligned_slots.get(key, 0.0), sliced.statistics.listed_slots.get(key)
+    slots = aligned + (height if listed is None else listed)
+    both = Stretch(aligned / slots, slots, slope), Stretch(1 - aligned / slots, slots)
+    return [stretch for stretch in both if stretch.share]

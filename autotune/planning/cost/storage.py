@@ -1,0 +1,94 @@
+"""Counts what making and moving storage takes: clearing, sparse results, conversions and copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+
+from autotune.language.formats import CSR, Format
+from autotune.nests.tree import Copy
+from autotune.nests.values import Storage
+from autotune.planning.cost.caches import would_stay
+from autotune.planning.cost.estimate import Estimate
+from autotune.planning.cost.paths import Path
+from autotune.planning.cost.terms import LINE_BYTES, Counts
+from autotune.storage.statistics import Statistics
+
+_ENTRY_BYTES, _POSITION_BYTES = 12, 4
+# With more rows than this for each entry, converting a compressed level costs only its entries.
+_HYPERSPARSE = 1000
+
+
+def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence[int]) -> float:
+    """Gives the bytes that the result needs, if it is a temporary or sparse."""
+    storage = path.update.target.storage
+    if storage.format:
+        return _count_sparse_result(counts, storage, estimate, order)
+    scope = path.scope(storage)
+    opening = list(
+        takewhile(lambda bit: bit & estimate.parallel and not estimate.walkers(bit), order[scope:])
+    )
+    if sum(opening) != estimate.parallel and not storage.initialised:
+        size = storage.dense_bytes * (1 + storage.flagged / storage.type.size)
+        counts["cleared row line" if opening or scope else "cleared line"] += (
+            estimate.trips(sum(order[:scope])) * size / LINE_BYTES
+        )
+    return storage.dense_bytes * (storage.role == "temporary")
+
+
+def _count_sparse_result(counts: Counts, storage: Storage, estimate: Estimate, order: Sequence[int]) -> float:
+    assert storage.format
+    products, entries = estimate.trips(estimate.loops), estimate.result_statistics(None).entries
+    if not storage.in_order:
+        counts["sorted entry"] += products
+        return products * _ENTRY_BYTES + dense_level_bytes(storage)
+    needed = entries * _ENTRY_BYTES + dense_level_bytes(storage)
+    if estimate.gathers_in(order) and any(o.element.storage.flagged and o.loops for o in estimate.inputs):
+        counts["masked update"] += products
+        return needed
+    if estimate.gathers_in(order):
+        counts["inspected update" if storage.inspected else "workspace update"] += products
+        counts["workspace entry"] += entries * (not storage.inspected)
+        last = storage.format.levels[-1].size([extent.sample for extent in storage.shape])
+        needed += last * (storage.type.size + 1)
+    if not estimate.pattern:
+        counts["inspected entry" if storage.inspected else "appended entry"] += entries
+    return needed
+
+
+def count_conversion(
+    counts: Counts, old: Format, new: Format, statistics: Statistics, calls: float | None
+) -> None:
+    """`calls` share it. None stands for a temporary, which is converted between two phases of each call."""
+    if calls is None:
+        term, calls = "handed-on entry", 1
+    elif new.levels == old.levels or (new.dimensions == old.dimensions and old.kinds == CSR.kinds):
+        term = "re-stored entry"
+    else:
+        term = "transposed entry" if new.kinds == CSR.kinds else "repacked entry"
+    rows = min(max(statistics.shape), math.inf if new.levels[0].dense else _HYPERSPARSE * statistics.entries)
+    counts[term] += (statistics.entries + rows) / calls
+    counts["conversion"] += 1 / calls
+
+
+def count_copy(counts: Counts, copy: Copy, caches: Sequence[int], all_bytes: float) -> None:
+    """`all_bytes` is what the whole call touches. A panel's side of the copy stays in the cache."""
+    whole = math.prod(loop.extent.sample for loop in copy.loops) * copy.source.storage.type.size
+    sides = [side.storage.dense_bytes for side in (copy.source, copy.target)]
+    counts["copied line"] += 2 * whole / LINE_BYTES
+    if copy.nontemporal:
+        counts["bypassing line"] += whole / LINE_BYTES
+        counts["lost line"] += whole / LINE_BYTES * would_stay(all_bytes, caches)
+    for size in sides[: 1 if copy.nontemporal else 2]:
+        passed = all_bytes if size >= whole else size
+        counts["far copied line"] += whole / LINE_BYTES / (1 + (caches[1] / max(1.0, passed)) ** 2)
+    counts["panel"] += whole / max(1, min(sides))
+
+
+def dense_level_bytes(storage: Storage) -> int:
+    """What a sparse tensor takes for its leading dense levels, however few its entries."""
+    assert storage.format
+    shape = [extent.sample for extent in storage.shape]
+    leading = takewhile(lambda level: level.dense, storage.format.levels)
+    return _POSITION_BYTES * math.prod(level.size(shape) for level in leading)

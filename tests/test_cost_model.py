@@ -1,0 +1,138 @@
+"""The cost model: its counts against what SciPy says of the data, its network, and surveys."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from commandline import autotune as command
+from commandline import lines
+from scipy import sparse
+
+import autotune
+from autotune import folders
+from autotune.codegen.cpu import host
+from autotune.compiler.schedule import Knobs, Schedule
+from autotune.lab import scoring
+from autotune.lab.results.store import read_cases
+from autotune.ordering import Candidate, Choice
+from autotune.ordering.candidates import pool
+from autotune.planning.adaptive import context_of, problem_of
+from autotune.planning.cost.counts import Counter
+from autotune.planning.strategy_files import bundled, load_learned
+from autotune.runtime.compiling import choice_for
+from autotune.storage.inputs import inputs_for
+
+pytestmark = pytest.mark.usefixtures("here")
+A = sparse.random_array((200, 150), density=0.2, format="csr", rng=0)
+ROWS, WIDTH = A.shape[0], 64
+
+
+def counts_of(order, knobs="", dtype="f64", bits=256, expr="C[i,j] = A[i,k] * B[k,j]", a=A, width=WIDTH):
+    kernel = autotune.Kernel(expr, {"A": "csr"}, {"j": width} if "j" in order else {}, dtype=dtype)
+    choice = replace(choice_for(kernel, {"A": a}), cpu=replace(host(), vector_bits=bits))
+    tree = Schedule(Candidate(tuple(order)), Knobs.parse(knobs)).tree(problem_of(choice), choice.cpu)
+    return Counter(context_of(choice, "llvm")).counts(tree)
+
+
+@pytest.mark.parametrize(("dtype", "bits", "lanes"), [("f64", 256, 4), ("f32", 256, 8), ("f64", 512, 8)])
+def test_the_vector_operations_follow_the_products_the_type_and_the_cpu(dtype, bits, lanes):
+    counts = counts_of("ikj", dtype=dtype, bits=bits)
+    assert counts["vector operation"] == pytest.approx(A.nnz * WIDTH / lanes, rel=0.05)
+
+
+def test_a_tile_is_seen_to_keep_the_output_in_registers():
+    plain, tiled = counts_of("ikj"), counts_of("ikj", "tile=j:32")
+    assert tiled["vector store"] == pytest.approx(ROWS * WIDTH / 4, rel=0.05)
+    assert tiled["vector operation"] == pytest.approx(plain["vector operation"], rel=0.05)
+
+
+def test_repacking_is_seen_to_copy_each_line():
+    plain, copied = (counts_of("ikj", knobs, expr="C[i,j] = A[i,k] * B[j,k]") for knobs in ("", "repack=B"))
+    assert (plain["copied line"], copied["gathered lane"]) == (0, 0)
+    assert plain["gathered lane"] == pytest.approx(A.nnz * WIDTH, rel=0.05)
+    assert copied["copied line"] == pytest.approx(2 * WIDTH * A.shape[1] * 8 / 64)
+
+
+def test_bypassing_the_caches_costs_the_caller_an_output_that_they_would_have_held():
+    counts = counts_of("ikj", "tile=j:32 nontemporal")
+    assert counts["bypassing line"] == pytest.approx(ROWS * WIDTH * 8 / 64)
+    assert counts["lost line"] == pytest.approx(counts["bypassing line"], rel=0.05)
+
+
+def test_a_row_is_walked_again_for_each_column_outside_it():
+    counts = counts_of("ijk")
+    assert (counts["row start"], counts["row restart"]) == pytest.approx((ROWS, ROWS * (WIDTH - 1)))
+    assert counts["scalar store"] == pytest.approx(ROWS * WIDTH)
+
+
+def test_a_band_on_diagonals_is_seen_to_need_no_gather():
+    band = sparse.diags_array([1.0] * 5, offsets=[-40, -1, 0, 1, 40], shape=(4000, 4000)).tocsr()
+    sliced, aligned = (
+        counts_of("ik", f"restore={kind}(8) tile=i:8", expr="y[i] = A[i,k] * x[k]", a=band)
+        for kind in ("sliced", "diagonals")
+    )
+    assert sliced["gathered lane"] == pytest.approx(band.nnz, rel=0.05)
+    assert aligned["gathered lane"] < 0.02 * band.nnz
+
+
+@pytest.mark.parametrize(("columns", "crowded"), [(8192, 1), (8191, 0)])
+def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
+    a = sparse.random_array((100, columns), density=0.01, format="csr", rng=0)
+    across, along = (counts_of(o, expr="C[i,j] = A[i,k] * B[j,k]", a=a, width=500) for o in ("ikj", "jik"))
+    assert across["far access"] == pytest.approx(500 * a.nnz, rel=0.01)
+    # Once for each of the two caches.
+    assert across["crowded access"] == pytest.approx(2 * crowded * 500 * a.nnz, rel=0.01)
+    assert along["crowded access"] == 0
+
+
+def test_weights_of_one_back_end_are_never_given_the_counts_of_another():
+    both = bundled("adaptive")
+    ours_only = replace(both, fits={"llvm": both.fits["llvm"]})
+    kernel = autotune.load_kernel("trace")
+    choice = Choice(kernel, tuple(autotune.orders(kernel)), {}, {})
+    assert ours_only.prices(replace(choice, backend="mlir")) == both.prices(choice)
+    assert both.prices(replace(choice, backend="mlir")) != both.prices(choice)
+
+
+def test_a_sum_of_sparse_operands_is_not_converted():
+    kernel = autotune.load_kernel("add")
+    assert not autotune.pick(kernel, operands=inputs_for(kernel, A).arrays).convert
+
+
+@pytest.mark.parametrize("name", ["spmm-bt", "gnn-t", "attention"])
+def test_the_pick_has_the_least_explained_cost(name):
+    kernel = autotune.load_kernel(name)
+    operands = inputs_for(kernel, autotune.load_tensor("graph")).arrays
+    prices = bundled("adaptive").prices(
+        replace(choice_for(kernel, operands), candidates=pool(kernel).candidates)
+    )
+    assert all(seconds >= 0 for price in prices.values() for seconds in price.seconds.values())
+    least = min(price.total for price in prices.values())
+    assert prices[autotune.pick(kernel, operands=operands)].total == pytest.approx(least)
+
+
+def test_a_strategy_with_a_network_is_written_as_it_was_read():
+    bundled("adaptive").save(Path("copy.json"))
+    assert json.loads(Path("copy.json").read_text())["format_version"] == 4
+    assert load_learned(Path("copy.json")) == bundled("adaptive")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:-8], lambda text: "!" + text, lambda text: "/3//" + text[4:]]
+)
+def test_a_damaged_network_is_refused(damage):
+    fields = json.loads((folders.bundled("strategies") / "adaptive.json").read_text())
+    fields["fits"]["llvm"]["network"] = damage(fields["fits"]["llvm"]["network"])
+    Path("mine.json").write_text(json.dumps(fields))
+    assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
+
+
+def test_a_survey_times_different_schedules_and_scores_no_strategy():
+    (case,) = lines("run", "spmm", "graph", "--survey", 4)
+    assert {each["status"] for each in case["candidates"]} == {"ok"}
+    assert any(each["knobs"] for each in case["candidates"])
+    stored = read_cases([Path("results")])
+    assert len({timing.code for timing in stored[0].timings}) >= 4
+    assert scoring.surveys(stored) == stored and not scoring.comparable(stored)
+    assert "Give one" in command("run", "spmm", "--survey", 4, "--tune", status=2).stderr
