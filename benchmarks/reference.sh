@@ -38,8 +38,8 @@ mlir() {
 }
 
 orders() {
-    run generated:1400 $sample 1
-    run wide:200 $sample 1
+    run "generated:$(numbers 1400)" $sample 1
+    run "wide:$(numbers 200)" $sample 1
     for kernel in spgemm spgemm-inner spgemm-masked triangles add galerkin spmv-t spmm-at; do
         run $kernel $sample 6 --convert
     done
@@ -49,8 +49,8 @@ survey="standard --max-work 2e7 --survey 12 --sample"
 
 surveys() {
     run kernels $survey 3
-    run generated:450 $survey 1
-    run wide:180 $survey 1
+    run "generated:$(numbers 450)" $survey 1
+    run "wide:$(numbers 180)" $survey 1
 }
 
 # The commonest kernels, on many matrices and at many widths.

@@ -13,11 +13,9 @@ from autotune import Kernel, load_kernel
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.driver import generate
 from autotune.compiler.knobs import KNOBS
-from autotune.compiler.lowering.stages import lower
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.extents import infer_problem
 from autotune.loops.printer import program_text
-from autotune.nests.plain import plain_tree
 from autotune.nests.printing import tree_text
 from autotune.ordering.admissible import candidate_for
 
@@ -117,9 +115,8 @@ def test_an_intermediate_gives_the_same_however_much_is_stored(amount):
 def test_the_internals_page_shows_the_real_forms():
     kernel = Kernel("C[i,j] = relu(sum[k](A[i,k] * B[k,j]))", {"A": "csr"}, {"j": 8})
     fused, tiled = (generated(kernel, "i,k,j", knobs) for knobs in ("", "tile=j:8"))
-    trees = plain_tree(fused.tree.problem, ("i", "k", "j")), fused.tree, tiled.tree
-    forms = [tree_text(tree).split("\n\n", 1)[1] for tree in trees]
-    forms += map(program_text, (lower(tiled.tree, CPU.vector_bits), tiled.program))
+    forms = [tree_text(code.tree).split("\n\n", 1)[1] for code in (fused, tiled)]
+    forms.append(program_text(tiled.program))
     page = (Path(__file__).parent.parent / "docs" / "internals.md").read_text()
     assert re.findall(r"```text\n(.*?)\n```", page, re.DOTALL) == forms
 

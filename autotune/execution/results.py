@@ -16,7 +16,7 @@ from autotune.language.fullness import advising
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Array, address, empty
 
-WORTH_ALIGNING = 4096
+_WORTH_ALIGNING = 4096
 """Below this many elements, aligning a result to a cache line costs more than it saves in one call."""
 _NOTHING = np.empty(0)
 
@@ -32,7 +32,7 @@ class DenseResult:
         self._words, self._place = slots.words, slots.places[port.name]
         self._aligned = partial(empty, shape, self._dtype, "The result")
         self._new = (
-            self._aligned if math.prod(shape) >= WORTH_ALIGNING else partial(np.empty, shape, self._dtype)
+            self._aligned if math.prod(shape) >= _WORTH_ALIGNING else partial(np.empty, shape, self._dtype)
         )
         self.array = _NOTHING
         """The one that the code writes."""

@@ -14,7 +14,7 @@ from autotune import limits
 from autotune.errors import LimitError, located
 from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.execution.interface import Interface, Port
-from autotune.execution.results import WORTH_ALIGNING, poison
+from autotune.execution.results import poison
 from autotune.execution.slots import Slots
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
@@ -28,6 +28,8 @@ from autotune.storage.unpack import compressed_matrix, shares_with_scipy, to_sci
 _GENEROSITY = 4
 # A later guess is this many times the last result.
 _GROWTH = 1.25
+# Fewer entries always fit, and aligning their arrays would take a good part of the call.
+_FEW_ENTRIES = 2**18
 _RELEASED: Any = None
 
 
@@ -281,7 +283,7 @@ class GrowingResult(AppendedResult):
         guess = _GENEROSITY * entries_read if self.sizes is None else int(_GROWTH * self.sizes)
         room = min(max(guess, entries_read), self._most_room)
         try:
-            if room >= WORTH_ALIGNING:
+            if room >= _FEW_ENTRIES:
                 self._require_room([room])
             self._make_room(room)
         except LimitError:
@@ -312,9 +314,7 @@ class GrowingResult(AppendedResult):
         whole = {}
         for name, _, base, step in self._parts:
             size, type = base + step * (room + 1), self._types[name]
-            whole[name] = (
-                np.empty(size, type) if size < WORTH_ALIGNING else empty((size,), type, "The result")
-            )
+            whole[name] = np.empty(size, type) if size < _FEW_ENTRIES else empty((size,), type, "The result")
         for name, buffer, _, _ in self._parts:
             self._slots.put(buffer, whole[name])
         self._whole, self.has_arrays, self.unsized = whole, True, True
