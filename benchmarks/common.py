@@ -28,10 +28,10 @@ from autotune.lab.report.console import duration
 from autotune.measure.backend import Runner, Unbuildable
 from autotune.measure.reference.expected import Expected
 from autotune.mlir.running.backend import MlirBackend
+from autotune.native.arrays import aligned_copy
 from autotune.ordering import Candidate
 from autotune.storage.inputs import Inputs
 from autotune.storage.operands import Operands
-from autotune.storage.packed import aligned_copy
 
 SPEED_KERNELS = (
     "spmv",

@@ -14,10 +14,10 @@ from autotune import Kernel
 from autotune.lab.campaigns.campaign import least_work
 from autotune.lab.generator import generated_kernel, wide_kernel
 from autotune.measure.reference.statements import expected_result
+from autotune.native.arrays import aligned_copy
 from autotune.ordering.candidates import pool
 from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
-from autotune.storage.packed import aligned_copy
 
 _SHORT, _LONG = 0.5, 5.0
 # The bundled weights were fitted to kernels of lower numbers.

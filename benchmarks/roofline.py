@@ -10,7 +10,7 @@ import numpy as np
 from autotune.codegen import jit
 from autotune.codegen.cpu import host
 from autotune.execution import entry as runtime
-from autotune.storage.packed import address, aligned_copy
+from autotune.native.arrays import address, aligned_copy
 
 _CHAINS = 12
 _STEPS = 100_000

@@ -13,9 +13,9 @@ from autotune.language.extents import infer_problem
 from autotune.measure.backend import Unbuildable
 from autotune.mlir import tools
 from autotune.mlir.running.backend import MlirBackend
+from autotune.native.arrays import zeros
 from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import Operands
-from autotune.storage.packed import zeros
 
 
 def build(problem, order, backend=None):

@@ -12,7 +12,7 @@ from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.placement import Placement
-from autotune.storage.packed import ALIGNMENT, address, aligned_copy
+from autotune.native.arrays import ALIGNMENT, address, aligned_copy
 
 
 def spmm_job(**bound):

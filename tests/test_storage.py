@@ -8,10 +8,10 @@ import pytest
 from scipy import sparse
 
 from autotune.language.format_parser import parse_format
+from autotune.native.arrays import ALIGNMENT, address
 from autotune.storage.checking import checked
 from autotune.storage.entries import sort_order
 from autotune.storage.pack import pack
-from autotune.storage.packed import ALIGNMENT, address
 from autotune.storage.statistics import Statistics, statistics_of
 from autotune.storage.unpack import to_entries, to_scipy
 

@@ -16,7 +16,7 @@ from autotune.codegen.values import Value
 from autotune.compiler.driver import Generated
 from autotune.compiler.lowering.arrays import extent_variable
 from autotune.loops.ir import Expr, Program
-from autotune.storage.packed import ALIGNMENT
+from autotune.native.arrays import ALIGNMENT
 
 # No C name has a dot.
 _PROGRAM = "run.stages"

@@ -25,7 +25,8 @@ from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, located
 from autotune.language.extents import Problem
-from autotune.storage.packed import coordinate_array, require_width
+from autotune.levels.layout import coordinate_array
+from autotune.storage.packed import require_width
 
 _MATH_CALL = re.compile(
     r"\S[ \t]+_?((?:a?(?:sin|cos|tan)h?|sincos|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow|sqrt"

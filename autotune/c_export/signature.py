@@ -17,7 +17,7 @@ from autotune.language import formats
 from autotune.language.extents import Problem
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import Const, Expr
-from autotune.storage.packed import ALIGNMENT
+from autotune.native.arrays import ALIGNMENT
 
 _WORD = 8
 

@@ -18,8 +18,9 @@ from autotune.execution.sparse_results import sparse_result
 from autotune.language.extents import Problem
 from autotune.language.fullness import advising, least_entries
 from autotune.memory import require_memory
+from autotune.native.arrays import Array, zeros
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array, Packed, zeros
+from autotune.storage.packed import Packed
 
 if TYPE_CHECKING:
     from autotune.execution.executable import Executable

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from autotune.execution.binding import Binding, ReusableBuffers
 from autotune.execution.slots import Slots
 from autotune.language.formats import Format
+from autotune.native.arrays import Array
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array
 
 if TYPE_CHECKING:
     from autotune.execution.executable import Executable

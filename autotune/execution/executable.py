@@ -10,8 +10,8 @@ from autotune.codegen import jit
 from autotune.execution import entry as runtime
 from autotune.execution.bound import Bound
 from autotune.execution.interface import Interface
+from autotune.native.arrays import Array
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from autotune.execution.interface import Port
 from autotune.execution.slots import Slots
 from autotune.language.expression import Access, Number, Product
 from autotune.language.kernel import Kernel
+from autotune.native.arrays import Array, address
 from autotune.native.indexing import is_canonical, is_in_range
 from autotune.storage.checking import numeric_array
-from autotune.storage.packed import Array, address
 from autotune.storage.values import converted
 
 _KNOBS_THAT_ONLY_WALK = frozenset(("accumulators", "jam", "prefetch", "stream", "tile", "vector_bits"))

@@ -13,8 +13,8 @@ from autotune.errors import LimitError
 from autotune.execution.interface import Port
 from autotune.execution.slots import Slots
 from autotune.language.fullness import advising
+from autotune.native.arrays import Array, address, empty
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array, address, empty
 
 _WORTH_ALIGNING = 4096
 """Below this many elements, aligning a result to a cache line costs more than it saves in one call."""

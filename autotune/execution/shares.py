@@ -9,11 +9,11 @@ import numpy as np
 
 from autotune.language.formats import Format
 from autotune.levels.tensor import kinds_of
+from autotune.native.arrays import Array
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.tree import Nest, Tree
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries
 
 # An iteration of the outer loop costs about as much as this many entries, however empty it is.

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.execution.entry import Arguments
 from autotune.execution.interface import Interface
-from autotune.storage.packed import Array, address
+from autotune.native.arrays import Array, address
 
 # Stands in for the arrays of a later phase, until the phases before it have run.
 _NOT_YET = np.empty(1)

@@ -18,10 +18,11 @@ from autotune.execution.results import poison
 from autotune.execution.slots import Slots
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
-from autotune.levels.layout import layout_of
+from autotune.levels.layout import coordinate_array, layout_of
 from autotune.memory import require_memory
+from autotune.native.arrays import Array, empty, zeros
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, Packed, coordinate_array, empty, require_width, zeros
+from autotune.storage.packed import Packed, require_width
 from autotune.storage.unpack import compressed_matrix, shares_with_scipy, to_scipy
 
 # Room that is never written costs no memory. A first guess is this many times the entries that are read.

@@ -12,13 +12,13 @@ import numpy as np
 from autotune.lab.folds import family, fold_of, held_out
 from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing
+from autotune.native.arrays import Array
 from autotune.ordering import Candidate
 from autotune.ordering.candidates import confined_picks
 from autotune.ordering.sorter import Greedy, reachable
 from autotune.ordering.strategy import CONFINED, Strategy
 from autotune.planning.learned import Learned
 from autotune.planning.rule.strategy import Rule
-from autotune.storage.packed import Array
 
 _RESAMPLES = 2000
 MUCH_SLOWER = 1.2

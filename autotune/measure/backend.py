@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
+from autotune.native.arrays import Array
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array
 
 
 class Unbuildable(Exception):

@@ -25,8 +25,8 @@ from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
 from autotune.measure.reference.check import Check
+from autotune.native.arrays import Array, empty
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array, empty
 
 BATCH_SECONDS = 5e-4
 _WARMED_BELOW_SECONDS = 5e-3

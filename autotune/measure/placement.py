@@ -12,9 +12,9 @@ from random import Random
 
 from autotune.errors import LimitError
 from autotune.language.formats import Format
-from autotune.native.arrays import DType
+from autotune.native.arrays import ALIGNMENT, Array, DType, address, zeros
 from autotune.storage.operands import Operands
-from autotune.storage.packed import ALIGNMENT, Array, Packed, address, zeros
+from autotune.storage.packed import Packed
 
 _PAGE_BYTES = 4096
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autotune.levels.base import ranges
+from autotune.native.arrays import Array
 from autotune.storage.checking import Checked
 from autotune.storage.entries import Entries
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array, Packed
+from autotune.storage.packed import Packed
 from autotune.storage.unpack import to_entries
 
 # Far past the second-level cache, so that the sample streams as the whole does.

@@ -181,7 +181,7 @@ class BoundCall:
         result = binding.call(operands, in_place)
         # While the extents keep changing, it would expect in vain.
         if last is None or last.problem.extents == binding.problem.extents:
-            binding.expect(given, self.code.spelling.knobs)
+            binding.expect(given, self.code.stored.knobs)
         self._states.append(CallState(binding, operands.held_forms))
         keep_scratch(self, sum(state.binding.scratch_bytes for state in self._states))
         if not written:

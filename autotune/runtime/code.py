@@ -57,14 +57,14 @@ def problem_key(problem: Problem) -> tuple[Any, ...]:
 
 
 class Code:
-    def __init__(self, problem: Problem, spelling: StoredSchedule) -> None:
-        self.problem, self.spelling = problem, spelling
+    def __init__(self, problem: Problem, stored: StoredSchedule) -> None:
+        self.problem, self.stored = problem, stored
         self._wider: list[Code] = []
         self._for_sums: dict[tuple[str, ...], Code] = {}
 
     @cached_property
     def schedule(self) -> Schedule:
-        return self.spelling.restored()
+        return self.stored.restored()
 
     def generated(self) -> Generated:
         with forks.importing():
@@ -74,7 +74,7 @@ class Code:
 
     @cached_property
     def executable(self) -> Executable:
-        key = "code", problem_key(self.problem), self.spelling, host()
+        key = "code", problem_key(self.problem), self.stored, host()
         return cached(key, lambda: self.generated().compile())
 
     def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
@@ -104,8 +104,8 @@ class Code:
         """It holds no machine code, so it loads on any processor."""
         described = _described(self.problem)
         cached(("problem", described), lambda: self.problem)
-        cached(("applicable", described, self.spelling, host()), lambda: self.spelling)
-        return pickles.reduced("code", **described, **self.spelling._asdict())
+        cached(("applicable", described, self.stored, host()), lambda: self.stored)
+        return pickles.reduced("code", **described, **self.stored._asdict())
 
     @cached_property
     def _too_narrow(self) -> dict[str, ElementType]:
@@ -127,7 +127,7 @@ class Code:
             kernel = self.problem.kernel
             types = kernel.types | {name: self._too_narrow[name].name for name in tensors}
             self._for_sums[tensors] = Code(
-                replace(self.problem, kernel=kernel.replace(types=types)), self.spelling
+                replace(self.problem, kernel=kernel.replace(types=types)), self.stored
             )
         return self._for_sums[tensors]
 
@@ -135,7 +135,7 @@ class Code:
         """Made for operands whose indices are too large for the widths that the sample was given."""
         found = next((code for code in self._wider if code.executable.interface.serves(problem)), None)
         if found is None:
-            self._wider.append(found := Code(problem, self.spelling))
+            self._wider.append(found := Code(problem, self.stored))
         return found
 
     @cached_property
@@ -146,25 +146,23 @@ class Code:
 
         def without_them() -> StoredSchedule:
             knobs = self.schedule.knobs
-            return self.spelling._replace(
-                knobs=knobs.without(k for k in knobs if k.depends_on_values).changed
-            )
+            return self.stored._replace(knobs=knobs.without(k for k in knobs if k.depends_on_values).changed)
 
-        return Code(self.problem, cached(("for any values", self.spelling), without_them))
+        return Code(self.problem, cached(("for any values", self.stored), without_them))
 
 
 def unpickled(
     order: tuple[str, ...], convert: tuple[str, ...], knobs: dict[str, Any], **described: Any
 ) -> Code:
     """Without the knobs that do not apply in this release."""
-    stored = Code(
+    old = Code(
         cached(("problem", described), lambda: _rebuilt(**described)), StoredSchedule(order, convert, knobs)
     )
     applicable = cached(
-        ("applicable", described, stored.spelling, host()),
-        lambda: StoredSchedule.of(stored.schedule.applicable(stored.problem, host())),
+        ("applicable", described, old.stored, host()),
+        lambda: StoredSchedule.of(old.schedule.applicable(old.problem, host())),
     )
-    return Code(stored.problem, applicable)
+    return Code(old.problem, applicable)
 
 
 def _described(problem: Problem) -> dict[str, Any]:

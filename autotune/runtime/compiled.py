@@ -45,15 +45,15 @@ class CompiledKernel:
 
     @property
     def order(self) -> tuple[str, ...]:
-        return self._for_binding.spelling.order
+        return self._for_binding.stored.order
 
     @property
     def convert(self) -> tuple[str, ...]:
-        return self._for_binding.spelling.convert
+        return self._for_binding.stored.convert
 
     @property
     def knobs(self) -> dict[str, Any]:
-        return dict(self._for_binding.spelling.knobs)
+        return dict(self._for_binding.stored.knobs)
 
     def loops(self) -> str:
         """The code of a bound call, as `autotune show` prints it."""
@@ -85,7 +85,7 @@ class CompiledKernel:
     @classmethod
     def unpickled(cls, for_binding: Code, for_calling: Code) -> CompiledKernel:
         """It compiles on first use."""
-        return cls(for_binding.problem, for_binding.spelling, lambda: for_calling.spelling)
+        return cls(for_binding.problem, for_binding.stored, lambda: for_calling.stored)
 
     @cached_property
     def _for_calling(self) -> Code:

@@ -9,10 +9,10 @@ import numpy as np
 
 from autotune.errors import DataError, located
 from autotune.language.kernel import Kernel
+from autotune.native.arrays import Array
 from autotune.storage.foreign import adopted
 from autotune.storage.operands import Operands
 from autotune.storage.pack import arrays_of
-from autotune.storage.packed import Array
 from autotune.storage.tensor_memory import announce_write, is_tensor
 
 

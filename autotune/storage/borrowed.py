@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import DataError, located
+from autotune.native.arrays import Array, address
 from autotune.storage.foreign import adopted
-from autotune.storage.packed import Array, address
 from autotune.storage.tensor_memory import has_tangent, is_tensor, require_resolved
 
 

@@ -12,10 +12,11 @@ from autotune import limits
 from autotune.errors import DataError
 from autotune.language import formats
 from autotune.language.formats import Format
+from autotune.native.arrays import Array
 from autotune.native.indexing import is_canonical
 from autotune.storage.entries import Entries, expand_positions
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
-from autotune.storage.packed import Array, Packed
+from autotune.storage.packed import Packed
 from autotune.storage.values import is_numeric
 
 Checked = Array | Entries | Packed

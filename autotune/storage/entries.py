@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from autotune.memory import require_memory
-from autotune.storage.packed import Array, zeros
+from autotune.native.arrays import Array, zeros
 from autotune.storage.values import for_scipy
 
 

@@ -16,13 +16,14 @@ from autotune.errors import DataError, MisfitError, located
 from autotune.language.extents import Problem
 from autotune.language.formats import Format
 from autotune.levels.packing import starts_of_runs
+from autotune.native.arrays import Array, aligned_copy
 from autotune.native.indexing import equal, gather
 from autotune.storage.checking import Checked, checked, numeric_array
 from autotune.storage.entries import Entries, sort_order
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, Packed, aligned_copy, index_types
+from autotune.storage.packed import Packed, index_types
 from autotune.storage.unpack import to_entries
 from autotune.storage.values import DType, converted
 

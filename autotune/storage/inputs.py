@@ -20,9 +20,9 @@ from autotune.language.kernel import Kernel
 from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES
 from autotune.memory import require_memory
+from autotune.native.arrays import Array, aligned_copy, empty
 from autotune.storage import sources
 from autotune.storage.operands import Operands, problem_for, require_names
-from autotune.storage.packed import Array, aligned_copy, empty
 from autotune.storage.statistics import Statistics, statistics_of
 from autotune.storage.values import converted, fitting, for_scipy, is_half
 

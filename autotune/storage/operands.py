@@ -14,11 +14,12 @@ from autotune.errors import DataError, Error, located, suggestion
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
+from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy
 from autotune.storage.checking import Checked, checked, numeric_array, shape_of
 from autotune.storage.entries import Entries
 from autotune.storage.foreign import adopted
 from autotune.storage.pack import arrays_of, pack
-from autotune.storage.packed import ALIGNMENT, Array, Packed, address, aligned_copy, index_types
+from autotune.storage.packed import Packed, index_types
 from autotune.storage.unpack import to_entries
 from autotune.storage.values import DType, fitting
 

@@ -14,16 +14,18 @@ from autotune.levels.layout import Layout, layout_of
 from autotune.levels.packer import NumPyPacker
 from autotune.levels.packing import Packing, starts_of_runs
 from autotune.memory import require_memory
-from autotune.native.arrays import DType, as_indices, contiguous, was_allocated_here
-from autotune.storage.checking import Checked
-from autotune.storage.entries import Entries, expand_positions, sort_order
-from autotune.storage.packed import (
+from autotune.native.arrays import (
     Array,
-    Packed,
+    DType,
     aligned_copy,
-    require_width,
+    as_indices,
+    contiguous,
+    was_allocated_here,
     zeros,
 )
+from autotune.storage.checking import Checked
+from autotune.storage.entries import Entries, expand_positions, sort_order
+from autotune.storage.packed import Packed, require_width
 from autotune.storage.triangle import halved_triangle
 from autotune.storage.unpack import compressed_matrix, to_entries
 from autotune.storage.value_forms import CONSTANT, encoded

@@ -10,21 +10,9 @@ import numpy as np
 
 from autotune.errors import MisfitError
 from autotune.language.formats import Format
-from autotune.levels.layout import coordinate_array, layout_of
-from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy, empty, zeros
-
-__all__ = [
-    "ALIGNMENT",
-    "Array",
-    "Packed",
-    "address",
-    "aligned_copy",
-    "coordinate_array",
-    "empty",
-    "index_types",
-    "require_width",
-    "zeros",
-]
+from autotune.levels.layout import layout_of
+from autotune.native.arrays import Array
+from autotune.native.arrays import aligned_copy as aligned_copy  # The manual shows it here.
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import numpy as np
 
 from autotune.levels.aligned import least_fill
 from autotune.levels.packing import starts_of_runs
+from autotune.native.arrays import Array
 from autotune.storage.checking import checked
 from autotune.storage.entries import sort_order
 from autotune.storage.foreign import adopted, is_sparse
-from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries
 
 _SAMPLE = 4096

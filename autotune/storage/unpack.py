@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from autotune.levels.layout import layout_of
+from autotune.native.arrays import Array
 from autotune.storage.checking import Checked
 from autotune.storage.entries import Entries
-from autotune.storage.packed import Array, Packed
+from autotune.storage.packed import Packed
 from autotune.storage.values import for_scipy, is_half
 
 # Past this many rows for each entry, a CSR result would be mostly positions.

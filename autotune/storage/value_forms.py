@@ -6,7 +6,7 @@ import numpy as np
 
 from autotune.errors import UnfitValues
 from autotune.language.types import TYPES
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 CONSTANT, TABLE = "constant", "table"
 FORMS = (CONSTANT, "i8", "i16", "f32", TABLE)

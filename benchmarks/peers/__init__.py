@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autotune.storage.packed import Array, zeros
+from autotune.native.arrays import Array, zeros
 from peers import aocl, graph_blas, mkl, scipy_loops
 from peers.native import Call, Product, with_32_bit_indices
 

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 from peers import native
 from peers.native import Call, Product, pointer
 

@@ -6,7 +6,7 @@ import os
 from functools import cache
 from typing import Any
 
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 from peers.native import Call, Product
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 from peers import native
 from peers.native import Call, Product, pointer
 

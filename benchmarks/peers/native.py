@@ -10,7 +10,7 @@ import click
 import numpy as np
 from scipy import sparse
 
-from autotune.storage.packed import Array, aligned_copy
+from autotune.native.arrays import Array, aligned_copy
 
 Call = Callable[[], Any]
 LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}

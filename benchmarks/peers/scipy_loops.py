@@ -9,7 +9,7 @@ import scipy
 from scipy import sparse
 from scipy.sparse import _sparsetools
 
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 from peers.native import Call, Product, with_32_bit_indices
 
 

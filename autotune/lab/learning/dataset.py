@@ -10,12 +10,12 @@ import numpy as np
 
 from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case, Timing
+from autotune.native.arrays import Array
 from autotune.ordering import Candidate
 from autotune.planning.adaptive import context_of, problem_of
 from autotune.planning.cost.counts import Counter
 from autotune.planning.cost.terms import UNTIMED
 from autotune.planning.predicted_cost import tree_of
-from autotune.storage.packed import Array
 
 
 def likely_time(timing: Timing) -> float:

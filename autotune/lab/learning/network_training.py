@@ -8,9 +8,9 @@ import numpy as np
 from scipy import optimize
 
 from autotune.lab.learning.dataset import Dataset
+from autotune.native.arrays import Array
 from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of
 from autotune.planning.cost.terms import Weights
-from autotune.storage.packed import Array
 
 _UNITS, _STEPS = 16, 400
 # Several small networks are fitted apart and averaged, which is steadier than one large one.

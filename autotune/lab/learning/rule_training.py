@@ -12,9 +12,9 @@ from autotune.lab.learning import study
 from autotune.lab.learning.dataset import Dataset, likely_seconds
 from autotune.language.extents import infer_problem
 from autotune.measure.records import Case
+from autotune.native.arrays import Array
 from autotune.planning.rule.caution import default_of, handicap
 from autotune.planning.rule.counts import RuleCounts, counts_without_data
-from autotune.storage.packed import Array
 
 # Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
 _SOFTNESS = 0.06

@@ -10,8 +10,8 @@ import optuna
 from scipy import optimize
 
 from autotune.lab.learning.dataset import Dataset
+from autotune.native.arrays import Array
 from autotune.planning.cost.terms import Weights
-from autotune.storage.packed import Array
 
 VERSION = 5
 """Raise it with any change to the objective, so that stored studies are not resumed under another."""

@@ -15,7 +15,7 @@ from autotune.language.views import Pad, Slice, View
 from autotune.measure.reference.fields import BYTES_PER_ROW, Field
 from autotune.measure.reference.values import Numbers, Precision, ValueField, magnitude
 from autotune.memory import require_memory
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 
 def dimension(number: int) -> str:

@@ -27,7 +27,7 @@ from autotune.measure.reference.algebra import ONE, Exists, Holds
 from autotune.measure.reference.operations import FUNCTIONS
 from autotune.measure.reference.reductions import literal
 from autotune.measure.reference.values import Precision
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from autotune.measure.backend import Built
 from autotune.measure.reference.expected import Expected
 from autotune.measure.reference.probes import own_values, probes
 from autotune.measure.reference.statements import expected_result
+from autotune.native.arrays import Array
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array
 
 # Values serve for the check if they hold every element to this relative tolerance.
 _FINE_ENOUGH = 1e-3

@@ -34,7 +34,7 @@ from autotune.measure.reference.contraction import contracted, planned
 from autotune.measure.reference.fields import EVERYWHERE, Field, united
 from autotune.measure.reference.values import NO_ERROR, TRUTH, Numbers, Precision, ValueField
 from autotune.memory import require_memory
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 Masks = tuple[Field, ...]
 _BYTES_PER_POINT = 80

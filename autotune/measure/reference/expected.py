@@ -14,7 +14,7 @@ from autotune.measure.reference.accesses import dimension
 from autotune.measure.reference.fields import Field, numbered
 from autotune.measure.reference.values import Numbers, finite_magnitude
 from autotune.memory import require_memory
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 # An element counts as unchecked once its tolerance is this share of both its own size and the mean element's.
 _TOO_COARSE = 0.5

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from autotune.memory import require_memory
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 BYTES_PER_ROW = 96
 """With the copies that numbering and checking a row make."""

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from autotune.measure.reference.fields import BYTES_PER_ROW, Field, numbered
 from autotune.memory import require_memory
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 _SAMPLED_ROWS = 256
 

@@ -23,7 +23,7 @@ from autotune.measure.reference.values import (
     known,
     magnitude,
 )
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 _ULPS = 8
 """What an implementation of an elementary function may be off by."""

@@ -27,8 +27,8 @@ from autotune.language.types import ElementType
 from autotune.measure.reference.operations import COMPARISONS, LOGICAL, ROUNDING
 from autotune.measure.reference.values import Precision
 from autotune.memory import require_memory
+from autotune.native.arrays import Array
 from autotune.storage.operands import Operands
-from autotune.storage.packed import Array
 from autotune.storage.unpack import to_entries
 
 # Of a type's digits, the share that one product may fill. The rest is room for the sum.

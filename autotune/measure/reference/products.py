@@ -12,7 +12,7 @@ from scipy import sparse
 from autotune.measure.reference.fields import Field
 from autotune.measure.reference.joins import joined
 from autotune.memory import require_memory
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 _CHUNK_ELEMENTS = 2**18
 

@@ -12,7 +12,7 @@ from autotune.measure.reference.contraction import contracted
 from autotune.measure.reference.fields import Field
 from autotune.measure.reference.operations import truth
 from autotune.measure.reference.values import NO_ERROR, Numbers, Precision, ValueField, known, magnitude
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 _FOLDS = {"min": np.minimum, "max": np.maximum, "prod": np.multiply, "any": np.maximum, "all": np.minimum}
 # A sum of terms with random signs stays within this many standard deviations, in whatever order it is added.

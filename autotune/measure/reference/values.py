@@ -13,7 +13,7 @@ import numpy as np
 
 from autotune.language.types import ElementType
 from autotune.measure.reference.fields import Field
-from autotune.storage.packed import Array
+from autotune.native.arrays import Array
 
 _MOST_DRIFT = 0.05
 _GRAINS = (1.0, 2.0**-2, 2.0**-8)

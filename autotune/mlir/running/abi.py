@@ -18,8 +18,10 @@ import numpy as np
 from autotune.errors import ToolError
 from autotune.language.formats import Format
 from autotune.language.views import Shape
+from autotune.levels.layout import coordinate_array
 from autotune.mlir.writing.writer import FUNCTION
-from autotune.storage.packed import Array, Packed, address, coordinate_array, index_types
+from autotune.native.arrays import Array, address
+from autotune.storage.packed import Packed, index_types
 
 ENTRY, RELEASE = "autotune_entry", "autotune_release"
 _VECTOR_WORDS = 5

@@ -20,9 +20,10 @@ from autotune.language.formats import Format
 from autotune.language.views import Shape
 from autotune.mlir.running import abi
 from autotune.mlir.writing.writer import Stored, output_formats
+from autotune.native.arrays import Array, address, zeros
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
-from autotune.storage.packed import Array, Packed, address, zeros
+from autotune.storage.packed import Packed
 from autotune.storage.unpack import to_entries, to_scipy
 
 # Operands padded to whole blocks, which all candidates share as they do the others.

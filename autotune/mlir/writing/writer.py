@@ -20,13 +20,13 @@ from autotune.mlir.writing.generics import inputs_of, nests_for
 from autotune.mlir.writing.limits import require_sparsifiable, require_testable
 from autotune.mlir.writing.scalars import Scalar, Scalars
 from autotune.mlir.writing.text import Function, Tensor, affine_map, by_level, comment, listed
+from autotune.native.arrays import ALIGNMENT
 from autotune.nests import walking
 from autotune.nests.loop import Extent
 from autotune.nests.shapes import tensor_shape
 from autotune.nests.tree import Nest, Update
 from autotune.nests.values import Element
 from autotune.ordering import Candidate
-from autotune.storage.packed import ALIGNMENT
 
 FUNCTION = "kernel"
 
