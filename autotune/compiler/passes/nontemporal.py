@@ -7,7 +7,7 @@ from autotune.loops.ir import Body, Statement
 from autotune.loops.traversal import all_expressions, map_bodies, walk
 
 # Narrower stores fill a line too slowly for the processor to gather them.
-_NARROWEST_BYTES = 32
+NARROWEST_BYTES = 32
 
 
 def bypass_caches(stage: ir.Stage) -> Body:
@@ -23,7 +23,7 @@ def bypass_caches(stage: ir.Stage) -> Body:
     def marked(statement: Statement) -> Statement:
         match statement:
             case ir.Store(buffer, index) if buffer.role == "output" and buffer not in revisited:
-                is_whole = statement.lanes * buffer.element_bytes % _NARROWEST_BYTES == 0
+                is_whole = statement.lanes * buffer.element_bytes % NARROWEST_BYTES == 0
                 return replace(statement, nontemporal=is_whole and not isinstance(index, ir.Lanes))
         return map_bodies(statement, lambda inner: tuple(map(marked, inner)))
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from autotune.compiler.passes.nontemporal import NARROWEST_BYTES
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
@@ -50,7 +51,8 @@ class Caches:
     def count(self, counts: Counts, traffic: Traffic, all_bytes: float) -> None:
         """`all_bytes` is what the whole call touches, which comes between two calls' uses of a line."""
         lines, footprint = self._lines(0)
-        by_loop, outer = [[self._cyclic(count, max(footprint, all_bytes)) for count in lines]], 0
+        distances = (self._between_sweeps(operand, max(footprint, all_bytes)) for operand in self._operands)
+        by_loop, outer = [list(map(self._cyclic, lines, distances))], 0
         for loop in traffic.order:
             misses = self._misses(outer, loop)
             if jam := traffic.jams.get(loop):
@@ -60,11 +62,27 @@ class Caches:
         for operand, own_lines, shares in zip(self._operands, lines, zip(*by_loop)):
             if operand is self._estimate.output and traffic.bypasses:
                 counts["bypassing line"] += own_lines
+                counts["torn line"] += self._torn_lines(operand, own_lines)
                 counts["lost line"] += own_lines * would_stay(all_bytes, self._sizes)
             elif operand in traffic.walked:
                 continue
             elif operand.loops & ~traffic.shared or (operand.loops and operand is self._estimate.output):
                 self._count_misses(counts, traffic, operand, list(map(sum, zip(*shares))))
+
+    def _torn_lines(self, output: Operand, lines: float) -> float:
+        """Rows that end within a line leave it partly stored past the caches, and partly not."""
+        rows = [stride for stride in output.strides.values() if stride > 1]
+        if not rows or (row_bytes := min(rows) * output.element_bytes) % LINE_BYTES == 0:
+            return 0.0
+        return lines * min(1.0, LINE_BYTES / row_bytes) * (row_bytes >= NARROWEST_BYTES)
+
+    def _between_sweeps(self, operand: Operand, whole_call: float) -> float:
+        """In bytes. A panel is smaller than its loops, and only its copy comes between two sweeps of it."""
+        if operand.format or operand.element.storage.role != "temporary":
+            return whole_call
+        size = operand.element.storage.dense_bytes
+        is_panel = size < self._estimate.space(operand.loops) * operand.element_bytes
+        return min(whole_call, 3 * size) if is_panel else whole_call
 
     def _count_misses(self, counts: Counts, traffic: Traffic, operand: Operand, by_level: Misses) -> None:
         jumps, written = self._jumping(operand, traffic.order), operand is self._estimate.output

@@ -27,8 +27,15 @@ _MOST_KEPT = 0.75
 _LONGEST_STEP = 600
 _LOADS = ("scalar load", "vector load", "partial load")
 # For one of each term, where that is not 1.
-_INSTRUCTIONS = {"split load": 0, "split store": 0, "function": 30, "library call": 30}
-_SLOW = ("/", "sqrt")
+_INSTRUCTIONS = {
+    "split load": 0,
+    "split store": 0,
+    "complex product": 3,
+    "extremum": 3,
+    "function": 30,
+    "library call": 30,
+}
+_SLOW, _EXTREMA = ("/", "sqrt"), ("min", "max", "relu")
 
 
 def is_heavy(value: Expression) -> bool:
@@ -104,8 +111,9 @@ class Operations:
             is_innermost = loop is self._innermost and self.nest.loops.index(loop) >= self.path.forked
             self._add(place, "inner step" if is_innermost else "outer step", 1)
             self._add(place, "loop start", loop.strip / max(1e-9, loop.length))
-        for operand, _ in self.nest.estimate.walkers(loop.bit):
+        for operand, listing in self.nest.estimate.walkers(loop.bit):
             is_aligned = operand.element.lockstep and self.nest.stretch.slope is not None
+            self._add(place, "listed pair", listing.is_single * self._place(loop.moves_with).elements)
             coordinates = self._place(loop.bit if is_aligned else loop.moves_with).elements
             self._add(place, "scalar load", coordinates)
             self._add(place, "prefetch", 2 * bool(loop.marks.stream))
@@ -131,6 +139,9 @@ class Operations:
                 if not isinstance(condition, Stored):
                     place = self._place(tested)
                     self._add(place, "comparison" if place.across else "data branch", place.registers)
+                    if any(o.element.lockstep or o.element.has_gaps for o in self.nest.estimate.sparse):
+                        everything = self._place(self.nest.estimate.loops)
+                        self._add(everything, "guarded slot", everything.elements)
                 return tested | self._visit(guarded)
             case Product() | Sum():
                 return self._combined(value.children, isinstance(value, Product))
@@ -151,14 +162,15 @@ class Operations:
                 values.append(self._visit(part))
         values.sort(key=lambda loops: [bool(loop.bit & loops) for loop in reversed(self.nest.loops)])
         loops = values[0] if values else 0
-        times = 3 if multiplies and self.path.update.type.kind == "complex" else 1
         for more in values[1:]:
-            loops |= more
-            self._arithmetic(self._place(loops), times)
+            place = self._place(loops := loops | more)
+            self._arithmetic(place)
+            if multiplies and self.path.update.type.kind == "complex":
+                self._add(place, "complex product", place.registers)
         return loops | guards
 
-    def _arithmetic(self, place: _Place, times: int = 1) -> None:
-        self._add(place, "vector operation" if place.across else "scalar operation", times * place.registers)
+    def _arithmetic(self, place: _Place) -> None:
+        self._add(place, "vector operation" if place.across else "scalar operation", place.registers)
 
     def _call(self, call: Call, place: _Place) -> None:
         cost = _cost(call)
@@ -167,7 +179,12 @@ class Operations:
         elif cost == "heavy":
             self._add(place, "function", place.registers)
         else:
-            self._add(place, "division" if call.operator in _SLOW else "comparison", place.registers)
+            self._add(place, self._term_for(call.operator), place.registers)
+
+    def _term_for(self, operator: str) -> str:
+        if operator in _EXTREMA and not self.path.update.type.exact:
+            return "extremum"
+        return "division" if operator in _SLOW else "comparison"
 
     def _varies(self, element: Element) -> int:
         depth = self.path.scope(element.storage)
@@ -179,10 +196,13 @@ class Operations:
         place, form = self._place(loops), format.values if format else ""
         # Sorted slices have gaps only in their last few steps.
         self._add(place, "gap test", place.registers * (element.has_gaps and element.window == 1))
+        self._add(place, "block slot", place.elements * bool(format and format.blocked))
         for index, _ in element.bounds:
             tested = self._place(self.nest.closure(self.nest.estimate.mask(index.loops)))
             self._add(tested, "bound test", tested.elements)
-        self._add(place, "masked load", place.elements * bool(element.bounds))
+        self._add(
+            place, "masked lane" if place.across else "masked load", place.elements * bool(element.bounds)
+        )
         if form == CONSTANT:
             return loops
         if element.loops and (operand := self._operands.get(element)):
@@ -247,8 +267,8 @@ class Operations:
             total.loop = self._innermost
         meets_again = self._meets_again(total)
         is_fused = isinstance(update.value, Product) and self._place(value_loops) == everything
-        if update.reducer in ("min", "max"):
-            self._add(everything, "comparison", everything.registers)
+        if update.reducer in _EXTREMA:
+            self._add(everything, self._term_for(update.reducer), everything.registers)
         elif (summed or meets_again) and not (is_fused and update.reducer == "sum" and not update.type.exact):
             self._arithmetic(everything)
         if update.target.loops:

@@ -127,6 +127,8 @@ def _decided_by(element: Element, loops: Sequence[str]) -> bool:
 
 
 def _within_one_panel(element: Element, loops: set[str]) -> Element:
-    """A panel's rows stay in the cache, so they count as one row."""
-    subscripts = tuple(index if set(index.loops) <= loops else Index() for index in element.subscripts)
+    """Without the start of the panel, which is no loop of the path."""
+    subscripts = tuple(
+        index if set(index.loops) <= loops else index.only(loops) for index in element.subscripts
+    )
     return element if subscripts == element.subscripts else Element.of(element.storage, subscripts)

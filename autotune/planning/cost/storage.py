@@ -77,6 +77,7 @@ def count_copy(counts: Counts, copy: Copy, caches: Sequence[int], all_bytes: flo
     whole = math.prod(loop.extent.sample for loop in copy.loops) * copy.source.storage.type.size
     sides = [side.storage.dense_bytes for side in (copy.source, copy.target)]
     counts["copied line"] += 2 * whole / LINE_BYTES
+    counts["copied element"] += whole / copy.source.storage.type.size
     if copy.nontemporal:
         counts["bypassing line"] += whole / LINE_BYTES
         counts["lost line"] += whole / LINE_BYTES * would_stay(all_bytes, caches)

@@ -58,6 +58,10 @@ TERMS = {
     "gap test": Term("tests of whether a position of a padded format holds an entry", 0.15),
     "bound test": Term("tests of whether an element lies in a view's padding", 0.15),
     "masked load": Term("loads that depend on such a test", 0.1),
+    "masked lane": Term("the same, for a lane of a vector", 0.5),
+    "guarded slot": Term("tests of a value in a padded format, which keep its loops from having lanes", 0.3),
+    "block slot": Term("positions within the blocks of a matrix", 0.05),
+    "listed pair": Term("entries that list both their coordinates", 0.2),
     "flag test": Term("tests of whether an element of a temporary is present", 0.2),
     "flag store": Term("stores that mark one as present", 0.2),
     "prefetch": Term("prefetches", 0.15),
@@ -66,7 +70,9 @@ TERMS = {
     "index operation": Term("arithmetic on indices, and their tests", 0.05),
     "scalar operation": Term("additions and multiplications of single values", 0.1),
     "vector operation": Term("additions and multiplications of vectors", 0.1),
-    "comparison": Term("minima, maxima and choices between values", 0.2),
+    "complex product": Term("multiplications of complex values or vectors", 0.4),
+    "comparison": Term("comparisons and choices between values", 0.2),
+    "extremum": Term("minima and maxima of floats, which must pass a NaN on", 0.3),
     "data branch": Term("tests of a value", 0.5),
     "shuffle": Term("values or vectors that change their type", 0.1),
     "lane sum": Term("steps in adding up the lanes of a vector", 0.3),
@@ -93,9 +99,11 @@ TERMS = {
     },
     "L1 row miss": Term("the misses of level 1 in arrays that are walked along their rows", 0.1),
     "bypassing line": Term("cache lines that are stored past the caches", 2.0),
+    "torn line": Term("those that other stores share, since a row ends within them", 10.0),
     "cleared line": Term("cache lines that are zeroed ahead of the nest that sums into them", 1.0),
     "cleared row line": Term("the same, where each row is zeroed just before its turn", 0.3),
     "copied line": Term("cache lines that repacking reads and writes", 0.6),
+    "copied element": Term("the elements in them", 0.1),
     "far copied line": Term("the same, past the second-level cache", 1.5),
     "panel": Term("panels that are copied", 20.0),
     # Sparse results and conversions.
@@ -121,6 +129,7 @@ TERMS |= UNTIMED
 
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
+    "torn line", "guarded slot", "masked lane",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
 """The network does not read these, so they can only add to a cost. It would take one for a sign of a gain."""
