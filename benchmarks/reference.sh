@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Measures a campaign into a folder. Its parts are `llvm` and `mlir`, which by default make the reference
-# results, and `orders`, `surveys`, `products` and `large`, which only training needs. docs/learning.md says
-# how the weights are then bundled.
+# results, and `orders`, `surveys`, `products` and `large`, which only training needs. A survey draws around
+# the predicted schedule, so a second one after a fit mends that fit's own errors. docs/learning.md says how
+# the weights are then bundled.
 #
 #     reference.sh FOLDER [PARTS] [NUMBER OF THE FIRST GENERATED KERNEL]
 set -u
 results=$(realpath -m "${1:?Name a folder for the results.}")
 parts=${2:-llvm mlir}
-# The model was designed on kernels with numbers below 5001.
+# Training takes kernels with numbers below 5001, and the model was designed on those.
 first=${3:-5001}
 
 # In an empty folder the kernels go by their bundled names, so the stored commands work anywhere.

@@ -54,6 +54,18 @@ def test_repacking_is_seen_to_copy_each_line():
     assert copied["copied line"] == pytest.approx(2 * WIDTH * A.shape[1] * 8 / 64)
 
 
+@pytest.mark.parametrize("knobs", ["repack=B", "repack=B panel=16", "repack=B panel=16 jam=j:8"])
+def test_a_panel_leaves_every_product_to_be_done(knobs):
+    counts = counts_of("jik", knobs)
+    assert counts["scalar operation"] + 4 * counts["vector operation"] >= A.nnz * WIDTH
+
+
+@pytest.mark.parametrize(("width", "torn_share"), [(64, 0), (12, 1)])
+def test_a_row_that_ends_within_a_line_is_seen_to_tear_it(width, torn_share):
+    counts = counts_of("ikj", "tile=j:4 nontemporal", width=width)
+    assert counts["torn line"] == pytest.approx(ROWS * torn_share)
+
+
 def test_bypassing_the_caches_costs_the_caller_an_output_that_they_would_have_held():
     counts = counts_of("ikj", "tile=j:32 nontemporal")
     assert counts["bypassing line"] == pytest.approx(ROWS * WIDTH * 8 / 64)

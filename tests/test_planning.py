@@ -119,6 +119,12 @@ def test_slices_help_inside_larger_expressions(expr, others, restore):
     np.testing.assert_allclose(compiled.bind(**operands)(), compiled(**operands))
 
 
+@pytest.mark.parametrize("shape", [(0, 0), (0, 5), (5, 0)])
+def test_a_sparse_intermediate_may_have_no_rows_or_no_columns(shape):
+    y = autotune.evaluate("T[i,j] = A[i,j] + (i == j); y[i] = T[i,j]", A=sparse.csr_array(shape))
+    np.testing.assert_array_equal(y, np.zeros(shape[0]))
+
+
 def test_attention_is_fused():
     kernel = Kernel("S[i,k] = exp(sum[d](X[i,d] * X[k,d])) if A[i,k]; O[i,j] = S[i,k] * X[k,j]", CSR)
     operands = {"A": A, "X": X}

@@ -54,7 +54,7 @@ def test_it_starts_with_what_compile_would_take_and_tries_that_however_late():
 
 
 @pytest.mark.parametrize(
-    "wanted", [("prefetch=6", "restore=dcsr"), ("accumulators=2", "tile=j:16", "stream=512")]
+    "wanted", [("prefetch=6", "restore=sliced(1)"), ("accumulators=2", "tile=j:16", "stream=512")]
 )
 def test_it_finds_the_knobs_that_gain_together(wanted):
     def seconds(schedule):

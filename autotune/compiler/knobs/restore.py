@@ -22,7 +22,7 @@ from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
-from autotune.storage.statistics import SLICE_HEIGHTS
+from autotune.storage.statistics import SLICE_HEIGHTS, Statistics
 
 _SPELLING = re.compile(
     r"(dcsr|reordered)|(bsr)\(([1-8]),([1-8])\)|(sliced|diagonals|columns)\((1|2|4|8|16|32)\)"
@@ -69,7 +69,7 @@ class Restore(Knob):
             return
         for kind, height in _SLICES:
             yield cls._in_slices(tree, matrices, kind, height)
-        yield cls._for(tree, matrices, "dcsr")
+        yield cls._for(tree, [t for t in matrices if _has_empty_rows(tree, t, context.statistics[t])], "dcsr")
         first = matrices[0]
         if any(_can_slice(nest, first) for nest in tree.nests):
             # A tile's rows of a vector fill a quarter of the second-level cache.
@@ -144,6 +144,13 @@ def _matrix(nest: Nest, tensor: str) -> Element | None:
         return None
     plain = len(element.levels) == len(element.loops) == 2 and all(index.bare for index in element.levels)
     return element if plain else None
+
+
+def _has_empty_rows(tree: Tree, tensor: str, statistics: Statistics) -> bool:
+    """In any nest, whether that stores it by rows or by columns."""
+    found = (_matrix(nest, tensor) for nest in tree.nests)
+    outer = {matrix.storage.format.dimensions[0] for matrix in found if matrix and matrix.storage.format}
+    return any(statistics.prefixes([dimension]) < statistics.shape[dimension] for dimension in outer)
 
 
 def _is_alone(nest: Nest, matrix: Element) -> bool:

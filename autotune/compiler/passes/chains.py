@@ -10,7 +10,7 @@ from autotune.loops.ir import Body, Statement, Var
 from autotune.loops.traversal import mentions, rewrite_loops
 
 # Independent sums that keep the adders busy.
-_CHAINS = 4
+CHAINS = 4
 _SHORTEST_SPLIT = 8
 
 
@@ -30,7 +30,7 @@ def shorten_chains(stage: ir.Stage) -> Body:
 def _sum_for_each_row(loop: ir.For, lanes: int) -> Body | None:
     """A row then need not wait for the rows before it."""
     before, kept, after = _kept_in_registers(loop)
-    if before and _vectors(kept, lanes) < _CHAINS:
+    if before and _vectors(kept, lanes) < CHAINS:
         return (ir.If(a.less(loop.start, loop.stop), (*before, kept, *after)),)
     if len(sums := strips.outer_totals(loop)) != 1 or sums[0].lanes > 1 or ir.element(sums[0].type).exact:
         return None
@@ -40,7 +40,7 @@ def _sum_for_each_row(loop: ir.For, lanes: int) -> Body | None:
 def _several_sums(loop: ir.For, lanes: int) -> Body | None:
     before, loop, after = _kept_in_registers(loop)
     vectors = _vectors(loop, lanes)
-    unrolled = jammed(loop, _CHAINS // vectors) if 0 < vectors <= _CHAINS // 2 else None
+    unrolled = jammed(loop, CHAINS // vectors) if 0 < vectors <= CHAINS // 2 else None
     return (*before, *unrolled, *after) if unrolled else None
 
 

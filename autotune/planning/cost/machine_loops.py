@@ -17,6 +17,8 @@ from autotune.planning.cost.slices import Stretch, stretches
 _MOST_UNROLLED = 100
 # The instructions that fill one lane.
 _GATHER = 2
+# And those of a function such as exp, as LLVM weighs them.
+_FUNCTION = 12
 
 
 class Vectors(NamedTuple):
@@ -87,7 +89,7 @@ def machine_nests(
             estimate, list(_plain_loops(path, estimate, stretch)), lanes, bits < vector_bits, stretch
         )
         if backend == "mlir":
-            _unroll(nest, path)
+            _unroll(nest, path, is_heavy)
             _vectorise_as_llvm_does(nest)
             yield stretch.share, _counted(nest)
             continue
@@ -99,7 +101,7 @@ def machine_nests(
         elif last and not last.listed:
             _vectorise_dense(nest, last)
         long_share = _long_share(nest, last) if last and last.listed and not is_heavy else 0.0
-        _unroll(nest, path)
+        _unroll(nest, path, is_heavy)
         yield stretch.share * (1 - long_share), _counted(nest)
         if long_share:
             nest = MachineNest(
@@ -213,7 +215,7 @@ def _share_in_long_rows(listing: Listing) -> float:
     return share * (1 - ROW_LANES / 2 / max(LONG_ROW, typical)) if share > 0.02 else 0.0
 
 
-def _unroll(nest: MachineNest, path: Path) -> None:
+def _unroll(nest: MachineNest, path: Path, is_heavy: bool) -> None:
     operands = [*nest.estimate.inputs, nest.estimate.output]
     for depth in reversed(range(path.forked, len(nest.loops))):
         loop, inside = nest.loops[depth], nest.loops[depth:]
@@ -222,7 +224,8 @@ def _unroll(nest: MachineNest, path: Path) -> None:
         if loop.listed or loop.marks.loop.extent.symbol:
             return
         accesses = sum(_instructions(nest, o, inside) for o in operands if o.loops & loop.bit)
-        size = accesses + math.prod(own.vectors.registers if own.vectors else own.strip for own in inside)
+        updates = math.prod(own.vectors.registers if own.vectors else own.strip for own in inside)
+        size = accesses + updates * (1 + _FUNCTION * is_heavy)
         if size * loop.length / loop.strip > _MOST_UNROLLED:
             return
         steps = loop.length / loop.strip

@@ -33,7 +33,7 @@ def facts_of(cpu: Cpu, statistics: Mapping[str, Statistics]) -> Array:
     """Of the CPU and the largest sparse operand. Each is near 0 in a usual case, and never far past 1."""
     facts = [math.log2(cpu.vector_bits / 512), math.log2(cpu.caches[1] / 2**20) / 2]
     matrix = max(statistics.values(), key=lambda known: known.entries, default=None)
-    if matrix and matrix.entries and matrix.shape:
+    if matrix and matrix.entries and min(matrix.shape, default=0):
         facts += [
             math.log(matrix.entries / 30_000) / 4,
             math.log(matrix.entries / matrix.shape[0] / 8) / 2,

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from autotune.compiler.passes.chains import CHAINS
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored, Sum, walk
 from autotune.language.operators import OPERATORS
 from autotune.nests.values import Coordinate, Element, IndexTest
@@ -19,8 +20,6 @@ from autotune.storage.value_forms import CONSTANT, TABLE
 # In cycles: how long an addition takes, and how far the processor looks past one.
 _LATENCY, _LOOK_AHEAD = 4, 100
 _INSTRUCTIONS_A_CYCLE = 4
-# A dense loop with fewer sums than this gets more of them.
-_CHAINS = 4
 # The share of the registers that the totals of an unrolled loop can keep.
 _MOST_KEPT = 0.75
 # In lanes times operations. The passes bound how far they multiply a loop's code.
@@ -139,9 +138,8 @@ class Operations:
                 if not isinstance(condition, Stored):
                     place = self._place(tested)
                     self._add(place, "comparison" if place.across else "data branch", place.registers)
-                    if any(o.element.lockstep or o.element.has_gaps for o in self.nest.estimate.sparse):
-                        everything = self._place(self.nest.estimate.loops)
-                        self._add(everything, "guarded slot", everything.elements)
+                    if any(isinstance(node, Element) for node in walk(condition)):
+                        self._guard_slots()
                 return tested | self._visit(guarded)
             case Product() | Sum():
                 return self._combined(value.children, isinstance(value, Product))
@@ -151,6 +149,11 @@ class Operations:
         if isinstance(value, Call):
             self._call(value, self._place(loops))
         return loops
+
+    def _guard_slots(self) -> None:
+        if any(o.element.lockstep or o.element.has_gaps for o in self.nest.estimate.sparse):
+            everything = self._place(self.nest.estimate.loops)
+            self._add(everything, "guarded slot", everything.elements)
 
     def _combined(self, parts: Iterable[Expression], multiplies: bool) -> int:
         """Parts that outer loops decide are combined out there."""
@@ -263,8 +266,11 @@ class Operations:
             sharing = sum(loop.bit for loop in self.nest.loops if loop.strip > 1 or not has_loop)
             kept, loops = (own & ~(sharing & kept & ~value_loops) for own in (kept, loops))
         everything, total = self._place(loops), self._place(kept)
-        if total.registers > _MOST_KEPT * self.registers and self._is_in_memory(summed):
-            total.loop = self._innermost
+        if total.registers >= CHAINS and self._is_in_memory(summed):
+            if total.registers > _MOST_KEPT * self.registers or self._has_sorted_rows():
+                total.loop = self._innermost
+            else:
+                self._add(everything, "promoted update", everything.registers)
         meets_again = self._meets_again(total)
         is_fused = isinstance(update.value, Product) and self._place(value_loops) == everything
         if update.reducer in _EXTREMA:
@@ -278,6 +284,8 @@ class Operations:
             is_scattered = total.across and not self.nest.is_contiguous(output, total.across)
             updates = total.elements if is_scattered else total.registers
             self._add(total, "indirect update", updates * total.loop.listed)
+            overlaps = total.across and total.loop.listed and self.nest.stretch.slope == 1
+            self._add(total, "overlapping update", updates * bool(overlaps))
         if (jammed := math.prod(loop.marks.jam or 1 for loop in self.nest.loops)) > 1:
             width = (
                 min(across.strip, across.marks.tile or across.strip) if (across := everything.across) else 1
@@ -296,6 +304,10 @@ class Operations:
         """Whether a loop of the target runs inside a sum. Only LLVM may then keep the totals in registers."""
         loops = self.nest.loops
         return bool(summed) and any(loop not in summed for loop in loops[loops.index(summed[0]) :])
+
+    def _has_sorted_rows(self) -> bool:
+        """LLVM cannot tell that a slice's rows differ, so it keeps none of their totals in registers."""
+        return any(o.element.lanes > 1 and o.element.window != 1 for o in self.nest.estimate.sparse)
 
     def _meets_again(self, total: _Place) -> bool:
         """Whether a sum goes on outside the target's last loop, so that its element is loaded again."""
@@ -326,7 +338,7 @@ class Operations:
         else:
             self._held += totals
             if self.splits_sums and not innermost.listed:
-                cycles /= max(1, _CHAINS // max(1.0, totals))
+                cycles /= max(1, CHAINS // max(1.0, totals))
             length = cycles * innermost.length / innermost.strip
             waiting = max(0.0, cycles - busy)
             self._add(place, "chain wait", waiting * length / (length + _LOOK_AHEAD))

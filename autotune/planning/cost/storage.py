@@ -46,6 +46,7 @@ def _count_sparse_result(counts: Counts, storage: Storage, estimate: Estimate, o
     needed = entries * _ENTRY_BYTES + dense_level_bytes(storage)
     if estimate.gathers_in(order) and any(o.element.storage.flagged and o.loops for o in estimate.inputs):
         counts["masked update"] += products
+        counts["masked entry"] += entries * (not storage.inspected)
         return needed
     if estimate.gathers_in(order):
         counts["inspected update" if storage.inspected else "workspace update"] += products

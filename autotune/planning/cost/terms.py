@@ -55,6 +55,8 @@ TERMS = {
     "gathered lane": Term("lanes of vectors that are filled one at a time", 0.12),
     "scattered lane": Term("lanes of vectors that are stored one at a time", 0.25),
     "indirect update": Term("updates of an element that a sparse coordinate picks", 0.15),
+    "overlapping update": Term("those in vectors along a diagonal, which wait for the store before", 1.0),
+    "promoted update": Term("updates of an array's elements that LLVM may keep in registers", 0.03),
     "gap test": Term("tests of whether a position of a padded format holds an entry", 0.15),
     "bound test": Term("tests of whether an element lies in a view's padding", 0.15),
     "masked load": Term("loads that depend on such a test", 0.1),
@@ -109,7 +111,8 @@ TERMS = {
     # Sparse results and conversions.
     "workspace update": Term("products that go through a sparse result's workspace", 1.0),
     "masked update": Term("products that reach it only where a scattered row has an entry", 0.3),
-    "workspace entry": Term("entries that are collected from it", 3.0),
+    "masked entry": Term("entries that are collected along that row", 2.0),
+    "workspace entry": Term("entries that are collected from any other workspace", 3.0),
     "appended entry": Term("entries that are appended to a sparse result", 1.0),
     "inspected update": Term("products that go through a workspace whose entries are known", 0.3),
     "inspected entry": Term("entries that are collected from that", 1.0),
@@ -129,7 +132,7 @@ TERMS |= UNTIMED
 
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
-    "torn line", "guarded slot", "masked lane",
+    "overlapping update", "promoted update", "masked entry", "torn line", "guarded slot", "masked lane",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
 """The network does not read these, so they can only add to a cost. It would take one for a sign of a gain."""
