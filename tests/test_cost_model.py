@@ -60,8 +60,8 @@ def test_a_panel_leaves_every_product_to_be_done(knobs):
     assert counts["scalar operation"] + 4 * counts["vector operation"] >= A.nnz * WIDTH
 
 
-@pytest.mark.parametrize(("width", "torn_share"), [(64, 0), (12, 1)])
-def test_a_row_that_ends_within_a_line_is_seen_to_tear_it(width, torn_share):
+@pytest.mark.parametrize(("width", "torn_share"), [(64, 0), (12, 0), (14, 1)])
+def test_a_row_that_is_not_whole_vectors_is_seen_to_tear_a_bypassing_line(width, torn_share):
     counts = counts_of("ikj", "tile=j:4 nontemporal", width=width)
     assert counts["torn line"] == pytest.approx(ROWS * torn_share)
 

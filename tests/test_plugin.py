@@ -124,7 +124,7 @@ def test_the_source_is_short_and_holds_each_formula_with_its_weight(here):
     [
         ("adaptive", "no static rule"),
         ("dense-outer", "no static rule"),
-        (Path(__file__).parent / "stored" / "1" / "adaptive-static.json", "format 1"),
+        (Path(__file__).parent / "stored" / "1" / "adaptive-static.json", "no weights for MLIR"),
         ("ours.json", "no weights for MLIR"),
     ],
 )

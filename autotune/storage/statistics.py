@@ -26,6 +26,8 @@ SHORT_STRETCH = 128
 BLOCK_SIZES = (2, 3, 4, 6)
 _LARGEST_SUBSET = 3
 SLICE_HEIGHTS = (8, 4)
+# A sample cannot tell more than this share of the rows from all of them, and most matrices have no empty row.
+_NEARLY_ALL = 0.85
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Statistics:
         if len(dimensions) == len(self.shape):
             return self.entries
         space = max(1, math.prod(self.shape[d] for d in dimensions))
-        return self.distinct.get(key_of(dimensions)) or -space * math.expm1(-self.entries / space)
+        count = self.distinct.get(key_of(dimensions)) or -space * math.expm1(-self.entries / space)
+        return min(space, self.entries) if self.entries > _SAMPLE and count > _NEARLY_ALL * space else count
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> Statistics:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from autotune.compiler.passes.nontemporal import NARROWEST_BYTES
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
@@ -19,6 +18,12 @@ Misses = list[float]
 def would_stay(all_bytes: float, sizes: Sequence[int]) -> float:
     """The share of a call's output that the last cache keeps for the caller, who gets half of it."""
     return 1 / (1 + (2 * all_bytes / sizes[-1]) ** 2)
+
+
+def _torn_share(output: Operand, vector_bytes: int) -> float:
+    """Of its lines. Where a row is not whole vectors, ordinary stores write the rest of a bypassing line."""
+    row_bytes = min((s for s in output.strides.values() if s > 1), default=0) * output.element_bytes
+    return min(1.0, LINE_BYTES / row_bytes) if row_bytes % vector_bytes else 0.0
 
 
 class Traffic(NamedTuple):
@@ -35,8 +40,8 @@ class Traffic(NamedTuple):
     """The sparse loops that fetch ahead the rows that they pick."""
     streamed: bool
     """Whether the sparse operands' own arrays are fetched ahead."""
-    bypasses: bool
-    """Whether the output is stored past the caches."""
+    bypassing_bytes: int
+    """Of each vector of the output that is stored past the caches, or 0."""
     padding: float
     """The slots of a sliced operand, for each entry."""
 
@@ -60,21 +65,14 @@ class Caches:
             by_loop.append(misses)
             outer |= loop
         for operand, own_lines, shares in zip(self._operands, lines, zip(*by_loop)):
-            if operand is self._estimate.output and traffic.bypasses:
+            if operand is self._estimate.output and traffic.bypassing_bytes:
                 counts["bypassing line"] += own_lines
-                counts["torn line"] += self._torn_lines(operand, own_lines)
+                counts["torn line"] += own_lines * _torn_share(operand, traffic.bypassing_bytes)
                 counts["lost line"] += own_lines * would_stay(all_bytes, self._sizes)
             elif operand in traffic.walked:
                 continue
             elif operand.loops & ~traffic.shared or (operand.loops and operand is self._estimate.output):
                 self._count_misses(counts, traffic, operand, list(map(sum, zip(*shares))))
-
-    def _torn_lines(self, output: Operand, lines: float) -> float:
-        """Rows that end within a line leave it partly stored past the caches, and partly not."""
-        rows = [stride for stride in output.strides.values() if stride > 1]
-        if not rows or (row_bytes := min(rows) * output.element_bytes) % LINE_BYTES == 0:
-            return 0.0
-        return lines * min(1.0, LINE_BYTES / row_bytes) * (row_bytes >= NARROWEST_BYTES)
 
     def _between_sweeps(self, operand: Operand, whole_call: float) -> float:
         """In bytes. A panel is smaller than its loops, and only its copy comes between two sweeps of it."""

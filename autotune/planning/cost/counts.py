@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from autotune import memory
 from autotune.compiler.knobs.knob import PlanningContext
+from autotune.compiler.passes.nontemporal import NARROWEST_BYTES
 from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.tree import Copy, Fallback, Nest, Tree
@@ -163,8 +164,6 @@ def _traffic(path: Path, nest: MachineNest) -> Traffic:
         leading |= operand.listings[-1].loops | operand.listings[-1].above
     free = [loop for loop in nest.loops if not loop.bit & leading]
     in_lanes = [loop.bit for loop in free if loop.marks.tile]
-    output = nest.estimate.output
-    across = next((loop for loop in nest.loops if loop.vectors), None)
     return Traffic(
         order=[*(loop.bit for loop in nest.loops if loop.bit not in in_lanes), *in_lanes],
         shared=sum(loop.bit for loop in nest.loops[: path.shared]),
@@ -172,11 +171,16 @@ def _traffic(path: Path, nest: MachineNest) -> Traffic:
         jams={loop.bit: loop.marks.jam for loop in free if loop.marks.jam},
         prefetched=sum(loop.bit for loop in nest.loops if loop.marks.prefetch),
         streamed=any(loop.marks.stream for loop in nest.loops),
-        bypasses=bool(
-            path.update.nontemporal
-            and across
-            and across.bit & output.loops
-            and nest.is_contiguous(output, across)
-        ),
+        bypassing_bytes=_bypassing_bytes(nest) if path.update.nontemporal else 0,
         padding=nest.stretch.padding,
+    )
+
+
+def _bypassing_bytes(nest: MachineNest) -> int:
+    output, across = nest.estimate.output, next((loop for loop in nest.loops if loop.vectors), None)
+    if not (across and across.bit & output.loops and nest.is_contiguous(output, across)):
+        return 0
+    width = across.marks.tile or min(nest.lanes, nest.estimate.extents[across.bit])
+    return (
+        0 if width * output.element_bytes % NARROWEST_BYTES else min(width, nest.lanes) * output.element_bytes
     )

@@ -6,7 +6,7 @@ import math
 
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
-from autotune.planning.cost.paths import Path, row_of
+from autotune.planning.cost.paths import Path
 from autotune.planning.cost.terms import Counts
 
 # How many rows' lengths a branch predictor can learn.
@@ -24,8 +24,6 @@ def count_walks(counts: Counts, nest: MachineNest, path: Path) -> None:
         for operand, listing in walkers:
             if (listing.loops | listing.above) & ~(outer | loop.bit):
                 _count_windows(counts, estimate, outer, loop, listing)
-            elif row_of(operand.element) in path.walked and listing.above:
-                counts["row revisit"] += loop.starts
             elif not listing.is_single:
                 _count_searches(counts, estimate, loop, listing)
                 _count_rows(counts, nest, depth, operand, listing)
