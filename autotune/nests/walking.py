@@ -210,6 +210,9 @@ def map_elements(nest: Nest, change: Callable[[Element], Element]) -> Nest:
 
 def with_storage(nest: Nest, old: Storage, new: Storage) -> Nest:
     """Changes the properties of some storage, but not its levels."""
+    # The same node keeps what it has cached.
+    if old == new or all(element.storage.name != old.name for element in elements(nest)):
+        return nest
 
     def redeclared(part: Nest) -> Nest:
         if isinstance(part, Sequence):
