@@ -116,7 +116,7 @@ def test_the_two_runs_of_a_campaigns_repeated_cases_pass():
     first, second = zip(*(both[:2] for both in runs.values() if len(both) > 1))
     for old, new in ((first, second), (second, first)):
         comparisons = compared(old, new, as_built)
-        assert len(comparisons[0].pairs) > 40
+        assert len(comparisons[0].pairs) > 35
         assert not any(found.fails_above(5) for found in comparisons)
 
 

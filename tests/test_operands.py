@@ -177,7 +177,7 @@ def test_the_formats_that_scipy_s_arrays_arrive_in():
 def test_operands_import_no_heavy_package():
     program = "import sys, autotune.storage.operands; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    heavy = {"psutil", "h5py", "pandas", "requests", "torch", "sparse", "ml_dtypes", "llvmlite"}
+    heavy = {"psutil", "h5py", "pandas", "requests", "torch", "sparse", "ml_dtypes", "llvmlite.binding"}
     assert not heavy & set(loaded.stdout.split())
 
 

@@ -80,8 +80,8 @@ def test_the_static_rule_of_the_last_release_opens_unchanged():
     assert json.loads(load_learned(path).as_json()) == json.loads(path.read_text())
 
 
-def test_kernel_files_mean_what_they_meant(stored):
-    kernel = autotune.load_kernel(stored / "kernel.toml")
+def test_kernel_files_mean_what_they_meant():
+    kernel = autotune.load_kernel(STORED / "1" / "kernel.toml")
     image = sparse.random_array((6, 7), density=0.4, format="csr", rng=0, dtype=np.float32)
     weights = np.arange(3, dtype=np.float32)
     padded = np.pad(image.toarray(), ((0, 0), (1, 1)))
