@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ from autotune.compiler.schedule import Knobs
 from autotune.language import formats
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
-from autotune.planning import sampling
+from autotune.planning import adaptive, sampling
 from autotune.planning.planners import planner_for
 from autotune.planning.predicted_cost import PredictedCost
 from autotune.runtime.compiling import choice_for
@@ -25,6 +26,13 @@ from autotune.storage.unpack import to_entries
 
 N = 3000
 CSR = {"A": "csr"}
+CPU = replace(host(), vector_bits=256, caches=(2**15, 2**19, 2**25))
+
+
+@pytest.fixture(autouse=True)
+def planned_for_one_cpu(monkeypatch):
+    """Near ties fall differently on each CPU."""
+    monkeypatch.setattr(adaptive, "host", lambda: CPU)
 
 
 def matrix(rows, columns, per_row, seed=0):
@@ -137,7 +145,7 @@ def test_attention_is_fused():
 def test_a_tile_is_whole_vectors_that_fit_in_the_registers_in_any_type(dtype, size):
     kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", CSR, {"j": 1024}, dtype=dtype)
     width = autotune.compile(kernel, {"A": (A != 0).astype("i4")}).knobs["tile"][1]
-    assert 8 * size * width / host().vector_bits in range(1, host().vector_registers // 2 + 1)
+    assert 8 * size * width / CPU.vector_bits in range(1, CPU.vector_registers // 2 + 1)
 
 
 @pytest.mark.parametrize("rows", [2, 4])
@@ -145,7 +153,7 @@ def test_the_tiles_of_all_the_rows_of_a_block_fit_in_the_registers(rows):
     wide = np.random.default_rng(2).random((N, 128))
     kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", {"A": f"bsr({rows},{rows})"})
     width = compiled_and_right(kernel, {"A": A, "B": wide}, A @ wide).knobs["tile"][1]
-    assert rows * 64 * width <= host().vector_bits * host().vector_registers
+    assert rows * 64 * width <= CPU.vector_bits * CPU.vector_registers
 
 
 def test_a_direct_call_converts_only_where_that_pays_at_once():
