@@ -27,7 +27,7 @@ from autotune.runtime import specialising
 from autotune.storage.value_forms import FORMS
 
 BATCH = 1000
-SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop")
+SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop", "values")
 FORMATS = ("dcsr", "bsr", "sliced", "diagonals", "columns", "tiles", "reordered")
 
 
