@@ -45,7 +45,8 @@ def _counting(body):
         if isinstance(statement, ir.For | ir.While):
             statement = replace(statement, body=(_add(ir.Const(1)), *statement.body))
         elif isinstance(statement, ir.Clear):
-            counted.append(_add(statement.count))
+            # One group of a workspace's flags is a cache line, which a single store clears.
+            counted.append(_add(ir.Const(1) if statement.count == ir.Const(ir.FLAGS) else statement.count))
         counted.append(statement)
     return tuple(counted)
 

@@ -25,10 +25,8 @@ def with_presence(tree: Tree, assumed: Collection[str] = ()) -> Tree:
         written = update.target.storage
         wanted = written.name in flagged or (written.format is not None and written.pattern is None)
         flagged |= {e.tensor for e in observed(update.value, update, wanted, wanted) if e.tensor in partial}
-    for storage in {t.storage for t in walking.writes(*tree.nests) if t.tensor in flagged}:
-        new = replace(storage, flagged=True)
-        tree = replace(tree, nests=tuple(walking.with_storage(nest, storage, new) for nest in tree.nests))
-    return tree
+    storages = {target.storage for target in walking.writes(*tree.nests) if target.tensor in flagged}
+    return walking.with_storages(tree, {old: replace(old, flagged=True) for old in storages})
 
 
 def _partial_temporaries(tree: Tree, assumed: Collection[str]) -> set[str]:

@@ -50,7 +50,7 @@ def _lines(nest: Nest) -> Iterator[str]:
                 yield from _lines(part)
         case Panels(start, size, _, body):
             yield f"for each panel of {size} iterations of {body.loop}, from {start}:"
-            for part in walking.parts(nest):
+            for part in nest.children:
                 yield from _indented(part)
         case Fallback(checked):
             names = " or ".join(storage.name for storage in checked)

@@ -12,6 +12,7 @@ import cmath
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -59,6 +60,8 @@ class _Flow:
     ) -> None:
         self._perfect, self._written, self._fused = perfect, written, fused
         self.added_to = [s for s in written.values() if s.initialised and s.role == "output"]
+        # Each temporary of a chain asks about all the later ones.
+        self._observers = cache(self._find_observers)
 
     def checks(self, name: str) -> list[Storage] | None:
         """What must be finite for zeros to stand in for this temporary. None if it is to keep its flags."""
@@ -86,11 +89,11 @@ class _Flow:
         is_costly = storage.flagged and name not in self._fused
         return storage.regrouped or (is_costly and all(_sums(name, nest) for nest in self._observers(name)))
 
-    def _observers(self, name: str) -> list[Nest]:
+    def _find_observers(self, name: str) -> list[Nest]:
         """The nests that may tell its absence from a zero."""
 
         def observes(update: Update) -> bool:
-            if not _reads(update.value, name):
+            if all(element.tensor != name for element in update.reads):
                 return False
             seen = observed(update.value, update, self._written[update.target.tensor].flagged, False)
             return self._written[name].regrouped or any(element.tensor == name for element in seen)

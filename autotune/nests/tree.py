@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autotune.language.expression import Expression
@@ -83,6 +83,10 @@ class For(Node):
     def children(self) -> tuple[Nest, ...]:
         return (self.body,)
 
+    @cached_property
+    def header(self) -> For:
+        return replace(self, body=EMPTY)
+
 
 @dataclass(frozen=True)
 class Sequence(Node):
@@ -94,6 +98,9 @@ class Sequence(Node):
     @property
     def children(self) -> tuple[Nest, ...]:
         return self.parts
+
+
+EMPTY = Sequence(())
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,6 @@ from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Sequence, Tre
 from autotune.nests.values import Element, Kept, Storage, substituted
 
 
-def parts(nest: Nest) -> tuple[Nest, ...]:
-    return nest.children
-
-
 def walk(*nests: Nest) -> Iterator[Nest]:
     for nest in nests:
         yield nest
@@ -161,7 +157,7 @@ def is_elementwise(nest: Nest, target: Element) -> bool:
 
 
 def _writing(nest: Nest, target: Element) -> list[Nest]:
-    return [part for part in parts(nest) if any(not u.resets for u in updates_of(target.tensor, part))]
+    return [part for part in nest.children if any(not u.resets for u in updates_of(target.tensor, part))]
 
 
 def map_parts(nest: Nest, change: Callable[[Nest], Nest]) -> Nest:
@@ -208,20 +204,6 @@ def map_elements(nest: Nest, change: Callable[[Element], Element]) -> Nest:
     return map_updates(map_reads(nest, change), retargeted)
 
 
-def with_storage(nest: Nest, old: Storage, new: Storage) -> Nest:
-    """Changes the properties of some storage, but not its levels."""
-    # The same node keeps what it has cached.
-    if old == new or all(element.storage.name != old.name for element in elements(nest)):
-        return nest
-
-    def redeclared(part: Nest) -> Nest:
-        if isinstance(part, Sequence):
-            part = replace(part, temporaries=tuple(new if t == old else t for t in part.temporaries))
-        return map_parts(part, redeclared)
-
-    return redeclared(map_elements(nest, lambda e: replace(e, storage=new) if e.storage == old else e))
-
-
 def with_indices(nest: Nest, values: Mapping[str, Index], blocks: Mapping[str, int] = {}) -> Nest:
     """Substitutes for loops in every subscript."""
 
@@ -249,11 +231,25 @@ def with_loops(tree: Tree, change: Callable[[For], For]) -> Tree:
     return with_nests(tree, partial(map_loops, change=change))
 
 
+def with_storages(tree: Tree, changes: Mapping[Storage, Storage]) -> Tree:
+    """Changes the properties of some storages, but not their levels."""
+    changes = {old: new for old, new in changes.items() if old != new}
+
+    def moved(element: Element) -> Element:
+        return replace(element, storage=changes[element.storage]) if element.storage in changes else element
+
+    def redeclared(part: Nest) -> Nest:
+        if isinstance(part, Sequence) and not changes.keys().isdisjoint(part.temporaries):
+            part = replace(part, temporaries=tuple(changes.get(old, old) for old in part.temporaries))
+        return map_parts(part, redeclared)
+
+    return with_nests(tree, lambda nest: redeclared(map_elements(nest, moved))) if changes else tree
+
+
 def with_kept(tree: Tree, amounts: Mapping[str, Kept]) -> Tree:
     """Marks how much is kept of each of these temporaries."""
-    for old, tensor in {e.storage: e.tensor for e in elements(*tree.nests) if e.tensor in amounts}.items():
-        tree = with_nests(tree, partial(with_storage, old=old, new=replace(old, kept=amounts[tensor])))
-    return tree
+    marked = {e.storage: amounts[e.tensor] for e in elements(*tree.nests) if e.tensor in amounts}
+    return with_storages(tree, {old: replace(old, kept=amount) for old, amount in marked.items()})
 
 
 def unused_name(stem: str, taken: Collection[str]) -> str:

@@ -27,10 +27,7 @@ class Inspect(Knob):
             "it takes one term with no guard by value, and an unconverted output that is dense but for a "
             "compressed last level, which a reduction encloses",
         )
-        for old in (target.storage for target in targets):
-            nests = (walking.with_storage(nest, old, replace(old, inspected=True)) for nest in tree.nests)
-            tree = replace(tree, nests=tuple(nests))
-        return tree
+        return walking.with_storages(tree, {t.storage: replace(t.storage, inspected=True) for t in targets})
 
     @classmethod
     def options(cls, tree: Tree, context: PlanningContext) -> Options:

@@ -74,7 +74,7 @@ def layout_for(nest: Nest, element: Element) -> tuple[int, ...]:
 
 
 def _path(nest: Nest, element: Element) -> list[For]:
-    inner = next((part for part in walking.parts(nest) if element in walking.elements(part)), None)
+    inner = next((part for part in nest.children if element in walking.elements(part)), None)
     return [*([nest] if isinstance(nest, For) else []), *(_path(inner, element) if inner else [])]
 
 

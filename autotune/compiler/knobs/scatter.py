@@ -85,7 +85,7 @@ def _inside(nest: Nest, element: Element, above: set[str]) -> Nest | None:
     """The outermost part that has all reads of the element, and in which the loops `above` are known."""
     if not above:
         return nest
-    reading = [part for part in walking.parts(nest) if element in walking.reads(part)]
+    reading = [part for part in nest.children if element in walking.reads(part)]
     rest = above - {nest.loop.name} if isinstance(nest, For) else above
     return _inside(reading[0], element, rest) if len(reading) == 1 else None
 

@@ -115,7 +115,7 @@ class _Stages:
     def _stretch(self, nest: Nest) -> Iterator[Scope]:
         """The stretch of the outer loop that the nest runs over: this thread's share, a panel at a time."""
         builder, outer = self.builder, walking.outer_loop(nest)
-        copies = [part for part in walking.parts(nest) if isinstance(part, Copy)]
+        copies = [part for part in nest.children if isinstance(part, Copy)]
         loops = [*(loop for copy in copies for loop in copy.loops), *walking.loops(nest).values()]
         filters = any(isinstance(part, For) and part.filters for part in walking.walk(nest))
         scope = replace(self._arrays.scope(loops), filters=filters)

@@ -116,7 +116,7 @@ class Counter:
             for term, count in path.counts.items():
                 own[term] += count
             self._caches[path.estimate].count(own, path.traffic, all_bytes)
-        for copy in (part for part in (nest, *walking.parts(nest)) if isinstance(part, Copy)):
+        for copy in (part for part in (nest, *nest.children) if isinstance(part, Copy)):
             count_copy(own, copy, self._cpu.caches, all_bytes)
         if isinstance(nest, Fallback):
             own["copied line"] += sum(s.dense_bytes for s in nest.checked if not s.format) / LINE_BYTES

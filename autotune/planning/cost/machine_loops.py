@@ -9,8 +9,9 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from autotune.compiler.passes.vectorise import INTERLEAVED, LONG_ROW, ROW_LANES
+from autotune.nests.tree import For
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
-from autotune.planning.cost.paths import MarkedLoop, Path
+from autotune.planning.cost.paths import Path
 from autotune.planning.cost.slices import Stretch, stretches
 
 # LLVM writes a loop out in full if that takes up to about this many loads, stores and updates.
@@ -32,7 +33,7 @@ class Vectors(NamedTuple):
 @dataclass(eq=False)
 class MachineLoop:
     bit: int
-    marks: MarkedLoop
+    marks: For
     length: float
     """Its iterations, each time that it starts."""
     listed: bool

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from autotune.language.expression import Stored, multiply
 from autotune.language.index import Index
 from autotune.nests import tree, walking
-from autotune.nests.loop import Extent, NestLoop
+from autotune.nests.loop import Extent
 from autotune.nests.tree import For, Nest, Update
 from autotune.nests.values import Element, Storage, factors, when
 
@@ -17,23 +16,10 @@ Row = tuple[str, Index]
 """A sparse storage's name, and a coordinate of its first level."""
 
 
-class MarkedLoop(NamedTuple):
-    """A `For` without its body."""
-
-    loop: NestLoop
-    tile: int = 0
-    jam: int = 0
-    accumulators: int = 1
-    vector_bits: int = 0
-    prefetch: int = 0
-    stream: int = 0
-    gallop: bool = False
-    filters: bool = False
-
-
 @dataclass(frozen=True)
 class Path:
-    loops: tuple[MarkedLoop, ...]
+    loops: tuple[For, ...]
+    """With their marks, and without their bodies."""
     update: Update
     shared: int
     """How many of its outer loops the path before has run too."""
@@ -60,7 +46,7 @@ def _paths(
     if isinstance(nest, tree.Sequence):
         scopes = {**scopes, **dict.fromkeys(nest.temporaries, len(around))}
     around = [*around, nest] if isinstance(nest, For) else around
-    for part in walking.parts(nest):
+    for part in nest.children:
         for path in _paths(part, around, shared, scopes, walked):
             yield path
             shared = len(around)
@@ -76,7 +62,7 @@ def row_of(element: Element) -> Row:
 def _path(
     update: Update, around: Sequence[For], shared: int, scopes: Mapping[Storage, int], walked: frozenset[Row]
 ) -> Path:
-    loops = [MarkedLoop(*(getattr(outer, mark) for mark in MarkedLoop._fields)) for outer in around]
+    loops = [outer.header for outer in around]
     inner: list[Nest] = [*around[1:], update]
     forks = [
         depth for depth, (outer, own) in enumerate(zip(around, inner), 1) if _has_other_loops(outer, own)
@@ -92,11 +78,11 @@ def _path(
 
 
 def _has_other_loops(outer: For, inner: Nest) -> bool:
-    parts = (part for part in walking.parts(outer.body) if part is not inner)
+    parts = (part for part in outer.body.children if part is not inner)
     return outer.body is not inner and any(isinstance(nest, For) for nest in walking.walk(*parts))
 
 
-def _guarded_by_neighbours(update: Update, around: Sequence[For], loops: list[MarkedLoop]) -> Update:
+def _guarded_by_neighbours(update: Update, around: Sequence[For], loops: list[For]) -> Update:
     """A loop that a neighbouring update's operand lists is sparse for this update too.
 
     The guard names the loops within a block as well. Those that the path lacks join `loops`, and run once.
@@ -112,7 +98,7 @@ def _guarded_by_neighbours(update: Update, around: Sequence[For], loops: list[Ma
                 listed |= element.listed_loops
                 for name, loop in walking.loops(outer).items():
                     if name in element.free_loops and name not in names:
-                        loops.append(MarkedLoop(replace(loop, extent=Extent(1))))
+                        loops.append(For(replace(loop, extent=Extent(1)), tree.EMPTY))
                         names.append(name)
                 break
     return replace(update, value=multiply([*factors(update.value), *guards])) if guards else update
