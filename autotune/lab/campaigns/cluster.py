@@ -158,21 +158,9 @@ class _Call:
 
 
 def _run(job: Job, per_host: int) -> Outcome:
-    with _turn_on_this_host(per_host):
-        return outcome_of(job)
-
-
-@contextmanager
-def _turn_on_this_host(slots: int) -> Iterator[None]:
-    """A file lock, which the system frees however its holder dies."""
-    for slot in cycle(range(slots)):
-        lock = FileLock(system.host_wide_folder() / f"autotune-{os.getuid()}-{slot}.lock")
-        try:
-            lock.acquire(timeout=_POLL_SECONDS)
-        except Timeout:
-            continue
-        try:
-            yield
-            return
-        finally:
-            lock.release()
+    """Once one of the host's slots is free. A slot is a file lock, which is freed however its holder dies."""
+    slots = cycle(range(per_host))
+    while True:
+        path = system.host_wide_folder() / f"autotune-{os.getuid()}-{next(slots)}.lock"
+        with suppress(Timeout), FileLock(path, timeout=_POLL_SECONDS):
+            return outcome_of(job)
