@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -69,7 +70,7 @@ class Cluster:
                 if version != __version__:
                     has = "no autotune" if isinstance(version, Exception) else f"autotune {version}"
                     raise ToolError(f"The worker {worker} has {has}. {_INSTALL}")
-            settings = self._client.run(pickle.loads, _Call.pickled(method.setting), on_error="return")
+            settings = self._client.run(pickle.loads, pickle.dumps(_Call(method.setting)), on_error="return")
         for worker, setting in settings.items():
             if isinstance(setting, Exception):
                 raise ToolError(f"The worker {worker} cannot measure: {_explained(setting)}")
@@ -99,7 +100,8 @@ class Cluster:
 
     def _submit(self, job: Job) -> None:
         """The job is part of the task, so the scheduler can give it to another worker if this one dies."""
-        call = _Call.pickled(_run, job.without_arrays(), self._per_host)
+        # A copy of the job lacks the arrays that it has cached.
+        call = pickle.dumps(_Call(_run, replace(job), self._per_host))
         with _reaching_the_scheduler(), warnings.catch_warnings():
             # dask advises scattering large data, but what is scattered is lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -146,15 +148,11 @@ class _Call:
     task, with an error that reaches the client.
     """
 
-    def __init__(self, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         self._function, self._arguments = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._function, self._arguments
-
-    @classmethod
-    def pickled(cls, function: Callable[..., object], *arguments: object) -> bytes:
-        return pickle.dumps(cls(function, arguments))
 
 
 def _run(job: Job, per_host: int) -> Outcome:

@@ -143,6 +143,3 @@ class Job:
             for knob in (built[0].knobs if built else ())
             if all(knob in generate(self.inputs.problem, each, setting.cpu).idle for each in built)
         )
-
-    def without_arrays(self) -> Job:
-        return replace(self)
