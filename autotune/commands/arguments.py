@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,7 +92,7 @@ class KernelArgument:
     sizes: dict[str, str]
     dtype: str | None
     operation: str | None
-    types: dict[str, str] = field(default_factory=dict)
+    types: dict[str, str]
 
     def each(self) -> Iterator[tuple[Kernel | Error, tuple[str, ...]]]:
         """Each kernel, or why it cannot be read, with the arguments that name it alone."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from random import Random
 from typing import Any, Protocol
@@ -61,7 +61,7 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class Here:
-    progress: Progress = silent
+    progress: Progress
 
     def settings(self, method: Method) -> Collection[Setting]:
         return [method.setting()]
@@ -88,14 +88,14 @@ class Campaign:
     """If there are none, each kernel runs on a sample or on generated data."""
     method: Method
     strategies: Sequence[Strategy]
-    bound: Mapping[str, Any] = field(default_factory=dict)
-    options: tuple[str, ...] = ()
+    bound: Mapping[str, Any]
+    options: tuple[str, ...]
     """The rest of the command that repeats a case."""
-    convert: bool = False
-    max_orders: int = 48
-    per_kernel: int | None = None
+    convert: bool
+    max_orders: int
+    per_kernel: int | None
     """How many of the matrices each kernel gets, by a seeded draw."""
-    max_work: float | None = None
+    max_work: float | None
 
     @cached_property
     def pairs(self) -> dict[Source | None, list[Named]]:
@@ -106,13 +106,11 @@ class Campaign:
                 pairs[source].append(named)
         return {source: kernels for source, kernels in pairs.items() if kernels}
 
-    def run(
-        self, executor: Executor, store: Store | None, reusable: Collection[Setting] = ()
-    ) -> Iterator[Outcome]:
+    def run(self, executor: Executor, store: Store, reusable: Collection[Setting]) -> Iterator[Outcome]:
         """Each case is stored before it is yielded. One that is there with a `reusable` setting serves."""
-        work = (_stored(item, store, reusable) if store and reusable else item for item in self.work())
+        work = (_stored(item, store, reusable) if reusable else item for item in self.work())
         for outcome in executor.outcomes(work):
-            if store and outcome.case and not outcome.reused:
+            if outcome.case and not outcome.reused:
                 store.add(outcome.case)
             yield outcome
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from autotune.errors import KernelError, MisfitError
@@ -18,7 +18,7 @@ from autotune.ordering.candidates import sample
 from autotune.ordering.strategy import Strategy
 from autotune.planning.learned import Learned
 from autotune.planning.strategy_files import in_use
-from autotune.progress import Progress, silent
+from autotune.progress import Progress
 from autotune.storage.inputs import given_inputs
 
 ASSUMED_WIDTH = 32
@@ -29,13 +29,13 @@ ASSUMED_WIDTH = 32
 class Pinner:
     strategy: Strategy
     method: Method
-    measure: bool = False
-    matrix: Data | None = None
-    bound: Mapping[str, Any] = field(default_factory=dict)
+    measure: bool
+    matrix: Data | None
+    bound: Mapping[str, Any]
     """Operands and `sizes` serve every operation that has their names."""
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    max_orders: int = 48
-    progress: Progress = silent
+    sizes: Mapping[str, int]
+    max_orders: int
+    progress: Progress
 
     def decide(self, site: Site) -> Decision:
         """A fault of the strategy or of the data is raised. One of the operation becomes a note."""
