@@ -81,7 +81,6 @@ class Change:
 class Breakage:
     """A case whose pick ran before, and has no right result now."""
 
-    old: Case
     new: Case
     reason: str
 
@@ -226,7 +225,7 @@ def _comparison(
         if after and after.seconds:
             pairs.append(Pair(first, second, before, after))
         elif reason := _why_broken(second, after, choose):
-            broken.append(Breakage(first, second, reason))
+            broken.append(Breakage(second, reason))
     return Comparison(old, new, pairs, broken, len(cases) - len(pairs) - len(broken))
 
 
