@@ -11,7 +11,7 @@ from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError
-from autotune.lab.random_programs import draw_wide
+from autotune.lab.random_programs import Drawing
 from autotune.language.kernel import Kernel
 from autotune.ordering.candidates import orders
 
@@ -55,7 +55,7 @@ def generated_kernel(number: int) -> Kernel:
 def wide_kernel(number: int) -> Kernel:
     """A program with functions, reductions and guards, in any type."""
     seeds = (Random(f"wide/{number}/{attempt}") for attempt in count())
-    return _first_with_a_choice(draw_wide(random, f"wide-{number}") for random in seeds)
+    return _first_with_a_choice(Drawing(random).kernel(f"wide-{number}") for random in seeds)
 
 
 def _first_with_a_choice(drawn: Iterable[Kernel | None]) -> Kernel:

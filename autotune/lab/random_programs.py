@@ -21,11 +21,7 @@ _FUNCTIONS = {
 }
 
 
-def draw_wide(random: Random, name: str) -> Kernel:
-    return _Drawing(random).kernel(name)
-
-
-class _Drawing:
+class Drawing:
     """`A[i,k]` takes the matrix, and `j` runs over the features that are sent."""
 
     def __init__(self, random: Random) -> None:
