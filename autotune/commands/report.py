@@ -88,7 +88,7 @@ def report(
     agreements = agreements_of(sections)
     for agreement in agreements:
         say(*wording.agreement(agreement))
-    say(wording.GLOSSARY if sections else wording.nothing_to_score(), wording.omissions(omitted))
+    say(wording.GLOSSARY if sections else wording.NOTHING_TO_SCORE, wording.omissions(omitted))
     # The answer need not wait for matplotlib.
     from autotune.lab.report.page import write_page
 

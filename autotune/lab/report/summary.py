@@ -18,7 +18,7 @@ _MOST_LOSSES = 3
 
 def as_markdown(sections: Sequence[Section]) -> str:
     if not sections:
-        return wording.nothing_to_score()
+        return wording.NOTHING_TO_SCORE
     return "\n\n".join([*(block for section in sections for block in _blocks(section)), wording.GLOSSARY])
 
 

@@ -26,6 +26,10 @@ GLOSSARY = (
     "slowdown is its time over that of the case's fastest order. Means are geometric, and brackets hold "
     "95 % intervals."
 )
+NOTHING_TO_SCORE = (
+    "There is nothing to score: strategies are compared on untuned runs that time two or more orders "
+    "of a kernel. Make one with `autotune run spmm`."
+)
 REMARKS = ("cut", "gave up", "not measured", "wrong", "crashed", "rejected", "reordered")
 _ORIGINS = {SUITE: "of the bundled suite", GENERATED: "generated at random", OTHERS: "of your own"}
 _MOST_NAMES = 3
@@ -232,13 +236,6 @@ def caveats(section: Section) -> list[str]:
 def omissions(reasons: Counter[str]) -> str:
     listed = ", ".join(f"{counted(count, 'run')} {reason}" for reason, count in reasons.most_common())
     return f"Left out of the scores: {listed}." if listed else ""
-
-
-def nothing_to_score() -> str:
-    return (
-        "There is nothing to score: strategies are compared on untuned runs that time two or more orders "
-        "of a kernel. Make one with `autotune run spmm`."
-    )
 
 
 def agreement(found: Agreement) -> list[str]:
