@@ -30,17 +30,17 @@ Command = Callable[..., Any]
 
 class Pair(click.ParamType):
     def __init__(self, example: str) -> None:
-        self.name, self._example = example, example
+        self.name = example
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return self._example
+        return self.name
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> tuple[str, str]:
         name, _, text = (part.strip() for part in value.partition("="))
         if not name or not text:
-            self.fail(f'"{value}" must be written like {self._example}.', param, ctx)
+            self.fail(f'"{value}" must be written like {self.name}.', param, ctx)
         return name, text
 
 
