@@ -15,6 +15,7 @@ from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
 from autotune.language.expression import Access, Number, Product, Sum, walk
 from autotune.language.extents import Problem, infer_problem
+from autotune.language.formats import Format
 from autotune.language.operators import OPERATORS
 from autotune.measure.backend import Unbuildable
 from autotune.mlir.hazards import without_duplicates
@@ -121,8 +122,12 @@ class MlirBackend:
         return f"--sparsifier={_OPTIONS} vl={self.vector_length}"
 
     def _as_compiled(self, problem: Problem) -> Problem:
-        problem = _with_widths(_with_whole_blocks(_with_summed_duplicates(problem)))
-        return _with_separate_coordinates(problem) if self.vector_length else problem
+        problem = _with_whole_blocks(problem)
+        formats = {}
+        for tensor, format in problem.kernel.formats.items():
+            format = _with_widths(without_duplicates(format), problem.shapes[tensor])
+            formats[tensor] = _with_separate_coordinates(format) if self.vector_length else format
+        return replace(problem, kernel=problem.kernel.replace(formats=formats))
 
     def _lower(self, text: str, nests: Sequence[Nest]) -> str:
         """To LLVM IR. The run that lowers also prints what it scheduled, so the two cannot differ."""
@@ -136,31 +141,17 @@ class MlirBackend:
         return module
 
 
-def _with_summed_duplicates(problem: Problem) -> Problem:
-    formats = {tensor: without_duplicates(format) for tensor, format in problem.kernel.formats.items()}
-    return replace(problem, kernel=problem.kernel.replace(formats=formats))
-
-
-def _with_widths(problem: Problem) -> Problem:
+def _with_widths(format: Format, shape: Sequence[int]) -> Format:
     """The widths that our own code uses where the kernel states none."""
-    formats = {}
-    for tensor, format in problem.kernel.formats.items():
-        enough = 32 if max(problem.shapes[tensor]) < 2**31 else 64
-        formats[tensor] = replace(
-            format,
-            position_width=format.position_width or 32,
-            coordinate_width=format.coordinate_width or enough,
-        )
-    return replace(problem, kernel=problem.kernel.replace(formats=formats))
+    enough = 32 if max(shape) < 2**31 else 64
+    return replace(
+        format, position_width=format.position_width or 32, coordinate_width=format.coordinate_width or enough
+    )
 
 
-def _with_separate_coordinates(problem: Problem) -> Problem:
+def _with_separate_coordinates(format: Format) -> Format:
     """MLIR's vectoriser ignores the stride of interleaved COO coordinates, and would give wrong results."""
-    formats = {
-        tensor: replace(format, levels=tuple(replace(v, soa=v.kind == "singleton") for v in format.levels))
-        for tensor, format in problem.kernel.formats.items()
-    }
-    return replace(problem, kernel=problem.kernel.replace(formats=formats))
+    return replace(format, levels=tuple(replace(v, soa=v.kind == "singleton") for v in format.levels))
 
 
 def _with_whole_blocks(problem: Problem) -> Problem:
