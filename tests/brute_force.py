@@ -43,7 +43,7 @@ class BruteForce:
 
     def __init__(self, problem, operands):
         self.kernel = kernel = problem.kernel
-        self.type = kernel.numpy_dtype.type
+        self.type = kernel.arithmetic.numpy.type
         self.fragile = self.rounded = False
         with np.errstate(all="ignore"):
             self.tensors = {name: self.loaded(name, operands[name]) for name in kernel.inputs}

@@ -224,7 +224,8 @@ def test_prediction_copes_with_any_kernel(seed):
     if not autotune.orders(case.kernel) or problem_for(case.kernel, case.operands).extents != case.extents:
         pytest.skip("The draw has no order, or its operands allow larger extents.")
     bindable = {
-        n: x if sparse.issparse(x) else np.array(x, case.kernel.numpy_dtype) for n, x in case.operands.items()
+        n: x if sparse.issparse(x) else np.array(x, case.kernel.arithmetic.numpy)
+        for n, x in case.operands.items()
     }
     f = autotune.compile(case.kernel, case.operands)
     np.testing.assert_array_equal(dense(f.bind(**bindable)()), case.expected)

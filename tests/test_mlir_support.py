@@ -34,7 +34,7 @@ def small_problem(kernel):
 def random_arrays(problem):
     random, kernel, arrays = np.random.default_rng(1), problem.kernel, {}
     for name in kernel.inputs:
-        array = np.array(random.uniform(1, 2, problem.shapes[name]), kernel.numpy_dtype)
+        array = np.array(random.uniform(1, 2, problem.shapes[name]), kernel.arithmetic.numpy)
         if format := kernel.formats.get(name):
             array *= random.random(array.shape) < 0.4
             if format.levels[-1].group:

@@ -8,8 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Literal
 
-import numpy as np
-
 from autotune import limits, pickles
 from autotune.errors import KernelError, located
 from autotune.language import dataflow, fields
@@ -163,10 +161,6 @@ class Kernel:
     def summed_in(self, tensor: str) -> ElementType:
         """The type in which a sparse input's duplicates add up."""
         return loaded_type(self.type_of(tensor), self.readers_of(tensor)).for_sums
-
-    @cached_property
-    def numpy_dtype(self) -> np.dtype[Any]:
-        return self.arithmetic.numpy
 
     def qualified(self, statement: Kernel | Assignment, name: str) -> str:
         """The kernel's name for one of a statement's variables or loops."""
