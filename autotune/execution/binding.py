@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from autotune import limits
 from autotune.execution.entry import Entry
 from autotune.execution.inputs import DenseInput, MatrixInput, may_accept, takes_unsorted_rows
@@ -19,6 +17,7 @@ from autotune.language.extents import Problem
 from autotune.language.fullness import advising, least_entries
 from autotune.memory import require_memory
 from autotune.native.arrays import Array, zeros
+from autotune.storage.checking import values_of
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Packed
 
@@ -259,7 +258,4 @@ class Binding:
 
 
 def _entries_of(operands: Operands, tensor: str) -> int:
-    source = operands.sources[tensor]
-    if isinstance(source, np.ndarray):
-        return source.size
-    return len(source.arrays["values"] if isinstance(source, Packed) else source.values)
+    return values_of(operands.sources[tensor]).size

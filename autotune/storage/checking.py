@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,18 @@ from autotune.storage.values import is_numeric
 Checked = Array | Entries | Packed
 _SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
 _UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+
+
+def values_of(source: Checked) -> Array:
+    if isinstance(source, Packed):
+        return source.arrays["values"]
+    return source.values if isinstance(source, Entries) else source
+
+
+def with_values(source: Checked, values: Array) -> Checked:
+    if isinstance(source, Packed):
+        return replace(source, arrays={**source.arrays, "values": values})
+    return replace(source, values=values) if isinstance(source, Entries) else values
 
 
 def shape_of(operand: Any) -> tuple[int, ...]:

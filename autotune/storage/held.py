@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,7 +17,7 @@ from autotune.language.formats import Format
 from autotune.levels.packing import starts_of_runs
 from autotune.native.arrays import Array, aligned_copy
 from autotune.native.indexing import equal, gather
-from autotune.storage.checking import Checked, checked, numeric_array
+from autotune.storage.checking import Checked, checked, numeric_array, values_of, with_values
 from autotune.storage.entries import Entries, sort_order
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.operands import Operands
@@ -40,7 +39,7 @@ class HeldTensor:
         self._takes_data = takes_data and getattr(operand, "format", None) in _WITH_INDEX_ARRAYS
         self._arrays = _private_copy(_with_index_arrays(operand), dtype)
         self._source = checked(self._arrays)
-        self._values = _values_of(self._source)
+        self._values = values_of(self._source)
         may_move = self._takes_data and isinstance(self._source, Entries) and sparse.issparse(operand)
         self._unsorted_original = operand if may_move and not operand.has_canonical_format else None
         """SciPy may yet sort it in place, as `A.max()` does, which changes the order of its `data`."""
@@ -178,13 +177,13 @@ class HeldTensor:
         """
         if form[0].values or form[0].triangle:
             return None
-        (format, types), values, real = form, _values_of(self.source), self._forms[form].arrays
+        (format, types), values, real = form, values_of(self.source), self._forms[form].arrays
         values = self._pattern.summed(values) if self._merges(format) else values
         numbers = np.arange(1, len(values) + 1, dtype=np.float64)
         numbered = (
             Entries(self.shape, self._pattern.coordinates, numbers)
             if self._merges(format)
-            else _with_values(self.source, numbers)
+            else with_values(self.source, numbers)
         )
         try:
             arrays = dict(pack(numbered, format, numbers.dtype, False, dict(types)).arrays)
@@ -282,15 +281,3 @@ def _same_layout(given: Any, own: SparseArrays) -> bool:
         return False
     same_axes = getattr(given, "compressed_axes", ()) == own.compressed_axes
     return same_axes and all(map(equal, _index_arrays(given), _index_arrays(own)))
-
-
-def _values_of(source: Checked) -> Array:
-    assert not isinstance(source, np.ndarray)
-    return source.arrays["values"] if isinstance(source, Packed) else source.values
-
-
-def _with_values(source: Checked, values: Array) -> Checked:
-    assert not isinstance(source, np.ndarray)
-    if isinstance(source, Packed):
-        return replace(source, arrays={**source.arrays, "values": values})
-    return replace(source, values=values)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +14,7 @@ from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy
-from autotune.storage.checking import Checked, checked, numeric_array, shape_of
-from autotune.storage.entries import Entries
+from autotune.storage.checking import Checked, checked, numeric_array, shape_of, values_of, with_values
 from autotune.storage.foreign import adopted
 from autotune.storage.pack import arrays_of, pack
 from autotune.storage.packed import Packed, index_types
@@ -174,13 +172,8 @@ def _target(operand: Any, dtype: DType) -> Array:
 
 def _fitted(source: Checked, dtype: DType) -> Checked:
     """Refuses values that `dtype` cannot hold."""
-    values = source.arrays["values"] if isinstance(source, Packed) else getattr(source, "values", source)
-    assert isinstance(values, np.ndarray)
-    if (fit := fitting(values, dtype)) is values:
-        return source
-    if isinstance(source, Packed):
-        return replace(source, arrays={**source.arrays, "values": fit})
-    return replace(source, values=fit) if isinstance(source, Entries) else fit
+    values = values_of(source)
+    return source if (fit := fitting(values, dtype)) is values else with_values(source, fit)
 
 
 def _contiguous(source: Checked, dtype: np.dtype[Any]) -> Array:
