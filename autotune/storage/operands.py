@@ -13,7 +13,7 @@ from autotune.errors import DataError, Error, located, suggestion
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
-from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy
+from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy, contiguous
 from autotune.storage.checking import Checked, checked, numeric_array, shape_of, values_of, with_values
 from autotune.storage.foreign import adopted
 from autotune.storage.pack import arrays_of, pack
@@ -179,9 +179,4 @@ def _fitted(source: Checked, dtype: DType) -> Checked:
 def _contiguous(source: Checked, dtype: np.dtype[Any]) -> Array:
     if not isinstance(source, np.ndarray):
         return to_entries(source).to_dense(dtype)
-    flags = source.flags
-    return (
-        source
-        if source.dtype == dtype and flags.c_contiguous and flags.aligned
-        else aligned_copy(source, dtype)
-    )
+    return contiguous(source) if source.dtype == dtype else aligned_copy(source, dtype)
