@@ -82,8 +82,8 @@ def may_accept(port: Port, operand: Any, slots: Slots) -> bool:
         return port.name in slots.places
     return (
         isinstance(operand, _CLASSES)
-        and format.kinds == ("dense", "compressed")
-        and not (format.blocked or port.depends_on_values)
+        and format.is_csr_or_csc
+        and not port.depends_on_values
         and all(f"{port.name}.{part}" in slots.places for part in _PARTS)
     )
 

@@ -62,11 +62,7 @@ class Sharing:
         if self.guide is None:
             return None
         tensor, format, dimension = self.guide
-        if (
-            format.kinds == ("dense", "compressed")
-            and format.dimensions[0] == dimension
-            and not format.blocked
-        ):
+        if format.is_csr_or_csc and format.dimensions[0] == dimension:
             positions = operands.packed(tensor, format).arrays["pos1"]
             work = positions + _ROW_WEIGHT * np.arange(len(positions))
             return np.searchsorted(work, fractions * work[-1])

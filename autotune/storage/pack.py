@@ -30,7 +30,6 @@ from autotune.storage.triangle import halved_triangle
 from autotune.storage.unpack import compressed_matrix, to_entries
 from autotune.storage.value_forms import CONSTANT, encoded
 
-_TWO_LEVELS = ("dense", "compressed")
 _MOST_ROWS_PER_ENTRY = 16
 # Below this, NumPy has packed a matrix before a routine has loaded.
 _ENTRIES_WORTH_A_SHORTCUT = 2**14
@@ -89,7 +88,7 @@ def _with_smaller_values(source: Checked, format: Format, dtype: Any, types: Typ
 
 
 def _is_compressed_matrix(format: Format) -> bool:
-    return format.kinds == _TWO_LEVELS and not format.blocked and format.levels[1].unique
+    return format.is_csr_or_csc and format.levels[1].unique
 
 
 def _fits_compressed_rows(layout: Layout, entries: int) -> bool:

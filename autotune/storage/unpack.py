@@ -75,11 +75,7 @@ def _as(indices: Array, dtype: np.dtype[Any]) -> Array:
 
 def shares_with_scipy(packed: Packed) -> bool:
     """Whether `to_scipy` gives a view, which later writes to the values show through."""
-    return _is_compressed(packed) and not is_half(packed.arrays["values"].dtype)
-
-
-def _is_compressed(packed: Packed) -> bool:
-    return packed.format.kinds == ("dense", "compressed") and not packed.format.blocked
+    return packed.format.is_csr_or_csc and not is_half(packed.arrays["values"].dtype)
 
 
 def to_scipy(packed: Packed) -> Any:
@@ -88,7 +84,7 @@ def to_scipy(packed: Packed) -> Any:
     SciPy has no f16 and no bf16, so those come as float32.
     """
     format = packed.format
-    if _is_compressed(packed):
+    if format.is_csr_or_csc:
         return compressed_matrix(packed)
     entries = _unpack(packed)
     array = entries.to_scipy()
