@@ -15,14 +15,14 @@ from autotune import forks
 from autotune.cache import cached
 from autotune.errors import KernelError, located
 from autotune.language import formats
-from autotune.language.extents import Problem, infer_problem
+from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel, require_kernel
 from autotune.limits import checked_threads
 from autotune.runtime.code import StoredSchedule
 from autotune.runtime.compiled import CompiledKernel
 from autotune.runtime.plans import bound_plan, direct_plan, planner_key, sparse_statistics
 from autotune.runtime.winners import winners
-from autotune.storage.checking import arriving_format, checked, shape_of
+from autotune.storage.checking import arriving_format, checked
 from autotune.storage.operands import Operands, problem_for, require_names
 
 if TYPE_CHECKING:
@@ -155,13 +155,8 @@ def choice_for(kernel: Kernel, operands: Mapping[str, Any]) -> Choice:
     with forks.importing():
         from autotune.ordering import Choice
 
-    require_names(kernel, operands, complete=False)
-    shapes = {}
-    for name, operand in operands.items():
-        with located(name):
-            shapes[name] = shape_of(operand)
-    infer_problem(kernel, shapes, fallback=1)
-    return Choice(kernel, (), shapes, sparse_statistics(kernel, operands))
+    shapes = problem_for(kernel, operands, fallback=1).shapes
+    return Choice(kernel, (), {name: shapes[name] for name in operands}, sparse_statistics(kernel, operands))
 
 
 def _model_of(strategy: StrategySource) -> Learned | None:

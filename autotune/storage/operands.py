@@ -33,13 +33,13 @@ def require_names(kernel: Kernel, given: object, complete: bool = True) -> None:
         raise DataError(f"The operand {missing} is missing. The kernel takes {', '.join(kernel.inputs)}.")
 
 
-def problem_for(kernel: Kernel, given: Mapping[str, Any]) -> Problem:
+def problem_for(kernel: Kernel, given: Mapping[str, Any], fallback: int | None = None) -> Problem:
     require_names(kernel, given, complete=False)
     shapes = {}
     for name, operand in given.items():
         with located(name):
             shapes[name] = shape_of(operand)
-    return infer_problem(kernel, shapes)
+    return infer_problem(kernel, shapes, fallback)
 
 
 class Operands:
