@@ -24,7 +24,7 @@ from autotune.language.expression import (
     multiply,
     rewritten,
 )
-from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.operators import OPERATORS, operator_of
 from autotune.language.parser import parse_statements
 
 ZERO, ONE = Number(0), Number(1)
@@ -92,11 +92,9 @@ def varies(expression: Expression, tensors: Collection[str]) -> bool:
             return False
         case Guard(value):
             return varies(value, tensors)
-        case Call(operator) if OPERATORS[operator].gives_truth:
+        case Call() | Reduction() if (operator := operator_of(expression)) and operator.gives_truth:
             return False
         case Call() if (type := conversion_type(expression)) and type.exact:
-            return False
-        case Reduction(reducer) if OPERATORS[REDUCERS[reducer].operator].gives_truth:
             return False
     return any(varies(child, tensors) for child in expression.children)
 

@@ -14,14 +14,13 @@ from autotune.language.expression import (
     Expression,
     Guard,
     Number,
-    Reduction,
     Stored,
     accesses,
     loops_of,
     rewritten,
     walk,
 )
-from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.operators import operator_of
 from autotune.language.terms import count_terms
 
 
@@ -93,11 +92,6 @@ class Assignment:
 
 def _count_conditions(node: Expression) -> int:
     """How many of the node's children, counted from the last, are read as true or false."""
-    match node:
-        case Guard():
-            return 1
-        case Call(operator) if OPERATORS[operator].takes_truth:
-            return len(node.children)
-        case Reduction(reducer) if OPERATORS[REDUCERS[reducer].operator].takes_truth:
-            return 1
-    return 0
+    if (operator := operator_of(node)) and operator.takes_truth:
+        return len(node.children)
+    return 1 if isinstance(node, Guard) else 0
