@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -24,10 +25,7 @@ def count_terms(expression: Expression) -> int:
         case Sum(terms):
             return sum(map(count_terms, terms))
         case Product(factors):
-            total = 1
-            for factor in factors:
-                total *= count_terms(factor)
-            return total
+            return math.prod(map(count_terms, factors))
         case Guard(value, _) | Call("/", (value, _)):
             return count_terms(value)
     return 1
