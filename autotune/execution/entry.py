@@ -96,11 +96,7 @@ class Arguments:
     """
 
     def __init__(
-        self,
-        addresses: Sequence[int],
-        extents: Sequence[int] = (),
-        threads: int = 1,
-        sizes: Sequence[int] | None = None,
+        self, addresses: Sequence[int], extents: Sequence[int], threads: int, sizes: Sequence[int] | None
     ) -> None:
         """`threads` is the most that any stage has. `sizes` is for bounds-checked code."""
         self._runtime, self._threads = _runtime(), threads
