@@ -67,7 +67,7 @@ def inferred_format(statement: Assignment, formats: Mapping[str, Format], type: 
     output = statement.output
     parts = by_reductions(statement.right, statement.summed_loops).values()
     right = add(worked_through(part, formats, type) for part in parts)
-    sparse = {tensor for tensor, format in formats.items() if not all(level.dense for level in format.levels)}
+    sparse = {tensor for tensor, format in formats.items() if format.sparse}
     terms = right.terms if isinstance(right, Sum) else (right,)
     if any(len(listed_loops(t, lambda a: a.tensor in sparse) & output.free_loops) < 2 for t in terms):
         return None

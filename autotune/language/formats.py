@@ -83,6 +83,10 @@ class Format:
         return any(level.block for level in self.levels)
 
     @cached_property
+    def sparse(self) -> bool:
+        return not all(level.dense for level in self.levels)
+
+    @cached_property
     def is_csr_or_csc(self) -> bool:
         return self.kinds == ("dense", "compressed") and not self.blocked
 

@@ -1,1 +1,1 @@
-"""Machine code to checked timings: the reference result, the timer, workers and the store."""
+"""Machine code to checked timings: the reference result, the timer and the workers."""

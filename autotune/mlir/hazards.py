@@ -36,7 +36,7 @@ def keeps_result(
     if order[-1] != default[-1] and (not whole_bytes or _walks_interleaved_innermost(kernel, order)):
         return False
     # Under several reductions, their places decide which zeros a sparse result stores.
-    stores_alike = len(reductions) < 2 or not output or all(level.dense for level in output.levels)
+    stores_alike = len(reductions) < 2 or not (output and output.sparse)
     return (sums and stores_alike) or all(order.index(loop) == default.index(loop) for loop in reductions)
 
 

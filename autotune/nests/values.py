@@ -107,7 +107,7 @@ class Element(Access):
 
     @cached_property
     def sparse(self) -> bool:
-        return self.storage.format is not None and not all(lv.dense for lv in self.storage.format.levels)
+        return self.storage.format is not None and self.storage.format.sparse
 
     @cached_property
     def kinds(self) -> tuple[type[Level], ...]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from autotune.levels.base import ranges
 from autotune.native.arrays import Array
-from autotune.storage.checking import Checked
+from autotune.storage.checking import Checked, values_of
 from autotune.storage.entries import Entries
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Packed
@@ -58,7 +58,7 @@ def row_sample(operands: Operands) -> RowSample | None:
 def _entries(source: Checked) -> int:
     if isinstance(source, np.ndarray):
         return int(np.count_nonzero(source))
-    return len(source.arrays["values"] if isinstance(source, Packed) else source.values)
+    return len(values_of(source))
 
 
 def _cut(source: Checked, dimensions: list[int], rows: Array) -> Checked:

@@ -22,7 +22,7 @@ _ALLOCATIONS = ("tensor.empty", "bufferization.alloc_tensor")
 
 
 def is_sparse(format: Format | None) -> bool:
-    return format is not None and not all(level.dense for level in format.levels)
+    return format is not None and format.sparse
 
 
 def known_start(generic: Operation, output: Operand, dtype: ElementType) -> Expression | None:
