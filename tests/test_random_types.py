@@ -9,7 +9,7 @@ from scipy import sparse
 from test_random_kernels import schedules
 
 import autotune
-from autotune.dropin.promotion import NumPyHost
+from autotune.dropin.numpy_host import NumPyHost
 from autotune.language.parser import parse_statements
 from autotune.language.promotion import ValueType, Weight, promoted_program
 from autotune.language.types import TYPES

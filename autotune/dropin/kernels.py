@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.dropin.numpy_host import NumPyHost, value_type
 from autotune.dropin.promotion import (
-    NumPyHost,
     arithmetic_of_products,
     stated_type,
     type_for,
-    value_type,
 )
 from autotune.dropin.result_formats import with_result_formats
 from autotune.dropin.traits import Traits, traits_of

@@ -23,6 +23,7 @@ from autotune.language.formats import Format
 from autotune.levels.base import Position, ranges
 from autotune.levels.bitmap import are_entries, word_type
 from autotune.levels.compressed import Compressed
+from autotune.levels.layout import least_fill
 from autotune.levels.listed import Stretch
 from autotune.levels.packer import Packer
 from autotune.loops import arithmetic as a
@@ -44,11 +45,6 @@ def aligned_format(dimensions: Sequence[int], kind: str, height: int) -> Format:
             formats.LevelFormat(inner, kind, group=height),
         )
     )
-
-
-def least_fill(height: int) -> int:
-    """An aligned step pays once over half its rows have an entry in it."""
-    return height // 2 + 1
 
 
 class Aligned(Compressed):

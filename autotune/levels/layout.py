@@ -63,3 +63,8 @@ def coordinate_array(format: Format, depth: int) -> tuple[str, int, int]:
     """The array of a level's coordinates, their stride in it, and the offset of the first."""
     shared = format.interleaved(depth)
     return f"crd{shared.start}", len(shared), depth - shared.start
+
+
+def least_fill(height: int) -> int:
+    """An aligned step pays once over half its rows have an entry in it."""
+    return height // 2 + 1
