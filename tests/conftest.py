@@ -1,3 +1,4 @@
+from tempfile import mkdtemp
 from types import SimpleNamespace
 
 import pytest
@@ -25,12 +26,17 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("program_seed", range(first, first + count // 64))
 
 
+@pytest.fixture(scope="session")
+def private_folders(tmp_path_factory):
+    """`mktemp` lists all the folders that it has made, which is slow for three in each test."""
+    return tmp_path_factory.mktemp("private")
+
+
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path_factory, monkeypatch):
+def private_cache(private_folders, monkeypatch):
     """No test reads the user's cache or installed weights, or reaches the collection's site."""
-    monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("AUTOTUNE_CONFIG", str(tmp_path_factory.mktemp("config")))
-    monkeypatch.setenv("AUTOTUNE_MIRROR", str(tmp_path_factory.mktemp("mirror")))
+    for name in ("CACHE", "CONFIG", "MIRROR"):
+        monkeypatch.setenv(f"AUTOTUNE_{name}", mkdtemp(dir=private_folders))
 
 
 @pytest.fixture
