@@ -81,6 +81,15 @@ def test_padding_makes_no_nan_of_an_infinity(storage):
     np.testing.assert_array_equal(run(SPMV, "i,k", storage, A=a, x=x), a @ x)
 
 
+@pytest.mark.parametrize("storage", ["diagonals(4)", "columns(4)", "sliced(4)"])
+def test_each_jammed_copy_of_a_walk_fetches_ahead_by_its_own_bounds(storage):
+    """The padding puts each copy under a test of its own."""
+    a, x = matrix(75, 50), vector(150).reshape(3, 50)
+    kernel = Kernel("Z[j,i] = A[i,k] * X[j,k]", {"A": "csr"}, views={"X": [{"pad": [[1, 1], [0, 0]]}]})
+    result = run(kernel, "i,j,k", f"restore={storage} tile=i:4 jam=j:5 prefetch=6", A=a, X=x)
+    np.testing.assert_array_equal(result, np.pad(x, [(1, 1), (0, 0)]) @ a.T)
+
+
 @pytest.mark.parametrize("rows", [40, 4000])
 @pytest.mark.parametrize("storage", STORAGES)
 def test_an_explicit_zero_stays_an_entry(storage, rows):

@@ -83,6 +83,9 @@ def expressions(statement: Statement) -> list[Expr]:
 def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
     names = _EXPRESSION_FIELDS[type(statement)]
     changed: dict[str, Any] = {name: change(getattr(statement, name)) for name in names}
+    if isinstance(statement, ir.For) and statement.level_size:
+        # The loop does not compute it, but a later pass may.
+        changed["level_size"] = change(statement.level_size)
     return replace(statement, **changed)
 
 
