@@ -51,14 +51,17 @@ survey="standard --max-work 2e7 --survey 12 --sample"
 surveys() {
     run kernels $survey 3
     run "generated:$(numbers 450)" $survey 1
-    run "wide:$(numbers 180)" $survey 1
+    run "generated:$(numbers 270 630)" $survey 1
+    run "wide:$(numbers 300)" $survey 1
 }
 
 # The commonest kernels, on many matrices and at many widths.
 products() {
     run spmv standard --survey 16
     for kernel in spmv-t spmv-complex shortest-paths cg; do run $kernel $survey 14; done
-    for kernel in spgemm spgemm-masked triangles galerkin ata-x gnn gnn-grad gnn-max attention; do run $kernel $survey 10; done
+    for kernel in ata-x gnn gnn-grad; do run $kernel $survey 10; done
+    for kernel in spgemm spgemm-masked triangles galerkin gnn-max attention; do run $kernel $survey 24; done
+    run spmm --dtype c128 $survey 14
     for width in 4 8 16 32 64 128 256; do
         for kernel in spmm spmm-bt; do run $kernel --size "j=$width" $survey 9; done
     done

@@ -19,12 +19,14 @@ from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool
 from autotune.planning.adaptive import context_of, problem_of
 from autotune.planning.cost.counts import Counter
+from autotune.planning.cost.model import facts_of
 from autotune.planning.strategy_files import bundled, load_learned
 from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
 
 pytestmark = pytest.mark.usefixtures("here")
 A = sparse.random_array((200, 150), density=0.2, format="csr", rng=0)
+LOWER = sparse.tril(sparse.random_array((300, 300), density=0.08, rng=0), -1, "csr").sign()
 ROWS, WIDTH = A.shape[0], 64
 
 
@@ -96,6 +98,25 @@ def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
     # Once for each of the two caches.
     assert across["crowded access"] == pytest.approx(2 * crowded * 500 * a.nnz, rel=0.01)
     assert along["crowded access"] == 0
+
+
+def counts_on_a_triangle(name, order, knobs):
+    kernel = autotune.load_kernel(name)
+    choice = choice_for(kernel, dict.fromkeys(kernel.inputs, LOWER))
+    tree = Schedule(Candidate(tuple(order)), Knobs.parse(knobs)).tree(problem_of(choice), host())
+    return Counter(context_of(choice, "llvm")).counts(tree)
+
+
+def test_a_masked_product_of_triangles_counts_the_paths_and_at_most_the_mask():
+    counts = counts_on_a_triangle("spgemm-masked", "ikj", "scatter=2")
+    assert counts["masked update"] == pytest.approx((LOWER @ LOWER).sum(), rel=0.05)
+    assert counts["workspace entry"] <= LOWER.nnz < (LOWER @ LOWER).nnz
+
+
+def test_a_known_structure_is_never_predicted_to_cost_more():
+    model, facts = bundled("adaptive").model(), facts_of(host(), {})
+    unknown, known = (counts_on_a_triangle("spgemm", "ikj", knobs) for knobs in ("", "inspect"))
+    assert model.nanoseconds(known, facts).sum() < model.nanoseconds(unknown, facts).sum()
 
 
 def test_weights_of_one_back_end_are_never_given_the_counts_of_another():

@@ -142,6 +142,23 @@ def test_distinct_coordinates_and_skew_are_near_the_exact_ones(operand, toleranc
     assert found.skew == pytest.approx([np.mean(n**2) / np.mean(n) ** 2 for n in counts], rel=tolerance)
 
 
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_a_skewed_graph_is_not_taken_to_have_empty_rows(layout):
+    edges = scattered((30_000, 30_000), 100_000, power=3)
+    found = statistics_of((edges + edges.T + sparse.eye_array(30_000)).asformat(layout))
+    assert (found.prefixes([0]), found.prefixes([1])) == (30_000, 30_000)
+
+
+@pytest.mark.parametrize("entries", [1000, 100_000])
+@pytest.mark.parametrize("part", [sparse.csr_array, sparse.tril])
+def test_the_symmetry_of_lengths_is_near_the_exact_one(part, entries):
+    edges = scattered((entries // 10, entries // 10), entries, power=2)
+    matrix = part(edges + edges.T).tocsr()
+    rows, columns = (matrix != 0).sum(axis=1), (matrix != 0).sum(axis=0)
+    exact = rows @ columns / np.linalg.norm(rows) / np.linalg.norm(columns)
+    assert statistics_of(matrix).symmetry_of_lengths == pytest.approx(exact, abs=0.05)
+
+
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr"])
 def test_block_fill_is_near_the_exact_one(layout):
     matrix = sparse.kron(scattered((500, 500), 3000), np.ones((4, 4)), format="csr")

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 
-from autotune.compiler.knobs.knob import PlanningContext
+from autotune.compiler.knobs.factor import Factor
+from autotune.compiler.knobs.knob import Option, PlanningContext
 from autotune.compiler.knobs.repack import Repack, repackable
+from autotune.compiler.knobs.scatter import Scatter
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.knobs.threads import Threads
 from autotune.language.extents import Problem
@@ -30,6 +32,8 @@ _MOST_STARTS = 12
 # A direct call is often a program's only one, and would not repay a longer search.
 _SHORTLISTED = {True: (6, 3), False: (3, 1)}
 
+_Planned = Callable[[Search, Plan, Sequence[Candidate]], list[Plan]]
+
 
 class Planner:
     """It chooses among the `offered` orders, or with none among all. A pinned order stands."""
@@ -49,7 +53,9 @@ class Planner:
     def best(self) -> Plan:
         search, bound = self.search, self._context.bound
         started, finished = (min(most, search.tries // 8) for most in _SHORTLISTED[bound])
-        plan = search.with_knobs(search.shortlist(self.starts, started), finished)
+        # A merge may cost many times what the look-ups in its place do, so it must not rule its order out.
+        starts = (search.decided(start, Scatter) for start in self.starts[: 2 * started])
+        plan = search.with_knobs(search.shortlist(starts, started), finished)
         # An early decision may look different beside the later ones.
         return search.with_knobs([plan]) if bound and finished > 1 else plan
 
@@ -57,12 +63,16 @@ class Planner:
     def starts(self) -> list[Plan]:
         """The likeliest orders with their temporaries and repacking, cheapest first."""
         movable = _movable(self._any_tree)
-        return self._joined(lambda search, start, offered: statements.shaped(search, start, offered, movable))
+        # An order or a tile may gain only once factors leave its sums. Its own turn may drop the knob again.
+        factored = next(iter(Factor.options(self._any_tree, self._context)), ())
+        return self._joined(partial(statements.shaped, movable=movable), factored)
 
-    def _joined(self, planned: Callable[[Search, Plan, Sequence[Candidate]], list[Plan]]) -> list[Plan]:
+    def _joined(self, planned: _Planned, factored: Option = ()) -> list[Plan]:
         """A program's plans have the best of each statement, or another choice in one of them."""
         threads = self._context.threads
-        start = Plan(Candidate(())).taking(Threads, (Threads(threads),) * (threads > 1))
+        start = (
+            Plan(Candidate(())).taking(Threads, (Threads(threads),) * (threads > 1)).taking(Factor, factored)
+        )
         if not self._kernel.is_program:
             return _distinct(self.search, planned(self.search, start, self._offered))
         best, others = [], []

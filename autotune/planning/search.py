@@ -76,17 +76,17 @@ class Search:
     def with_knobs(self, plans: Sequence[Plan], most: int = 1) -> Plan:
         """Decides each kind of knob in turn. After the quick kinds, only so many of the plans go on."""
         for kinds, within in ((_QUICK, WITHIN), (_MAIN, _WITHIN_AT_THE_END), (_MINOR, 1)):
-            plans = self.shortlist((reduce(self._decided, kinds, plan) for plan in plans), most, within)
+            plans = self.shortlist((reduce(self.decided, kinds, plan) for plan in plans), most, within)
         return plans[0]
 
     def options(self, plan: Plan, kind: type[Knob]) -> list[Option]:
         tree = plan.taking(kind, ()).schedule.tree(self.problem, self.context.cpu, up_to=kind)
         return list(dict.fromkeys(filter(None, kind.options(tree, self.context))))
 
-    def _decided(self, plan: Plan, kind: type[Knob]) -> Plan:
-        if not (options := self.options(plan, kind)):
-            return plan
-        plan = self.best(plan, (self._taking(plan, kind, option) for option in [(), *options]))
+    def decided(self, plan: Plan, kind: type[Knob]) -> Plan:
+        options = self.options(plan, kind)
+        others = (option for option in [(), *options] if option != plan.option(kind))
+        plan = self.best(plan, (self._taking(plan, kind, option) for option in others))
         knobs = [knob for option in options for knob in option if type(knob) is kind]
         subjects = dict.fromkeys(knob.subject for knob in knobs)
         for subject in islice(subjects, self.tries // 2) if len(subjects) > 1 else ():

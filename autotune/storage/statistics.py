@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.levels.aligned import least_fill
+from autotune.levels.layout import least_fill
 from autotune.levels.packing import starts_of_runs
 from autotune.native.arrays import Array
 from autotune.storage.checking import checked
@@ -28,6 +28,7 @@ _LARGEST_SUBSET = 3
 SLICE_HEIGHTS = (8, 4)
 # A sample cannot tell more than this share of the rows from all of them, and most matrices have no empty row.
 _NEARLY_ALL = 0.85
+_PAIRS_BY_CHANCE = 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Statistics:
     """For a matrix in slices, by slope and height as in "1,8": the slots of aligned steps, for each entry."""
     listed_slots: dict[str, float] = field(default_factory=dict)
     """Likewise, those of the steps that list the other entries."""
+    symmetry_of_lengths: float = 1.0
+    """For a square matrix, the cosine between its rows' and its columns' lengths. A triangle's is low."""
 
     def prefixes(self, dimensions: Sequence[int]) -> float:
         """How many different coordinates the entries have in these dimensions."""
@@ -91,11 +94,16 @@ def statistics_of(operand: Any) -> Statistics:
         for s in combinations(range(len(shape)), size)
     ]
     repeats = {subset: _repeats([drawn[d] for d in subset]) for subset in subsets}
+    estimates = {subset: _unseen_included(seen, count) for subset, seen in repeats.items()}
+    is_square = len(shape) == 2 and shape[0] == shape[1]
+    if operand.format != "coo":
+        # The estimate is low where lengths vary. The rows can be counted, and a square's columns err alike.
+        rows = (int(operand.format == "csc"),)
+        correction = np.count_nonzero(operand.indptr[1:] != operand.indptr[:-1]) / estimates[rows]
+        estimates |= {subset: estimates[subset] * correction for subset in (subsets if is_square else [rows])}
     distinct = {
-        key_of(subset): _rounded(
-            min(_unseen_included(seen, count), count, math.prod(shape[d] for d in subset))
-        )
-        for subset, seen in repeats.items()
+        key_of(subset): _rounded(min(estimate, count, math.prod(shape[d] for d in subset)))
+        for subset, estimate in estimates.items()
     }
     skew = tuple(
         _rounded(_skew(repeats[(d,)], count, shape[d])) for d in range(len(shape)) if (d,) in repeats
@@ -113,8 +121,9 @@ def statistics_of(operand: Any) -> Statistics:
     # The stretches of a small matrix overlap.
     once = np.maximum.accumulate(np.append(-1, places[:-1])) < places
     slots = _slots(outer[0][once], inner[once]) if len(shape) == 2 else ({}, {})
+    cosine = _rounded(_cosine(drawn[0], drawn[1], count)) if is_square else 1.0
     return Statistics(
-        shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill, *slots
+        shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill, *slots, cosine
     )
 
 
@@ -169,6 +178,18 @@ def _skew(repeats: Array, count: int, extent: int) -> float:
     drawn = int(repeats.sum())
     same_coordinate = (repeats * (repeats - 1)).sum() / max(1, drawn * (drawn - 1))
     return max(1.0, extent * (same_coordinate * (count - 1) + 1) / count)
+
+
+def _cosine(rows: Array, columns: Array, count: int) -> float:
+    def meetings(first: Array, second: Array) -> float:
+        """How many entries have as their `second` coordinate the `first` of a given entry."""
+        ordered, alone = np.sort(second), np.count_nonzero(first == second)
+        pairs = (np.searchsorted(ordered, first, "right") - np.searchsorted(ordered, first)).sum() - alone
+        # A sample of a large matrix has few such pairs, which must not decide by chance.
+        pairs += _PAIRS_BY_CHANCE * (len(first) < count)
+        return (pairs * (count - 1) / max(1, len(first) - 1) + alone) / len(first)
+
+    return min(1.0, meetings(rows, columns) / math.sqrt(meetings(rows, rows) * meetings(columns, columns)))
 
 
 def _novelty(coordinates: Array, length: int) -> tuple[float, float]:

@@ -86,6 +86,8 @@ class Counter:
                 )
             if (target := path.update.target).storage.format:
                 statistics[target.tensor] = counted.estimate.result_statistics(statistics.get(target.tensor))
+            elif scattered := counted.estimate.scattered:
+                statistics[target.tensor] = scattered
             yield counted
 
     def _estimate(self, path: Path, statistics: Mapping[str, Statistics], known: Hashable) -> Estimate:

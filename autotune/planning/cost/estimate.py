@@ -84,6 +84,11 @@ class Operand:
         """The loop along which its elements are neighbours, or 0."""
         return next((loop for loop, stride in self.strides.items() if stride == 1), 0)
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether it is a dense row that holds those of a sparse operand in turn, whose statistics it has."""
+        return bool(self.statistics and not self.format)
+
 
 @dataclass(frozen=True)
 class _Diagonal:
@@ -126,6 +131,13 @@ class Estimate:
         same = len(self.sparse) == 1 and self.sparse[0].element.subscripts == self.update.target.subscripts
         return self.sparse[0] if same else None
 
+    @cached_property
+    def scattered(self) -> Statistics | None:
+        """Those of the operand whose row the update spreads over a dense one, as the knob `scatter` does."""
+        storage, value = self.update.target.storage, self.update.value
+        spreads = storage.flagged and storage.initialised and isinstance(value, Element)
+        return self.sparse[0].statistics if spreads and self.sparse else None
+
     def gathers_in(self, order: Sequence[int]) -> bool:
         """Whether a reduction encloses a loop of the result, whose entries then meet in a workspace."""
         return not self.pattern and sum(order[: self.parallel.bit_count()]) != self.parallel
@@ -137,6 +149,8 @@ class Estimate:
         novelty = [o.statistics.novelty[0] for o in self.sparse if o.statistics and o.loops & ~self.parallel]
         space = self.space(self.parallel)
         entries = min(self.distinct(self.parallel), _merged_entries(self.trips(self.loops), space, novelty))
+        masks = (o.statistics for o in self.inputs if o.is_scattered and not o.loops & ~self.parallel)
+        entries = min([entries, *(mask.entries for mask in masks if mask)])
         entries = min(space, entries + (earlier.entries if earlier else 0))
         return Statistics(_shape(self.update.target), entries, novelty=(min(novelty, default=1.0),) * 2)
 
@@ -222,14 +236,18 @@ class Estimate:
         shared = first.loops & second.loops
         if (first.loops | second.loops) & ~loops or shared.bit_count() != 1:
             return 1.0
-        skews = [
-            skew
+        meeting = [
+            (operand.statistics, dimension)
             for operand in (first, second)
-            if operand.statistics
-            for own, skew in zip(operand.dimensions, operand.statistics.skew)
+            if operand.statistics and operand.statistics.skew
+            for dimension, own in enumerate(operand.dimensions)
             if own == shared
         ]
-        return math.sqrt(math.prod(skews))
+        skew = math.sqrt(math.prod(statistics.skew[dimension] for statistics, dimension in meeting))
+        match meeting:
+            case [(one, dimension), (other, across)] if dimension != across and one == other:
+                return skew * one.symmetry_of_lengths
+        return skew
 
     def _operand(self, element: Element) -> Operand:
         format, shape = element.storage.format, _shape(element)
@@ -252,7 +270,8 @@ class Estimate:
     def _input(self, element: Element, statistics: Mapping[str, Statistics]) -> Operand:
         operand = self._operand(element)
         if not operand.format:
-            return replace(operand, bytes=element.storage.dense_bytes)
+            scattered = statistics.get(element.tensor) if element.storage.flagged else None
+            return replace(operand, bytes=element.storage.dense_bytes, statistics=scattered)
         name = element.written.tensor if element.written else element.tensor
         known = statistics.get(element.tensor) or statistics.get(name) or assumed_statistics(_shape(element))
         if operand.format.triangle:

@@ -211,7 +211,8 @@ class Operations:
         if element.loops and (operand := self._operands.get(element)):
             self._access("load", operand, place)
         if element.storage.flagged:
-            self._add(place, "flag test", place.elements if element.loops else place.copies)
+            term = "flag lane" if place.across else "flag test"
+            self._add(place, term, place.elements if element.loops else place.copies)
         if form == TABLE:
             self._add(place, "scalar load", place.elements)
             self._add(place, "gathered lane", place.elements * bool(place.across))

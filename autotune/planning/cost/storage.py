@@ -44,18 +44,16 @@ def _count_sparse_result(counts: Counts, storage: Storage, estimate: Estimate, o
         counts["sorted entry"] += products
         return products * _ENTRY_BYTES + dense_level_bytes(storage)
     needed = entries * _ENTRY_BYTES + dense_level_bytes(storage)
-    if estimate.gathers_in(order) and any(o.element.storage.flagged and o.loops for o in estimate.inputs):
-        counts["masked update"] += products
-        counts["masked entry"] += entries * (not storage.inspected)
+    counts["appended entry"] += entries * (not estimate.pattern)
+    if not estimate.gathers_in(order):
         return needed
-    if estimate.gathers_in(order):
-        counts["inspected update" if storage.inspected else "workspace update"] += products
-        counts["workspace entry"] += entries * (not storage.inspected)
-        last = storage.format.levels[-1].size([extent.sample for extent in storage.shape])
-        needed += last * (storage.type.size + 1)
-    if not estimate.pattern:
-        counts["inspected entry" if storage.inspected else "appended entry"] += entries
-    return needed
+    is_masked = any(o.element.storage.flagged and o.loops for o in estimate.inputs)
+    counts["masked update" if is_masked else "workspace update"] += products
+    if not storage.inspected:
+        counts["marking update"] += products * (not is_masked)
+        counts["workspace entry"] += entries
+    last = storage.format.levels[-1].size([extent.sample for extent in storage.shape])
+    return needed + last * (storage.type.size + 1)
 
 
 def count_conversion(

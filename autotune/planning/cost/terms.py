@@ -64,6 +64,7 @@ TERMS = {
     "block slot": Term("positions within the blocks of a matrix", 0.05),
     "listed pair": Term("entries that list both their coordinates", 0.2),
     "flag test": Term("tests of whether an element of a temporary is present", 0.2),
+    "flag lane": Term("the same, for a lane of a vector, which needs no branch", 0.1),
     "flag store": Term("stores that mark one as present", 0.2),
     "prefetch": Term("prefetches", 0.15),
     "spilled register": Term("values that an innermost loop keeps, beyond the registers that there are", 0.2),
@@ -108,13 +109,11 @@ TERMS = {
     "far copied line": Term("the same, past the second-level cache", 1.5),
     "panel": Term("panels that are copied", 20.0),
     # Sparse results and conversions.
-    "workspace update": Term("products that go through a sparse result's workspace", 1.0),
+    "workspace update": Term("products that go through a sparse result's workspace", 0.4),
+    "marking update": Term("those that also mark their place in it, since its entries are not known", 0.6),
     "masked update": Term("products that reach it only where a scattered row has an entry", 0.3),
-    "masked entry": Term("entries that are collected along that row", 2.0),
-    "workspace entry": Term("entries that are collected from any other workspace", 3.0),
+    "workspace entry": Term("entries that are found by their marks in a workspace", 3.0),
     "appended entry": Term("entries that are appended to a sparse result", 1.0),
-    "inspected update": Term("products that go through a workspace whose entries are known", 0.3),
-    "inspected entry": Term("entries that are collected from that", 1.0),
     "sorted entry": Term("entries of a result that are sorted afterwards", 30.0),
     "conversion": Term("conversions of an operand", 50_000.0),
     "re-stored entry": Term("entries that are stored in another format, row by row", 4.0),
@@ -131,7 +130,8 @@ TERMS |= UNTIMED
 
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
-    "overlapping update", "promoted update", "masked entry", "torn line", "guarded slot", "masked lane",
+    "overlapping update", "promoted update", "torn line", "guarded slot", "masked lane",
+    "marking update", "workspace entry",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
 """The network does not read these, so they can only add to a cost. It would take one for a sign of a gain."""
