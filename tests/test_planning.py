@@ -15,6 +15,7 @@ from autotune.codegen.cpu import host
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs
 from autotune.language import formats
+from autotune.loops.printer import program_text
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.planning import adaptive, sampling
@@ -139,6 +140,16 @@ def test_attention_is_fused():
     operands = {"A": A, "X": X}
     compiled = compiled_and_right(kernel, operands, (A != 0).multiply(np.exp(X @ X.T)) @ X)
     assert len(generated(compiled, operands).tree.nests) == 1
+
+
+@pytest.mark.parametrize("per_row", [6, 40])
+def test_the_exponentials_of_a_sparse_row_run_in_vectors(per_row):
+    kernel = Kernel("S[i,k] = exp(sum[d](X[i,d] * X[k,d])) if A[i,k]; O[i,j] = S[i,k] * X[k,j]", CSR)
+    operands = {"A": (a := matrix(N, N, per_row)), "X": X}
+    compiled = compiled_and_right(kernel, operands, (a != 0).multiply(np.exp(X @ X.T)) @ X)
+    widths = re.findall(r"exp(?: :(\d+))? = exp", program_text(generated(compiled, operands).program))
+    assert widths
+    assert all(widths)
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("c128", 16), ("f64", 8), ("i32", 4)])

@@ -18,6 +18,10 @@ def rank_name(loop: str) -> str:
     return f"{loop}.rank"
 
 
+def is_by_rank(element: Element) -> bool:
+    return len(element.loops) == 1 and element == _by_rank(element.storage, element)
+
+
 def with_rows_by_rank(tree: Tree) -> Tree:
     views = tree.problem.kernel.views
     # A thread that has a share of a loop does not walk the row from its start.

@@ -27,6 +27,7 @@ from autotune.language.expression import (
 )
 from autotune.language.formats import Format
 from autotune.language.index import Index
+from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level
 from autotune.levels.tensor import kinds_of
@@ -287,3 +288,13 @@ def pruned(value: Expression, leaves: Mapping[Expression, Expression | None]) ->
     if isinstance(value, Call):
         return value.with_children([child or ZERO for child in kept])
     return value.with_children(list(filter(None, kept)))
+
+
+def is_heavy(value: Expression) -> bool:
+    """Whether it has a function such as exp."""
+    return any(isinstance(node, Call) and cost_of(node) == "heavy" for node in walk(value))
+
+
+def cost_of(call: Call) -> str:
+    is_power = call.operator == "**" and isinstance(call.arguments[1], Number)
+    return OPERATORS[call.operator].cost if call.operator in OPERATORS and not is_power else "light"

@@ -9,7 +9,7 @@ from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
-from autotune.nests.values import Element, Kept
+from autotune.nests.values import Element, Kept, is_heavy
 
 _KEPT: dict[str, Kept] = {"fused": "fused", "row": "row", "whole": "whole", "dense": "whole"}
 
@@ -55,6 +55,10 @@ class Store(Knob):
                 yield from ((cls(name, amount),) for amount in ("whole", "row"))
             if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
+        # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.
+        heavy = (update for update in walking.updates(*tree.nests) if is_heavy(update.value))
+        around = dict.fromkeys(e.tensor for u in heavy for e in (*u.reads, u.target) if e.loops)
+        yield tuple(cls(name, "row") for name in around if name in fused)
 
     def _dense(self, element: Element) -> Element:
         own = element.tensor == self.tensor

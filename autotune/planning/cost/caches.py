@@ -49,7 +49,7 @@ class Traffic(NamedTuple):
 class Caches:
     def __init__(self, estimate: Estimate, sizes: Sequence[int]) -> None:
         self._estimate, self._sizes = estimate, sizes
-        self._operands = [*estimate.inputs, estimate.output]
+        self._operands = [o for o in (*estimate.inputs, estimate.output) if not o.is_by_rank]
         self._touched: dict[int, tuple[list[float], float]] = {}
         self._missed: dict[tuple[int, int], list[Misses]] = {}
 

@@ -12,11 +12,13 @@ from autotune.compiler.knobs.knob import PlanningContext
 from autotune.compiler.passes.nontemporal import NARROWEST_BYTES
 from autotune.nests import walking
 from autotune.nests.phases import phases
+from autotune.nests.ranks import with_rows_by_rank
 from autotune.nests.tree import Copy, Fallback, Nest, Tree
+from autotune.nests.values import is_heavy
 from autotune.planning.cost.caches import Caches, Traffic
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.machine_loops import MachineNest, machine_nests
-from autotune.planning.cost.operations import Operations, is_heavy
+from autotune.planning.cost.operations import Operations
 from autotune.planning.cost.paths import Path, paths, row_of
 from autotune.planning.cost.storage import count_conversion, count_copy, count_result, dense_level_bytes
 from autotune.planning.cost.strides import count_strides
@@ -49,6 +51,7 @@ class Counter:
         self._paths: dict[Hashable, _CountedPath] = {}
 
     def counts(self, tree: Tree) -> Counts:
+        tree = with_rows_by_rank(tree)
         counts: Counts = defaultdict(float, {"call": 1.0, "phase": len(phases(tree)) - 1})
         statistics = {**self._context.statistics}
         by_nest = [list(self._counted_paths(nest, statistics)) for nest in tree.nests]

@@ -14,6 +14,7 @@ from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
 from autotune.language.formats import Format
 from autotune.nests.loop import NestLoop
+from autotune.nests.ranks import is_by_rank
 from autotune.nests.tree import Update
 from autotune.nests.values import Element, factors, is_diagonal_guard, needed_elements
 from autotune.storage.statistics import BLOCK_SIZES, Statistics
@@ -83,6 +84,11 @@ class Operand:
     def contiguous(self) -> int:
         """The loop along which its elements are neighbours, or 0."""
         return next((loop for loop, stride in self.strides.items() if stride == 1), 0)
+
+    @cached_property
+    def is_by_rank(self) -> bool:
+        """Whether it holds one sparse row's values side by side, which keeps it in the first cache."""
+        return is_by_rank(self.element)
 
     @property
     def is_scattered(self) -> bool:

@@ -70,7 +70,7 @@ class MachineNest:
     def is_contiguous(self, operand: Operand, across: MachineLoop) -> bool:
         """Whether the operand's elements are neighbours in the lanes of this loop."""
         if across.listed:
-            return bool(operand.format)
+            return bool(operand.format) or operand.is_by_rank
         sliced = next((o for o in self.estimate.sparse if o.element.lockstep and o.loops & across.bit), None)
         if sliced is None or across.bit != sliced.listings[0].above:
             return operand.strides.get(across.bit) == 1

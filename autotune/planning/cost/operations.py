@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autotune.compiler.passes.chains import CHAINS
-from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored, Sum, walk
-from autotune.language.operators import OPERATORS
-from autotune.nests.values import Coordinate, Element, IndexTest
+from autotune.language.expression import Call, Expression, Guard, Product, Stored, Sum, walk
+from autotune.nests.values import Coordinate, Element, IndexTest, cost_of
 from autotune.planning.cost.estimate import Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
 from autotune.planning.cost.paths import Path
@@ -35,15 +34,6 @@ _INSTRUCTIONS = {
     "library call": 30,
 }
 _SLOW, _EXTREMA = ("/", "sqrt"), ("min", "max", "relu")
-
-
-def is_heavy(value: Expression) -> bool:
-    return any(isinstance(node, Call) and _cost(node) == "heavy" for node in walk(value))
-
-
-def _cost(call: Call) -> str:
-    is_power = call.operator == "**" and isinstance(call.arguments[1], Number)
-    return OPERATORS[call.operator].cost if call.operator in OPERATORS and not is_power else "light"
 
 
 @dataclass
@@ -176,7 +166,7 @@ class Operations:
         self._add(place, "vector operation" if place.across else "scalar operation", place.registers)
 
     def _call(self, call: Call, place: _Place) -> None:
-        cost = _cost(call)
+        cost = cost_of(call)
         if cost == "scalar" or (cost == "heavy" and self.path.update.type.kind == "complex"):
             self._add(place, "library call", place.elements)
         elif cost == "heavy":
@@ -222,7 +212,7 @@ class Operations:
         return loops
 
     def _access(self, kind: str, operand: Operand, place: _Place) -> None:
-        across, dense = place.across, not operand.format
+        across, dense = place.across, not (operand.format or operand.is_by_rank)
         self.accesses[operand] = place.elements * (place.loop.steps if place.loop else 1)
         if not (across and across.vectors):
             self._add(place, f"scalar {kind}", place.copies)
