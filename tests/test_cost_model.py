@@ -49,6 +49,12 @@ def test_a_tile_is_seen_to_keep_the_output_in_registers():
     assert tiled["vector operation"] == pytest.approx(plain["vector operation"], rel=0.05)
 
 
+@pytest.mark.parametrize("rows", [200, 198])
+def test_the_totals_of_sorted_rows_are_seen_to_stay_in_memory_however_many_rows_are_left_over(rows):
+    counts = counts_of("ikj", "jam=i:4 restore=sliced(4)", a=A[:rows], width=4)
+    assert counts["vector store"] == pytest.approx(A[:rows].nnz, rel=0.15)
+
+
 def test_repacking_is_seen_to_copy_each_line():
     plain, copied = (counts_of("ikj", knobs, expr="C[i,j] = A[i,k] * B[j,k]") for knobs in ("", "repack=B"))
     assert (plain["copied line"], copied["gathered lane"]) == (0, 0)

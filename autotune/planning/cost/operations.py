@@ -257,7 +257,8 @@ class Operations:
             sharing = sum(loop.bit for loop in self.nest.loops if loop.strip > 1 or not has_loop)
             kept, loops = (own & ~(sharing & kept & ~value_loops) for own in (kept, loops))
         everything, total = self._place(loops), self._place(kept)
-        if total.registers >= CHAINS and self._is_in_memory(summed):
+        # A jam's last few rows bring the mean just below its whole number of registers.
+        if round(total.registers) >= CHAINS and self._is_in_memory(summed):
             if total.registers > _MOST_KEPT * self.registers or self._has_sorted_rows():
                 total.loop = self._innermost
             else:
