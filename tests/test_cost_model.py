@@ -28,10 +28,11 @@ pytestmark = pytest.mark.usefixtures("here")
 A = sparse.random_array((200, 150), density=0.2, format="csr", rng=0)
 LOWER = sparse.tril(sparse.random_array((300, 300), density=0.08, rng=0), -1, "csr").sign()
 ROWS, WIDTH = A.shape[0], 64
+PADDED = {"B": [{"pad": [[0, 0], [1, 1]]}]}
 
 
-def counts_of(order, knobs="", dtype="f64", bits=256, expr="C[i,j] = A[i,k] * B[k,j]", a=A, width=WIDTH):
-    kernel = autotune.Kernel(expr, {"A": "csr"}, {"j": width} if "j" in order else {}, dtype=dtype)
+def counts_of(order, knobs="", bits=256, expr="C[i,j] = A[i,k] * B[k,j]", a=A, width=WIDTH, **fields):
+    kernel = autotune.Kernel(expr, {"A": "csr"}, {"j": width} if "j" in order else {}, **fields)
     choice = replace(choice_for(kernel, {"A": a}), cpu=replace(host(), vector_bits=bits))
     tree = Schedule(Candidate(tuple(order)), Knobs.parse(knobs)).tree(problem_of(choice), choice.cpu)
     return Counter(context_of(choice, "llvm")).counts(tree)
@@ -53,6 +54,43 @@ def test_a_tile_is_seen_to_keep_the_output_in_registers():
 def test_the_totals_of_sorted_rows_are_seen_to_stay_in_memory_however_many_rows_are_left_over(rows):
     counts = counts_of("ikj", "jam=i:4 restore=sliced(4)", a=A[:rows], width=4)
     assert counts["vector store"] == pytest.approx(A[:rows].nnz, rel=0.15)
+
+
+def test_only_the_inner_of_two_tiles_is_seen_to_have_lanes():
+    both, inner = (counts_of("ikj", f"restore=sliced(4) tile=j:8 {more}") for more in ("tile=i:4", ""))
+    assert both["vector operation"] == inner["vector operation"] >= A.nnz * WIDTH / 4
+
+
+@pytest.mark.parametrize("knobs", ["", "tile=j:32"])
+def test_a_loop_that_decides_the_bound_of_a_view_is_seen_to_have_no_lanes(knobs):
+    counts = counts_of("ikj", knobs, views=PADDED)
+    assert counts["scalar store"] >= ROWS * WIDTH and counts["vector store"] == 0
+
+
+def test_a_jam_is_seen_to_share_no_loop_under_the_test_of_a_bound():
+    plain, padded = (counts_of("jik", "jam=j:4", views=views) for views in ({}, PADDED))
+    assert (plain["row start"], padded["row start"]) == pytest.approx((ROWS * WIDTH / 4, ROWS * WIDTH))
+
+
+def test_sorted_rows_are_seen_to_gather_a_factor_that_has_left_their_sum():
+    counts = counts_of("ik", "restore=sliced(4) tile=i:4 factor", expr="y[] = A[i,k] * u[i] * v[i]")
+    assert counts["gathered lane"] == pytest.approx(2 * ROWS, rel=0.05)
+
+
+@pytest.mark.parametrize(("power", "is_called"), [("2", False), ("2.5", True), ("40", True)])
+def test_a_power_is_a_library_call_unless_it_is_multiplied_out(power, is_called):
+    counts = counts_of("ik", expr=f"y[i] = A[i,k] * x[k] ** {power}")
+    assert counts["library call"] == pytest.approx(A.nnz * is_called, rel=0.05)
+
+
+def test_a_panel_is_seen_to_spare_the_misses_of_a_whole_copy():
+    tall = sparse.random_array((200_000, 150), density=0.01, format="csr", rng=0)
+    whole, panel = (
+        counts_of("ikj", f"tile=j:32 repack=C {more}", expr="C[j,i] = A[i,k] * B[k,j]", a=tall)
+        for more in ("", "panel=16")
+    )
+    lines = 200_000 * WIDTH * 8 / 64
+    assert panel["L2 write"] == pytest.approx(lines, rel=0.05) and whole["L2 write"] > 1.5 * lines
 
 
 def test_repacking_is_seen_to_copy_each_line():

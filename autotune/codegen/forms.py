@@ -10,7 +10,7 @@ from functools import cache, partial
 from autotune.codegen import complexes, elementary, powers
 from autotune.codegen.casts import cast
 from autotune.codegen.values import HALVES, PART_TYPES, Value
-from autotune.language.operators import OPERATORS, REDUCERS, expand, is_operation
+from autotune.language.operators import OPERATORS, REDUCERS, Cost, cost_of, expand, is_operation
 from autotune.loops import ir
 from autotune.loops.ir import element
 
@@ -40,15 +40,14 @@ def combine(reducer: str, total: Value, value: Value, flags: str = "contract") -
     return apply(REDUCERS[reducer].operator, total, value)
 
 
-def cost(expr: ir.Expr) -> str:
-    """Of its outermost operation: the row's `cost`, corrected for constant powers and complex numbers."""
-    if not isinstance(expr, ir.Unary | ir.Binary) or expr.op not in OPERATORS:
+def cost(expr: ir.Expr) -> Cost:
+    """Of its outermost operation."""
+    if not isinstance(expr, ir.Unary | ir.Binary):
         return "light"
-    match expr:
-        case ir.Binary("**", _, ir.Const(exponent)) if powers.is_multiplied(exponent):
-            return "light"
-    usual = OPERATORS[expr.op].cost
-    return "scalar" if usual == "heavy" and element(ir.type_of(expr)).kind == "complex" else usual
+    last = expr.right if isinstance(expr, ir.Binary) else None
+    return cost_of(
+        expr.op, element(ir.type_of(expr)).kind, last.value if isinstance(last, ir.Const) else None
+    )
 
 
 @cache

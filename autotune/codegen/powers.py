@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from autotune.codegen import complexes
 from autotune.codegen.values import PART_TYPES, Value
-
-# Each multiplication rounds, so beyond this exponent libm is the more accurate.
-_LARGEST_MULTIPLIED = 32
+from autotune.language.operators import is_multiplied
 
 
 def rounded(base: Value, exponent: Value) -> Value:
@@ -41,10 +39,6 @@ def exact(base: Value, exponent: Value) -> Value:
     function.branch(bits.test("!=", 0).any_lane().name, loop, done)
     function.start(done)
     return power.where(exponent.test(">=", 0) | abs(base).test("==", 1), 0)
-
-
-def is_multiplied(exponent: complex) -> bool:
-    return abs(exponent) <= _LARGEST_MULTIPLIED and exponent == int(exponent.real)
 
 
 def _multiplied(base: Value, exponent: int) -> Value:

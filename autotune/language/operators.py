@@ -7,10 +7,10 @@ the compiler and so shares nothing with it. The parser, the gradients and MLIR's
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, get_args
 
 import numpy as np
 
@@ -28,7 +28,11 @@ Form: TypeAlias = "str | int | float | tuple[Form, ...]"
 
 A formula is an argument, "a" or "b"; a number; or an operator with its operands, as in ("max", "a", 0).
 """
+Cost = Literal["light", "heavy", "scalar"]
+"""An instruction or a few; dozens of vector instructions; or a call in each lane."""
 T = TypeVar("T")
+# Each multiplication rounds, so beyond this exponent libm is the more accurate.
+_LARGEST_MULTIPLIED = 32
 
 
 class Forms(NamedTuple):
@@ -89,8 +93,8 @@ class Operator:
     gives_real: bool = False
     nan_if_negative: bool = False
     """Whether a negative argument may give NaN. Generated inputs are then positive."""
-    cost: Literal["light", "heavy", "scalar"] = "light"
-    """For floats: an instruction or a few; dozens of vector instructions; or a call in each lane."""
+    cost: Cost = "light"
+    """For floats. `cost_of` gives that of a particular use."""
     llvm: Forms = _NO_FORMS
     """An operation is `llvm.NAME` for an intrinsic, `libm.NAME` for a C function, or a function that writes
     the code: see `codegen/forms.py`. A conversion has none."""
@@ -209,6 +213,23 @@ _ROWS = (
 )
 # fmt: on
 OPERATORS = {row.name: row for row in _ROWS}
+
+
+def is_multiplied(exponent: complex) -> bool:
+    """Whether this power of a float is computed by repeated multiplication."""
+    return abs(exponent) <= _LARGEST_MULTIPLIED and exponent == int(exponent.real)
+
+
+def dearest(costs: Iterable[Cost]) -> Cost:
+    return max(costs, key=get_args(Cost).index, default="light")
+
+
+def cost_of(name: str, kind: str, last: complex | None) -> Cost:
+    """Of an operation on this kind of type. `last` is its last argument, if that is a constant."""
+    if name not in OPERATORS or (name == "**" and last is not None and is_multiplied(last)):
+        return "light"
+    usual = OPERATORS[name].cost
+    return "scalar" if usual == "heavy" and kind == "complex" else usual
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from autotune.language.expression import Expression
+from autotune.language.expression import Call, Expression, walk
 from autotune.language.extents import Problem
+from autotune.language.operators import dearest
 from autotune.language.types import ElementType
 from autotune.nests.loop import NestLoop
-from autotune.nests.values import Element, Storage, elements_in
+from autotune.nests.values import Element, Storage, call_cost, elements_in
 
 
 class Node:
@@ -53,6 +54,11 @@ class Update(Node):
     @cached_property
     def reads(self) -> tuple[Element, ...]:
         return tuple(elements_in(self.value))
+
+    @cached_property
+    def is_heavy(self) -> bool:
+        """Whether it has a function such as exp, and can compute it in vectors."""
+        return dearest({call_cost(n, self.type) for n in walk(self.value) if isinstance(n, Call)}) == "heavy"
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from autotune.language.expression import (
 )
 from autotune.language.formats import Format
 from autotune.language.index import Index
-from autotune.language.operators import OPERATORS
+from autotune.language.operators import Cost, cost_of
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level
 from autotune.levels.tensor import kinds_of
@@ -290,11 +290,6 @@ def pruned(value: Expression, leaves: Mapping[Expression, Expression | None]) ->
     return value.with_children(list(filter(None, kept)))
 
 
-def is_heavy(value: Expression) -> bool:
-    """Whether it has a function such as exp."""
-    return any(isinstance(node, Call) and cost_of(node) == "heavy" for node in walk(value))
-
-
-def cost_of(call: Call) -> str:
-    is_power = call.operator == "**" and isinstance(call.arguments[1], Number)
-    return OPERATORS[call.operator].cost if call.operator in OPERATORS and not is_power else "light"
+def call_cost(call: Call, type: ElementType) -> Cost:
+    last = call.arguments[-1]
+    return cost_of(call.operator, type.kind, last.value if isinstance(last, Number) else None)

@@ -9,7 +9,7 @@ from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.nests import walking
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
-from autotune.nests.values import Element, Kept, is_heavy
+from autotune.nests.values import Element, Kept
 
 _KEPT: dict[str, Kept] = {"fused": "fused", "row": "row", "whole": "whole", "dense": "whole"}
 
@@ -56,7 +56,7 @@ class Store(Knob):
             if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
         # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.
-        heavy = (update for update in walking.updates(*tree.nests) if is_heavy(update.value))
+        heavy = (update for update in walking.updates(*tree.nests) if update.is_heavy)
         around = dict.fromkeys(e.tensor for u in heavy for e in (*u.reads, u.target) if e.loops)
         yield tuple(cls(name, "row") for name in around if name in fused)
 

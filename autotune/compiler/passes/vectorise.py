@@ -9,6 +9,7 @@ from autotune.codegen import growth
 from autotune.codegen.forms import cost
 from autotune.compiler.passes import strips
 from autotune.compiler.passes.widening import Widening, can_widen
+from autotune.language.operators import dearest
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Var
@@ -43,12 +44,12 @@ def vectorise_innermost(stage: ir.Stage) -> Body:
         if loop.var not in innermost or loop.jam or not can_widen(loop):
             return None
         lanes = vector_lanes(loop.body, stage.vector_bits)
-        costs = {cost(expr) for expr in all_expressions(loop.body)}
-        if "heavy" in costs and "scalar" not in costs:
+        worst = dearest(cost(expr) for expr in all_expressions(loop.body))
+        if worst == "heavy":
             return _padded(loop, lanes)
         if loop.level_size is None:
             return _dense(loop, lanes)
-        return _long_rows(loop) if loop.accumulators == 1 and "scalar" not in costs else None
+        return _long_rows(loop) if loop.accumulators == 1 and worst == "light" else None
 
     return strips.with_partial_totals(rewrite_loops(stage.body, vectorise))
 

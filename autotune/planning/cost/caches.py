@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from autotune.nests.values import Storage
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
@@ -18,6 +19,20 @@ Misses = list[float]
 def would_stay(all_bytes: float, sizes: Sequence[int]) -> float:
     """The share of a call's output that the last cache keeps for the caller, who gets half of it."""
     return 1 / (1 + (2 * all_bytes / sizes[-1]) ** 2)
+
+
+def cyclic_misses(lines: float, distance: float, sizes: Sequence[int]) -> Misses:
+    """Of lines that come round again after so many bytes of others."""
+    return [lines / (1 + (size / max(1.0, distance)) ** 2) for size in sizes]
+
+
+def reuse_distance(storage: Storage, swept: float, whole_call: float) -> float:
+    """The bytes between two sweeps of a dense array, by loops that go over so many elements.
+
+    A panel is smaller than its loops, and only its copy comes in between.
+    """
+    is_panel = storage.role == "temporary" and storage.dense_bytes < swept * storage.type.size
+    return min(whole_call, 3 * storage.dense_bytes) if is_panel else whole_call
 
 
 def _torn_share(output: Operand, vector_bytes: int) -> float:
@@ -75,12 +90,8 @@ class Caches:
                 self._count_misses(counts, traffic, operand, list(map(sum, zip(*shares))))
 
     def _between_sweeps(self, operand: Operand, whole_call: float) -> float:
-        """In bytes. A panel is smaller than its loops, and only its copy comes between two sweeps of it."""
-        if operand.format or operand.element.storage.role != "temporary":
-            return whole_call
-        size = operand.element.storage.dense_bytes
-        is_panel = size < self._estimate.space(operand.loops) * operand.element_bytes
-        return min(whole_call, 3 * size) if is_panel else whole_call
+        storage, swept = operand.element.storage, self._estimate.space(operand.loops)
+        return whole_call if operand.format else reuse_distance(storage, swept, whole_call)
 
     def _count_misses(self, counts: Counts, traffic: Traffic, operand: Operand, by_level: Misses) -> None:
         jumps, written = self._jumping(operand, traffic.order), operand is self._estimate.output
@@ -169,7 +180,7 @@ class Caches:
         return None
 
     def _cyclic(self, lines: float, distance: float) -> Misses:
-        return [lines / (1 + (size / max(1.0, distance)) ** 2) for size in self._sizes]
+        return cyclic_misses(lines, distance, self._sizes)
 
     def _jumping(self, operand: Operand, order: Sequence[int]) -> float:
         """The share of its lines that do not follow the one before, and so are not prefetched."""

@@ -14,7 +14,6 @@ from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.ranks import with_rows_by_rank
 from autotune.nests.tree import Copy, Fallback, Nest, Tree
-from autotune.nests.values import is_heavy
 from autotune.planning.cost.caches import Caches, Traffic
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.machine_loops import MachineNest, machine_nests
@@ -103,7 +102,7 @@ class Counter:
     def _counted(self, path: Path, estimate: Estimate) -> _CountedPath:
         counts: Counts = defaultdict(float)
         cpu, backend = self._cpu, self._context.backend
-        nests = list(machine_nests(path, estimate, cpu.vector_bits, backend, is_heavy(path.update.value)))
+        nests = list(machine_nests(path, estimate, cpu.vector_bits, backend))
         for share, nest in nests:
             (operations := Operations(path, nest, cpu.vector_registers, backend == "llvm")).count(
                 counts, share

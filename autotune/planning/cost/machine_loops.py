@@ -9,9 +9,11 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from autotune.compiler.passes.vectorise import INTERLEAVED, LONG_ROW, ROW_LANES
+from autotune.language.absence import needed_accesses
 from autotune.nests.tree import For
+from autotune.nests.values import Element, without_guards
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
-from autotune.planning.cost.paths import Path
+from autotune.planning.cost.paths import Path, decides_a_bound
 from autotune.planning.cost.slices import Stretch, stretches
 
 # LLVM writes a loop out in full if that takes up to about this many loads, stores and updates.
@@ -39,6 +41,7 @@ class MachineLoop:
     listed: bool
     moves_with: int
     """The loops that change its coordinate: itself and, for a sparse level, those that pick the row."""
+    permuted: bool
     strip: float = 1.0
     """How many iterations one step runs."""
     vectors: Vectors | None = None
@@ -73,16 +76,17 @@ class MachineNest:
             return bool(operand.format) or operand.is_by_rank
         sliced = next((o for o in self.estimate.sparse if o.element.lockstep and o.loops & across.bit), None)
         if sliced is None or across.bit != sliced.listings[0].above:
-            return operand.strides.get(across.bit) == 1
+            return not across.permuted and operand.strides.get(across.bit) == 1
         if operand.loops & (columns := sliced.listings[0].loops):
             return operand is sliced or (self.stretch.slope == 1 and operand.strides[columns] == 1)
-        return sliced.element.window == 1 and operand.strides.get(across.bit) == 1
+        return not across.permuted and operand.strides.get(across.bit) == 1
 
 
 def machine_nests(
-    path: Path, estimate: Estimate, vector_bits: int, backend: str, is_heavy: bool
+    path: Path, estimate: Estimate, vector_bits: int, backend: str
 ) -> Iterator[tuple[float, MachineNest]]:
-    """Each with its share. `is_heavy` says that the update has a function such as exp."""
+    """Each with its share."""
+    is_heavy = path.update.is_heavy
     bits = min([vector_bits, *(marks.vector_bits for marks in path.loops if marks.vector_bits)])
     lanes = max(1, bits // 8 // path.update.type.size)
     for stretch in stretches(estimate):
@@ -90,7 +94,7 @@ def machine_nests(
             estimate, list(_plain_loops(path, estimate, stretch)), lanes, bits < vector_bits, stretch
         )
         if backend == "mlir":
-            _unroll(nest, path, is_heavy)
+            _unroll(nest, path)
             _vectorise_as_llvm_does(nest)
             yield stretch.share, _counted(nest)
             continue
@@ -102,7 +106,7 @@ def machine_nests(
         elif last and not last.listed:
             _vectorise_dense(nest, last)
         long_share = _long_share(nest, last) if last and last.listed and not is_heavy else 0.0
-        _unroll(nest, path, is_heavy)
+        _unroll(nest, path)
         yield stretch.share * (1 - long_share), _counted(nest)
         if long_share:
             nest = MachineNest(
@@ -121,7 +125,8 @@ def _plain_loops(path: Path, estimate: Estimate, stretch: Stretch) -> Iterator[M
         for operand, listing in estimate.walkers(bit):
             length *= stretch.padding if operand.element.lockstep else 1
             moves_with |= 0 if operand.element.lockstep and stretch.slope == 0 else listing.above & outer
-        yield MachineLoop(bit, marks, length, bool(estimate.walkers(bit)), moves_with)
+        is_permuted = marks.loop.name in path.permuted
+        yield MachineLoop(bit, marks, length, bool(estimate.walkers(bit)), moves_with, is_permuted)
         outer |= bit
 
 
@@ -146,7 +151,7 @@ def _run_in_strips(nest: MachineNest, path: Path) -> None:
             loop.strip = max(1.0, loop.length) / math.ceil(max(1.0, loop.length) / loop.marks.tile)
         elif loop.marks.tile:
             _in_lanes(loop, loop.marks.tile, nest.lanes)
-        elif loop.marks.jam:
+        elif loop.marks.jam and not _has_loops_under_its_test(nest, depth):
             whole, rest = divmod(max(1.0, loop.length), loop.marks.jam)
             loop.strip = max(1.0, loop.length) / (whole + rest)
         is_single = loop.listed and all(own.is_single for _, own in nest.estimate.walkers(loop.bit))
@@ -157,12 +162,23 @@ def _run_in_strips(nest: MachineNest, path: Path) -> None:
         )
 
 
+def _has_loops_under_its_test(nest: MachineNest, depth: int) -> bool:
+    """A guard or a view's bound is tested as soon as it is known, so the copies of a jam part ways there."""
+    value, outer = nest.estimate.update.value, sum(loop.bit for loop in nest.loops[: depth + 1])
+    bounds = (index.loops for e in needed_accesses(value) if isinstance(e, Element) for index, _ in e.bounds)
+    guards = (guard.free_loops for guard in without_guards(value)[1])
+    tests = map(nest.estimate.mask, (*bounds, *guards))
+    return depth + 1 < len(nest.loops) and any(t & nest.loops[depth].bit and not t & ~outer for t in tests)
+
+
 def _has_free_lanes(nest: MachineNest) -> bool:
     """Whether the innermost loop could be vectorised."""
     last, output = nest.loops[-1], nest.estimate.output
     appends = output.format and not nest.estimate.pattern and last.bit & output.loops
     taken = any(loop.vectors for loop in nest.loops) or last.marks.jam or last.marks.accumulators > 1
-    return last.rolled and not (taken or appends or len(nest.estimate.walkers(last.bit)) > 1)
+    merges = len(nest.estimate.walkers(last.bit)) > 1
+    branches = decides_a_bound(last.marks.loop, nest.estimate.update)
+    return last.rolled and not (taken or appends or merges or branches)
 
 
 def _vectorise_dense(nest: MachineNest, loop: MachineLoop) -> None:
@@ -216,7 +232,7 @@ def _share_in_long_rows(listing: Listing) -> float:
     return share * (1 - ROW_LANES / 2 / max(LONG_ROW, typical)) if share > 0.02 else 0.0
 
 
-def _unroll(nest: MachineNest, path: Path, is_heavy: bool) -> None:
+def _unroll(nest: MachineNest, path: Path) -> None:
     operands = [*nest.estimate.inputs, nest.estimate.output]
     for depth in reversed(range(path.forked, len(nest.loops))):
         loop, inside = nest.loops[depth], nest.loops[depth:]
@@ -226,7 +242,7 @@ def _unroll(nest: MachineNest, path: Path, is_heavy: bool) -> None:
             return
         accesses = sum(_instructions(nest, o, inside) for o in operands if o.loops & loop.bit)
         updates = math.prod(own.vectors.registers if own.vectors else own.strip for own in inside)
-        size = accesses + updates * (1 + _FUNCTION * is_heavy)
+        size = accesses + updates * (1 + _FUNCTION * path.update.is_heavy)
         if size * loop.length / loop.strip > _MOST_UNROLLED:
             return
         steps = loop.length / loop.strip

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from autotune.compiler.passes.chains import CHAINS
 from autotune.language.expression import Call, Expression, Guard, Product, Stored, Sum, walk
-from autotune.nests.values import Coordinate, Element, IndexTest, cost_of
+from autotune.nests.values import Coordinate, Element, IndexTest, call_cost
 from autotune.planning.cost.estimate import Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
 from autotune.planning.cost.paths import Path
@@ -166,8 +166,8 @@ class Operations:
         self._add(place, "vector operation" if place.across else "scalar operation", place.registers)
 
     def _call(self, call: Call, place: _Place) -> None:
-        cost = cost_of(call)
-        if cost == "scalar" or (cost == "heavy" and self.path.update.type.kind == "complex"):
+        cost = call_cost(call, self.path.update.type)
+        if cost == "scalar":
             self._add(place, "library call", place.elements)
         elif cost == "heavy":
             self._add(place, "function", place.registers)
@@ -193,9 +193,7 @@ class Operations:
         for index, _ in element.bounds:
             tested = self._place(self.nest.closure(self.nest.estimate.mask(index.loops)))
             self._add(tested, "bound test", tested.elements)
-        self._add(
-            place, "masked lane" if place.across else "masked load", place.elements * bool(element.bounds)
-        )
+        self._add(place, "masked load", place.copies * bool(element.bounds))
         if form == CONSTANT:
             return loops
         if element.loops and (operand := self._operands.get(element)):

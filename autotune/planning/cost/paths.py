@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from autotune.language.expression import Stored, multiply
 from autotune.language.index import Index
 from autotune.nests import tree, walking
-from autotune.nests.loop import Extent
+from autotune.nests.loop import Extent, NestLoop
 from autotune.nests.tree import For, Nest, Update
 from autotune.nests.values import Element, Storage, factors, when
 
@@ -29,6 +29,8 @@ class Path:
     """The temporaries that live within its loops, each with the number of loops around it."""
     walked: frozenset[Row]
     """The rows that earlier paths have just been through."""
+    permuted: frozenset[str]
+    """The loops that go through a matrix's rows in a sorted order, whether or not this update reads it."""
 
     def scope(self, storage: Storage) -> int:
         return next((depth for own, depth in self.scopes if own.name == storage.name), 0)
@@ -62,7 +64,7 @@ def row_of(element: Element) -> Row:
 def _path(
     update: Update, around: Sequence[For], shared: int, scopes: Mapping[Storage, int], walked: frozenset[Row]
 ) -> Path:
-    loops = [outer.header for outer in around]
+    loops = [_header(outer) for outer in around]
     inner: list[Nest] = [*around[1:], update]
     forks = [
         depth for depth, (outer, own) in enumerate(zip(around, inner), 1) if _has_other_loops(outer, own)
@@ -74,7 +76,26 @@ def _path(
         in_one_panel = walking.map_elements(update, lambda element: _within_one_panel(element, names))
         assert isinstance(in_one_panel, Update)
         update = in_one_panel
-    return Path(tuple(loops), update, shared, max(forks, default=0), tuple(scopes.items()), walked)
+    forked = max(forks, default=0)
+    return Path(tuple(loops), update, shared, forked, tuple(scopes.items()), walked, _permuted(around))
+
+
+def _header(loop: For) -> For:
+    """The lanes of a vector go to the innermost loop that asks for them, and can have them."""
+    if not loop.tile:
+        return loop.header
+    is_overruled = any(isinstance(n, For) and _header(n).tile for n in walking.walk(loop.body))
+    return replace(loop.header, tile=0) if is_overruled or decides_a_bound(loop.loop, loop) else loop.header
+
+
+def decides_a_bound(loop: NestLoop, nest: Nest) -> bool:
+    """The test of a view's bound is a branch, so such a loop has no lanes."""
+    return any(loop.name in index.loops for element in walking.reads(nest) for index, _ in element.bounds)
+
+
+def _permuted(around: Sequence[For]) -> frozenset[str]:
+    rows = (e.levels[0] for e in walking.reads(*around[:1]) if e.lockstep and e.window != 1)
+    return frozenset(loop for index in rows for loop in index.loops)
 
 
 def _has_other_loops(outer: For, inner: Nest) -> bool:

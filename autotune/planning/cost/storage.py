@@ -9,9 +9,10 @@ from itertools import takewhile
 from autotune.language.formats import CSR, Format
 from autotune.nests.tree import Copy
 from autotune.nests.values import Storage
-from autotune.planning.cost.caches import would_stay
+from autotune.planning.cost.caches import cyclic_misses, reuse_distance, would_stay
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.paths import Path
+from autotune.planning.cost.strides import count_streams
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.storage.statistics import Statistics
 
@@ -72,18 +73,26 @@ def count_conversion(
 
 
 def count_copy(counts: Counts, copy: Copy, caches: Sequence[int], all_bytes: float) -> None:
-    """`all_bytes` is what the whole call touches. A panel's side of the copy stays in the cache."""
-    whole = math.prod(loop.extent.sample for loop in copy.loops) * copy.source.storage.type.size
-    sides = [side.storage.dense_bytes for side in (copy.source, copy.target)]
-    counts["copied line"] += 2 * whole / LINE_BYTES
-    counts["copied element"] += whole / copy.source.storage.type.size
-    if copy.nontemporal:
-        counts["bypassing line"] += whole / LINE_BYTES
-        counts["lost line"] += whole / LINE_BYTES * would_stay(all_bytes, caches)
-    for size in sides[: 1 if copy.nontemporal else 2]:
-        passed = all_bytes if size >= whole else size
-        counts["far copied line"] += whole / LINE_BYTES / (1 + (caches[1] / max(1.0, passed)) ** 2)
-    counts["panel"] += whole / max(1, min(sides))
+    """`all_bytes` is what the whole call touches. Its misses have the terms of any other nest."""
+    extents = {loop.name: loop.extent.sample for loop in copy.loops}
+    elements, element_bytes = math.prod(extents.values()), copy.source.storage.type.size
+    lines, sides = elements * element_bytes / LINE_BYTES, (copy.source, copy.target)
+    counts["copied line"] += 2 * lines
+    counts["copied element"] += elements
+    counts["panel"] += lines * LINE_BYTES / max(1, min(side.storage.dense_bytes for side in sides))
+    # It goes along the longer of the two sides' rows, and so across all the rows of that side.
+    streams, _ = sorted(extents[side.subscripts[-1].loops[0]] for side in sides)
+    for side, is_written in zip(sides, (False, True)):
+        if is_written and copy.nontemporal:
+            counts["bypassing line"] += lines
+            counts["lost line"] += lines * would_stay(all_bytes, caches)
+            continue
+        distance = reuse_distance(side.storage, elements, all_bytes)
+        for level, misses in enumerate(cyclic_misses(lines, distance, caches), 1):
+            counts[f"L{level} miss"] += misses
+            counts[f"L{level} write"] += misses * is_written
+        if extents[side.subscripts[-1].loops[0]] > streams:
+            count_streams(counts, lines, streams, [side.storage.shape[-1].sample * element_bytes], is_written)
 
 
 def dense_level_bytes(storage: Storage) -> int:

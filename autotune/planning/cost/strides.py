@@ -26,11 +26,16 @@ def count_strides(
         accesses = min(estimate.trips(sum(order[: order.index(inside[-1]) + 1])), most.get(operand, 0.0))
         streams = math.prod(map(estimate.length, inside))
         strides = [operand.strides[loop] * operand.element_bytes for loop in inside]
-        if max(strides) >= _FAR_BYTES:
-            counts["far access"] += accesses * soft_step(streams, _FOLLOWED_STREAMS)
-            counts["far store"] += (
-                accesses * soft_step(streams, _BUFFERED_STREAMS) * (operand is estimate.output)
-            )
-        for period, ways in _SETS:
-            if (apart := math.gcd(min(strides), period)) > LINE_BYTES:
-                counts["crowded access"] += accesses * soft_step(streams, ways * period / apart)
+        count_streams(counts, accesses, streams, strides, operand is estimate.output)
+
+
+def count_streams(
+    counts: Counts, accesses: float, streams: float, strides: Sequence[int], is_written: bool
+) -> None:
+    """For accesses that take so many rows in turn. The `strides` between those are in bytes."""
+    if max(strides) >= _FAR_BYTES:
+        counts["far access"] += accesses * soft_step(streams, _FOLLOWED_STREAMS)
+        counts["far store"] += accesses * soft_step(streams, _BUFFERED_STREAMS) * is_written
+    for period, ways in _SETS:
+        if (apart := math.gcd(min(strides), period)) > LINE_BYTES:
+            counts["crowded access"] += accesses * soft_step(streams, ways * period / apart)

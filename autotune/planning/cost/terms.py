@@ -59,7 +59,6 @@ TERMS = {
     "gap test": Term("tests of whether a position of a padded format holds an entry", 0.15),
     "bound test": Term("tests of whether an element lies in a view's padding", 0.15),
     "masked load": Term("loads that depend on such a test", 0.1),
-    "masked lane": Term("the same, for a lane of a vector", 0.5),
     "guarded slot": Term("tests of a value in a padded format, which keep its loops from having lanes", 0.3),
     "block slot": Term("positions within the blocks of a matrix", 0.05),
     "listed pair": Term("entries that list both their coordinates", 0.2),
@@ -106,7 +105,6 @@ TERMS = {
     "cleared row line": Term("the same, where each row is zeroed just before its turn", 0.3),
     "copied line": Term("cache lines that repacking reads and writes", 0.6),
     "copied element": Term("the elements in them", 0.1),
-    "far copied line": Term("the same, past the second-level cache", 1.5),
     "panel": Term("panels that are copied", 20.0),
     # Sparse results and conversions.
     "workspace update": Term("products that go through a sparse result's workspace", 0.4),
@@ -130,7 +128,7 @@ TERMS |= UNTIMED
 
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
-    "overlapping update", "promoted update", "torn line", "guarded slot", "masked lane",
+    "overlapping update", "promoted update", "torn line", "guarded slot",
     "marking update", "workspace entry",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
