@@ -20,8 +20,8 @@ from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
 
 _SHORT, _LONG = 0.5, 5.0
-# The bundled weights were fitted to kernels of lower numbers.
-_FIRST_UNSEEN = 9001
+# The bundled weights were fitted, and the terms designed, on kernels of lower numbers.
+_FIRST_UNSEEN = 10001
 _KERNELS, _MOST_WORK = 20, 2e7
 _MATRICES = (*common.SPEED_MATRICES, *common.SQUARE_MATRICES)
 

@@ -45,9 +45,8 @@ def cost(expr: ir.Expr) -> Cost:
     if not isinstance(expr, ir.Unary | ir.Binary):
         return "light"
     last = expr.right if isinstance(expr, ir.Binary) else None
-    return cost_of(
-        expr.op, element(ir.type_of(expr)).kind, last.value if isinstance(last, ir.Const) else None
-    )
+    constant = last.value if isinstance(last, ir.Const) else None
+    return cost_of(expr.op, element(ir.type_of(expr)).kind, constant)
 
 
 @cache

@@ -84,8 +84,10 @@ def _header(loop: For) -> For:
     """The lanes of a vector go to the innermost loop that asks for them, and can have them."""
     if not loop.tile:
         return loop.header
-    is_overruled = any(isinstance(n, For) and _header(n).tile for n in walking.walk(loop.body))
-    return replace(loop.header, tile=0) if is_overruled or decides_a_bound(loop.loop, loop) else loop.header
+    tiled = [
+        n for n in walking.walk(loop) if isinstance(n, For) and n.tile and not decides_a_bound(n.loop, n)
+    ]
+    return loop.header if len(tiled) == 1 and tiled[0] is loop else replace(loop.header, tile=0)
 
 
 def decides_a_bound(loop: NestLoop, nest: Nest) -> bool:
