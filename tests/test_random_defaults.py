@@ -129,8 +129,17 @@ class Draw:
 
     def check(self, results):
         expected = self.pipeline.expected(self.operands)
+        steps = [*expected.values(), *self.without_cancellation()]
         for name, result in zip(self.outputs, results if self.outputs[1:] else [results], strict=True):
-            self.compare(result, expected[name], [*expected.values()])
+            self.compare(result, expected[name], steps)
+
+    def without_cancellation(self):
+        """A·x − Aᵀ·x is zero for a symmetric A, but rounds as it would with other signs."""
+        flipped, random = {}, np.random.default_rng(self.seed)
+        for name in self.patterns if self.pipeline.is_linear else ():
+            flipped[name] = self.operands[name].copy()
+            flipped[name].data[random.random(flipped[name].nnz) < 0.5] *= -1
+        return self.pipeline.expected(self.operands | flipped).values() if flipped else ()
 
     def compare(self, found, right, steps=()):
         assert found.dtype == self.dtype
