@@ -45,6 +45,7 @@ class BruteForce:
         self.kernel = kernel = problem.kernel
         self.type = kernel.arithmetic.numpy.type
         self.fragile = self.rounded = False
+        self.operands = operands
         with np.errstate(all="ignore"):
             self.tensors = {name: self.loaded(name, operands[name]) for name in kernel.inputs}
             stored = {step.kernel.output.tensor: self.run(step) for step in problem.statements}
@@ -71,14 +72,18 @@ class BruteForce:
         self.reduced, self.backgrounds = {}, {}
         output, right = problem.kernel.output, problem.kernel.right
         sums = [Reduction("sum", tuple(sorted(loops)), term) for loops, term in problem.kernel.terms.items()]
-        whole = Sum((output, *sums) if problem.kernel.adds else tuple(sums))
+        memory = self.kernel.type_of(output.tensor)
+        counts = problem.kernel.adds and self.type is np.bool_ and memory.kind != "bool"
+        whole = Sum((output, *sums) if problem.kernel.adds and not counts else tuple(sums))
         shape = [self.extents[loop] for loop in output.loops]
         values, present = np.zeros(shape, self.type), np.zeros(shape, bool)
         for point in np.ndindex(*shape):
             if (value := self.computed(whole, dict(zip(output.loops, point)))) is not None:
                 values[point], present[point] = value, True
-        memory = self.kernel.type_of(output.tensor)
         stored = cast(values, memory.numpy)
+        if counts:
+            stored += cast(np.asarray(self.operands[output.tensor]), memory.numpy)
+            present[...] = True
         if memory != self.kernel.arithmetic:
             for point in (
                 () if problem.kernel.adds or right.free_loops - output.free_loops else np.ndindex(*shape)

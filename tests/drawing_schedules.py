@@ -16,7 +16,7 @@ def draw_words(random, kernel):
     def places():
         first = random.integers(max(1, len(kernel.accesses)))
         adjacent = range(first, first + pick(2, 2, 3, 4))
-        return ":".join(map(str, pick(adjacent, sorted(random.permutation(len(kernel.accesses))[:2]))))
+        return ":".join(map(str, pick(adjacent, sorted(random.permutation(len(kernel.accesses))[:2]) or [0])))
 
     def strip(*widths):
         loops = [*kernel.loops, *kernel.loops, *(f"t1.{loop}" for loop in kernel.loops), "none"]

@@ -9,6 +9,7 @@ import pytest
 from running import run_checked
 from scipy import sparse
 
+import autotune
 from autotune import CompiledKernel, Kernel
 from autotune.codegen import jit
 from autotune.codegen.cpu import host
@@ -16,6 +17,7 @@ from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.loops import ir
 from autotune.loops.traversal import renamed
+from autotune.measure.reference.statements import expected_result
 from autotune.ordering.admissible import candidate_for
 from autotune.storage.operands import problem_for
 
@@ -177,3 +179,57 @@ def test_a_union_is_not_scattered_into_a_dense_loop():
     problem = problem_for(kernel, {"A": a, "B": a, "X": np.ones((1000, 2))})
     schedule = Schedule(candidate_for(kernel, "i,j,k"), Knobs.parse("scatter=0"))
     assert "for k in 0 .. 1000" not in CompiledKernel(problem, schedule).loops()
+
+
+@pytest.mark.parametrize("order", ["l,i,k", "l,k,i"])
+@pytest.mark.parametrize("reducer", ["prod", "min", "max"])
+def test_a_reduction_over_an_operand_whose_last_level_is_dense(reducer, order):
+    a, x = whole_numbers(3, 5) + 0.5, np.array([2.0, -1.0, 3.0])
+    kernel = Kernel(f"y[] = {reducer}[k](A[l,i] * x[k])", {"A": "(a, b) -> (a : compressed, b : dense)"})
+    expected = getattr(np, reducer)(a[:, :, None] * x, axis=2).sum()
+    np.testing.assert_allclose(run(kernel, {"A": a, "x": x}, order), expected)
+
+
+def test_a_block_that_is_not_stored_is_not_asked_for_its_entries():
+    a, b = np.eye(4, 3) * [1, 2, 0], whole_numbers(4, 3)
+    kernel = Kernel("y[i] = max[k](A[i,k] + B[i,k])", {"A": "csr"})
+    np.testing.assert_array_equal(run(kernel, {"A": a, "B": b}, "i,k", restore="bsr(2,3)"), (a + b).max(1))
+
+
+def test_the_entries_of_a_last_block_are_tested_in_vectors_of_64_bools():
+    kernel, a = Kernel("z[j] = A[i,j] and i <= i", {"A": "csr"}, dtype="bool"), whole_numbers(5, 4) > 1
+    operands = {"A": sparse.csr_array(a)}
+    problem = problem_for(kernel, operands).with_dynamic(True)
+    found = run_checked(
+        kernel, operands, candidate_for(kernel, "i,j"), Knobs.parse("restore=bsr(2,3)"), problem
+    )
+    np.testing.assert_array_equal(found, a.any(0))
+
+
+@pytest.mark.parametrize("dtype", ["c64", "c128"])
+def test_a_complex_sigmoid_does_not_overflow(dtype):
+    z = np.array([-800 + 1j, -215 + 3j, -1 + 1j, 2 - 1j, 800 + 1j])
+    kernel = Kernel("y[i] = sigmoid(z[i])", dtype=dtype)
+    found = run(kernel, {"z": z}, "i")
+    np.testing.assert_allclose(found, (1 + np.tanh(z / 2)) / 2, atol=1e-6)
+    assert not expected_result(problem_for(kernel, {"z": z}), {"z": z}).fault((found,))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "operands", "expected"),
+    [
+        (
+            Kernel("z[i] += x[i]", dtype="bool", types={"z": "f32"}),
+            {"z": np.array([2, -3, 0], "f4"), "x": np.array([True, False, True])},
+            np.array([3, -3, 1], "f4"),
+        ),
+        (
+            Kernel("z[i] = min[k](x[k] if k < 0) if log(x[i]) > 3", dtype="f32", types={"z": "u8"}),
+            {"x": np.array([0, 1, 30], "f4")},
+            np.array([0, 0, 255], "u1"),
+        ),
+    ],
+)
+def test_the_check_accepts_a_right_result_that_is_stored_in_another_type(kernel, operands, expected):
+    assert not expected_result(problem_for(kernel, operands), operands).fault((expected,))
+    np.testing.assert_array_equal(run_checked(kernel, operands, autotune.orders(kernel)[0]), expected)

@@ -89,6 +89,13 @@ def power(base: Value, exponent: Value) -> Value:
     return base.like(1).where(equal(exponent, zero), general)
 
 
+def sigmoid(z: Value) -> Value:
+    """Its exponential never overflows."""
+    is_left = split(z)[0].test("<", 0)
+    small = from_libm("cexp", z.where(is_left, -z))
+    return divide(small.where(is_left, z.like(1)), small + z.like(1))
+
+
 def from_libm(name: str, *arguments: Value) -> Value:
     """Always the `double` function, since only that has one calling convention on x86-64 and AArch64."""
 

@@ -168,7 +168,7 @@ _ROWS = (
              mlir=Forms("math.tanh", "complex.tanh"), sparsifier_follows=True),
     Operator("sigmoid", lambda a: 1 / (1 + 1 / np.exp(a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED,
              cost="heavy",
-             llvm=Forms("elementary.sigmoid", ("/", 1, ("+", ("exp", ("negate", "a")), 1))),
+             llvm=Forms("elementary.sigmoid", "complexes.sigmoid"),
              mlir=Forms(("/", 1, ("+", 1, ("exp", ("negate", "a")))))),
     Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("1 if a > 0",), ORDERED,
              llvm=Forms(("max", "a", 0)),

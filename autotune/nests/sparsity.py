@@ -39,7 +39,8 @@ def temporary_for(
     for element in sparse:
         own = element.storage.format
         same = len(element.subscripts) == len(dimensions) and set(element.subscripts) == set(dimensions)
-        if format and same and own and own.buildable:
+        # A dense last level starts from zeros and is added to, which only a sum could use.
+        if format and same and own and own.buildable and not own.levels[-1].dense:
             subscripts, format = element.subscripts, Format(own.levels)
     shape = tuple(dimensions[index] for index in subscripts)
     return Element.of(Storage(name, shape, type, "temporary", format), subscripts)

@@ -14,7 +14,7 @@ from autotune.levels.dense import Dense
 from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import Load, type_of
+from autotune.loops.ir import TRUE, Load, type_of
 
 
 def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) -> Cursor | MaybeValue | None:
@@ -67,4 +67,8 @@ def _load(builder: Builder, cursor: Cursor, loaded: ElementType) -> MaybeValue:
             builder.assign(total, tensor.value_at(duplicate), "sum")
     if tensor.flags:
         return MaybeValue(value, cursor.present, builder.let(f"{name}.flag", Load(tensor.flags, at)))
-    return MaybeValue(value, cursor.present, position.is_entry)
+    # It may load, and in a vector `and` does not skip its right side.
+    is_entry = position.is_entry
+    if is_entry != TRUE and cursor.present != TRUE:
+        is_entry = builder.guarded(f"{name}.is.entry", cursor.present, is_entry, 0)
+    return MaybeValue(value, cursor.present, is_entry)

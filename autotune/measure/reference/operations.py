@@ -32,7 +32,9 @@ _MOST_DOUBT = 0.25
 
 
 def _sigmoid(values: Array) -> Array:
-    return 1 / (1 + np.exp(-values)) if values.dtype.kind == "c" else special.expit(values)
+    if values.dtype.kind != "c":
+        return special.expit(values)
+    return np.where(values.real < 0, np.exp(values) / (1 + np.exp(values)), 1 / (1 + np.exp(-values)))
 
 
 def _power(base: Array, exponent: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from autotune.language.conversions import computed_in
 from autotune.language.expression import Access, Call, Expression, Reduction, Sum, add, walk
 from autotune.language.extents import Problem
 from autotune.measure.reference.accesses import accessed, dense_tensor, dimension, sparse_tensor
@@ -39,7 +40,8 @@ def expected_result(
     with np.errstate(all="ignore"):
         for name in kernel.inputs:
             load = sparse_tensor if name in kernel.formats else dense_tensor
-            memory, loaded = Precision(kernel.type_of(name)), Precision(kernel.summed_in(name))
+            memory = Precision(kernel.type_of(name))
+            loaded = memory if name in kernel.outputs else Precision(kernel.summed_in(name))
             tensors[name] = load(name, arrays[name], kernel.views.get(name, ()), memory, loaded), loaded
         for step in problem.statements:
             statement, output = _Statement(step, tensors, random_signs), step.kernel.output
@@ -98,6 +100,9 @@ class _Statement:
         guarded = list(map(Backgrounds(kernel.formats, problem.extents, self.computing).guarded, terms))
         right = right or (kernel.right if guarded == terms else add(guarded))
         self._right: Expression = with_explicit_sums(right, output.loops)
+        if kernel.adds and kernel.arithmetic.kind == "bool" != kernel.type_of(output.tensor).kind:
+            self.computing = Precision(kernel.type_of(output.tensor))
+            self._right = computed_in(kernel.arithmetic, self._right)
         if kernel.adds:
             self._right = Sum((output, self._right))
         bound = {loop for node in walk(self._right) if isinstance(node, Reduction) for loop in node.loops}
@@ -119,9 +124,11 @@ class _Statement:
             return numbers
         reducer, condition = found
         marks = _Statement(self._problem, self._tensors, self._random_signs, condition).value()
-        is_empty = marks.numbers_at(value)[1]
+        found_there, is_empty = marks.numbers_at(value)
         values = np.where(is_empty, identity(reducer, memory), numbers.values)
-        return Numbers(values, np.where(is_empty, 0.0, numbers.errors))
+        # A guard that is in doubt leaves the value open.
+        errors = np.where(found_there.errors > 0, np.inf, 0.0)
+        return Numbers(values, np.where(is_empty, errors, numbers.errors))
 
     def _in_windows(self, window: range) -> ValueField:
         try:
