@@ -233,3 +233,14 @@ def test_a_complex_sigmoid_does_not_overflow(dtype):
 def test_the_check_accepts_a_right_result_that_is_stored_in_another_type(kernel, operands, expected):
     assert not expected_result(problem_for(kernel, operands), operands).fault((expected,))
     np.testing.assert_array_equal(run_checked(kernel, operands, autotune.orders(kernel)[0]), expected)
+
+
+@pytest.mark.parametrize("factor", ["log(A[i])", "A[i] ** -1", "sqrt(A[i] - 1)", "(1 / A[i])"])
+def test_the_check_accepts_what_numpy_gives_at_padding(factor):
+    kernel = Kernel(f"y[i] = {factor} * A[i]", formats={"A": "(d0) -> (d0 : dense)"})
+    operands = {"A": np.array([0.0, 3.0])}
+    found = run_checked(kernel, operands, autotune.orders(kernel)[0])
+    with np.errstate(all="ignore"):
+        expected = eval(factor.replace("A[i]", "A"), vars(np), operands) * operands["A"]
+    np.testing.assert_allclose(found, expected)
+    assert not expected_result(problem_for(kernel, operands), operands).fault((expected,))

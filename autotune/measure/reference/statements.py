@@ -26,6 +26,8 @@ from autotune.measure.reference.values import Numbers, Precision, ValueField, co
 
 _MOST_POINTS = 2**22
 """Of a dense intermediate value. A statement that needs more is worked out a window of rows at a time."""
+_PARTIAL = ("/", "**", "log", "sqrt")
+"""The functions that are not finite for some finite arguments."""
 
 
 def expected_result(
@@ -59,8 +61,8 @@ def expected_result(
     last_levels = (kernel.formats[tensor].levels[-1] for tensor in kernel.sparse_inputs)
     padded = any(level.dense or level.kind == "structured" for level in last_levels)
     nodes = (node for step in kernel.statements for node in walk(step.right))
-    # A divisor may be zero where only padding would meet it.
-    met_infinity |= any(isinstance(node, Call) and node.operator == "/" for node in nodes)
+    # A function may leave its domain where only padding would meet it.
+    met_infinity |= any(isinstance(node, Call) and node.operator in _PARTIAL for node in nodes)
     allows_nan = padded and (met_infinity or not all(_is_finite(arrays[name]) for name in kernel.inputs))
     return Expected(tuple(outputs), allows_nan)
 
