@@ -24,7 +24,8 @@ from autotune.language.expression import (
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.views import Pad, Slice
 
-ROUNDING = ("/", "**", "exp", "log", "sqrt", "tanh", "sigmoid", "sin", "cos")
+ROUNDING = ("/", "**", "exp", "log", "sqrt", "tanh", "sigmoid", "sin", "cos", "expm1", "log1p", "log2", "erf")
+STEPS = ("sign", "floor", "ceil", "round", "%", "//")
 UNKNOWN = object()
 
 
@@ -240,6 +241,7 @@ class BruteForce:
         if self.rounded and name in (*COMPARISONS, "and", "or", "not", "/", "**", "log", "sqrt"):
             margins = [arguments[0] - arguments[1]] if name in COMPARISONS else arguments
             self.fragile |= bool((np.abs(margins) <= 1e-3 * (1 + abs(arguments[0]))).any())
+        self.fragile |= self.rounded and name in (*STEPS, "log1p", "log2")
         self.rounded |= name in ROUNDING or (name == "abs" and np.iscomplexobj(result)) or abs(result) > 2**20
         return result
 

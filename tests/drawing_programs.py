@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +22,11 @@ MEMORY_TYPES = {
     "bool": ["u8", "i8", "f32"],
 }
 ELEMENTARY = ["exp", "log", "sqrt", "tanh", "sigmoid", "sin", "cos"]
+SMALL_ONES = ["log1p", "expm1", "log2", "erf", "sign", "floor", "ceil", "round", "isnan"]
 FUNCTIONS = {
-    "float": [*ELEMENTARY, "exp", "abs", "abs", "relu", "relu", "relu", "conj", "real", "imag"],
+    "float": [*ELEMENTARY, "exp", "abs", "abs", "relu", "relu", "relu", "conj", "real", "imag", *SMALL_ONES],
     "complex": [*ELEMENTARY, "abs", *["conj", "real", "imag"] * 3],
-    "integer": ["abs", "relu", "relu", "conj", "imag"],
+    "integer": ["abs", "relu", "relu", "conj", "imag", "sign"],
     "bool": ["abs", "relu"],
 }
 NUMBERS = {
@@ -33,6 +35,7 @@ NUMBERS = {
     "integer": ["2", "1", "0", "3", "1000003"],
     "bool": ["1", "0"],
 }
+PARTIAL = re.compile("[/%]")
 SMALL = [1, 2, 3, 3, 4, 5, 7, 9, 19]
 MOST_POINTS = 1000
 MOST_ELEMENTS = 10**6
@@ -127,7 +130,9 @@ class Drawing:
         except autotune.MisfitError:
             # An output's loop takes all the room that a subscript such as i+1 leaves it, which may clash.
             return None
-        if any(format.pads for format in kernel.formats.values()) and (self.special or " / " in kernel.expr):
+        if any(format.pads for format in kernel.formats.values()) and (
+            self.special or PARTIAL.search(kernel.expr)
+        ):
             # Padding is stored zeros, which would make NaNs that a comparison could then turn into numbers.
             return None
         if self.views or self.large or not self.chance(0.4):
@@ -178,6 +183,7 @@ class Drawing:
             form = self.weighted({"access": 16, "number": 0.7, "index": 0.4, **unary})
         else:
             binary = {"*": 6, "+": 3, "-": 1.5 * numbers, "/": self.kind in ("float", "complex"), "truth": 1}
+            binary |= dict.fromkeys(["%", "//"], 0.2 * (numbers and ordered))
             form = self.weighted({**unary, **binary, "guard": 3, "choice": 0.6, "extreme": 1.2 * ordered})
         match form:
             case "access":

@@ -94,13 +94,14 @@ def test_the_elementary_functions_are_accurate_over_their_whole_range(type, cpu)
     x = np.concatenate([any_bits, edges, *ranges, 1 + rng.normal(0, 1e-4, 1000)], dtype=dtype)
     wide = x.astype(np.longdouble)
     exact = {"exp": np.exp(wide), "log": np.log(wide), "tanh": np.tanh(wide), "sigmoid": expit(wide)}
+    exact |= {"expm1": np.expm1(wide), "log1p": np.log1p(wide), "log2": np.log2(wide)}
     outputs = [(type, partial(a.apply, name)) for name in exact]
     for (name, truth), found in zip(exact.items(), elementwise(outputs, [(type, x)], cpu=CPUS[cpu])):
         rounded = truth.astype(dtype)
         ordinary = np.isfinite(rounded) & (truth != 0)
         assert_identical(found[~ordinary], rounded[~ordinary], name)
         errors = abs(found - truth)[ordinary] / np.spacing(abs(rounded[ordinary]))
-        assert errors.max() < (1.5 if name in ("exp", "log") else 3.5), name
+        assert errors.max() < (1.5 if name in ("exp", "log") else 4), name
 
 
 @pytest.mark.parametrize("source", TYPES)

@@ -31,10 +31,10 @@ def spmv(matrix, vector=VECTOR, format="csr"):
 
 def test_a_syntax_error_points_at_its_place():
     with pytest.raises(KernelError) as caught:
-        Kernel("y[i] = A[i,k] % x[k]")
+        Kernel("y[i] = A[i,k] $ x[k]")
     assert str(caught.value).splitlines() == [
-        "Syntax error in the expression at column 15: unexpected '%'.",
-        "  y[i] = A[i,k] % x[k]",
+        "Syntax error in the expression at column 15: unexpected '$'.",
+        "  y[i] = A[i,k] $ x[k]",
         "                ^",
     ]
 

@@ -83,6 +83,13 @@ CASES = [
         " + conj(a[i]) * real(b[i]) + imag(a[i]) + 2 ** a[i] + b[i] ** 0",
         {"a": "6", "b": "6"},
     ),
+    case(
+        "small functions",
+        "y[i] = log1p(a[i]) * expm1(b[i]) + log2(a[i]) * erf(b[i]) + leaky_relu(a[i] - 0.8, b[i])"
+        " + 3 * a[i] % b[i] + a[i] * (sign(b[i]) + floor(b[i]) + ceil(b[i]) + round(b[i]) + a[i] // b[i])",
+        {"a": "6", "b": "6"},
+    ),
+    case("shifted", "d[i] = x[i+1] * x[i]; t[] = tanh(d[i] * d[i+2])", {"x": "7"}),
     case("absent", "y[i] = exp(A[i,k] * x[k]) + sqrt(A[i,k] * x[k])", {"A": A, "x": "5"}),
     case(
         "guards", "y[i] = (log(x[k] - 0.8) if x[k] > 0.8 else b[i]) if A[i,k] and k != i", {"A": A, **VECTORS}

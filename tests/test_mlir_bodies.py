@@ -407,7 +407,7 @@ def test_the_kernel_computes_what_mlir_does(name, results_of_mlir):
     [
         (Case("", "%r = arith.divsi %a, %b : T", "i32 i32 i32"), "arith.divsi has no equivalent"),
         (Case("", "%r = arith.andi %a, %b : T", "i32 i32 i32"), "on the type that it is given"),
-        (Case("", "%r = math.expm1 %a : T"), "math.expm1 has no equivalent"),
+        (Case("", "%r = math.cbrt %a : T"), "math.cbrt has no equivalent"),
         (
             Case("", "%m = arith.muli %a, %b : T; %r = arith.maxsi %m, %a : T", "i8 i8 i8"),
             "takes an i8 after wrapping",

@@ -142,6 +142,21 @@ OTHERS = [
         [x @ A],
     ),
     (
+        "small functions",
+        {
+            "expr": "C[i,k] = sign(A[i,k]) * log1p(abs(A[i,k])) + expm1(floor(A[i,k])) + isnan(A[i,k])"
+            " + leaky_relu(A[i,k], 0.2) * round(A[i,k]) + log2(3 + ceil(A[i,k]) ** 2)",
+            "formats": CSR,
+        },
+        {"A": A},
+        [
+            np.sign(A) * np.log1p(abs(A))
+            + np.expm1(np.floor(A))
+            + np.where(A > 0, A, 0.2 * A) * np.round(A)
+            + np.log2(3 + np.ceil(A) ** 2)
+        ],
+    ),
+    (
         "an element-wise statement is not fused into its reader",
         {"expr": "T[k,j] = tanh(V[k,j]); C[i,j] = A[i,k] * T[k,j]", "formats": CSR},
         {"A": A, "V": V},

@@ -231,9 +231,9 @@ def test_named_operations_are_generalised(text, expr, sizes, generic_form):
 
 @needs_mlir
 def test_a_named_operation_is_refused_with_its_own_line():
-    with pytest.raises(KernelError, match=r"^line 3: math\.erf"):
+    with pytest.raises(KernelError, match=r"^line 3: math\.round"):
         read_mlir(
-            named("erf", "4x5", "4x5", "4x5")
+            named("round", "4x5", "4x5", "4x5")
             .replace(", %B :", " :")
             .replace(", tensor<4x5xf32>) outs", ") outs"),
             "named",

@@ -9,6 +9,7 @@ import random
 
 import numpy as np
 import pytest
+import scipy.special
 from scipy import sparse
 
 import autotune
@@ -19,9 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Sparse
 PAIRS = list(itertools.product(TYPES, repeat=2))
 ROWS, COLUMNS = 19, 7
 COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
-ORDERED = ["<", "<=", ">", ">=", "min", "max", "relu"]
+ORDERED = ["<", "<=", ">", ">=", "min", "max", "relu", "%", "//", "leaky_relu"]
+ORDERED += (REAL := ["log1p", "log2", "expm1", "erf", "sign", "floor", "ceil", "round"])
 UNARY = ["exp", "log", "sqrt", "abs", "tanh", "sigmoid", "relu", "sin", "cos", "conj", "real", "imag", "not"]
-BINARY = ["+", "-", "*", "/", "**", "min", "max", *COMPARISONS, "and", "or"]
+UNARY += ["isnan", *REAL]
+BINARY = ["+", "-", "*", "/", "**", "%", "//", "min", "max", *COMPARISONS, "and", "or"]
 
 
 def pytest_generate_tests(metafunc):
@@ -53,7 +56,7 @@ class NumPy:
 
     def function(self, name):
         special = {"relu": lambda a: np.maximum(a, a.dtype.type(0)), "sigmoid": self.sigmoid}
-        return special.get(name) or getattr(np, name)
+        return special.get(name) or getattr(scipy.special if name == "erf" else np, name)
 
     def sigmoid(self, a):
         return (1 / (1 + np.exp(-a.astype(np.result_type(a.dtype, np.float64))))).astype(np.exp(a).dtype)
@@ -146,6 +149,7 @@ def check(host, cases, **operands):
 def binary(host, name):
     named = {"min": "minimum", "max": "maximum", "and": "logical_and", "or": "logical_or"}
     symbols = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "**": "pow", **COMPARISONS}
+    symbols |= {"%": "mod", "//": "floordiv"}
     return host.function(named[name]) if name in named else getattr(operator, symbols[name])
 
 
@@ -171,7 +175,7 @@ def common_type(host, x, y):
 
 
 def test_the_table_has_every_operator():
-    assert {*UNARY, *BINARY, *TYPES} == {*OPERATORS, "-"}
+    assert {*UNARY, *BINARY, *TYPES} == {*OPERATORS, "-"} - {"leaky_relu"}
 
 
 def test_operators_of_two_values(host, first, second):
@@ -200,6 +204,8 @@ def test_operators_of_one_value(host, first):
     cases = {
         f"{name}(x[i])": answer(host.function("logical_not" if name == "not" else name), x)
         for name in defined(UNARY, first)
+        # SciPy has no 16-bit floats.
+        if not (name == "erf" and host.name == "numpy" and TYPES[first].is_half)
     }
     check(host, cases | {"-x[i]": answer(operator.neg, x)}, x=x)
 

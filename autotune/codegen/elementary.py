@@ -1,7 +1,7 @@
 """Functions of f32 and f64.
 
-exp, log, tanh and sigmoid are inline code without branches, so that they vectorise. Each is within a few
-units in the last place everywhere, subnormal arguments and results included.
+Exponentials, logarithms, tanh and sigmoid are inline code without branches, so that they vectorise. Each is
+within a few units in the last place everywhere, subnormal arguments and results included.
 """
 
 from __future__ import annotations
@@ -39,6 +39,16 @@ _FORMATS = {"f64": _Format("i64", 52, 1023, 13, 10), "f32": _Format("i32", 23, 1
 
 
 def exp(x: Value) -> Value:
+    return _exp(x)[0]
+
+
+def expm1(x: Value) -> Value:
+    whole, excess, power = _exp(x)
+    return x.where(x.test("==", 0), excess.where(power.test("==", 0), whole - 1))
+
+
+def _exp(x: Value) -> tuple[Value, Value, Value]:
+    """With the parts that `_reduced_exp` gives."""
     format = _FORMATS[x.type]
     # Past these the result is 0 or infinite anyway.
     lowest, highest = -(format.bias + format.fraction_bits + 2) * math.log(2), (format.bias + 2) * math.log(2)
@@ -47,7 +57,7 @@ def exp(x: Value) -> Value:
     both = power + 2 * format.bias
     half = both >> 1
     first, second = (_with_exponent(biased, x.type) for biased in (half, both - half))
-    return excess.fma(first, first) * second
+    return excess.fma(first, first) * second, excess, power
 
 
 def tanh(x: Value) -> Value:
@@ -67,6 +77,27 @@ def sigmoid(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
+    power, f, s, tail = _reduced_log(x)
+    high, low = _FORMATS[x.type].ln2
+    return _within_domain(x, power.fma(high, f + s.fma(tail - f, power * low)))
+
+
+def log2(x: Value) -> Value:
+    """Exact for a power of two."""
+    power, f, s, tail = _reduced_log(x)
+    return _within_domain(x, s.fma(tail - f, f).fma(1 / math.log(2), power))
+
+
+def log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, corrected for what the rounding lost."""
+    total = x + 1
+    rough = log(total)
+    corrected = (rough + (x - (total - 1)) / total).where(abs(rough).test("<", math.inf), rough)
+    return x.where(total.test("==", 1), corrected)
+
+
+def _reduced_log(x: Value) -> tuple[Value, Value, Value, Value]:
+    """`power`, `f`, `s` and `tail`, such that log(x) = power * log(2) + f - s * (f - tail)."""
     format = _FORMATS[x.type]
     subnormal = x.test("<", 2.0 ** (1 - format.bias))
     normal = (x * 2.0**format.fraction_bits).where(subnormal, x)
@@ -83,10 +114,12 @@ def log(x: Value) -> Value:
     s = f / (f + 2)
     square = s * s
     tail = square * _polynomial(square, [2 / (2 * n + 3) for n in range(format.log_terms)])
-    high, low = format.ln2
-    result = power.fma(high, f + s.fma(tail - f, power * low))
+    return power, f, s, tail
+
+
+def _within_domain(x: Value, logarithm: Value) -> Value:
     special = x.like(-math.inf).where(x.test("==", 0), x.like(math.nan).where(x.test("<", 0), x))
-    return result.where(x.test(">", 0) & x.test("<", math.inf), special)
+    return logarithm.where(x.test(">", 0) & x.test("<", math.inf), special)
 
 
 def minimum(x: Value, y: Value) -> Value:

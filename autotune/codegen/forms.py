@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-from autotune.codegen import complexes, elementary, powers
+from autotune.codegen import complexes, division, elementary, powers
 from autotune.codegen.casts import cast
 from autotune.codegen.values import HALVES, PART_TYPES, Value
 from autotune.language.operators import OPERATORS, REDUCERS, Cost, cost_of, expand, is_operation
@@ -15,7 +15,7 @@ from autotune.loops import ir
 from autotune.loops.ir import element
 
 Emit = Callable[..., Value]
-_MODULES = {"operator": operator, "elementary": elementary, "complexes": complexes, "powers": powers}
+_MODULES = {m.__name__.rpartition(".")[2]: m for m in (operator, elementary, complexes, powers, division)}
 """Those whose functions a form may name. Python's `operator` reaches the operators of `Value`."""
 
 
@@ -28,6 +28,7 @@ def apply(name: str, *arguments: Value) -> Value:
     if name in _WITHOUT_ROW:
         return _WITHOUT_ROW[name](*arguments)
     form = OPERATORS[name].llvm.of(element(first.type).kind)
+    assert form is not None
     return _operation(form)(*arguments) if is_operation(form) else expand(form, arguments, apply, first.like)
 
 
@@ -42,7 +43,7 @@ def combine(reducer: str, total: Value, value: Value, flags: str = "contract") -
 
 def cost(expr: ir.Expr) -> Cost:
     """Of its outermost operation."""
-    if not isinstance(expr, ir.Unary | ir.Binary):
+    if not isinstance(expr, ir.Unary | ir.Binary) or ir.type_of(expr) == "index":
         return "light"
     last = expr.right if isinstance(expr, ir.Binary) else None
     constant = last.value if isinstance(last, ir.Const) else None
@@ -66,24 +67,6 @@ def _from_libm(name: str, *arguments: Value) -> Value:
     return (complexes if arguments[0].type in PART_TYPES else elementary).from_libm(name, *arguments)
 
 
-def _quotient(x: Value, divisor: Value) -> Value:
-    if (shift := _shift(divisor)) is not None:
-        return x.op("ashr", shift)
-    # LLVM rounds towards zero. For a negative x, the floor is ~(~x / divisor).
-    sign = x.op("ashr", 63)
-    return x.op("xor", sign).op("udiv", divisor).op("xor", sign)
-
-
-def _remainder(x: Value, divisor: Value) -> Value:
-    shift = _shift(divisor)
-    return x - _quotient(x, divisor) * divisor if shift is None else x & (2**shift - 1)
-
-
-def _shift(divisor: Value) -> int | None:
-    size = 0 if divisor.number is None else int(divisor.number.real)
-    return size.bit_length() - 1 if size.bit_count() == 1 else None
-
-
 def _lowest_bit(x: Value) -> Value:
     return x.named(x.function.call(x.llvm, f"llvm.cttz.{x.suffix}", x, "i1 true"))
 
@@ -91,8 +74,7 @@ def _lowest_bit(x: Value) -> Value:
 _WITHOUT_ROW: dict[str, Emit] = {
     "-": operator.sub,
     "negate": operator.neg,
-    "//": _quotient,
-    "%": _remainder,
+    "select": lambda condition, then, otherwise: then.where(condition, otherwise),
     "&": operator.and_,
     "|": operator.or_,
     "<<": operator.lshift,

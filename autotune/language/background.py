@@ -70,7 +70,7 @@ def has_absent_background(term: Expression, sparse: Collection[str], type: Eleme
 def hidden_absences(term: Expression, sparse: Collection[str], type: ElementType) -> Iterator[Expression]:
     """The factors that would make a NaN of an infinity beside them, had the term not been worked through."""
     for node in () if type.exact else walk(term):
-        divides = isinstance(node, Call) and node.operator == "/"
+        divides = isinstance(node, Call) and OPERATORS[node.operator].needs == (0,)
         varying = [child for child in node.children if not isinstance(child, Number)]
         for factor in node.children[:1] if divides else node.children if isinstance(node, Product) else ():
             is_plain = isinstance(factor, Reduction) or absent_without(factor, lambda a: a.tensor in sparse)

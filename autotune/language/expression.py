@@ -33,7 +33,7 @@ _INFIX = {
     "or": (Precedence.OR, Precedence.OR, Precedence.AND),
     "and": (Precedence.AND, Precedence.AND, Precedence.NOT),
     **dict.fromkeys(COMPARISONS, (Precedence.COMPARISON, Precedence.SUM, Precedence.SUM)),
-    "/": (Precedence.PRODUCT, Precedence.PRODUCT, Precedence.SIGNED),
+    **dict.fromkeys(("/", "//", "%"), (Precedence.PRODUCT, Precedence.PRODUCT, Precedence.SIGNED)),
     "**": (Precedence.POWER, Precedence.ATOM, Precedence.SIGNED),
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 
@@ -29,6 +29,8 @@ class Index:
 
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
+    is_shifted: bool = False
+    """Written as `i+0`. Unlike a bare loop, it need not run over the whole of its dimension."""
 
     @staticmethod
     def of(loop: str) -> Index:
@@ -60,7 +62,7 @@ class Index:
     def bare(self) -> str | None:
         """The loop, if this is one loop and nothing else."""
         match self.terms, self.constant:
-            case [(str(loop), 1)], 0:
+            case [(str(loop), 1)], 0 if not self.is_shifted:
                 return loop
         return None
 
@@ -108,13 +110,13 @@ class Index:
             else:
                 numerator = atom.numerator.substituted(values, extents)
                 total += numerator.divided(atom.divisor, atom.remainder, extents) * factor
-        return total
+        return replace(total, is_shifted=self.is_shifted)
 
     def __str__(self) -> str:
         parts = [
             f"{n:+d}*{atom}" if abs(n) != 1 else f"{'+' if n > 0 else '-'}{atom}" for atom, n in self.terms
         ]
-        if self.constant or not parts:
+        if self.constant or self.is_shifted or not parts:
             parts.append(f"{self.constant:+d}")
         return "".join(parts).removeprefix("+")
 

@@ -21,6 +21,7 @@ ALL = ("float", "complex", "signed", "unsigned", "bool")
 NUMBERS = ("float", "complex", "signed", "unsigned")
 ORDERED = ("float", "signed", "unsigned", "bool")
 ROUNDED = ("float", "complex")
+REAL, FLOAT = ("float", "signed", "unsigned"), ("float",)
 RELATIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 Form: TypeAlias = "str | int | float | tuple[Form, ...]"
@@ -44,9 +45,9 @@ class Forms(NamedTuple):
     unsigned: Form | None = None
     bool: Form | None = None
 
-    def of(self, kind: str) -> Form:
+    def of(self, kind: str) -> Form | None:
         form = getattr(self, kind)
-        return self.of(_WIDER[kind]) if form is None else form
+        return self.of(_WIDER[kind]) if form is None and kind in _WIDER else form
 
 
 _NO_FORMS = Forms()
@@ -99,7 +100,8 @@ class Operator:
     """An operation is `llvm.NAME` for an intrinsic, `libm.NAME` for a C function, or a function that writes
     the code: see `codegen/forms.py`. A conversion has none."""
     mlir: Forms = _NO_FORMS
-    """For writing. Those on floats, complex numbers and signed integers are also read as this row."""
+    """For writing, which refuses a row that has none. Those on floats, complex numbers and signed integers
+    are also read as this row."""
     sparsifier_follows: bool = False
     """Whether MLIR's sparsifier knows that the operation on floats keeps zero."""
 
@@ -136,6 +138,20 @@ def _conversion(type: ElementType) -> Operator:
     return Operator(type.name, converted, ("0" if type.exact else "1",))
 
 
+def _rounding(name: str, numpy: Callable[..., Any], llvm: str, mlir: str) -> Operator:
+    return Operator(name, numpy, ("0",), ORDERED, llvm=Forms(llvm, signed="a"), mlir=Forms(mlir, signed="a"))
+
+
+def _erf(a: Any) -> Any:
+    """In the types of SciPy's, which takes long to import."""
+    return np.vectorize(math.erf, otypes=[np.float32 if a.dtype == np.float32 else np.float64])(a)
+
+
+_NOT_POSITIVE: Form = ("select", ("<", "a", 0), -1, ("select", ("==", "a", 0), 0, "a"))
+_SIGN = Forms(("select", (">", "a", 0), 1, _NOT_POSITIVE), unsigned=("min", "a", 1))
+_LEAKY_RELU = Forms(("select", (">", "a", 0), "a", ("*", "a", "b")))
+_IS_NAN = Forms(("!=", "a", "a"))
+
 # fmt: off
 _ROWS = (
     Operator("+", np.add, ("1", "1"),
@@ -151,12 +167,28 @@ _ROWS = (
              nan_if_negative=True, cost="scalar",
              llvm=Forms("powers.rounded", signed="powers.exact"),
              mlir=Forms("math.powf", "complex.pow")),
+    Operator("//", np.floor_divide, ("0", "0"), REAL, needs=(0,), cost="scalar",
+             llvm=Forms("division.quotient")),
+    Operator("%", np.remainder, ("1", "-(a // b)"), REAL, needs=(0,), cost="scalar",
+             llvm=Forms("division.remainder")),
     Operator("exp", np.exp, ("exp(a)",), ROUNDED, cost="heavy",
              llvm=Forms("elementary.exp", "libm.cexp"),
              mlir=Forms("math.exp", "complex.exp")),
     Operator("log", np.log, ("1 / a",), ROUNDED, nan_if_negative=True, cost="heavy",
              llvm=Forms("elementary.log", "libm.clog"),
              mlir=Forms("math.log", "complex.log")),
+    Operator("expm1", np.expm1, ("exp(a)",), FLOAT, cost="heavy",
+             llvm=Forms("elementary.expm1"),
+             mlir=Forms("math.expm1")),
+    Operator("log1p", np.log1p, ("1 / (1 + a)",), FLOAT, nan_if_negative=True, cost="heavy",
+             llvm=Forms("elementary.log1p"),
+             mlir=Forms("math.log1p")),
+    Operator("log2", np.log2, (f"{1 / math.log(2)} / a",), FLOAT, nan_if_negative=True, cost="heavy",
+             llvm=Forms("elementary.log2"),
+             mlir=Forms("math.log2")),
+    Operator("erf", _erf, (f"{2 / math.sqrt(math.pi)} * exp(-a * a)",), FLOAT, cost="scalar",
+             llvm=Forms("libm.erf"),
+             mlir=Forms("math.erf")),
     Operator("sqrt", np.sqrt, ("0.5 / sqrt(a)",), ROUNDED, nan_if_negative=True,
              llvm=Forms("llvm.sqrt", "libm.csqrt"),
              mlir=Forms("math.sqrt", "complex.sqrt"), sparsifier_follows=True),
@@ -173,6 +205,13 @@ _ROWS = (
     Operator("relu", lambda a: np.maximum(a, np.zeros_like(a)), ("1 if a > 0",), ORDERED,
              llvm=Forms(("max", "a", 0)),
              mlir=Forms(("max", "a", 0))),
+    Operator("leaky_relu", lambda a, b: np.where(a > 0, a, a * b), ("1 if a > 0 else b", "a if a <= 0"), REAL,
+             needs=(0,), llvm=_LEAKY_RELU, mlir=_LEAKY_RELU),
+    Operator("sign", lambda a: a if a.dtype == bool else np.sign(a), ("0",), ORDERED, llvm=_SIGN, mlir=_SIGN),
+    _rounding("floor", np.floor, "llvm.floor", "math.floor"),
+    _rounding("ceil", np.ceil, "llvm.ceil", "math.ceil"),
+    _rounding("round", np.round, "llvm.rint", "math.roundeven"),
+    Operator("isnan", np.isnan, ("0",), gives_truth=True, llvm=_IS_NAN, mlir=_IS_NAN),
     Operator("sin", np.sin, ("cos(a)",), ROUNDED, cost="scalar",
              llvm=Forms("llvm.sin", "libm.csin"),
              mlir=Forms("math.sin", "complex.sin"), sparsifier_follows=True),

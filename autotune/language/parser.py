@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from decimal import Decimal
 from functools import reduce
 from itertools import pairwise
@@ -24,11 +25,13 @@ from autotune.language.expression import (
     Number,
     Product,
     Reduction,
+    accesses,
     add,
     choose,
     grouped,
     multiply,
     negate,
+    rewritten,
     walk,
 )
 from autotune.language.grouping import with_kept_groups
@@ -67,7 +70,7 @@ ASSIGN: /\+?=(?!=)/
 COMPARE: /[<>]=?|[=!]=/
 SIGN: /[+-](?!=)/
 TIMES: /\*(?!\*)/
-DIVIDE: "/"
+DIVIDE: "//" | "/" | "%"
 _POWER: "**"
 _IF: /if\b/
 _ELSE: /else\b/
@@ -145,7 +148,7 @@ class _Builder:
         return statement
 
     def _start(self, output: Access, symbol: str, right: Expression) -> Assignment:
-        right = with_kept_groups(grouped(right, False), output.loops)
+        right = with_kept_groups(grouped(_with_shifts_marked(right), False), output.loops)
         return Assignment(output, _within_limits(right), symbol == "+=")
 
     def _choice(self, *branches: Expression) -> Expression:
@@ -181,10 +184,10 @@ class _Builder:
     def _product(self, first: Expression, *rest: Any) -> Expression:
         factors = [first]
         for symbol, operand in zip(rest[::2], rest[1::2]):
-            if symbol == "/":
-                factors = [_apply("/", multiply(factors), operand)]
-            else:
+            if symbol == "*":
                 factors.append(operand)
+            else:
+                factors = [_apply(str(symbol), multiply(factors), operand)]
         return _within_limits(multiply(factors))
 
     def _power(self, *children: Any) -> Expression:
@@ -235,11 +238,35 @@ class _Builder:
         return Access(str(name), subscripts)
 
     def _subscript(self, *children: Any) -> Index:
-        return sum((multiple * sign for sign, multiple in _with_signs(children)), Index())
+        multiples = _with_signs(children)
+        index = sum((multiple * sign for sign, multiple in multiples), Index())
+        return replace(index, is_shifted=bool(index.bare) and multiples[-1][1] == Index())
 
     def _multiple(self, *tokens: Token) -> Index:
         term = next((Index.of(str(token)) for token in tokens if token.type == "NAME"), Index((), 1))
         return term * math.prod(whole_number(token) for token in tokens if token.type == "INT")
+
+
+def _with_shifts_marked(right: Expression) -> Expression:
+    """Beside `x[i+1]`, `x[i]` becomes `x[i+0]`, since `i` cannot then run over all of `x`."""
+    shifted = {
+        (access.tensor, dimension, loop)
+        for access in accesses(right)
+        for dimension, index in enumerate(access.subscripts)
+        for loop in index.loops
+        if not index.bare and (index.stride(loop) or 0) > 0
+    }
+
+    def marked(node: Expression) -> Expression:
+        if not isinstance(node, Access):
+            return node
+        subscripts = (
+            replace(index, is_shifted=True) if (node.tensor, dimension, index.bare) in shifted else index
+            for dimension, index in enumerate(node.subscripts)
+        )
+        return Access(node.tensor, tuple(subscripts))
+
+    return rewritten(right, marked) if shifted else right
 
 
 def _check_names(statement: Assignment) -> None:

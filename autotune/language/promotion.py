@@ -208,6 +208,9 @@ class _Rule:
             return node.with_children([self._condition(child, around) for child in node.children])
         if isinstance(node, Call) and node.operator in COMPARISONS:
             return self._comparison(node, around)
+        if isinstance(node, Call) and operator and operator.gives_truth:
+            own = self.type_of(*node.arguments)
+            return self._in_own(own.for_sums if _sums(node.arguments) else own, node, around)
         type = self.type_of(node)
         if around.holds(type) if isinstance(node, Access) else type.for_sums == type == around:
             return self.value(node, around)

@@ -60,7 +60,7 @@ class Var:
 
 @dataclass(frozen=True)
 class Binary:
-    """A row of `OPERATORS`, `-`, or on indices one of `// % & | << >> bit`. Both sides have one type.
+    """A row of `OPERATORS`, `-`, or on indices one of `& | << >> bit`. Both sides have one type.
 
     `bit` tells whether the left side has that bit set.
     `//` and `%` round down. `and` and `or` skip a scalar right side where the left decides.

@@ -103,7 +103,9 @@ def where_empty(right: Expression) -> tuple[str, Expression] | None:
 
 def needed_arguments(call: Call) -> tuple[Expression, ...]:
     """The call is absent if any of these is."""
-    return {"/": call.arguments[:1], "and": call.arguments}.get(call.operator, ())
+    if call.operator in ("/", "//", "%", "leaky_relu"):
+        return call.arguments[:1]
+    return call.arguments if call.operator == "and" else ()
 
 
 def sparse_arguments(call: Call) -> tuple[Expression, ...]:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -67,18 +68,33 @@ _SELECTING: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+_STEPS: dict[str, Callable[..., Any]] = {
+    "sign": lambda a: a if a.dtype == bool else np.sign(a),
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.round,
+    "isnan": np.isnan,
+    "//": np.floor_divide,
+}
+"""These give whole numbers, and are flat between their jumps."""
 ROUNDING: dict[str, Callable[..., Any]] = {
     "/": operator.truediv,
     "**": _power,
     "exp": np.exp,
     "log": np.log,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "erf": special.erf,
+    "leaky_relu": lambda a, slope: np.where(a > 0, a, a * slope),
+    "%": np.remainder,
     "sqrt": np.sqrt,
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
     "sin": np.sin,
     "cos": np.cos,
 }
-FUNCTIONS = COMPARISONS | LOGICAL | _SELECTING | ROUNDING
+FUNCTIONS = COMPARISONS | LOGICAL | _SELECTING | _STEPS | ROUNDING
 
 
 def added(terms: Sequence[Numbers], precision: Precision) -> Numbers:
@@ -122,6 +138,9 @@ def called(name: str, arguments: Sequence[Numbers], precision: Precision) -> Num
     if name in COMPARISONS:
         left, right = arguments
         return Numbers(values, _doubt(left.values - right.values, left.errors + right.errors), TRUTH)
+    if name in _STEPS:
+        errors = precision.rounding(values, finite_magnitude(values), 4) if name == "//" else NO_ERROR
+        return Numbers(values, np.where(_may_jump(name, arguments, values), np.inf, errors))
     if name in ROUNDING or (name == "abs" and precision.type.kind == "complex"):
         return Numbers(values, _function_errors(name, arguments, values, precision))
     exactness = replace(common_exactness(argument.exactness for argument in arguments), terms=1)
@@ -155,6 +174,21 @@ def _doubt(values: Array, errors: Array) -> Array:
     return np.where((errors > 0) & ~(np.abs(values) > 2 * errors), np.inf, 0.0)
 
 
+def _may_jump(name: str, arguments: Sequence[Numbers], values: Array) -> Array:
+    """Where the arguments' errors leave open which step they are on."""
+    jumps = reduce(np.logical_or, (np.isinf(argument.errors) for argument in arguments))
+    for signs in product((2, -2), repeat=len(arguments)):
+        moved = (a.values + sign * np.maximum(a.errors, _least_move(a)) for sign, a in zip(signs, arguments))
+        other = FUNCTIONS[name](*moved)
+        jumps = jumps | ((other != values) & ~np.isnan(values))
+    return np.asarray(jumps)
+
+
+def _least_move(argument: Numbers) -> Array:
+    """One that the reference's own arithmetic can make, where the argument has an error."""
+    return (argument.errors > 0) * finite_magnitude(argument.values) * 2.0**-51
+
+
 def _selected_errors(name: str, arguments: Sequence[Numbers], values: Array) -> Array:
     """An argument that is clearly not chosen adds no error."""
     errors = reduce(np.maximum, (argument.errors for argument in arguments))
@@ -175,8 +209,7 @@ def _function_errors(name: str, arguments: Sequence[Numbers], values: Array, pre
     for number, argument in enumerate(arguments):
         if not argument.errors.any():
             continue
-        # The reference's own arithmetic must be able to make the move.
-        step = argument.errors + (argument.errors > 0) * finite_magnitude(argument.values) * 2.0**-51
+        step = argument.errors + _least_move(argument)
         moved = (
             FUNCTIONS[name](*exact[:number], argument.values + direction * step, *exact[number + 1 :])
             for direction in ((1, -1, 1j, -1j) if is_complex else (1, -1))
@@ -201,7 +234,10 @@ def _is_doubtful(name: str, arguments: Sequence[Numbers], is_complex: bool) -> A
     """Where an argument is near a pole or a branch cut, or too vague for its ends to bound the result."""
     values, errors, _ = arguments[-1] if name == "/" else arguments[0]
     doubtful = reduce(np.logical_or, (np.isinf(argument.errors) for argument in arguments))
-    has_pole = np.asarray(name in ("/", "log", "sqrt"))
+    if name == "%":
+        return _may_jump("//", arguments, np.floor_divide(values, arguments[1].values))
+    values = values + 1 if name == "log1p" else values
+    has_pole = np.asarray(name in ("/", "log", "log1p", "log2", "sqrt"))
     if name == "**":
         exponent = arguments[1]
         has_pole = (exponent.values != np.abs(np.rint(exponent.values.real))) | (exponent.errors > 0)

@@ -26,7 +26,7 @@ from autotune.measure.reference.values import Numbers, Precision, ValueField, co
 
 _MOST_POINTS = 2**22
 """Of a dense intermediate value. A statement that needs more is worked out a window of rows at a time."""
-_PARTIAL = ("/", "**", "log", "sqrt")
+_PARTIAL = ("/", "//", "%", "**", "log", "log1p", "log2", "sqrt")
 """The functions that are not finite for some finite arguments."""
 
 

@@ -70,7 +70,6 @@ _REWRITTEN: dict[str, _Rule] = {
     "math.tan complex.tan": (1, lambda a: _call("/", _call("sin", a), _call("cos", a))),
     "math.rsqrt complex.rsqrt": (1, lambda a: _call("/", Number(1), _call("sqrt", a))),
     "math.exp2": (1, partial(_call, "**", Number(2))),
-    "math.log2": (1, lambda a: _call("/", _call("log", a), Number(math.log(2)))),
     "math.log10": (1, lambda a: _call("/", _call("log", a), Number(math.log(10)))),
     "math.fma": (3, lambda a, b, c: add([multiply([a, b]), c])),
     "complex.create": (2, lambda a, b: add([a, multiply([Number(1j), b])])),

@@ -34,8 +34,8 @@ _OPTIONS = "enable-runtime-library=false reassociate-fp-reductions enable-index-
 _MATH = [
     str(row.mlir.float).removeprefix("math.") for row in OPERATORS.values() if "math." in str(row.mlir.float)
 ]
-_C_FUNCTION = re.compile(rf"malloc|free|({'|'.join(_MATH)}|pow|fabs|expm1|log1p|atan2)f?")
-"""What MLIR may call for an operator. The last three are for complex numbers."""
+_C_FUNCTION = re.compile(rf"malloc|free|({'|'.join(_MATH)}|pow|fabs|atan2)f?")
+"""What MLIR may call for an operator. The last is for complex numbers."""
 
 
 class MlirBackend:

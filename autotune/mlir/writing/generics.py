@@ -9,7 +9,7 @@ from autotune.language.expression import Guard, multiply
 from autotune.language.extents import Problem
 from autotune.language.index import Index
 from autotune.language.views import shapes_through
-from autotune.mlir.writing.limits import require_expressible, require_storable
+from autotune.mlir.writing.limits import require_affine, require_expressible, require_storable
 from autotune.mlir.writing.presence import with_flags
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
@@ -22,6 +22,7 @@ from autotune.ordering.admissible import candidate_for
 def nests_for(problem: Problem, candidate: Candidate) -> list[Nest]:
     """Perfect nests, in the order in which they run. Raises KernelError if MLIR cannot express them."""
     order = candidate_for(problem.kernel, candidate).order
+    require_affine(problem)
     require_storable(problem)
     tree = plain_tree(_seen_through_views(problem), order, as_written=True)
     names = walking.tensor_names(tree)

@@ -17,6 +17,18 @@ from autotune.nests.tree import Nest
 from autotune.nests.values import Element
 
 
+def require_affine(problem: Problem) -> None:
+    """A `linalg.generic` has affine subscripts, and takes a loop's extent from each that is bare."""
+    for statement in problem.statements:
+        for access in statement.kernel.accesses:
+            for index, extent in zip(access.subscripts, statement.shapes[access.tensor]):
+                if index.is_shifted and statement.extents[index.loops[0]] != extent:
+                    raise KernelError(
+                        f"MLIR cannot read only a part of {access.tensor} in {access}. "
+                        "Pass that part as an operand of its own."
+                    )
+
+
 def require_storable(problem: Problem) -> None:
     """MLIR must be able to hold each sparse tensor, and to view it as the kernel does."""
     for tensor, format in problem.kernel.formats.items():

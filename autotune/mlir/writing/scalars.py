@@ -52,6 +52,8 @@ class Scalars:
 
     def apply(self, operator: str, *arguments: Scalar) -> Scalar:
         """On arguments of one type."""
+        if operator == "select":
+            return self.select(*arguments)
         row, type = OPERATORS.get(operator), arguments[0].type
         if operator == "**" and type.exact:
             raise KernelError(
@@ -59,6 +61,8 @@ class Scalars:
                 "Use a floating-point dtype."
             )
         form = (row.mlir if row else _WITHOUT_ROW[operator]).of(type.kind)
+        if form is None:
+            raise KernelError(f'MLIR has no operation for "{operator}". Export it as .o or .ll instead.')
         if not is_operation(form):
             return expand(form, arguments, self.apply, partial(self.constant, type=type))
         if row and row.gives_real and type.kind == "complex":
