@@ -15,13 +15,18 @@ from autotune.language.expression import (
     Guard,
     LoopIndex,
     Number,
+    PointsTo,
     Product,
     Reduction,
     Stored,
     Sum,
+    Top,
     compared_indices,
 )
-from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.index import Index
+from autotune.language.operators import OPERATORS, REDUCERS, gives_index
+from autotune.language.scatter import with_scatter_spelled_out
+from autotune.language.types import TYPES
 from autotune.language.views import Pad, Slice
 
 ROUNDING = ("/", "**", "exp", "log", "sqrt", "tanh", "sigmoid", "sin", "cos", "expm1", "log1p", "log2", "erf")
@@ -44,7 +49,8 @@ class BruteForce:
 
     def __init__(self, problem, operands):
         self.kernel = kernel = problem.kernel
-        self.type = kernel.arithmetic.numpy.type
+        self.arithmetic = TYPES[kernel.dtype]
+        self.type = self.arithmetic.numpy.type
         self.fragile = self.rounded = False
         self.operands = operands
         with np.errstate(all="ignore"):
@@ -72,6 +78,8 @@ class BruteForce:
         self.extents, self.sparse = problem.extents, problem.kernel.formats
         self.reduced, self.backgrounds = {}, {}
         output, right = problem.kernel.output, problem.kernel.right
+        if (written := problem.kernel.written[0]).gives_index:
+            return self.run_for_index(output, with_scatter_spelled_out(written).right)
         sums = [Reduction("sum", tuple(sorted(loops)), term) for loops, term in problem.kernel.terms.items()]
         memory = self.kernel.type_of(output.tensor)
         counts = problem.kernel.adds and self.type is np.bool_ and memory.kind != "bool"
@@ -85,7 +93,7 @@ class BruteForce:
         if counts:
             stored += cast(np.asarray(self.operands[output.tensor]), memory.numpy)
             present[...] = True
-        if memory != self.kernel.arithmetic:
+        if memory != self.arithmetic:
             for point in (
                 () if problem.kernel.adds or right.free_loops - output.free_loops else np.ndindex(*shape)
             ):
@@ -95,6 +103,40 @@ class BruteForce:
             self.fragile |= self.rounded
         self.tensors[output.tensor] = Tensor(cast(stored, self.type), present)
         return Tensor(stored, present)
+
+    def run_for_index(self, output, right):
+        shape = [self.extents[loop] for loop in output.loops]
+        values, present = np.zeros(shape, int), np.zeros(shape, bool)
+        for point in np.ndindex(*shape):
+            node, at = right, dict(zip(output.loops, point))
+            while isinstance(node, Guard) and self.holds(node.condition, at):
+                node = node.value
+            if not isinstance(node, Guard):
+                values[point], present[point] = self.first_best(node, at), True
+        stored = cast(values, self.kernel.type_of(output.tensor).numpy)
+        self.tensors[output.tensor] = Tensor(cast(stored, self.type), present)
+        return Tensor(stored, present)
+
+    def first_best(self, node, at):
+        if not (points := self.points(node, at)):
+            return -1
+        found = (self.value(node.body, point) for point in points)
+        values = np.array([self.type(0) if value is None else value for value in found])
+        self.fragile |= self.rounded
+        return points[getattr(np, node.reducer)(values)][node.loops[0]]
+
+    def is_top(self, node, at):
+        found = {j: self.value(node.value, at | {node.loop: j}) for j in range(self.extents[node.loop])}
+        if found[at[node.loop]] is None:
+            return None
+        self.fragile |= self.rounded
+        keys = [(v != v, 0 if v != v else v.item(), -j) for j, v in found.items() if v is not None]
+        return self.type(-at[node.loop] in [key[-1] for key in sorted(keys)[-node.count :]])
+
+    def index_at(self, index, at):
+        if lookup := index.lookup:
+            return self.operands[lookup.array][tuple(at[loop] for loop in lookup.loops)]
+        return index_at(index, at)
 
     def over_nothing(self, node, at):
         """The reducer, if the node is a min or a max that has no point here."""
@@ -124,12 +166,16 @@ class BruteForce:
             return self.number(node.value)
         if isinstance(node, Access):
             return None if node.tensor in self.sparse else UNKNOWN
+        if isinstance(node, PointsTo):
+            return None
         if isinstance(node, LoopIndex) or compared_indices(node):
             return None if node.free_loops and getattr(node, "operator", "") == "==" else UNKNOWN
         found = [self.background(child) for child in node.children]
         if isinstance(node, Reduction):
             leaves_out = isinstance(node.body, Guard) and node.reducer not in ("sum", "any")
-            return None if found[0] is None and not leaves_out else UNKNOWN
+            return None if found[0] is None and not (leaves_out or gives_index(node)) else UNKNOWN
+        if isinstance(node, Top):
+            return None if found[0] is None else UNKNOWN
         if self.absent_factors(node):
             return None
         if any(each is UNKNOWN for each in found) or (isinstance(node, Sum) and Number(0) in node.terms):
@@ -153,14 +199,14 @@ class BruteForce:
 
     def read_loops(self, node):
         """Those of the sparse operands that decide whether it has its background. None for a constant."""
-        if isinstance(node, Access | Reduction) or compared_indices(node):
+        if isinstance(node, Access | Reduction | PointsTo) or compared_indices(node):
             return node.free_loops
         found = [self.read_loops(child) for child in self.absent_factors(node) or node.children]
         found = [loops for loops in found if loops is not None]
         return frozenset().union(*found) if found else None
 
     def meets_entries(self, node, at):
-        if isinstance(node, Access):
+        if isinstance(node, Access | PointsTo):
             return self.computed(node, at) is not None
         if compared_indices(node):
             return bool(self.computed(node, at))
@@ -181,10 +227,16 @@ class BruteForce:
             case LoopIndex(loop):
                 return self.number(at[loop])
             case Access(name, subscripts):
-                point = tuple(index_at(subscript, at) for subscript in subscripts)
+                point = tuple(self.index_at(subscript, at) for subscript in subscripts)
                 return self.tensors[name].values[point] if self.tensors[name].present[point] else None
             case Stored(access):
                 return None if self.value(access, at) is None else self.number(1)
+            case PointsTo(lookup, loop):
+                return self.number(1) if self.index_at(Index.of(lookup), at) == at[loop] else None
+            case Top():
+                return self.is_top(node, at)
+            case Reduction("argmin" | "argmax"):
+                return self.number(self.first_best(node, at))
             case Sum(terms):
                 found = [value for term in terms if (value := self.value(term, at)) is not None]
                 return self.combined("+", found) if found else None
@@ -224,8 +276,8 @@ class BruteForce:
         found = [self.value(body, point) for point in self.points(node, at)]
         if node.reducer in ("sum", "any") and all(value is None for value in found):
             return None
-        self.rounded |= node.reducer == "prod" and not self.kernel.arithmetic.exact
-        start = self.number(reducer.identity(self.kernel.arithmetic))
+        self.rounded |= node.reducer == "prod" and not self.arithmetic.exact
+        start = self.number(reducer.identity(self.arithmetic))
         return self.combined(reducer.operator, [start, *(self.type(0) if v is None else v for v in found)])
 
     def combined(self, operator, values):
@@ -233,11 +285,11 @@ class BruteForce:
 
     def applied(self, name, *arguments):
         result = self.type(OPERATORS[name].numpy(*arguments))
-        if self.kernel.arithmetic.exact:
+        if self.arithmetic.exact:
             return result
         infinite = np.isinf([*arguments, result])
         self.fragile |= bool(infinite.any() and (name in ("*", *ROUNDING) or not infinite[:-1].any()))
-        self.fragile |= self.kernel.arithmetic.kind == "complex" and not np.isfinite(arguments).all()
+        self.fragile |= self.arithmetic.kind == "complex" and not np.isfinite(arguments).all()
         if self.rounded and name in (*COMPARISONS, "and", "or", "not", "/", "**", "log", "sqrt"):
             margins = [arguments[0] - arguments[1]] if name in COMPARISONS else arguments
             self.fragile |= bool((np.abs(margins) <= 1e-3 * (1 + abs(arguments[0]))).any())
@@ -246,7 +298,7 @@ class BruteForce:
         return result
 
     def number(self, number):
-        if self.kernel.arithmetic.kind == "signed" and math.isinf(number):
+        if self.arithmetic.kind == "signed" and math.isinf(number):
             return self.type(np.iinfo(self.type).max if number > 0 else np.iinfo(self.type).min)
         return cast(np.asarray(number), self.type)[()]
 

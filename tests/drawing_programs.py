@@ -10,7 +10,7 @@ from drawing import draw_format, draw_subscript, draw_views
 from scipy import sparse
 
 import autotune
-from autotune.language.extents import resizable
+from autotune.language.dimensions import resizable
 from autotune.ordering.candidates import pool
 from autotune.storage.operands import problem_for
 
@@ -54,12 +54,12 @@ class Program:
     """Operands of other shapes, or none."""
 
 
-def draw_program(seed, large=None):
+def draw_program(seed, large=None, drawing=None):
     """A kernel that the language refuses, or that has no order, is drawn again."""
     for attempt in itertools.count():
         random = np.random.default_rng([seed, attempt])
         try:
-            if program := Drawing(random, seed % 16 == 15 if large is None else large).program():
+            if program := (drawing or Drawing)(random, seed % 16 == 15 if large is None else large).program():
                 pool(program.kernel, convert=True)
                 return program
         except autotune.KernelError:
@@ -118,7 +118,7 @@ class Drawing:
         kernel = autotune.Kernel(
             "; ".join(statements),
             self.formats,
-            sizes,
+            sizes | self.other_sizes(),
             dtype=self.dtype,
             views=self.views,
             types=self.types,
@@ -138,9 +138,7 @@ class Drawing:
         if self.views or self.large or not self.chance(0.4):
             return Program(kernel, problem, operands, self.large, [], {})
         free = resizable(kernel)
-        fixed = {
-            sizes[v] for s in kernel.statements for v in s.variables if kernel.qualified(s, v) not in free
-        }
+        fixed = {extent for variable, extent in problem.extents.items() if variable not in free}
         moved = {
             n: self.pick([n, n + 1, n + 2, max(1, n - 2), 1, 0]) for n in sorted({*sizes.values()} - fixed)
         }
@@ -148,6 +146,9 @@ class Drawing:
         resized = {name: self.operand(kernel, name, other) for name in kernel.inputs}
         changed = [loop for loop in sizes if other[loop] != sizes[loop]]
         return Program(kernel, problem, operands, False, changed, resized if changed else {})
+
+    def other_sizes(self):
+        return {}
 
     def too_large(self, name):
         shape = self.shape(name, self.extents)
@@ -173,7 +174,11 @@ class Drawing:
             self.formats[name] = self.format(len(output), output=True)
         if self.chance(0.1):
             self.types[name] = self.pick(MEMORY_TYPES[self.kind])
-        return f"{name}[{','.join(output)}] {'+=' if adds else '='} {text}"
+        subscripts, text = self.assigned(output, text, loops)
+        return f"{name}[{','.join(subscripts)}] {'+=' if adds else '='} {text}"
+
+    def assigned(self, output, text, loops):
+        return output, text
 
     def value(self, leaves):
         """Its text, and its free loops."""
@@ -269,10 +274,15 @@ class Drawing:
         else:
             name = self.new_input()
         subscripts = [self.renamed(subscript) for subscript in self.subscripts[name]]
-        loops = {loop for terms, _ in subscripts for loop in terms}
-        self.used |= loops
-        texts = ("+".join([str(c), *(f"{n}*{loop}" for loop, n in terms.items())]) for terms, c in subscripts)
-        return f"{name}[{','.join(texts).replace('+-', '-')}]", loops
+        texts, loops = zip(*map(self.subscript, subscripts)) if subscripts else ((), ())
+        self.used.update(*loops)
+        return f"{name}[{','.join(texts)}]", set().union(*loops)
+
+    def subscript(self, subscript):
+        terms, constant = subscript
+        return "+".join([str(constant), *(f"{n}*{loop}" for loop, n in terms.items())]).replace(
+            "+-", "-"
+        ), set(terms)
 
     def renamed(self, subscript):
         terms, constant = subscript

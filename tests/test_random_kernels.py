@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from brute_force import BruteForce
 from drawing import draw
-from drawing_programs import draw_program
+from drawing_indexed import IndexedDrawing
+from drawing_programs import Drawing, draw_program
 from drawing_schedules import draw_knobs
 from running import compile_checked, dense, results_of, run_checked
 
@@ -21,7 +23,9 @@ from autotune.ordering.candidates import pool
 from autotune.planning.cost.terms import TERMS
 from autotune.planning.planners import planner_for
 from autotune.runtime.compiling import choice_for
-from autotune.storage.operands import problem_for
+from autotune.storage.operands import Operands, problem_for
+
+DRAWINGS = {"affine": Drawing, "indexed": IndexedDrawing}
 
 
 def test_a_random_sum_of_products_matches_numpy(seed):
@@ -36,9 +40,10 @@ def test_a_random_sum_of_products_matches_numpy(seed):
         np.testing.assert_array_equal(result, case.expected, f"{case.kernel} {candidate} {knobs}")
 
 
-def test_a_random_program_matches_plain_loops(seed):
+@pytest.mark.parametrize("drawing", DRAWINGS)
+def test_a_random_program_matches_plain_loops(seed, drawing):
     """One that is too large for them is compared with the reference alone."""
-    program, problem, chosen = draw_case(seed)
+    program, problem, chosen = draw_case(seed, drawing)
     judges = [
         Judge(problem, operands, program.large)
         for operands in (program.operands, program.resized)
@@ -53,8 +58,9 @@ def test_a_random_program_matches_plain_loops(seed):
             )
 
 
-def test_any_tree_has_a_price_and_the_planned_one_is_right(seed):
-    program, problem, chosen = draw_case(seed)
+@pytest.mark.parametrize("drawing", DRAWINGS)
+def test_any_tree_has_a_price_and_the_planned_one_is_right(seed, drawing):
+    program, problem, chosen = draw_case(seed, drawing)
     planner = planner_for(problem, choice_for(program.kernel, program.operands), 1 + seed % 3, seed % 2 == 0)
     for candidate, knobs in chosen:
         counts = planner.predicted_cost.counter.counts(Schedule(candidate, knobs).tree(problem, host()))
@@ -87,12 +93,14 @@ def test_the_draws_reach_every_knob_and_feature():
     assert min(seen.values()) > 0, seen
 
 
-def draw_case(seed):
-    random, program = np.random.default_rng(seed), draw_program(seed)
+def draw_case(seed, drawing="affine"):
+    random, program = np.random.default_rng(seed), draw_program(seed, drawing=DRAWINGS[drawing])
     problem = program.problem
     if program.resized:
         problem = problem.with_dynamic(program.changed if random.random() < 0.5 else True)
-    return program, problem, schedules(random, problem, pool(program.kernel, convert=True).candidates)
+    # A grouping inside a dense loop would take too long on large operands.
+    convert = not (program.large and program.kernel.lookups)
+    return program, problem, schedules(random, problem, pool(program.kernel, convert).candidates)
 
 
 def schedules(random, problem, candidates):
@@ -106,7 +114,7 @@ class Judge:
 
     def __init__(self, problem, operands, large):
         self.operands = operands
-        self.problem = problem.resized({name: operand.shape for name, operand in operands.items()})
+        self.problem = Operands(problem, operands).problem
         self.expected = expected_result(self.problem, operands)
         self.loops = None if large else BruteForce(self.problem, operands)
 

@@ -43,7 +43,8 @@ def interface_of(tree: Tree, program: Program) -> Interface:
 
 
 def _phase(number: int, nests: list[Nest], kernel: Kernel) -> Phase:
-    reads = (e for e in walking.reads(*nests) if e.storage.format and e.tensor not in kernel.inputs)
+    reads = (e for e in walking.reads(*nests) if e.storage.format and e.storage.role == "input")
+    reads = (element for element in reads if element.tensor not in kernel.inputs)
     builds = (
         _port(target, kernel, walking.threads(nest))
         for nest in nests

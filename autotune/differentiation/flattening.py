@@ -8,8 +8,8 @@ from autotune.differentiation.program import Pattern, Program, indexed, renamed
 from autotune.differentiation.terms import guarded, summed, unguarded, varies
 from autotune.differentiation.uniform import is_varying, lifted
 from autotune.language.absence import absence_causes
+from autotune.language.dimensions import equal_extents
 from autotune.language.expression import Call, Expression, Guard, Product, Reduction, Sum, add
-from autotune.language.extents import equal_extents
 from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
 

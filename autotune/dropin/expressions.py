@@ -18,13 +18,13 @@ from autotune.dropin.traits import Traits, summary, traits_of, usable
 from autotune.errors import located
 from autotune.language import fields
 from autotune.language.expression import Access, multiply
-from autotune.language.extents import infer_problem
 from autotune.language.index import Index
 from autotune.language.parser import parse_statements
 from autotune.language.statement import Assignment
 from autotune.runtime.specialising import direct_call, sparse_visits, with_extents_dynamic
 from autotune.storage.checking import shape_of
 from autotune.storage.foreign import adopted
+from autotune.storage.operands import problem_for
 
 _OPERANDS, _RESULT = ascii_uppercase[:-1], ascii_uppercase[-1]
 _MOST_RECENT = 256
@@ -147,8 +147,7 @@ class _Evaluation:
                 traits[name], shapes[name] = traits_of(operand), shape_of(operand)
         self._kernel, self._axes = read(text, traits, shapes, options)
         self._transpose(operands)
-        shapes |= {name: operands[name].shape for name in self._axes}
-        problem = with_extents_dynamic(infer_problem(self._kernel, shapes), self._kernel.sparse_inputs)
+        problem = with_extents_dynamic(problem_for(self._kernel, operands), self._kernel.patterned_inputs)
         self._direct = direct_call(problem, operands, threads)
         self._visits = sparse_visits(self._kernel, operands)
         new = [name for name in self._kernel.outputs if name not in self._kernel.inputs]

@@ -25,7 +25,7 @@ from autotune.language.kernel import Kernel
 from autotune.language.promotion import TypedProgram, promoted_program, require_addable
 from autotune.language.statement import Assignment
 from autotune.language.typecheck import accumulates
-from autotune.language.types import ElementType
+from autotune.language.types import TYPES, ElementType
 from autotune.storage.operands import require_names
 
 
@@ -50,11 +50,12 @@ def completed(statements: Sequence[Assignment], traits: Mapping[str, Traits], op
     dataflow.check_definitions(statements)
     stated = _stated_formats(options.formats, statements)
     targets = {statement.output.tensor for statement in statements if statement.adds}
+    index_arrays = dataflow.index_arrays_of(statements)
     ranks = {access.tensor: len(access.subscripts) for s in statements for access in s.accesses}
     axes = {
         name: own.axes
         for name, own in traits.items()
-        if own.axes and len(own.axes) == ranks.get(name) and name not in (*stated, *targets)
+        if own.axes and len(own.axes) == ranks.get(name) and name not in (*stated, *targets, *index_arrays)
     }
     statements = [
         replace(s, right=rewritten(s.right, lambda node: _transposed(node, axes))) for s in statements
@@ -118,11 +119,16 @@ def _in_stated_type(
     if all(isinstance(node, Access | Product) for node in nodes):
         arithmetic = arithmetic_of_products(type)
     else:
-        sums = any(map(accumulates, nodes)) or any(statement.summed_loops for statement in statements)
+        sums = any(map(accumulates, nodes)) or any(s.summed_loops or s.sums_what_meets for s in statements)
         arithmetic = type.for_sums if sums else type
-    stored = dict.fromkeys(outputs, type)
+    stored = dict.fromkeys(outputs, type) | {
+        s.output.tensor: TYPES["i64"] for s in statements if s.gives_index
+    }
+    index_arrays = dataflow.index_arrays_of(statements)
     for name, own in traits.items():
-        if isinstance(own.kind, np.dtype) and (name in outputs or np.can_cast(own.kind, type.numpy)):
+        if isinstance(own.kind, np.dtype) and (
+            name in (*outputs, *index_arrays) or np.can_cast(own.kind, type.numpy)
+        ):
             stored[name] = type_for(own.kind)
             if name in outputs:
                 require_addable(name, stored[name], type)

@@ -8,7 +8,7 @@ from itertools import permutations
 from autotune.language import formats
 from autotune.language.absence import absence_causes, absent_without, is_diagonal
 from autotune.language.background import worked_through
-from autotune.language.expression import Access, Expression, Reduction
+from autotune.language.expression import Access, Expression, PointsTo, Reduction
 from autotune.language.formats import Format
 from autotune.language.fullness import is_full
 from autotune.language.kernel import Kernel
@@ -34,7 +34,11 @@ def _format_of(statement: Kernel) -> Format | None:
     output = statement.output
     sparse = {a: statement.formats[a.tensor] for a in statement.accesses if a.tensor in statement.formats}
     within = [a for a in sparse if len(a.loops) == len(a.subscripts) and a.free_loops <= output.free_loops]
-    if len(output.loops) < 2 or not sparse or not _is_sparse(statement, sparse, within):
+    if (
+        len(output.loops) < 2
+        or not (sparse or statement.lookups)
+        or not _is_sparse(statement, sparse, within)
+    ):
         return None
     for access in within:
         format, loops = sparse[access], [index.bare for index in access.subscripts]
@@ -43,6 +47,8 @@ def _format_of(statement: Kernel) -> Format | None:
             return format.permuted([output.loops.index(loops[d] or "") for d in format.dimensions])
     if len(output.loops) > 2:
         return formats.of_kinds(*["compressed"] * len(output.loops))
+    if statement.lookups:
+        return formats.CSR
     if all(format.kinds[0] == "compressed" for format in sparse.values()):
         return formats.DCSR
     return (
@@ -64,9 +70,9 @@ def _is_sparse(statement: Kernel, sparse: Collection[Access], within: Collection
 def _links(node: Expression, sparse: Collection[Access]) -> _Links:
     """The loops that a chain of sparse factors joins. A window, as in `I[i+p]`, joins none."""
     if isinstance(node, Access):
-        joins = node in sparse and all(len(index.loops) < 2 for index in node.subscripts)
+        joins = node in sparse and all(index.lookup or len(index.loops) < 2 for index in node.subscripts)
         return frozenset(permutations(node.loops, 2) if joins else ())
-    if is_diagonal(node):
+    if is_diagonal(node) or isinstance(node, PointsTo):
         return frozenset(permutations(node.free_loops, 2))
     by_child = {id(child): _links(child, sparse) for child in node.children}
     links = _Links().union(

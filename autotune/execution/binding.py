@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune import limits
 from autotune.execution.entry import Entry
-from autotune.execution.inputs import DenseInput, MatrixInput, may_accept, takes_unsorted_rows
+from autotune.execution.inputs import DenseInput, IndexInput, MatrixInput, may_accept, takes_unsorted_rows
 from autotune.execution.interface import Phase, Port
 from autotune.execution.results import AddedResult, DenseResult
 from autotune.execution.slots import Slots
@@ -74,7 +74,7 @@ class Binding:
             and not set(kernel.outputs) & set(kernel.inputs)
         ):
             (self._only,) = self._dense.values()
-        self._inputs: list[DenseInput | MatrixInput] | None = None
+        self._inputs: list[DenseInput | MatrixInput | IndexInput] | None = None
         """What checks the free operands in `call_again`."""
         self._bound_dense: list[Array] = []
         self._bound_packed: dict[str, Packed] = {}
@@ -105,13 +105,15 @@ class Binding:
         """
         interface, slots = self._interface, self._slots
         ports = [port for port in interface.operands if port.tensor in free]
+        index_arrays = [name for name in self._kernel.index_arrays if name in free]
+        others = [port for port in ports if port.tensor not in index_arrays]
         # More than their slots depends on the entries of these.
         studied = {sharing.guide[0] for sharing in interface.sharing.values() if sharing.guide}
-        studied.update(self._kernel.sparse_inputs if self._structures else ())
+        studied.update(self._kernel.patterned_inputs if self._structures else ())
         patterns = {port.pattern for phase in interface.phases for port in phase.builds}
         targets = {name: result for name, result in self._dense.items() if isinstance(result, AddedResult)}
         if (
-            all(may_accept(port, free[port.tensor], slots) and port.name not in patterns for port in ports)
+            all(may_accept(port, free[port.tensor], slots) and port.name not in patterns for port in others)
             and studied.isdisjoint(free)
             and {port.tensor for port in ports} | targets.keys() >= free.keys()
             and all(result.is_in_place for result in targets.values())
@@ -121,8 +123,9 @@ class Binding:
                 MatrixInput(port, self._shape(port), slots, takes_unsorted_rows(self._kernel, port, knobs))
                 if port.format
                 else DenseInput(port, self._shape(port), slots)
-                for port in ports
+                for port in others
             ]
+            self._inputs += [IndexInput(name, ports, self.problem, slots) for name in index_arrays]
 
     def call_again(self, free: Mapping[str, Any], out: Any) -> Any:
         """None, with no effect, unless the code can take these unchecked operands and `out` as they are."""
@@ -175,12 +178,12 @@ class Binding:
             if is_bound and port.tensor not in operands.targets:
                 self._bound_dense.append(array)
         else:
-            self._supply(port.name, packed := operands.packed(port.tensor, port.format, port.index_types))
+            self._supply(port.name, packed := port.packed(operands))
             if is_bound:
                 self._bound_packed[port.name] = packed
 
     def _take_structures(self, operands: Operands) -> None:
-        if not self._structures or any(name in self._free for name in self._kernel.sparse_inputs):
+        if not self._structures or any(name in self._free for name in self._kernel.patterned_inputs):
             self._structures = self._inspect(operands)
         for name, packed in self._structures.items():
             self._supply(name, packed)

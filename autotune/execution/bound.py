@@ -8,9 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autotune.execution.binding import Binding, ReusableBuffers
+from autotune.execution.interface import Port
 from autotune.execution.slots import Slots
-from autotune.language.formats import Format
 from autotune.native.arrays import Array
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.operands import Operands
 from autotune.storage.pack import pack
 
@@ -73,12 +74,12 @@ class Bound(Binding):
 
     @property
     def conversions(self) -> Mapping[str, Callable[[], object]]:
-        wanted: dict[str, list[Format]] = {}
+        wanted: dict[str, list[Port]] = {}
         for port in self._interface.operands:
-            if port.format and port.format != self._kernel.formats[port.tensor]:
-                wanted.setdefault(port.tensor, []).append(port.format)
+            if port.format and port.format != self._kernel.arriving_format(port.tensor):
+                wanted.setdefault(port.tensor, []).append(port)
         conversions: dict[str, Callable[[], object]] = {
-            tensor: partial(self._convert, tensor, formats) for tensor, formats in wanted.items()
+            tensor: partial(self._convert, tensor, ports) for tensor, ports in wanted.items()
         }
         conversions |= {name: result.value for name, result in self._sparse.items() if result.converts}
         if inspected := [name for name, result in self._sparse.items() if result.port.structure]:
@@ -94,7 +95,10 @@ class Bound(Binding):
         for array in self._scratch.values():
             array.fill(0)
 
-    def _convert(self, tensor: str, formats: list[Format]) -> None:
-        stored = self._operands.packed(tensor, self._kernel.formats[tensor])
-        for format in formats:
-            pack(stored, format, stored.arrays["values"].dtype, copy=False)
+    def _convert(self, tensor: str, ports: list[Port]) -> None:
+        for format, shape in ((port.format, self._shape(port)) for port in ports if port.format):
+            if format.indexing:
+                IndexArray(self._operands.dense(tensor)).packed(format, shape[-1])
+            else:
+                stored = self._operands.packed(tensor, self._kernel.formats[tensor])
+                pack(stored, format, stored.arrays["values"].dtype, copy=False)

@@ -6,7 +6,7 @@ Each `accept` gives the arrays that it has put into their slots. Where it gives 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from autotune.errors import Error
 from autotune.execution.interface import Port
 from autotune.execution.slots import Slots
 from autotune.language.expression import Access, Number, Product
+from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.native.arrays import Array, address
 from autotune.native.indexing import is_canonical, is_in_range
 from autotune.storage.checking import numeric_array
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.values import converted
 
 _KNOBS_THAT_ONLY_WALK = frozenset(("accumulators", "jam", "prefetch", "stream", "tile", "vector_bits"))
@@ -76,6 +78,35 @@ class MatrixInput:
         return arrays
 
 
+class IndexInput:
+    """An index array, with all the ports that read it."""
+
+    def __init__(self, tensor: str, ports: Iterable[Port], problem: Problem, slots: Slots) -> None:
+        self.tensor, self._slots, self._room = tensor, slots, problem.room_for[tensor]
+        self._ports = [(port, port.shape(problem.extents)) for port in ports if port.tensor == tensor]
+        self._dtype, self._shape = problem.kernel.type_of(tensor).numpy, problem.shapes[tensor]
+        sized = problem.dimensions.sized_by_values
+        self._sets_a_size = any(sized.get(variable) == tensor for variable in problem.dynamic)
+
+    def accept(self, operand: Any) -> tuple[Array, ...]:
+        try:
+            indices = IndexArray.of(operand, self._dtype)
+        except Error:
+            return ()
+        fits = indices.reach == self._room if self._sets_a_size else indices.reach <= self._room
+        if not fits or indices.shape != self._shape:
+            return ()
+        arrays = [indices.array]
+        for port, shape in self._ports:
+            if port.format:
+                parts = indices.packed(port.format, shape[-1], port.index_types).arrays
+                self._slots.put_parts(port.name, parts)
+                arrays += parts.values()
+            else:
+                self._slots.put(port.name, indices.array)
+        return tuple(arrays)
+
+
 def may_accept(port: Port, operand: Any, slots: Slots) -> bool:
     """Whether one of these classes serves the port, and operands of this one's type."""
     if (format := port.format) is None:
@@ -90,7 +121,13 @@ def may_accept(port: Port, operand: Any, slots: Slots) -> bool:
 
 def takes_unsorted_rows(kernel: Kernel, port: Port, knobs: Collection[str]) -> bool:
     """Whether the one sparse operand is a plain factor, whose rows are only summed into a dense result."""
-    if kernel.is_program or kernel.views or len(kernel.formats) != 1 or not kernel.sparse_inputs:
+    if (
+        kernel.is_program
+        or kernel.views
+        or kernel.lookups
+        or len(kernel.formats) != 1
+        or not kernel.sparse_inputs
+    ):
         return False
     (tensor, format), right = next(iter(kernel.formats.items())), kernel.right
     uses = [access for access in kernel.accesses if access.tensor == tensor]

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from autotune.loops.ir import Buffer
     from autotune.native.arrays import DType
     from autotune.nests.loop import Extent
+    from autotune.storage.operands import Operands
+    from autotune.storage.packed import Packed
 
 
 class Port(NamedTuple):
@@ -42,6 +44,13 @@ class Port(NamedTuple):
 
     def shape(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(extent.value(symbols) for extent in self.extents)
+
+    def packed(self, operands: Operands) -> Packed:
+        assert self.format
+        if not self.format.indexing:
+            return operands.packed(self.tensor, self.format, self.index_types)
+        extent = self.extents[-1].value(operands.problem.extents)
+        return operands.index_arrays[self.tensor].packed(self.format, extent, self.index_types)
 
     @property
     def depends_on_values(self) -> bool:

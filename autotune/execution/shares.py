@@ -62,11 +62,16 @@ class Sharing:
         if self.guide is None:
             return None
         tensor, format, dimension = self.guide
-        if format.is_csr_or_csc and format.dimensions[0] == dimension:
-            positions = operands.packed(tensor, format).arrays["pos1"]
+        is_first = format.dimensions[0] == dimension
+        if format.indexing and not (is_first and format.is_csr_or_csc and self.block == 1):
+            return None
+        if format.is_csr_or_csc and is_first:
+            indices = operands.index_arrays.get(tensor)
+            packed = indices.packed(format, extent) if indices else operands.packed(tensor, format)
+            positions = packed.arrays["pos1"]
             work = positions + _ROW_WEIGHT * np.arange(len(positions))
             return np.searchsorted(work, fractions * work[-1])
-        if kinds_of(format)[0].lockstep and format.dimensions[0] == dimension:
+        if kinds_of(format)[0].lockstep and is_first:
             positions, height = operands.packed(tensor, format).arrays["pos1"], format.levels[0].group
             steps = positions[:: (len(positions) - 1) // max(1, -(-extent // height)) or 1]
             work = steps + _ROW_WEIGHT * np.arange(len(steps))

@@ -14,10 +14,12 @@ from autotune.language.expression import (
     Expression,
     Guard,
     Number,
+    PointsTo,
     Product,
     Reduction,
     Stored,
     Sum,
+    Top,
     accesses,
     compared_indices,
 )
@@ -33,7 +35,7 @@ class Present(Stored):
         return Present(value)  # type: ignore[arg-type]
 
     def with_children(self, children: Sequence[Expression]) -> Expression:
-        return Present.of(*children)
+        return type(self)(*children)  # type: ignore[arg-type]
 
     def __str__(self) -> str:
         return f"present({self.access})"
@@ -72,7 +74,7 @@ def absence_causes(expression: Expression) -> list[Sequence[Expression]]:
     A guard is also absent where its condition is zero. A reduction's body must be absent at every point.
     """
     match expression:
-        case Product() | Guard() | Stored():
+        case Product() | Guard() | Stored() | Top():
             return [[child] for child in expression.children]
         case Sum(terms):
             return [terms]
@@ -111,13 +113,13 @@ def never_absent(expression: Expression, is_sparse: Callable[[Access], bool]) ->
 
 
 def listed_loops(expression: Expression, is_sparse: Callable[[Access], bool]) -> frozenset[str]:
-    """The loops along which the expression is present only at a sparse operand's entries, or on a diagonal.
+    """The loops along which the expression is present only at a sparse operand's entries, or few points.
 
     Absence must have been worked through: see `background.py`.
     """
     if isinstance(expression, Access):
         return expression.free_loops if is_sparse(expression) else frozenset()
-    if is_diagonal(expression):
+    if is_diagonal(expression) or isinstance(expression, PointsTo):
         return expression.free_loops
     by_child = {id(child): listed_loops(child, is_sparse) for child in expression.children}
     listed = frozenset[str]().union(

@@ -24,15 +24,17 @@ from autotune.language.expression import (
     Guard,
     LoopIndex,
     Number,
+    PointsTo,
     Product,
     Reduction,
     Stored,
     Sum,
+    Top,
     compared_indices,
     multiply,
     walk,
 )
-from autotune.language.operators import OPERATORS, REDUCERS
+from autotune.language.operators import OPERATORS, REDUCERS, gives_index
 from autotune.language.types import ElementType
 
 _ZERO, _ONE = Number(0), Number(1)
@@ -96,6 +98,8 @@ def _worked(node: Expression, sparse: Collection[str], type: ElementType) -> _Wo
             return node, _Background(_as(value, type), None)
         case Access(tensor):
             return node, _Background(None, Stored(node)) if tensor in sparse else None
+        case PointsTo():
+            return node, _Background(None, node)
         case Call() if is_diagonal(node):
             return _only_on(node, _ONE), _Background(None, node)
         case _ if isinstance(node, LoopIndex) or compared_indices(node):
@@ -124,7 +128,7 @@ def _worked(node: Expression, sparse: Collection[str], type: ElementType) -> _Wo
 
 def _reduced(reduction: Reduction, of_body: _Background | None, type: ElementType) -> _Worked:
     reducer, loops, body = reduction.reducer, reduction.loops, reduction.body
-    if not of_body or of_body.value is not None:
+    if not of_body or of_body.value is not None or gives_index(reduction):
         return reduction, None
     if REDUCERS[reducer].skips_absent:
         return reduction, _Background(None, Present.of(computed_in(type, reduction)))
@@ -152,6 +156,8 @@ def _applied(node: Expression, values: Sequence[Any]) -> Any:
             return reduce(np.multiply, values)
         case Guard():
             return values[0] if values[1] else None
+        case Top():
+            return None
     assert isinstance(node, Call)
     if node.operator == "**" and values[1].dtype.kind == "i" and values[1] < 0:
         return None

@@ -11,6 +11,7 @@ from autotune.language.absence import listed_loops, needed_accesses
 from autotune.language.background import worked_through
 from autotune.language.expression import Access, Sum, add
 from autotune.language.formats import Format, of_kinds
+from autotune.language.scatter import with_scatter_spelled_out
 from autotune.language.statement import Assignment
 from autotune.language.terms import by_reductions
 from autotune.language.types import ElementType
@@ -29,7 +30,12 @@ def check_definitions(statements: Sequence[Assignment]) -> None:
                 f"{tensor} is read before the statement that assigns it. Move that one up, or rename it."
             )
         assigned.add(tensor)
-        for access in (statement.output, *statement.accesses):
+        if computed := [lookup for lookup in statement.lookups if lookup.array in assigned]:
+            raise KernelError(
+                f"{computed[0]} is a subscript, but {computed[0].array} is computed. An index array must be "
+                "an input, so that it can be checked. Compute it in a call of its own."
+            )
+        for access in (statement.output, *statement.uses):
             first = first_use.setdefault(access.tensor, access)
             if len(first.subscripts) != len(access.subscripts):
                 raise KernelError(f"{access.tensor} has two ranks: it is indexed {first} and {access}.")
@@ -40,10 +46,14 @@ def inputs_of(statements: Sequence[Assignment]) -> tuple[str, ...]:
     assigned = {statement.output.tensor for statement in statements}
     found = []
     for statement in statements:
-        found += [access.tensor for access in statement.accesses if access.tensor not in assigned]
+        found += [access.tensor for access in statement.uses if access.tensor not in assigned]
         if statement.adds:
             found.append(statement.output.tensor)
     return tuple(dict.fromkeys(found))
+
+
+def index_arrays_of(statements: Sequence[Assignment]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(lookup.array for statement in statements for lookup in statement.lookups))
 
 
 def outputs_of(statements: Sequence[Assignment], listed: object = None) -> tuple[str, ...]:
@@ -64,6 +74,7 @@ def outputs_of(statements: Sequence[Assignment], listed: object = None) -> tuple
 
 def inferred_format(statement: Assignment, formats: Mapping[str, Format], type: ElementType) -> Format | None:
     """A format for the statement's tensor, if sparse operands list two or more of its loops in every term."""
+    statement = with_scatter_spelled_out(statement)
     output = statement.output
     parts = by_reductions(statement.right, statement.summed_loops).values()
     right = add(worked_through(part, formats, type) for part in parts)

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from functools import cached_property, reduce
 from typing import TypeGuard
 
-from autotune.language.index import Index
+from autotune.language.index import Index, Lookup
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
@@ -102,6 +102,10 @@ class Access(Expression):
     def free_loops(self) -> frozenset[str]:
         return frozenset(self.loops)
 
+    @property
+    def lookups(self) -> list[Lookup]:
+        return [index.lookup for index in self.subscripts if index.lookup]
+
     def __str__(self) -> str:
         return f"{self.tensor}[{','.join(map(str, self.subscripts))}]"
 
@@ -137,6 +141,21 @@ class Stored(Expression):
 
     def __str__(self) -> str:
         return str(self.access)
+
+
+@dataclass(frozen=True)
+class PointsTo(Expression):
+    """The condition that an index array has a loop's value. No user can write it: see `scatter.py`."""
+
+    lookup: Lookup
+    loop: str
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return frozenset([*self.lookup.loops, self.loop])
+
+    def __str__(self) -> str:
+        return f"({self.lookup} == {self.loop})"
 
 
 @dataclass(frozen=True)
@@ -269,6 +288,29 @@ class Guard(Expression):
         return f"{self.value.shown(Precedence.OR)} if {self.condition.shown(Precedence.OR)}"
 
 
+@dataclass(frozen=True)
+class Top(Expression):
+    """A condition. Of the points of `loop` where `value` is present, it holds at the `count` largest."""
+
+    loop: str
+    value: Expression
+    count: int
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return (self.value,)
+
+    def with_children(self, children: Sequence[Expression]) -> Expression:
+        return replace(self, value=children[0])
+
+    @cached_property
+    def free_loops(self) -> frozenset[str]:
+        return self.value.free_loops | {self.loop}
+
+    def __str__(self) -> str:
+        return f"top[{self.loop}]({self.value}, {self.count})"
+
+
 MINUS_ONE = Number(-1.0)
 
 
@@ -342,13 +384,17 @@ def accesses(expression: Expression) -> Iterator[Access]:
     return (node for node in walk(expression) if isinstance(node, Access))
 
 
+def access_of(lookup: Lookup) -> Access:
+    return Access(lookup.array, tuple(map(Index.of, lookup.loops)))
+
+
 def loops_of(expression: Expression) -> tuple[str, ...]:
     """Every loop, free or bound: those of the subscripts by first appearance, then any others."""
     found = [loop for access in accesses(expression) for loop in access.loops]
     for node in walk(expression):
         if isinstance(node, Reduction):
             found += node.loops
-        elif isinstance(node, LoopIndex):
+        elif isinstance(node, LoopIndex | Top):
             found.append(node.loop)
     return tuple(dict.fromkeys(found))
 

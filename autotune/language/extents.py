@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from typing import Any
 
 from autotune import limits
 from autotune.errors import KernelError, MisfitError, located
-from autotune.language.expression import Access
+from autotune.language.dimensions import (
+    Dimensions,
+    Place,
+    Subscript,
+    dimensions_given,
+    dimensions_of,
+    links_of,
+    resizable,
+    unlinked_dimensions,
+)
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
 from autotune.language.views import Pad, Shape, shapes_through, smallest_stored_shape
@@ -55,9 +64,22 @@ class Problem:
             for statement in self.kernel.statements
         )
 
+    @cached_property
+    def dimensions(self) -> Dimensions:
+        """An index array may index dimensions of different extents. Those that are equal count as one."""
+        if not self.kernel.lookups:
+            return dimensions_of(self.kernel)
+        seen = _seen_shapes(self.kernel, self.shapes)
+        return dimensions_given(
+            self.kernel,
+            partial(_known_extent, self.extents, seen),
+            lambda part: part in self.dynamic if isinstance(part, str) else None,
+        )
+
     def with_dynamic(self, names: Iterable[str] | bool | None) -> Problem:
         """With these extents, and those that must equal them, read at run time. True: all that can be."""
-        possible = resizable(self.kernel)
+        dimensions = (replace(self, dynamic=frozenset()) if self.dynamic else self).dimensions
+        possible = resizable(self.kernel, dimensions)
         if names is True:
             return replace(self, dynamic=possible)
         wanted = self.kernel.variables_named(names or (), "dynamic")
@@ -66,43 +88,58 @@ class Problem:
                 f"The extent of {', '.join(refused)} cannot be dynamic: it is tied to a compound subscript "
                 "or to a view, whose sizes are fixed."
             )
-        groups = _structure(self.kernel).groups
+        groups = dimensions.groups
         return replace(self, dynamic=frozenset(other for variable in wanted for other in groups[variable]))
 
     def dynamic_dimensions(self, tensor: str) -> tuple[str | None, ...]:
         """For each dimension of the stored tensor: a dynamic variable that has its extent, or None."""
-        indexed_by = _structure(self.kernel).indexed_by
+        indexed_by = self.dimensions.indexed_by
         variables = (indexed_by.get((tensor, dimension)) for dimension in range(self.kernel.rank(tensor)))
         return tuple(variable if variable in self.dynamic else None for variable in variables)
 
-    def resized(self, shapes: Mapping[str, Shape]) -> Problem:
-        """The problem for operands of these shapes. Extents that they do not give stay as they are."""
-        key = tuple(shapes.items())
+    def resized(self, shapes: Mapping[str, Shape], reaches: Mapping[str, int] = {}) -> Problem:
+        """The problem for operands of these shapes. Extents that they do not give stay as they are.
+
+        `reaches` has the largest value plus one of index arrays.
+        """
+        by_values = _reached(self.dimensions, self.dimensions.sized_by_values, reaches) if reaches else {}
+        by_values = {variable: extent for variable, extent in by_values.items() if variable in self.dynamic}
+        key = *shapes.items(), *by_values.items()
         if (found := self._resized.get(key)) is None:
             if len(self._resized) >= _REMEMBERED_SIZES:
                 self._resized.clear()
-            found = self._resized[key] = self._fitted_to(shapes)
+            found = self._resized[key] = self._fitted_to(shapes, by_values)
         return found
 
     @cached_property
-    def _resized(self) -> dict[tuple[tuple[str, Shape], ...], Problem]:
+    def room_for(self) -> dict[str, int]:
+        """By index array: its values must be below this, to be within all the dimensions that they index."""
+        seen, room = _seen_shapes(self.kernel, self.shapes), dict[str, int]()
+        for variable, lookup in self.kernel.lookups.items():
+            places = [link.other for link in links_of(self.kernel) if link.variable == variable]
+            least = min(_known_extent(self.extents, seen, part) or 0 for part in (variable, *places))
+            room[lookup.array] = min(least, room.get(lookup.array, least))
+        return room
+
+    @cached_property
+    def _resized(self) -> dict[Hashable, Problem]:
         return {}
 
     @cached_property
     def _dynamic_dimensions(self) -> dict[str, tuple[str | None, ...]]:
         return {tensor: self.dynamic_dimensions(tensor) for tensor in self.shapes}
 
-    def _fitted_to(self, given: Mapping[str, Shape]) -> Problem:
+    def _fitted_to(self, given: Mapping[str, Shape], by_values: Mapping[str, int]) -> Problem:
         for tensor, shape in given.items():
             self._check_fixed_dimensions(tensor, shape)
-        structure = _structure(self.kernel)
-        found = _bare_extents(structure, _seen_shapes(self.kernel, given))
-        extents = self.extents | structure.shared(found)
+        dimensions = self.dimensions
+        found = _bare_extents(dimensions, _seen_shapes(self.kernel, given))
+        extents = {**self.extents, **by_values, **dimensions.shared(found)}
         shapes = {
             tensor: tuple(extents[v] if v else n for v, n in zip(self._dynamic_dimensions[tensor], shape))
             for tensor, shape in self.shapes.items()
         }
-        _check_reach(structure, _seen_shapes(self.kernel, {**shapes, **given}), extents)
+        _check_reach(dimensions, _seen_shapes(self.kernel, {**shapes, **given}), extents)
         return Problem(self.kernel, extents, shapes, self.dynamic)
 
     def _check_fixed_dimensions(self, tensor: str, shape: Shape) -> None:
@@ -123,110 +160,80 @@ class UnknownExtentError(KernelError):
     """No operand and no size gives some loop's extent."""
 
 
-@dataclass(frozen=True)
-class _Subscript:
-    """One subscript of one access."""
+def infer_problem(
+    kernel: Kernel, given: Mapping[str, Shape], fallback: int | None = None, reaches: Mapping[str, int] = {}
+) -> Problem:
+    """`reaches` has the largest value plus one of index arrays.
 
-    access: Access
-    dimension: int
-    index: Index
-    """In terms of the kernel's variables, which a program qualifies."""
-
-    @property
-    def written(self) -> Index:
-        return self.access.subscripts[self.dimension]
-
-    @property
-    def place(self) -> tuple[str, int]:
-        return self.access.tensor, self.dimension
-
-
-class _Structure:
-    """What a kernel's subscripts say about its extents, whatever the data."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.by_statement = [list(_subscripts_of(kernel, statement)) for statement in kernel.statements]
-        self.subscripts = [subscript for subscripts in self.by_statement for subscript in subscripts]
-        self.indexed_by: dict[tuple[str, int], str] = {}
-        """For a tensor's dimension, the first variable that is its bare subscript."""
-        self.groups = {variable: frozenset([variable]) for variable in kernel.variables}
-        """Variables that index the same dimension of a tensor have one extent."""
-        for subscript in self.subscripts:
-            if variable := subscript.index.bare:
-                first = self.indexed_by.setdefault(subscript.place, variable)
-                joined = self.groups[first] | self.groups[variable]
-                self.groups.update(dict.fromkeys(joined, joined))
-
-    def shared(self, extents: Mapping[str, int]) -> dict[str, int]:
-        """These extents, and those of the other variables in their groups."""
-        return {other: n for variable, n in extents.items() for other in self.groups[variable]} | {**extents}
-
-
-_structure = lru_cache(maxsize=1024)(_Structure)
-
-
-def _subscripts_of(kernel: Kernel, statement: Kernel) -> Iterator[_Subscript]:
-    names = {name: Index.of(kernel.qualified(statement, name)) for name in statement.variables}
-    for access in (*statement.accesses, statement.output):
-        for dimension, index in enumerate(access.subscripts):
-            yield _Subscript(access, dimension, index.substituted(names, {}))
-
-
-def equal_extents(kernel: Kernel) -> dict[str | tuple[str, int], frozenset[str]]:
-    """The variables that must have the same extent as each variable, and as a tensor's numbered dimension."""
-    structure = _structure(kernel)
-    found: dict[str | tuple[str, int], frozenset[str]] = dict(structure.groups.items())
-    return found | {
-        place: found[v] for place, v in structure.indexed_by.items() if place[0] not in kernel.views
-    }
-
-
-def resizable(kernel: Kernel) -> frozenset[str]:
-    """The variables whose extents can be read at run time: those tied to no compound subscript or view."""
-    structure = _structure(kernel)
-    fixed = [s.index for s in structure.subscripts if not s.index.bare or s.access.tensor in kernel.views]
-    return frozenset(kernel.variables).difference(*(structure.groups[v] for i in fixed for v in i.loops))
-
-
-def infer_problem(kernel: Kernel, given: Mapping[str, Shape], fallback: int | None = None) -> Problem:
-    """`fallback` is the extent of any loop that nothing else gives one; without it, that is an error."""
-    structure = _structure(kernel)
+    `fallback` is the extent of any loop that nothing else gives one; without it, that is an error.
+    """
     seen = _seen_shapes(kernel, given)
     for tensor, views in kernel.views.items():
         if tensor not in seen and not all(isinstance(view, Pad) for view in views):
             seen |= _seen_shapes(kernel, {tensor: smallest_stored_shape(views, ())})
-    extents = _infer_extents(kernel, seen, fallback)
+    dimensions = _linked(kernel, dict(seen)) if kernel.lookups else dimensions_of(kernel)
+    extents = _infer_extents(kernel, dimensions, seen, fallback, reaches)
     if missing := [variable for variable in kernel.variables if variable not in extents]:
         raise UnknownExtentError(_describe_missing(kernel, missing))
 
     shapes = {}
     for tensor in (*(statement.output.tensor for statement in kernel.statements), *kernel.inputs):
-        needed = seen.get(tensor) or _needed_shape(structure, tensor, extents)
+        needed = seen.get(tensor) or _needed_shape(dimensions, tensor, extents)
         stored = (
             given[tensor] if tensor in given else smallest_stored_shape(kernel.views.get(tensor, ()), needed)
         )
         shapes[tensor] = tuple(stored)
-    _check_reach(structure, _seen_shapes(kernel, shapes), extents)
+    _check_reach(dimensions, _seen_shapes(kernel, shapes), extents)
     return Problem(kernel, {variable: extents[variable] for variable in kernel.variables}, shapes)
 
 
-def _infer_extents(kernel: Kernel, seen: dict[str, Shape], fallback: int | None) -> dict[str, int]:
+def _linked(kernel: Kernel, seen: dict[str, Shape]) -> Dimensions:
+    """A size that is stated for an index array is that of what it scatters to, and yields elsewhere."""
+    extents = _infer_extents(kernel, unlinked_dimensions(kernel), seen, None, {})
+    firm = {v: n for v, n in extents.items() if v not in kernel.lookups or v in kernel.parallel}
+    return dimensions_given(kernel, partial(_known_extent, firm, seen))
+
+
+def _known_extent(extents: Mapping[str, int], seen: Mapping[str, Shape], part: str | Place) -> int | None:
+    if isinstance(part, str):
+        return extents.get(part)
+    return seen[part[0]][part[1]] if part[0] in seen else None
+
+
+def _reached(dimensions: Dimensions, arrays: Mapping[str, str], reaches: Mapping[str, int]) -> dict[str, int]:
+    """`arrays` has the index array of each of some variables. Those that share an extent get the largest."""
+    found = {variable: reaches[array] for variable, array in arrays.items() if array in reaches}
+    return {
+        other: max(found.get(each, 0) for each in dimensions.groups[variable])
+        for variable in found
+        for other in dimensions.groups[variable]
+    }
+
+
+def _infer_extents(
+    kernel: Kernel,
+    dimensions: Dimensions,
+    seen: dict[str, Shape],
+    fallback: int | None,
+    reaches: Mapping[str, int],
+) -> dict[str, int]:
     """Goes statement by statement, and adds to `seen` each result whose shape it finds."""
-    structure = _structure(kernel)
-    stated = structure.shared(kernel.sizes)
-    firm = structure.shared(_bare_extents(structure, seen))
-    for statement, subscripts in zip(kernel.statements, structure.by_statement):
+    stated = dimensions.shared(kernel.sizes)
+    reached = _reached(dimensions, {v: lookup.array for v, lookup in kernel.lookups.items()}, reaches)
+    firm = dimensions.shared(_bare_extents(dimensions, seen))
+    for statement, subscripts in zip(kernel.statements, dimensions.by_statement):
         variables = [kernel.qualified(statement, name) for name in statement.variables]
         output = [kernel.qualified(statement, name) for name in statement.output.loops]
         compound = [(s.index, extent) for s, extent in _with_extents(subscripts, seen) if not s.index.bare]
         extents = stated | firm
         _fit_compound(compound, extents, yielding=set(output) - firm.keys())
+        extents = {v: reached[v] for v in variables if v in reached} | dimensions.shared(extents)
         while fallback is not None and (
-            missing := [v for v in variables if v not in structure.shared(extents)]
+            missing := [v for v in variables if v not in dimensions.shared(extents)]
         ):
-            extents = structure.shared(extents | {missing[-1]: fallback})
+            extents = dimensions.shared(extents | {missing[-1]: fallback})
             _fit_compound(compound, extents, yielding=set())
-        firm = structure.shared(firm | {v: extents[v] for v in variables if v in extents})
+        firm = dimensions.shared(firm | {v: extents[v] for v in variables if v in extents})
         if all(variable in firm for variable in output):
             seen.setdefault(statement.output.tensor, tuple(firm[variable] for variable in output))
     return firm
@@ -250,17 +257,17 @@ def _seen_shapes(kernel: Kernel, stored: Mapping[str, Shape]) -> dict[str, Shape
 
 
 def _with_extents(
-    subscripts: Iterable[_Subscript], seen: Mapping[str, Shape]
-) -> Iterator[tuple[_Subscript, int]]:
+    subscripts: Iterable[Subscript], seen: Mapping[str, Shape]
+) -> Iterator[tuple[Subscript, int]]:
     return ((s, seen[s.access.tensor][s.dimension]) for s in subscripts if s.access.tensor in seen)
 
 
-def _bare_extents(structure: _Structure, seen: Mapping[str, Shape]) -> dict[str, int]:
+def _bare_extents(dimensions: Dimensions, seen: Mapping[str, Shape]) -> dict[str, int]:
     extents = {}
-    sources: dict[frozenset[str], tuple[_Subscript, int]] = {}
-    for subscript, extent in _with_extents(structure.subscripts, seen):
+    sources: dict[frozenset[str], tuple[Subscript, int]] = {}
+    for subscript, extent in _with_extents(dimensions.subscripts, seen):
         if variable := subscript.index.bare:
-            source, earlier = sources.setdefault(structure.groups[variable], (subscript, extent))
+            source, earlier = sources.setdefault(dimensions.groups[variable], (subscript, extent))
             if earlier != extent:
                 other = "" if subscript.written == source.written else f"{subscript.written}, its equal, is "
                 raise MisfitError(
@@ -292,9 +299,9 @@ def _fit_compound(compound: Sequence[tuple[Index, int]], extents: dict[str, int]
         extents.update(fits)
 
 
-def _needed_shape(structure: _Structure, tensor: str, extents: Mapping[str, int]) -> Shape:
+def _needed_shape(dimensions: Dimensions, tensor: str, extents: Mapping[str, int]) -> Shape:
     needed: dict[int, int] = {}
-    for subscript in structure.subscripts:
+    for subscript in dimensions.subscripts:
         if subscript.access.tensor == tensor:
             index = subscript.index
             reach = extents[index.bare] if index.bare else int(index.span(extents)[1]) + 1
@@ -302,8 +309,8 @@ def _needed_shape(structure: _Structure, tensor: str, extents: Mapping[str, int]
     return tuple(needed.values())
 
 
-def _check_reach(structure: _Structure, seen: Mapping[str, Shape], extents: Mapping[str, int]) -> None:
-    for subscript, extent in _with_extents(structure.subscripts, seen):
+def _check_reach(dimensions: Dimensions, seen: Mapping[str, Shape], extents: Mapping[str, int]) -> None:
+    for subscript, extent in _with_extents(dimensions.subscripts, seen):
         if variable := subscript.index.bare:
             if extents[variable] != extent:
                 raise MisfitError(
@@ -321,12 +328,12 @@ def _check_reach(structure: _Structure, seen: Mapping[str, Shape], extents: Mapp
 
 def _describe_missing(kernel: Kernel, missing: Sequence[str]) -> str:
     """Lists the extents that are missing, and says how to give them to a kernel from this source."""
-    structure = _structure(kernel)
+    dimensions = dimensions_of(kernel)
     names, left = [], set(missing)
     for name, variables in kernel.variables_by_name.items():
         if left.intersection(variables) and set(missing).issuperset(variables):
             names.append(name)
-            left.difference_update(*(structure.groups[variable] for variable in variables))
+            left.difference_update(*(dimensions.groups[variable] for variable in variables))
     options = " ".join(f"--size {name}=32" for name in names)
     lines = " and ".join(f"{name} = 32" for name in names)
     sizes = json.dumps(dict.fromkeys(names, 32))
@@ -338,7 +345,7 @@ def _describe_missing(kernel: Kernel, missing: Sequence[str]) -> str:
     }[kernel.origin]
     holders = dict.fromkeys(
         s.access.tensor
-        for s in structure.subscripts
+        for s in dimensions.subscripts
         if s.access.tensor in kernel.inputs and s.index.bare in missing
     )
     operands = f", or pass an operand that has {them}: {', '.join(holders)}" if holders else ""

@@ -57,6 +57,8 @@ class Format:
     """A smaller form that a knob stores the values in."""
     triangle: bool = False
     """Whether a knob stores only the lower triangle of a symmetric matrix, with its diagonal halved."""
+    indexing: bool = False
+    """Whether it holds an index array, as a pattern whose last dimension is the array's value."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -141,12 +143,22 @@ class Format:
 
     def __str__(self) -> str:
         widths = {"posWidth": self.position_width, "crdWidth": self.coordinate_width}
-        settings = {**widths, "values": self.values, "triangle": self.triangle}
+        settings = {**widths, "values": self.values, "triangle": self.triangle, "indexing": self.indexing}
         return self.level_map + "".join(f", {name} = {value}" for name, value in settings.items() if value)
 
 
 def of_kinds(*kinds: str) -> Format:
     return Format(tuple(LevelFormat(dimension, kind) for dimension, kind in enumerate(kinds)))
+
+
+def index_format(dimensions: Sequence[int], width: int = 0) -> Format:
+    """With its value last, an index array is read as it is. Otherwise it is grouped by its value."""
+    rank, place = len(dimensions) - 1, dimensions.index(len(dimensions) - 1)
+    if place == rank:
+        return replace(of_kinds(*["dense"] * rank, "singleton"), coordinate_width=width, indexing=True)
+    dense = max(1, place)
+    kinds = of_kinds(*["dense"] * dense, *["compressed"] * (rank + 1 - dense))
+    return replace(kinds.permuted(dimensions), indexing=True)
 
 
 def coo(rank: int, soa: bool = False) -> Format:

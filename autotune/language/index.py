@@ -16,11 +16,27 @@ class Division:
     divisor: int
     remainder: bool
 
+    @property
+    def loops(self) -> tuple[str, ...]:
+        return self.numerator.loops
+
     def __str__(self) -> str:
         return f"(({self.numerator}) {'mod' if self.remainder else 'floordiv'} {self.divisor})"
 
 
-Atom = str | Division
+@dataclass(frozen=True)
+class Lookup:
+    """An element of an index array, such as `src[e]`. It is always a whole subscript."""
+
+    array: str
+    loops: tuple[str, ...]
+    """The array's own subscripts."""
+
+    def __str__(self) -> str:
+        return f"{self.array}[{','.join(self.loops)}]"
+
+
+Atom = str | Division | Lookup
 
 
 @dataclass(frozen=True)
@@ -33,8 +49,8 @@ class Index:
     """Written as `i+0`. Unlike a bare loop, it need not run over the whole of its dimension."""
 
     @staticmethod
-    def of(loop: str) -> Index:
-        return Index(((loop, 1),))
+    def of(atom: Atom) -> Index:
+        return Index(((atom, 1),))
 
     @staticmethod
     def sum(terms: Iterable[tuple[Atom, int]], constant: int = 0) -> Index:
@@ -55,7 +71,7 @@ class Index:
     def loops(self) -> tuple[str, ...]:
         found: list[str] = []
         for atom, _ in self.terms:
-            found += [atom] if isinstance(atom, str) else atom.numerator.loops
+            found += [atom] if isinstance(atom, str) else atom.loops
         return tuple(dict.fromkeys(found))
 
     @cached_property
@@ -66,9 +82,13 @@ class Index:
                 return loop
         return None
 
+    @property
+    def lookup(self) -> Lookup | None:
+        return next((atom for atom, _ in self.terms if isinstance(atom, Lookup)), None)
+
     def stride(self, loop: str) -> int | None:
         """The change when `loop` grows by one, or None where that is not constant."""
-        if any(isinstance(atom, Division) and loop in atom.numerator.loops for atom, _ in self.terms):
+        if any(not isinstance(atom, str) and loop in atom.loops for atom, _ in self.terms):
             return None
         return dict(self.terms).get(loop, 0)
 
@@ -101,12 +121,15 @@ class Index:
         return division if remainder else whole + division
 
     def substituted(self, values: Mapping[str, Index], extents: Mapping[str, int]) -> Index:
+        """The loops of a lookup can only be given other names."""
         if self.bare:
             return values.get(self.bare, self)
         total = Index((), self.constant)
         for atom, factor in self.terms:
             if isinstance(atom, str):
                 total += values.get(atom, Index.of(atom)) * factor
+            elif isinstance(atom, Lookup):
+                total += Index.of(Lookup(atom.array, tuple(str(values.get(v, v)) for v in atom.loops)))
             else:
                 numerator = atom.numerator.substituted(values, extents)
                 total += numerator.divided(atom.divisor, atom.remainder, extents) * factor
@@ -124,6 +147,8 @@ class Index:
 def _atom_span(atom: Atom, extents: Mapping[str, int]) -> tuple[float, float]:
     if isinstance(atom, str):
         return 0, max(0, extents.get(atom, math.inf) - 1)
+    if isinstance(atom, Lookup):
+        return 0, math.inf
     if atom.remainder:
         return 0, atom.divisor - 1
     least, greatest = (

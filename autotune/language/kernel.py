@@ -11,11 +11,12 @@ from typing import Any, Literal
 from autotune import limits, pickles
 from autotune.errors import KernelError, located
 from autotune.language import dataflow, fields
-from autotune.language.conversions import loaded_type, reading_types
-from autotune.language.expression import Access, Expression, Stored, walk
-from autotune.language.formats import Format
-from autotune.language.index import Index
+from autotune.language.conversions import loaded_type, reading_types, with_exact_index
+from autotune.language.expression import Access, Expression, Stored, Top, accesses, walk
+from autotune.language.formats import Format, index_format
+from autotune.language.index import Index, Lookup
 from autotune.language.parser import parse_statements
+from autotune.language.scatter import with_scatter_spelled_out
 from autotune.language.statement import Assignment
 from autotune.language.syntax import require_readable
 from autotune.language.terms import by_reductions, with_whole_products
@@ -42,7 +43,8 @@ class Kernel:
     """
 
     expr: str
-    _assignments: tuple[Assignment, ...]
+    written: tuple[Assignment, ...]
+    """The statements as they are printed. `output`, `right` and `terms` have any scatter spelled out."""
 
     def __init__(
         self,
@@ -70,7 +72,7 @@ class Kernel:
         self._read_statements(written)
         if not self.inputs and not isinstance(expr, Assignment):
             raise KernelError("The right side has no tensor.")
-        self.outputs: tuple[str, ...] = dataflow.outputs_of(self._assignments, outputs)
+        self.outputs: tuple[str, ...] = dataflow.outputs_of(self.written, outputs)
         self.name = self.expr if name is None else fields.text(name, "name")
         self.description = fields.text(description, "description")
         self.variables: tuple[str, ...] = self._numbered(loops)
@@ -90,7 +92,9 @@ class Kernel:
         self.origin = origin
         self._parts = self._split_statements() if self.is_program else ()
         if not self.is_program:
-            self._assignments = (self._with_conditions_marked(self._assignments[0]),)
+            self.written = (self._with_conditions_marked(self.written[0]),)
+            self._right = self._spelled_out(self.written[0]).right
+            self.accesses = tuple(accesses(self._right))
             self._require_no_lost_imaginary_part()
             limits.require_within(len(self.loops), limits.MAX_LOOPS, "The number of loops")
         self.pinned: tuple[str, ...] | None = self._read_pinned(pinned)
@@ -98,7 +102,7 @@ class Kernel:
 
     @property
     def is_program(self) -> bool:
-        return len(self._assignments) > 1
+        return len(self.written) > 1
 
     @property
     def statements(self) -> tuple[Kernel, ...]:
@@ -108,13 +112,13 @@ class Kernel:
     @property
     def adds(self) -> bool:
         """Whether the (last) statement is a `+=`."""
-        return self._assignments[-1].adds
+        return self.written[-1].adds
 
     @property
     def right(self) -> Expression:
         if self.is_program:
             raise TypeError("A program has no single right side. Use its statements.")
-        return self._assignments[0].right
+        return self._right
 
     @cached_property
     def terms(self) -> dict[frozenset[str], Expression]:
@@ -124,7 +128,7 @@ class Kernel:
     @cached_property
     def tensors(self) -> tuple[str, ...]:
         """The inputs, then the tensors that the statements assign."""
-        return tuple(dict.fromkeys((*self.inputs, *(s.output.tensor for s in self._assignments))))
+        return tuple(dict.fromkeys((*self.inputs, *(s.output.tensor for s in self.written))))
 
     @cached_property
     def intermediates(self) -> tuple[str, ...]:
@@ -134,22 +138,44 @@ class Kernel:
     def sparse_inputs(self) -> tuple[str, ...]:
         return tuple(tensor for tensor in self.inputs if tensor in self.formats)
 
+    @cached_property
+    def patterned_inputs(self) -> tuple[str, ...]:
+        """Those that decide which points the loops visit: the sparse ones, and the index arrays."""
+        return *self.sparse_inputs, *self.index_arrays
+
+    @cached_property
+    def lookups(self) -> dict[str, Lookup]:
+        """By the variable that takes each one's value. Their own loops are as their statements name them."""
+        return {self.qualified(s, name): lookup for s in self.written for lookup, name in s.lookups.items()}
+
+    def arriving_format(self, tensor: str) -> Format:
+        """Of a sparse input, or of an index array as the pattern that it is."""
+        if tensor in self.formats:
+            return self.formats[tensor]
+        return index_format(range(self.rank(tensor) + 1), 8 * self.type_of(tensor).size)
+
     def rank(self, tensor: str) -> int:
         """Of the operand as it is stored, below any views."""
         views = self.views.get(tensor)
         return views[0].ranks[0] if views else len(self._first_use[tensor].subscripts)
 
     def stored_indices(self, access: Access) -> tuple[Index, ...]:
-        return stored_indices(self.views.get(access.tensor, ()), access.subscripts)
+        return stored_indices(self.views.get(access.tensor, ()), self.in_variables(access))
+
+    def in_variables(self, access: Access) -> tuple[Index, ...]:
+        """The subscripts of one statement's access, with a variable for each lookup."""
+        names = self.written[0].lookups
+        return tuple(Index.of(names[index.lookup]) if index.lookup else index for index in access.subscripts)
 
     @property
     def arithmetic(self) -> ElementType:
         """In a program, each of its `statements` has its own."""
-        return TYPES[self.dtype]
+        return TYPES["i64" if self.written[-1].gives_index and not self.is_program else self.dtype]
 
     def type_of(self, tensor: str) -> ElementType:
         """In memory."""
-        return TYPES[self.types.get(tensor) or self.dtypes.get(tensor, self.dtype)]
+        default = "i64" if tensor in self._indices else self.dtypes.get(tensor, self.dtype)
+        return TYPES[self.types.get(tensor, default)]
 
     def readers_of(self, tensor: str) -> set[ElementType]:
         """The types of the arithmetic that uses the tensor's values."""
@@ -170,9 +196,13 @@ class Kernel:
     def variables_by_name(self) -> dict[str, tuple[str, ...]]:
         """What each name that a user may write stands for: `i` in every statement, and `S.i` in one."""
         found: dict[str, tuple[str, ...]] = {}
-        for statement in self._assignments:
+        for statement in self.written:
             for name in statement.variables:
                 found[name] = (*found.get(name, ()), self.qualified(statement, name))
+        for array in self.index_arrays:
+            own = (variable for variable, lookup in self.lookups.items() if lookup.array == array)
+            is_loop = any(variable not in self.lookups for variable in found.get(array, ()))
+            found[array] = found[array] if is_loop else tuple(own)
         return found | {variable: (variable,) for variable in self.variables}
 
     def variables_named(self, names: Iterable[str], what: str) -> frozenset[str]:
@@ -195,6 +225,8 @@ class Kernel:
         for access in self.accesses:
             for level in self.formats[access.tensor].levels if access.tensor in self.formats else ():
                 if level.block and (loop := self.stored_indices(access)[level.dimension].bare):
+                    if loop in self.lookups:
+                        continue
                     blocks.setdefault(loop, level.block)
         return blocks
 
@@ -215,7 +247,7 @@ class Kernel:
     @cached_property
     def parallel(self) -> frozenset[str]:
         """The loops that index their statement's output."""
-        variables = (self.qualified(s, name) for s in self._assignments for name in s.output.loops)
+        variables = (self.qualified(s, name) for s in self.statements for name in s.output.loops)
         return frozenset(loop for variable in variables for loop in self.split(variable))
 
     def to_dict(self) -> dict[str, Any]:
@@ -225,7 +257,7 @@ class Kernel:
         optional = {
             "dtypes": dict(self.dtypes),
             "types": dict(self.types),
-            "outputs": self.outputs != dataflow.outputs_of(self._assignments) and list(self.outputs),
+            "outputs": self.outputs != dataflow.outputs_of(self.written) and list(self.outputs),
         }
         return {
             "expr": self.expr,
@@ -299,15 +331,18 @@ class Kernel:
         return {tensor: type for tensor, type in parsed.items() if type != self.dtype}
 
     def _read_statements(self, written: tuple[Assignment, ...]) -> None:
-        self._assignments = written
-        self._assignments = tuple(map(self._checked, written))
-        dataflow.check_definitions(self._assignments)
-        self.expr = "; ".join(map(str, self._assignments))
+        self.written = written
+        self.written = tuple(map(self._checked, written))
+        dataflow.check_definitions(self.written)
+        self.expr = "; ".join(map(str, self.written))
         require_readable(self.expr, "expression, spelled out,")
-        self.output: Access = self._assignments[-1].output
-        self.accesses: tuple[Access, ...] = tuple(a for s in self._assignments for a in s.accesses)
-        self.inputs: tuple[str, ...] = dataflow.inputs_of(self._assignments)
-        uses = [access for s in self._assignments for access in (s.output, *s.accesses)]
+        spelled = list(map(self._spelled_out, self.written))
+        self.output: Access = spelled[-1].output
+        self.accesses: tuple[Access, ...] = tuple(a for s in spelled for a in s.accesses)
+        self.index_arrays: tuple[str, ...] = dataflow.index_arrays_of(self.written)
+        self._indices = {*self.index_arrays, *(s.output.tensor for s in self.written if s.gives_index)}
+        self.inputs: tuple[str, ...] = dataflow.inputs_of(self.written)
+        uses = [access for s in self.written for access in (s.output, *s.uses)]
         self._first_use = {access.tensor: access for access in reversed(uses)}
 
     def _checked(self, statement: Assignment) -> Assignment:
@@ -316,6 +351,13 @@ class Kernel:
             right = with_whole_products(statement.right, statement.output.loops)
             return typed(Assignment(statement.output, right, statement.adds), self._arithmetic_of(statement))
 
+    def _spelled_out(self, statement: Assignment) -> Assignment:
+        with self._within(statement):
+            spelled = with_scatter_spelled_out(statement)
+        if not statement.gives_index:
+            return spelled
+        return Assignment(spelled.output, with_exact_index(spelled.right, self._arithmetic_of(statement)))
+
     def _arithmetic_of(self, statement: Assignment) -> ElementType:
         return TYPES[self.dtypes.get(statement.output.tensor, self.dtype)]
 
@@ -323,7 +365,7 @@ class Kernel:
         return located(f"The statement for {statement.output.tensor}") if self.is_program else nullcontext()
 
     def _numbered(self, loops: object) -> tuple[str, ...]:
-        groups = [[self.qualified(s, name) for name in s.variables] for s in self._assignments]
+        groups = [[self.qualified(s, name) for name in s.variables] for s in self.written]
         used = [variable for group in groups for variable in group]
         if loops is None:
             return tuple(used)
@@ -333,6 +375,7 @@ class Kernel:
         outer = {block_loops(variable)[0]: variable for variable in used}
         inner = {block_loops(variable)[1] for variable in used}
         listed = [outer.get(loop, str(loop)) for loop in loops if loop not in inner]
+        listed += [variable for variable in self.lookups if variable not in listed]
         if sorted(listed) != sorted(used):
             raise KernelError(
                 f"loops lists {', '.join(loops) or 'nothing'}, but must list each of {', '.join(used)} once."
@@ -344,6 +387,8 @@ class Kernel:
         for tensor, spelling in fields.table(types, "types", "tensor", self.tensors).items():
             with located(f"The type of {tensor}"):
                 parsed[tensor] = element_type(spelling).name
+                if tensor in self.index_arrays and TYPES[parsed[tensor]].level != 1:
+                    raise KernelError(f"It is {parsed[tensor]}, but an index array holds integers.")
         return parsed
 
     def _require_no_lost_imaginary_part(self) -> None:
@@ -358,7 +403,7 @@ class Kernel:
         parsed = {}
         for tensor, steps in fields.table(views, "views", "input", self.inputs).items():
             if chain := fields.views(steps, self._first_use[tensor]):
-                self._require_no_target(tensor, "a view")
+                self._require_may_have(tensor, "a view")
                 parsed[tensor] = chain
         return parsed
 
@@ -367,10 +412,12 @@ class Kernel:
         for tensor, spelling in fields.table(formats, "formats", "tensor", self.tensors).items():
             parsed[tensor] = fields.format(spelling, self._first_use[tensor], self.views.get(tensor, ()))
             if parsed[tensor]:
-                self._require_no_target(tensor, "a format")
+                self._require_may_have(tensor, "a format")
         return parsed
 
-    def _require_no_target(self, tensor: str, what: str) -> None:
+    def _require_may_have(self, tensor: str, what: str) -> None:
+        if tensor in self.index_arrays:
+            raise KernelError(f"{tensor} has {what}, but an index array must be a plain array.")
         if tensor in self.inputs and tensor in self.outputs:
             raise KernelError(
                 f"{tensor} has {what}, but += adds in place to a plain array. Assign the sum to a new tensor."
@@ -418,12 +465,19 @@ class Kernel:
                     f"{node} is a condition, but its format pads with zeros, so it cannot tell where the "
                     f"entries are. Write {node} != 0, or use a format such as csr."
                 )
+        for top in (node for node in walk(marked.right) if isinstance(node, Top)):
+            for access in accesses(top):
+                if access.tensor in self.formats and self.formats[access.tensor].pads:
+                    raise KernelError(
+                        f"top ranks the entries of {access}, but its format pads with zeros, so it cannot "
+                        "tell where they are. Use a format such as csr."
+                    )
         return marked
 
     def _split_statements(self) -> tuple[Kernel, ...]:
         formats = dict(self.formats)
         parts = []
-        for statement in self._assignments:
+        for statement in self.written:
             tensor = statement.output.tensor
             is_free = tensor in self.intermediates and tensor not in (*formats, *self.stated_dense)
             if is_free and (
@@ -435,7 +489,7 @@ class Kernel:
         return tuple(parts)
 
     def _part(self, statement: Assignment, formats: Mapping[str, Format]) -> Kernel:
-        tensors = dict.fromkeys(access.tensor for access in (*statement.accesses, statement.output))
+        tensors = dict.fromkeys(access.tensor for access in (*statement.uses, statement.output))
         local = {self.qualified(statement, name): name for name in statement.variables}
         stated: dict[str, str | Format] = {**dict.fromkeys(self.stated_dense, "dense"), **formats}
         dtype = self.dtypes.get(statement.output.tensor, self.dtype)
@@ -447,7 +501,9 @@ class Kernel:
             sizes={local[variable]: size for variable, size in self.sizes.items() if variable in local},
             loops=[local[variable] for variable in self.variables if variable in local],
             dtype=dtype,
-            types={tensor: type for tensor, type in types.items() if tensor in self.types or type != dtype},
+            types={
+                t: type for t, type in types.items() if t in (*self.types, *self._indices) or type != dtype
+            },
             views={t: [view.to_dict() for view in views] for t, views in self.views.items() if t in tensors},
             matrix=self.matrix if self.matrix in tensors else None,
             dynamic=[local[variable] for variable in self.dynamic if variable in local],

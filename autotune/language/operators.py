@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, get_
 
 import numpy as np
 
-from autotune.language.expression import Call, Expression, Reduction
+from autotune.language.expression import Call, Expression, Reduction, Top
 from autotune.language.types import TYPES, ElementType
 
 ALL = ("float", "complex", "signed", "unsigned", "bool")
@@ -278,6 +278,8 @@ class Reducer:
     """The row of `OPERATORS` that combines two values."""
     start: float
     """The identity, where an infinity stands for the type's extreme value."""
+    gives_index: bool = False
+    """Whether it gives the point at which the operator finds its result, and not that result."""
 
     @property
     def skips_absent(self) -> bool:
@@ -304,12 +306,21 @@ REDUCERS = {
         Reducer("max", "max", -math.inf),
         Reducer("any", "or", 0.0),
         Reducer("all", "and", 1.0),
+        Reducer("argmin", "min", -1.0, gives_index=True),
+        Reducer("argmax", "max", -1.0, gives_index=True),
     )
 }
 
 
 def operator_of(node: Expression) -> Operator | None:
-    """That of a call, or the one that a reduction combines its values with."""
+    """That of a call, or the one that a reduction combines its values with, or `top` compares them with."""
+    if isinstance(node, Top):
+        return OPERATORS[">"]
     if isinstance(node, Reduction):
         return OPERATORS[REDUCERS[node.reducer].operator]
     return OPERATORS[node.operator] if isinstance(node, Call) else None
+
+
+def gives_index(node: Expression) -> TypeGuard[Reduction]:
+    """Whether it is an `argmax` or an `argmin`."""
+    return isinstance(node, Reduction) and REDUCERS[node.reducer].gives_index

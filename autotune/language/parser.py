@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import reduce
@@ -25,6 +25,7 @@ from autotune.language.expression import (
     Number,
     Product,
     Reduction,
+    Top,
     accesses,
     add,
     choose,
@@ -35,7 +36,7 @@ from autotune.language.expression import (
     walk,
 )
 from autotune.language.grouping import with_kept_groups
-from autotune.language.index import Index
+from autotune.language.index import Index, Lookup
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.language.statement import Assignment
 from autotune.language.syntax import parse, require_readable, whole_number
@@ -62,10 +63,10 @@ group: "(" choice ")"
 number: NUMBER | IMAGINARY
 loop: NAME
 call: NAME "(" (choice ("," choice)*)? ")"
-reduction: access "(" choice ")"
+reduction: access "(" choice ("," choice)* ")"
 access: NAME "[" (subscript ("," subscript)*)? "]"
 subscript: SIGN? multiple (SIGN multiple)*
-multiple: NAME | INT | INT TIMES NAME | NAME TIMES INT
+multiple: access | NAME | INT | INT TIMES NAME | NAME TIMES INT
 ASSIGN: /\+?=(?!=)/
 COMPARE: /[<>]=?|[=!]=/
 SIGN: /[+-](?!=)/
@@ -94,8 +95,11 @@ _HINTS = {
 }
 _EINSUM = re.compile(r"([A-Za-z,]*)->([A-Za-z]*)")
 _COMMENT = re.compile(r"#.*")
-_STATEMENT_END = re.compile(r";|(?<=\S)[^\S\r\n]*[\r\n]\s*(?=\w+\s*\[[^\[\]]*\]\s*\+?=(?!=))")
+_STATEMENT_END = re.compile(
+    r";|(?<=\S)[^\S\r\n]*[\r\n]\s*(?=\w+\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\]\s*\+?=(?!=))"
+)
 _FUNCTIONS = tuple(name for name, row in OPERATORS.items() if name.isidentifier() and not row.takes_truth)
+_REDUCTIONS = (*REDUCERS, "top")
 # Chained comparisons and `else` repeat an operand, so nesting them doubles the tree at each level.
 _MOST_NODES = limits.MAX_TEXT
 _LARGEST_WHOLE = 2**64
@@ -215,7 +219,7 @@ class _Builder:
         return Number(math.inf) if name == "inf" and not self._inf_is_a_loop else LoopIndex(str(name))
 
     def _call(self, name: Token, *arguments: Expression) -> Expression:
-        as_reduction = f" A reduction names its loops, as in {name}[k](...)." if name in REDUCERS else ""
+        as_reduction = f" A reduction names its loops, as in {name}[k](...)." if name in _REDUCTIONS else ""
         if name not in _FUNCTIONS:
             advice = as_reduction or f" {suggestion(name.lower(), _FUNCTIONS)}"
             raise KernelError(f'Unknown function "{name}".{advice}')
@@ -224,15 +228,22 @@ class _Builder:
             raise KernelError(f"{name} takes {takes}, but is given {len(arguments)}.{as_reduction}")
         return _apply(str(name), *arguments)
 
-    def _reduction(self, head: Access, body: Expression) -> Expression:
-        if head.tensor not in REDUCERS:
+    def _reduction(self, head: Access, body: Expression, *others: Expression) -> Expression:
+        name = head.tensor
+        if name not in _REDUCTIONS:
             raise KernelError(
-                f'Unknown reduction "{head.tensor}". {suggestion(head.tensor.lower(), REDUCERS)} '
+                f'Unknown reduction "{name}". {suggestion(name.lower(), _REDUCTIONS)} '
                 f"To multiply by {head}, write a * after it."
             )
         if not head.loops or head.loops != tuple(subscript.bare for subscript in head.subscripts):
-            raise KernelError(f"{head} must list one loop or more, each once, as in {head.tensor}[k,l].")
-        return _within_limits(Reduction(head.tensor, head.loops, body))
+            raise KernelError(f"{head} must list one loop or more, each once, as in {name}[k,l].")
+        if head.loops[1:] and (name == "top" or REDUCERS[name].gives_index):
+            raise KernelError(f"{head} must list just one loop, as in {name}[k].")
+        if name == "top":
+            return _within_limits(Top(head.loops[0], body, _count_of(head, others)))
+        if others:
+            raise KernelError(f"{head} takes one argument, but is given {1 + len(others)}.")
+        return _within_limits(Reduction(name, head.loops, body))
 
     def _access(self, name: Token, *subscripts: Index) -> Access:
         return Access(str(name), subscripts)
@@ -240,11 +251,25 @@ class _Builder:
     def _subscript(self, *children: Any) -> Index:
         multiples = _with_signs(children)
         index = sum((multiple * sign for sign, multiple in multiples), Index())
+        if index.lookup and index != Index.of(index.lookup):
+            raise KernelError(f"In {index}, the index array must be the whole subscript. Shift its values.")
         return replace(index, is_shifted=bool(index.bare) and multiples[-1][1] == Index())
 
-    def _multiple(self, *tokens: Token) -> Index:
+    def _multiple(self, *tokens: Any) -> Index:
+        if isinstance(array := tokens[0], Access):
+            if not all(index.bare for index in array.subscripts):
+                raise KernelError(f"{array} is an index array, so its subscripts must be bare loops.")
+            return Index.of(Lookup(array.tensor, tuple(map(str, array.subscripts))))
         term = next((Index.of(str(token)) for token in tokens if token.type == "NAME"), Index((), 1))
         return term * math.prod(whole_number(token) for token in tokens if token.type == "INT")
+
+
+def _count_of(top: Access, arguments: Sequence[Expression]) -> int:
+    match arguments:
+        case [Number(int(count))] if count > 0:
+            limits.require_within(count, limits.MAX_TOP, f"The count of {top}")
+            return count
+    raise KernelError(f"{top} takes a value and a whole number above 0, as in {top}(v, 10).")
 
 
 def _with_shifts_marked(right: Expression) -> Expression:
@@ -273,7 +298,7 @@ def _check_names(statement: Assignment) -> None:
     nodes = (statement.output, *walk(statement.right))
     loops = {loop for node in nodes if isinstance(node, Access | Reduction) for loop in node.loops}
     for node in nodes:
-        if isinstance(node, LoopIndex) and node.loop not in loops:
+        if isinstance(node, LoopIndex | Top) and node.loop not in loops:
             raise KernelError(
                 f'"{node.loop}" is no loop of the statement. '
                 f"A tensor needs its subscripts, and a scalar is {node.loop}[]."

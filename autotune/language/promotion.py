@@ -13,8 +13,9 @@ from enum import IntEnum, auto
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from autotune.errors import DataError
+from autotune.errors import DataError, KernelError
 from autotune.language.conversions import computed_in, conversion_type, reading_types
+from autotune.language.dataflow import index_arrays_of
 from autotune.language.expression import (
     COMPARISONS,
     MINUS_ONE,
@@ -28,13 +29,15 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    Top,
     accesses,
     compared_indices,
     grouped,
     walk,
 )
 from autotune.language.kernel import Kernel
-from autotune.language.operators import Operator, operator_of
+from autotune.language.operators import Operator, gives_index, operator_of
+from autotune.language.scatter import with_scatter_spelled_out
 from autotune.language.statement import Assignment
 from autotune.language.terms import by_reductions
 from autotune.language.typecheck import accumulates, has_number
@@ -89,11 +92,16 @@ class TypedProgram:
         """The other arguments are `Kernel`'s."""
         *earlier, last = self.statements
         dtype = self.arithmetic[last.output.tensor]
+        indices = index_arrays_of(self.statements)
+        places = (statement.output.tensor for statement in self.statements if statement.gives_index)
+        defaults = {**self.arithmetic, **dict.fromkeys((*indices, *places), _I64)}
+        # An index array of any other type is refused as it is checked.
+        stored = {n: type for n, type in self.stored.items() if n not in indices or type.level == 1}
         return Kernel(
             "; ".join(map(str, self.statements)) if earlier else last,
             dtype=dtype.name,
             dtypes={name: type.name for name, type in self.arithmetic.items() if type != dtype},
-            types={n: type.name for n, type in self.stored.items() if type != self.arithmetic.get(n, dtype)},
+            types={n: type.name for n, type in stored.items() if type != defaults.get(n, dtype)},
             **arguments,
         )
 
@@ -104,7 +112,8 @@ def promoted_program(
     """`operands` has every input, and `sparse` names those with a format."""
     rule, typed, arithmetic = _Rule(dict(operands), host), [], {}
     for statement in (statement.testing_entries_of(sparse) for statement in statements):
-        output, parts = statement.output, by_reductions(statement.right, statement.summed_loops)
+        output, spelled = statement.output, with_scatter_spelled_out(statement)
+        parts = by_reductions(spelled.right, spelled.summed_loops)
         values = [Reduction("sum", tuple(loops), part) if loops else part for loops, part in parts.items()]
         values += [output] if statement.adds else []
         type = host.stored_as(output.tensor, rule.type_of(*values))
@@ -159,6 +168,8 @@ class _Rule:
         operator = operator_of(node)
         if conversion_type(node):
             return node
+        if gives_index(node):
+            return node.with_children([self._ranked(node.body, around)])
         if operator and operator.gives_truth:
             return self._condition(node, around)
         if isinstance(node, Guard):
@@ -177,6 +188,16 @@ class _Rule:
             is_real = self.type_of(node).kind != "complex"
             return self._in_own(around.real, node, around) if is_real else node
         return node.with_children([self.value(child, around) for child in node.children])
+
+    def _ranked(self, value: Expression, around: ElementType) -> Expression:
+        """What is ranked has a type of its own."""
+        if isinstance(value, Guard):
+            return Guard(self._ranked(value.value, around), self._condition(value.condition, around))
+        own = self.type_of(value)
+        own = own.for_sums if _sums([value]) else own
+        if own.kind == "complex":
+            raise KernelError(f"{value} is complex, so its values have no order. Rank its abs.")
+        return computed_in(own, self.value(value, own))
 
     def _is_of_python_numbers(self, node: Expression, around: ElementType) -> bool:
         """Whether it is arithmetic among them alone, which the type around it would do otherwise."""
@@ -204,6 +225,8 @@ class _Rule:
         operator = operator_of(node)
         if isinstance(node, Stored) or compared_indices(node):
             return node
+        if isinstance(node, Top):
+            return node.with_children([self._ranked(node.value, around)])
         if isinstance(node, Guard) or (operator and operator.takes_truth):
             return node.with_children([self._condition(child, around) for child in node.children])
         if isinstance(node, Call) and node.operator in COMPARISONS:
@@ -252,6 +275,8 @@ class _Rule:
             return self.tensors[node.tensor]
         if isinstance(node, Number):
             return ValueType(NUMBER_TYPES[_class_of(node)], Weight.NUMBER)
+        if gives_index(node):
+            return ValueType(_I64, Weight.ARRAY if node.free_loops else Weight.SCALAR)
         operator = operator_of(node)
         if operator and operator.gives_truth:
             return ValueType(_BOOL, Weight.ARRAY if node.free_loops else Weight.SCALAR)
@@ -314,7 +339,7 @@ def _sums(values: Sequence[Expression]) -> bool:
     return any(
         accumulates(node) or _sums([node.value] if isinstance(node, Guard) else node.children)
         for node in values
-        if not ((operator := operator_of(node)) and operator.gives_truth)
+        if not (gives_index(node) or ((operator := operator_of(node)) and operator.gives_truth))
     )
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count
 
 from autotune import limits
 from autotune.errors import KernelError
@@ -14,13 +16,16 @@ from autotune.language.expression import (
     Expression,
     Guard,
     Number,
+    Reduction,
     Stored,
+    access_of,
     accesses,
     loops_of,
     rewritten,
     walk,
 )
-from autotune.language.operators import operator_of
+from autotune.language.index import Lookup
+from autotune.language.operators import gives_index, operator_of
 from autotune.language.terms import count_terms
 
 
@@ -37,33 +42,78 @@ class Assignment:
         return tuple(accesses(self.right))
 
     @cached_property
+    def lookups(self) -> dict[Lookup, str]:
+        """The elements of index arrays that are subscripts, each with the name of the loop over its value.
+
+        That is the array's name or, if that would be ambiguous, the name and a number.
+        """
+        found = dict.fromkeys(lookup for a in (self.output, *self.accesses) for lookup in a.lookups)
+        uses, taken, names = Counter(lookup.array for lookup in found), set(self._own_loops), {}
+        for lookup in found:
+            numbered = (f"{lookup.array}{number}" for number in count(1))
+            options = chain([lookup.array] * (uses[lookup.array] == 1), numbered)
+            taken.add(name := next(name for name in options if name not in taken))
+            names[lookup] = name
+        return names
+
+    @cached_property
+    def uses(self) -> tuple[Access, ...]:
+        """All that it reads: its accesses, and then those of index arrays."""
+        return *self.accesses, *map(access_of, self.lookups)
+
+    @cached_property
     def variables(self) -> tuple[str, ...]:
-        """Its loops by first appearance, the output's first."""
+        """Its loops by first appearance, the output's first, and then those over index arrays' values."""
+        return *self._own_loops, *self.lookups.values()
+
+    @property
+    def _own_loops(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.output.loops, *loops_of(self.right))))
 
     @property
     def summed_loops(self) -> frozenset[str]:
-        """Those that are summed over with no reduction named."""
+        """Those that the value at one point of the output's loops is summed over, with no reduction named."""
         return self.right.free_loops - self.output.free_loops
+
+    @cached_property
+    def scattered_loops(self) -> frozenset[str]:
+        """Those that reach the output only through an index array, so that their points may meet."""
+        return self.output.free_loops.difference(index.bare for index in self.output.subscripts)
+
+    @cached_property
+    def sums_what_meets(self) -> bool:
+        """Whether it scatters, and names no reduction for the points that meet."""
+        named = (loop for node in walk(self.right) if isinstance(node, Reduction) for loop in node.loops)
+        return bool(self.scattered_loops) and self.scattered_loops.isdisjoint(named)
+
+    @property
+    def gives_index(self) -> bool:
+        """Whether the right side is an `argmax` or an `argmin`, perhaps guarded."""
+        value = self.right
+        while isinstance(value, Guard):
+            value = value.value
+        return gives_index(value) and not (self.summed_loops or self.sums_what_meets or self.adds)
 
     def __str__(self) -> str:
         return f"{self.output} {'+=' if self.adds else '='} {self.right}"
 
     def check(self) -> None:
-        limits.require_within(len(self.accesses), limits.MAX_OPERANDS, "The number of operands")
+        limits.require_within(len(self.uses), limits.MAX_OPERANDS, "The number of operands")
         terms = max(map(count_terms, walk(self.right)))
         limits.require_within(terms, limits.MAX_TERMS, "The number of terms, multiplied out,")
         output = self.output
-        if any(access.tensor == output.tensor for access in self.accesses):
+        if any(access.tensor == output.tensor for access in self.uses):
             raise KernelError(
                 f"{output.tensor} is the output, so it cannot be an input too. "
                 + ("Rename one." if self.adds else "Rename one, or add to it with +=.")
             )
-        if not all(s.bare for s in output.subscripts) or len(output.loops) < len(output.subscripts):
+        distinct = len(set(output.subscripts)) == len(output.subscripts)
+        if not (distinct and all(index.bare or index.lookup for index in output.subscripts)):
             raise KernelError(
-                f"The output is indexed {output}, but each of its subscripts must be a loop of its own."
+                f"The output is indexed {output}, but each of its subscripts must be a loop of its own, "
+                "or an element of an index array."
             )
-        for access in (output, *self.accesses):
+        for access in (output, *self.uses):
             limits.require_within(len(access.subscripts), limits.MAX_RANK, f"The rank of {access.tensor}")
             if any(subscript.constant < 0 for subscript in access.subscripts):
                 raise KernelError(f"{access} reaches below index 0. Add a constant, or pad it in [views].")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from autotune.errors import KernelError, suggestion
-from autotune.language.conversions import conversion_type, typed_nodes
+from autotune.language.conversions import conversion_type, ranked_in, typed_nodes
 from autotune.language.expression import (
     MINUS_ONE,
     Call,
@@ -14,11 +14,12 @@ from autotune.language.expression import (
     Product,
     Reduction,
     Sum,
+    Top,
     compared_indices,
     multiply,
     negate,
 )
-from autotune.language.operators import OPERATORS, REDUCERS, Operator
+from autotune.language.operators import OPERATORS, REDUCERS, Operator, gives_index
 from autotune.language.statement import Assignment
 from autotune.language.types import TYPES, ElementType
 
@@ -43,7 +44,7 @@ def typed(statement: Assignment, type: ElementType) -> Assignment:
     """The statement as it is computed in this type. Raises if it uses what a type does not have."""
     right = _with_numbers_of(type, statement.right)
     _check(right, type)
-    summing = [type] if statement.summed_loops else []
+    summing = [type] if statement.summed_loops or statement.sums_what_meets else []
     summing += [own for node, own in typed_nodes(right, type) if accumulates(node)]
     if half := next((own for own in summing if own.is_half), None):
         raise KernelError(
@@ -92,6 +93,10 @@ def _check(node: Expression, type: ElementType) -> None:
             exponent = arguments[-1]
             if operator == "**" and type.exact and isinstance(exponent, Number) and exponent.value.real < 0:
                 raise KernelError(f"{node} has a negative exponent, which has no meaning in {type}.")
+        case Top(_, value):
+            _check_operator(OPERATORS[">"], "top", ranked_in(value, type))
+        case Reduction(reducer, _, body) if gives_index(node):
+            _check_operator(OPERATORS[">"], reducer, ranked_in(body, type))
         case Reduction(reducer):
             _check_operator(OPERATORS[REDUCERS[reducer].operator], reducer, type)
     for child in node.children:

@@ -21,7 +21,7 @@ from autotune.levels.sliced import Sliced
 from autotune.levels.structured import Structured
 from autotune.levels.unmerged import Unmerged
 from autotune.loops.arithmetic import add, multiply
-from autotune.loops.ir import Buffer, Const, Expr, Load
+from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load
 
 KINDS: dict[str, type[Level]] = {
     "dense": Dense,
@@ -82,6 +82,8 @@ class Tensor:
 
     def value_at(self, at: Expr) -> Expr:
         """It is decoded, where a knob has stored the values in a smaller form."""
+        if self.format.indexing:
+            return TRUE
         if "table" in self.buffers:
             return Load(self.buffers["table"], Load(self.values, at))
         return Load(self.values, Const(0) if self.format.values == "constant" else at)

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from autotune import limits, system
-from autotune.native.arrays import Array, DType, address
+from autotune.native.arrays import Array, DType, address, empty, zeros
 
 # NumPy passes over this many elements in the time that a routine takes to load from the cache.
 _WORK_OF_LOADING = 2**21
@@ -77,6 +77,22 @@ def gather(out: Array, values: Array, sources: Array) -> None:
         routine([address(out), address(values), address(sources)], [len(out)])
     else:
         out[...] = np.concatenate([np.zeros(1, values.dtype), values])[sources]
+
+
+def group_by_value(values: Array, extent: int) -> tuple[Array, Array]:
+    """A counting sort: where each value's group starts, and the places of all groups in turn, each rising.
+
+    `values` is unsigned, contiguous, and trusted to stay below `extent`.
+    """
+    starts = zeros(extent + 2, np.uint32, f"Grouping by {extent:,} values")
+    places = empty(values.shape, starts.dtype, "Grouping an index array")
+    if _loading_pays("group_by_value", 64 * len(values)):
+        routine = _loaded("group_by_value", values.dtype, starts.dtype, places.dtype, None, None)
+        routine([address(values), address(starts), address(places)], [len(values), extent])
+    else:
+        starts[1:-1] = np.cumsum(np.bincount(values.astype(np.intp), minlength=extent))
+        places[...] = np.argsort(values, kind="stable")
+    return starts[:-1], places
 
 
 def _are_index_arrays(*arrays: Array) -> bool:

@@ -44,6 +44,25 @@ def gather(code: Builder, out: Buffer, values: Buffer, sources: Buffer, count: V
         code.store(out, p, a.select(a.less(0, source), value, 0))
 
 
+@Routine
+def group_by_value(
+    code: Builder, values: Buffer, starts: Buffer, places: Buffer, count: Var, extent: Var
+) -> None:
+    """`starts` has `extent + 2` zeros. A group's cursor lies one further on, and ends as the next start."""
+    with code.loop("p", 0, count) as p:
+        at = code.let("at", a.add(Load(values, p), 2))
+        code.store(starts, at, a.add(Load(starts, at), 1))
+    total = code.declare("total", 0)
+    with code.loop("value", 2, a.add(extent, 2)) as value:
+        code.assign(total, a.add(total, Load(starts, value)))
+        code.store(starts, value, total)
+    with code.loop("p", 0, count) as p:
+        at = code.let("at", a.add(Load(values, p), 1))
+        slot = code.let("slot", Load(starts, at))
+        code.store(places, slot, p)
+        code.store(starts, at, a.add(slot, 1))
+
+
 def _positions_are_sound(code: Builder, pos: Buffer, parents: Var, room: Var) -> tuple[Var, Expr]:
     """Whether they start at 0, never fall and end within `room`; and where they end."""
     falls = code.declare("falls", a.cast(Load(pos, a.expr(0)), "bool"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autotune.nests import walking
+from autotune.nests.grouping import with_shared_groupings
 from autotune.nests.hoisting import hoist_factors, with_factored
 from autotune.nests.speculation import speculating
 from autotune.nests.temporaries import fuse_temporaries
@@ -13,7 +14,7 @@ from autotune.nests.values import Element, Storage
 
 
 def finished(tree: Tree) -> Tree:
-    tree = _numbered(tree)
+    tree = _numbered(with_shared_groupings(tree))
     # Marks that have been acted on go, so that trees are equal where they made no difference.
     fused = walking.with_kept(fuse_temporaries(tree), dict.fromkeys(walking.kept(*tree.nests), "fused"))
     return speculating(tree.nests, with_factored(hoist_factors(fused), False))
@@ -22,6 +23,8 @@ def finished(tree: Tree) -> Tree:
 def _numbered(tree: Tree) -> Tree:
     """Gives each format that a sparse tensor is read in a name of its own: A, A.2, A.3."""
     ways: dict[str, list[Storage]] = {}
+    # An index array may be read for its values too.
+    plain = {element.tensor for element in walking.reads(*tree.nests) if not element.storage.format}
     for element in walking.reads(*tree.nests):
         if element.storage.format and element.storage not in ways.setdefault(element.tensor, []):
             ways[element.tensor].append(element.storage)
@@ -30,7 +33,8 @@ def _numbered(tree: Tree) -> Tree:
         if not element.storage.format:
             return element
         # The storage that a computed tensor is built in keeps the bare name.
-        number = ways[element.tensor].index(element.storage) + (element.storage.role != "input")
+        is_taken = element.storage.role != "input" or element.tensor in plain
+        number = ways[element.tensor].index(element.storage) + is_taken
         name = f"{element.tensor}.{number + 1}" if number else element.tensor
         same = name == element.storage.name
         return element if same else replace(element, storage=replace(element.storage, name=name))

@@ -16,7 +16,7 @@ from autotune.language.expression import (
     multiply,
 )
 from autotune.language.grouping import is_elementwise
-from autotune.language.operators import REDUCERS
+from autotune.language.operators import REDUCERS, gives_index
 from autotune.nests.values import ZERO, divisor, when, without_guards
 
 
@@ -27,7 +27,10 @@ def flattened(node: Expression, output: Collection[str]) -> Expression:
             return multiply([flattened(value, output), *map(when, _conjuncts(condition, output))])
         case Call("/", (numerator, denominator)):
             return multiply([flattened(numerator, output), divisor(flattened(denominator, output))])
-        case Reduction(reducer, _, body) if not REDUCERS[reducer].skips_absent:
+        case Reduction(body=Guard(value, condition)) if gives_index(node):
+            guards = multiply(map(when, _conjuncts(condition, output)))
+            return node.with_children([Guard(flattened(value, output), guards)])
+        case Reduction(reducer, _, body) if not gives_index(node) and not REDUCERS[reducer].skips_absent:
             return node.with_children([_seeing_zeros(body, output)])
         case Product((first, *rest)):
             later = (_later_factor(factor, node, output) for factor in rest)

@@ -171,11 +171,25 @@ def _renamed(nest: Nest, loop: NestLoop) -> For | None:
 def _in_step(tensor: str, loop: NestLoop, nests: list[For]) -> bool:
     """Whether, in one iteration of the loop, all the nests keep to the same part of the tensor."""
     accesses = (element.subscripts for element in walking.elements(*nests) if element.tensor == tensor)
-    return any(
+    return _in_one_group(tensor, nests) or any(
         len(set(column)) == 1
         and (column[0].bare == loop.name or (loop.whole and loop.name in column[0].loops))
         for column in zip(*accesses)
     )
+
+
+def _in_one_group(tensor: str, nests: list[For]) -> bool:
+    """Whether they group the same index array, and index the tensor as they do that array."""
+    ways = set()
+    for nest in nests:
+        for element in (element for element in walking.elements(nest) if element.tensor == tensor):
+            array, own = nest.grouping, element.subscripts
+            if not array or element.storage.format or not all(index.bare for index in own):
+                return False
+            if not set(array.subscripts[:-1]) <= set(own):
+                return False
+            ways.add((array.storage, tuple(map(own.index, array.subscripts[:-1]))))
+    return len(ways) == 1
 
 
 def _adds_to_the_same(first: Nest, second: Nest) -> bool:

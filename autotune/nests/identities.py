@@ -21,7 +21,7 @@ def with_stored_identity(statement: Kernel, problem: Problem) -> Expression | No
         conditions.insert(0, reduction.condition)
         reduction = reduction.value
     is_stored = not statement.adds and statement.right.free_loops <= statement.output.free_loops
-    if not (is_stored and isinstance(reduction, Reduction)):
+    if not (is_stored and isinstance(reduction, Reduction)) or statement.written[0].gives_index:
         return None
     reducer, body = REDUCERS[reduction.reducer], reduction.body
     variables = [problem.kernel.qualified(statement, loop) for loop in reduction.loops]

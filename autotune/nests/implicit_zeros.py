@@ -34,7 +34,9 @@ def skipping_implicit_zeros(nest: Nest, fresh: Callable[[str], str]) -> list[Nes
     around, update = walking.perfect(nest)
     loops = [outer.loop for outer in around]
     reduced = {loop.name for loop in loops}.difference(update.target.loops)
-    sparse = [e for e in elements_in(update.value) if e.sparse and e.free_loops & reduced]
+    sparse = [
+        e for e in elements_in(update.value) if e.sparse and e.free_loops & reduced and not e.is_index_array
+    ]
     support, fill = _support(update.value, sparse), pruned(update.value, dict.fromkeys(sparse))
     if support is None or fill is None:
         return [nest]

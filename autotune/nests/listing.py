@@ -26,12 +26,16 @@ def intersects(nest: For) -> bool:
     """Whether some entries count only where another operand has one too."""
     elements = listing(nest)
     # Operands can also meet through a temporary.
-    return len(elements) > 1 and (bool(walking.declared(nest)) or not all(_count_alone(nest, elements)))
+    return (
+        len(elements) > 1
+        and not nest.lookup
+        and (bool(walking.declared(nest)) or not all(_count_alone(nest, elements)))
+    )
 
 
 def walks_last_level(nest: For) -> bool:
     """Whether the loop counts through the positions of one level, with no sparse loop inside it."""
-    if not (elements := listing(nest)) or any(map(_is_sparse, _inner_loops(nest))):
+    if not (elements := listing(nest)) or nest.lookup or any(map(_is_sparse, _inner_loops(nest))):
         return False
     indices = [index for element in elements for index in element.levels]
     if all(index.loops != (nest.loop.name,) for index in indices):
@@ -54,7 +58,7 @@ def becomes_innermost(nest: For, cpu_bits: int) -> bool:
 
 
 def _inner_loops(nest: For) -> Iterator[For]:
-    return (part for part in walking.walk(nest.body) if isinstance(part, For))
+    return (part for part in walking.walk(nest.body) if isinstance(part, For) and not part.lookup)
 
 
 def _is_sparse(nest: For) -> bool:

@@ -16,7 +16,7 @@ def phases(tree: Tree) -> list[list[Nest]]:
     readers. So does the last addition to a tensor in place, which must not be run again.
     """
     found: list[list[Nest]] = [[]]
-    builds_sparse = any(target.storage.format for target in walking.writes(*tree.nests))
+    builds_sparse = any(t.storage.format for nest in tree.nests for t in walking.results(nest).values())
     for nest in tree.nests:
         if isinstance(nest, Fallback) and not found[-1]:
             found.pop()

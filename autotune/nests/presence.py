@@ -12,13 +12,14 @@ from autotune.language.expression import Call, Expression, Guard, Number, Produc
 from autotune.language.operators import REDUCERS
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
-from autotune.nests.values import Element, always_present, factors, needed_elements
+from autotune.nests.values import Element, Exists, always_present, factors, needed_elements
 
 
 def with_presence(tree: Tree, assumed: Collection[str] = ()) -> Tree:
     """The `assumed` temporaries are taken to be present everywhere."""
     partial = _partial_temporaries(tree, assumed)
-    for target in {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.format}.values():
+    results = {name: target for nest in tree.nests for name, target in walking.results(nest).items()}
+    for target in (target for target in results.values() if target.storage.format):
         tree = _with_sparse_result(tree, target, partial)
     flagged: set[str] = set()
     for update in reversed(walking.updates(*tree.nests)):
@@ -53,6 +54,8 @@ def observed(node: Expression, update: Update, matters: bool, structural: bool) 
     if isinstance(node, Element):
         if structural or matters:
             yield node
+    elif isinstance(node, Exists):
+        yield from observed(node.access, update, True, True)
     # A false condition and an absent one have the same effect.
     elif not isinstance(node, Guard) and type(node) is not Stored:
         causes = {id(child) for group in absence_causes(node) for child in group}
@@ -137,6 +140,8 @@ def _pattern(nest: Nest, target: Element, partial: Collection[str], views: Colle
         own = element.storage
         if (
             own.format
+            and own.role == "input"
+            and not element.is_index_array
             and own.format.levels == format.levels
             # The result would take on the operand's smaller form of values with its format.
             and not own.format.values

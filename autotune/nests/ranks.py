@@ -19,7 +19,8 @@ def rank_name(loop: str) -> str:
 
 
 def is_by_rank(element: Element) -> bool:
-    return len(element.loops) == 1 and element == _by_rank(element.storage, element)
+    pairs = zip(element.subscripts, element.levels)
+    return any(own.bare and level.bare == rank_name(own.bare) for own, level in pairs)
 
 
 def with_rows_by_rank(tree: Tree) -> Tree:
@@ -29,22 +30,28 @@ def with_rows_by_rank(tree: Tree) -> Tree:
 
     def compacted(nest: Nest) -> Nest:
         for storage in nest.temporaries if isinstance(nest, Sequence) else ():
-            if _only_walks_its_mask(nest, storage, views, divided):
-                nest = walking.map_elements(nest, partial(_by_rank, storage))
+            for dimension in range(len(storage.shape)):
+                if _only_walks_its_mask(nest, storage, dimension, views, divided):
+                    nest = walking.map_elements(nest, partial(_by_rank, storage, dimension))
+                    break
         return walking.map_parts(nest, compacted)
 
     return walking.with_nests(tree, compacted)
 
 
-def _by_rank(storage: Storage, element: Element) -> Element:
+def _by_rank(storage: Storage, dimension: int, element: Element) -> Element:
     if element.storage != storage:
         return element
-    return replace(element, levels=(Index.of(rank_name(element.loops[0])),))
+    levels = list(element.levels)
+    levels[dimension] = Index.of(rank_name(levels[dimension].loops[0]))
+    return replace(element, levels=tuple(levels))
 
 
-def _only_walks_its_mask(nest: Nest, storage: Storage, viewed: Collection[str], divided: set[str]) -> bool:
-    uses = [element for element in walking.elements(nest) if element.storage == storage]
-    if len(storage.shape) != 1 or not storage.initialised or not all(use.subscripts[0].bare for use in uses):
+def _only_walks_its_mask(
+    nest: Nest, storage: Storage, dimension: int, viewed: Collection[str], divided: set[str]
+) -> bool:
+    uses = [element.subscripts[dimension] for element in walking.elements(nest) if element.storage == storage]
+    if not storage.initialised or not all(use.bare for use in uses):
         return False
     names = {use.loops[0] for use in uses}
     rows = {
@@ -70,5 +77,5 @@ def _walked_row(nest: For, viewed: Collection[str]) -> tuple[Storage, tuple[Inde
     )
     known = all(walking.loops(nest).keys().isdisjoint(index.loops) for index in above)
     plain = format is not None and not format.blocked and format.levels[-1].unique and mask.compact
-    plain = plain and mask.tensor not in viewed
+    plain = plain and mask.tensor not in viewed and not mask.is_walked_index
     return (mask.storage, tuple(above)) if needed and known and plain and last == nest.loop.index else None

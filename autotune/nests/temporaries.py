@@ -2,6 +2,7 @@
 
 A temporary loses the dimensions of the loops that enclose it. If it has entries only where a sparse operand
 does, that operand is its *mask*: readers follow the mask, so that a row costs its entries and not its extent.
+With no mask, a sparse row lists its own entries.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from autotune.language import formats
 from autotune.language.expression import Expression, Stored, multiply
 from autotune.language.operators import REDUCERS
 from autotune.nests import walking
@@ -50,11 +52,13 @@ class _Shrinking:
     def _shrunk(self, nest: Sequence, name: str, bound: frozenset[str]) -> Sequence:
         target = walking.updates_of(name, nest)[0].target
         left = [d for d, index in enumerate(target.subscripts) if not bound.issuperset(index.loops)]
-        masks = _fewest([mask for mask in _masks(nest, target) if mask.tensor not in self._fused])
+        masks = _fewest([mask for mask in _masks(nest, target, bound) if mask.tensor not in self._fused])
         covered = all(any(set(target.subscripts[d].loops) & m.free_loops for m in masks) for d in left)
         # Fused, it would leave its readers nothing to list their loop.
         diagonal = any(is_diagonal_guard(f) for u in walking.updates_of(name, nest) for f in factors(u.value))
         if target.storage.format and name not in self._asked and (len(left) > 1 or not covered or diagonal):
+            if len(left) == 1 and not diagonal and all(index.bare for index in target.subscripts):
+                return _as_sparse_row(nest, target, left[0])
             self.wasteful = self.wasteful or name
         follows_mask = any(not bound.issuperset(mask.free_loops) for mask in masks)
         shape = tuple(target.storage.shape[d] for d in left)
@@ -82,7 +86,17 @@ class _Shrinking:
         return Sequence(parts, tuple(storage if t.name == name else t for t in nest.temporaries))
 
 
-def _masks(nest: Nest, target: Element) -> list[Element]:
+def _as_sparse_row(nest: Sequence, target: Element, dimension: int) -> Sequence:
+    """It keeps its shape, but only the last level is stored: the one row that the loops around it pick."""
+    others = [other for other in range(len(target.subscripts)) if other != dimension]
+    format = formats.of_kinds(*["dense"] * len(others), "compressed").permuted([*others, dimension])
+    storage = replace(target.storage, format=format)
+    changed = walking.map_elements(nest, lambda e: e.stored_in(storage) if e.tensor == target.tensor else e)
+    temporaries = tuple(storage if own.name == target.tensor else own for own in nest.temporaries)
+    return Sequence(changed.children, temporaries)
+
+
+def _masks(nest: Nest, target: Element, bound: frozenset[str]) -> list[Element]:
     producers = walking.updates_of(target.tensor, nest)
     readers = [
         (update, element)
@@ -91,7 +105,7 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
         if element.tensor == target.tensor
     ]
     movable = all(index.bare for index in target.subscripts)
-    if any(
+    if target.storage.ranks > 1 or any(
         (element.subscripts != target.subscripts and not movable) or not walking.seekable(update)
         for update, element in readers
     ):
@@ -100,7 +114,7 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
         mask
         for mask in needed_elements(producers[0].value)
         if not mask.has_gaps
-        and mask.free_loops.issubset(target.loops)
+        and (mask.free_loops <= target.free_loops or _lists_a_group(mask, target, bound))
         and all(mask in needed_elements(producer.value) for producer in producers)
     ]
     if REDUCERS[producers[0].reducer].skips_absent:
@@ -113,6 +127,14 @@ def _masks(nest: Nest, target: Element) -> list[Element]:
     ]
 
 
+def _lists_a_group(mask: Element, target: Element, bound: frozenset[str]) -> bool:
+    """Whether it is an index array that lists the target's points, for a value that the loops around fix."""
+    is_grouped = mask.is_index_array and not mask.is_walked_index and not mask.array_loops <= bound
+    return (
+        is_grouped and mask.array_loops <= target.free_loops and mask.free_loops <= mask.array_loops | bound
+    )
+
+
 def _fewest(masks: list[Element]) -> list[Element]:
     """Readers merge all the masks, so a computed one is left out where inputs list its loops."""
     listed = frozenset[str]().union(*(mask.free_loops for mask in masks if mask.storage.role == "input"))
@@ -122,7 +144,8 @@ def _fewest(masks: list[Element]) -> list[Element]:
 def _moved(masks: list[Element], target: Element, read: Element) -> Iterator[Element]:
     """The masks with the subscripts of a reader, in place of those of the producer."""
     values = {own.bare: theirs for own, theirs in zip(target.subscripts, read.subscripts) if own.bare}
-    return (replace(mask.substituted(values, {}), places=frozenset()) for mask in masks)
+    moved = (mask.substituted(values, {}) for mask in masks)
+    return (replace(mask, places=frozenset(), bounds=(*mask.bounds, *read.bounds)) for mask in moved)
 
 
 def _fills_the_mask(nest: Sequence, target: Element, masks: list[Element], bound: frozenset[str]) -> bool:

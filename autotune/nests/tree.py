@@ -10,7 +10,7 @@ from autotune.language.extents import Problem
 from autotune.language.operators import dearest
 from autotune.language.types import ElementType
 from autotune.nests.loop import NestLoop
-from autotune.nests.values import Element, Storage, call_cost, elements_in
+from autotune.nests.values import Element, Storage, call_cost, elements_in, needed_elements
 
 
 class Node:
@@ -92,6 +92,32 @@ class For(Node):
     @cached_property
     def header(self) -> For:
         return replace(self, body=EMPTY)
+
+    @cached_property
+    def lookup(self) -> Element | None:
+        """The index array that gives the loop its one value, so that the body runs just once."""
+        return next((element for element in self._index_arrays if element.is_walked_index), None)
+
+    @cached_property
+    def grouping(self) -> Element | None:
+        """The index array whose places the loop shares out: each is visited in one iteration."""
+        return next((e for e in self._index_arrays if e.levels[0] == self.loop.index and e.array_loops), None)
+
+    @cached_property
+    def _index_arrays(self) -> list[Element]:
+        """Those whose value the loop is, and without which it has nothing to do."""
+        own = [e for e in self.reads if e.is_index_array and e.subscripts[-1] == self.loop.index]
+        if not own:
+            return []
+        inner = {node.loop.name for node in self.descendants if isinstance(node, For)}
+        local = {t.name for node in self.descendants if isinstance(node, Sequence) for t in node.temporaries}
+        results = [n for n in self.descendants if isinstance(n, Update) and n.target.tensor not in local]
+        return [
+            element
+            for element in dict.fromkeys(own)
+            if (inner.isdisjoint if element.is_walked_index else inner.issuperset)(element.array_loops)
+            and all(element in needed_elements(update.value) for update in results)
+        ]
 
 
 @dataclass(frozen=True)

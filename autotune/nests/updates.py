@@ -12,24 +12,28 @@ from autotune.language.absence import (
     is_diagonal,
     needed_accesses,
 )
-from autotune.language.conversions import computed_in, conversion_type
+from autotune.language.conversions import computed_in, conversion_type, ranked_in
 from autotune.language.expression import (
     Access,
     Call,
     Expression,
+    Guard,
     LoopIndex,
+    PointsTo,
     Reduction,
     Stored,
+    Top,
     add,
     choose,
     compared_indices,
     multiply,
     negate,
 )
-from autotune.language.operators import REDUCERS
+from autotune.language.operators import REDUCERS, gives_index
 from autotune.language.types import TYPES, ElementType
 from autotune.nests.flattening import flattened
 from autotune.nests.implicit_zeros import skipping_implicit_zeros
+from autotune.nests.selection import Selection
 from autotune.nests.statement import OrderedStatement
 from autotune.nests.terms import as_one_term, separate_terms, sum_within
 from autotune.nests.tree import Update
@@ -93,17 +97,47 @@ class Updates:
                 return stored(self._statement.element(access))
             case Call() if is_diagonal(node) and node in self._merged_diagonals(term):
                 return self._diagonal(node)
+            case PointsTo(lookup):
+                return Stored(self._statement.index_array(lookup))
             case LoopIndex(variable):
                 return Coordinate(self._statement.indices[variable])
             case Call(comparison) if sides := compared_indices(node):
                 return IndexTest(self._statement.in_loops(sides[0] + sides[1] * -1), comparison)
             case Call(_, (argument,)) if type := conversion_type(node):
-                inside = copy(self)
-                inside._type = type
-                return node.with_children([inside._value(argument, term)])
+                return node.with_children([self._in(type)._value(argument, term)])
+            case Top(variable, value, count):
+                return self._selection(variable, value, [], node.free_loops).top(count)
+            case Reduction(reducer, (variable,), body) if gives_index(node):
+                value, condition = body.children if isinstance(body, Guard) else (body, ONE)
+                guards = [*without_guards(condition)[1], *self._masks(node, term)]
+                selection = self._selection(variable, value, guards, node.free_loops | {variable})
+                return selection.first_best(REDUCERS[reducer].operator)
             case Reduction():
                 return self._reduced(node, term)
         return node.with_children([self._value(child, term) for child in node.children])
+
+    def _in(self, type: ElementType) -> Updates:
+        inside = copy(self)
+        inside._type = type
+        return inside
+
+    def _selection(
+        self, variable: str, value: Expression, guards: list[Expression], variables: frozenset[str]
+    ) -> Selection:
+        """The value is compared several times, so all but a plain access is computed once, and kept."""
+        type, statement = ranked_in(value, self._type), self._statement
+        (value,) = value.children if conversion_type(value) == type else (value,)
+        tests = [self._value(guard, multiply(guards)).children[1] for guard in guards]
+        typed = [when(t if isinstance(t, Stored | IndexTest) else computed_in(self._type, t)) for t in tests]
+        if isinstance(value, Access) and all(index.bare for index in value.subscripts):
+            kept = statement.element(value)
+        else:
+            body = multiply([value, *guards])
+            kept = statement.temporary("ranked", body.free_loops, type, body)
+            computed = multiply([self._in(type)._value(value, body), *typed])
+            self.add_nest(body.free_loops, Update(kept, "sum", computed, type))
+        guards_vary = any(variable in guard.free_loops for guard in guards)
+        return Selection(statement, self.add_nest, variable, variables, kept, type, typed, guards_vary)
 
     def _reduced(self, reduction: Reduction, term: Expression) -> Expression:
         """Adds the nests that compute a reduction within a term, and gives its value."""

@@ -66,13 +66,15 @@ class Storage:
     """False for a sparse result that is built as a list of entries, to be sorted and merged afterwards."""
     inspected: bool = False
     """A sparse result whose structure is found once, when the operands are bound."""
+    ranks: int = 1
+    """For a `max`: each element keeps so many of its largest values, and reads as the least of them."""
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     @property
     def dense_bytes(self) -> int:
-        return math.prod(extent.sample for extent in self.shape) * self.type.size
+        return math.prod(extent.sample for extent in self.shape) * self.type.size * self.ranks
 
     def shared_by(self, threads: int) -> int:
         """How many of these threads are worth waking to clear or copy it."""
@@ -92,6 +94,8 @@ class Element(Access):
     """The kernel's accesses that it stands for, counted from 0 and from left to right."""
     written: Access | None = field(default=None, compare=False)
     """The access as the kernel has it."""
+    gathers: bool = field(default=False, compare=False)
+    """For an index array: its value only picks what is read, so it leaves no point of its own loops out."""
 
     def __hash__(self) -> int:
         """Quicker than hashing every field, and it tells most elements of a tree apart."""
@@ -109,6 +113,21 @@ class Element(Access):
     @cached_property
     def sparse(self) -> bool:
         return self.storage.format is not None and self.storage.format.sparse
+
+    @cached_property
+    def is_index_array(self) -> bool:
+        """It then has an entry where its last subscript is the array's value at the others."""
+        return self.storage.format is not None and self.storage.format.indexing
+
+    @cached_property
+    def is_walked_index(self) -> bool:
+        """Whether it is an index array that gives its value, as opposed to one that is grouped by it."""
+        return self.is_index_array and self.storage.format.kinds[-1] == "singleton"  # type: ignore[union-attr]
+
+    @cached_property
+    def array_loops(self) -> frozenset[str]:
+        """Of an index array: its own loops, without that over its value."""
+        return frozenset(loop for index in self.subscripts[:-1] for loop in index.loops)
 
     @cached_property
     def kinds(self) -> tuple[type[Level], ...]:
@@ -213,6 +232,11 @@ class Size(Expression):
         return str(self.extent)
 
 
+@dataclass(frozen=True)
+class Exists(Present):
+    """As `Present`, where the answer counts even if a zero would do no harm, so that flags must be kept."""
+
+
 def when(condition: Expression) -> Expression:
     """A factor that is 1 where the condition holds, and absent elsewhere."""
     return Guard(ONE, condition)
@@ -268,7 +292,11 @@ def always_present(value: Expression, given: Collection[Element], partial: Colle
     """
     match value:
         case Element():
-            return value in given or not (value.sparse or value.bounds or value.tensor in partial)
+            return (
+                value in given
+                or value.gathers
+                or not (value.sparse or value.bounds or value.tensor in partial)
+            )
         case Guard(_, condition) if not isinstance(condition, Stored):
             return False
     groups = absence_causes(value)

@@ -133,27 +133,51 @@ def nested(around: Iterable[For | NestLoop], body: Nest, vector_bits: int = 0) -
 
 
 def opening(nest: Nest, target: Element) -> list[For]:
-    """The loops of the target that enclose all its updates in the nest, down to the first other loop."""
+    """The loops of the target that enclose all its updates in the nest, down to the first other loop.
+
+    A loop that only takes an index array's value is passed over.
+    """
     if isinstance(nest, For):
-        return [nest, *opening(nest.body, target)] if nest.loop.name in target.loops else []
+        if nest.loop.name in target.loops:
+            return [nest, *opening(nest.body, target)]
+        return opening(nest.body, target) if nest.lookup else []
     writing = _writing(nest, target)
     return opening(writing[0], target) if len(writing) == 1 else []
 
 
+def partitions(loop: For, target: Element) -> bool:
+    """Whether no two iterations of the loop write the same element of the target."""
+    if loop.loop.name in target.loops or loop.lookup:
+        return True
+    return loop.grouping is not None and loop.grouping.array_loops <= target.free_loops
+
+
 def written_once(nest: Nest, target: Element, bound: Collection[str] = ()) -> bool:
     """Whether the nest finishes each element of the target at one visit. `bound` are the loops outside."""
-    around = [outer.loop.name for outer in opening(nest, target)]
+    around = [outer.loop.name for outer in _partitioning(nest, target)]
     # The padding of a slice points at an element that has other visits.
     padded = any(not element.compact and element.listed_loops.intersection(around) for element in reads(nest))
     return not padded and {*bound, *around}.issuperset(target.loops)
 
 
+def _partitioning(nest: Nest, target: Element) -> list[For]:
+    if isinstance(nest, For):
+        return [nest, *_partitioning(nest.body, target)] if partitions(nest, target) else []
+    writing = _writing(nest, target)
+    return _partitioning(writing[0], target) if len(writing) == 1 else []
+
+
 def is_elementwise(nest: Nest, target: Element) -> bool:
     """Whether the nest gives each element of the target one value at most, with nothing to combine."""
     if isinstance(nest, For):
-        return nest.loop.name in target.loops and is_elementwise(nest.body, target)
+        return partitions(nest, target) and is_elementwise(nest.body, target)
     writing = _writing(nest, target)
     return isinstance(nest, Update) or (len(writing) == 1 and is_elementwise(writing[0], target))
+
+
+def is_shared_out(outer: For, target: Element) -> bool:
+    """Whether threads that divide this loop, or the one that it `divides`, write different elements."""
+    return outer.divides.name in target.loops if outer.divides else partitions(outer, target)
 
 
 def _writing(nest: Nest, target: Element) -> list[Nest]:

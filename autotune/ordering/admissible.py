@@ -9,6 +9,7 @@ from functools import lru_cache
 from autotune.errors import KernelError
 from autotune.language.kernel import Kernel
 from autotune.ordering.graph import Edge, edges_between, edges_of
+from autotune.ordering.lookups import groupings, with_lookups_placed
 from autotune.ordering.spelling import Order, joined_order, read_order, statement_orders
 from autotune.ordering.uses import Use, uses_of
 
@@ -83,6 +84,8 @@ def _reason(kernel: Kernel, use: Use, edge: Edge) -> str:
     outer, inner = edge
     if edge not in edges_of(use, kernel.parallel):
         cause = f"only the last level of {use.tensor} can be built under a sum"
+    elif use.is_index_array:
+        cause = f"the index array {use.tensor} gives {inner} from {outer}"
     elif any({outer, inner} <= set(level.loops) for level in use.levels):
         cause = f"{use.access} walks its windows by {outer} first"
     else:
@@ -112,6 +115,16 @@ def candidate_if_possible(kernel: Kernel, order: Sequence[str]) -> Candidate | N
             return None
         convert[use.tensor] = None
     return Candidate(tuple(order), tuple(convert))
+
+
+def tidy_candidate(statement: Kernel, order: Sequence[str]) -> Candidate | None:
+    """As `candidate_if_possible`, but with its index arrays read in their best places, where that is free."""
+    candidate = candidate_if_possible(statement, order)
+    if not (candidate and statement.lookups):
+        return candidate
+    tidy = candidate_if_possible(statement, placed := with_lookups_placed(statement, order))
+    groups_less = groupings(statement, placed) < groupings(statement, order)
+    return tidy if tidy and (groups_less or set(tidy.convert) <= set(candidate.convert)) else candidate
 
 
 def joined(kernel: Kernel, parts: Iterable[Candidate | None]) -> Candidate | None:

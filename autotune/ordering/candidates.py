@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import product
 from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError, LimitError
 from autotune.language.kernel import Kernel, require_kernel
-from autotune.ordering.admissible import Candidate, candidate_if_possible, joined
+from autotune.ordering.admissible import Candidate, candidate_if_possible, joined, tidy_candidate
 from autotune.ordering.conversions import graph_with_all_converted, graphs_with_fewest_conversions
 from autotune.ordering.graph import Graph
+from autotune.ordering.lookups import grouped_by
 from autotune.ordering.strategy import CONFINED, Choice, load_strategy
 from autotune.ordering.uses import uses_of
 
@@ -31,17 +32,32 @@ class Pool:
 
 
 def orders(kernel: Kernel, convert: bool = False) -> list[Candidate]:
-    """The direct orders and the confined strategies' picks; with `convert`, all converting orders too."""
+    """The direct orders, their groupings and the confined strategies' picks. `convert` adds all others."""
     require_kernel(kernel)
     graphs = [_graphs(statement, convert) for statement in kernel.statements]
     most = limits.MAX_LISTED_ORDERS
-    if math.prod(_count(own, most) for own in graphs) > most:
-        raise LimitError(
-            f"The kernel has more orders than the limit of {most:,} that can be listed. "
-            "`autotune run` still measures a sample of them."
-        )
-    parts = [_listed(statement, own) for statement, own in zip(kernel.statements, graphs)]
-    return _with_picks(kernel, (joined(kernel, part) for part in product(*parts)))
+    counts = [_count(own, most) for own in graphs]
+    # Many orders differ only in where an index array is read, and count as one.
+    if (max(counts) if kernel.lookups else math.prod(counts)) <= most:
+        parts = [_listed(statement, own) for statement, own in zip(kernel.statements, graphs)]
+        if math.prod(map(len, parts)) <= most:
+            return _with_picks(kernel, _with_groupings(kernel, list(product(*parts))))
+    raise LimitError(
+        f"The kernel has more orders than the limit of {most:,} that can be listed. "
+        "`autotune run` still measures a sample of them."
+    )
+
+
+def _with_groupings(kernel: Kernel, chosen: Sequence[Sequence[Candidate]]) -> Iterator[Candidate | None]:
+    """These choices for the statements, as they are, and then all grouped by each index array."""
+    yield from (joined(kernel, parts) for parts in chosen)
+    for array in kernel.index_arrays:
+        grouped = [cache(partial(grouped_candidate, statement, array)) for statement in kernel.statements]
+        yield from (joined(kernel, (own(part) for own, part in zip(grouped, parts))) for parts in chosen)
+
+
+def grouped_candidate(statement: Kernel, array: str, candidate: Candidate) -> Candidate | None:
+    return candidate_if_possible(statement, grouped_by(statement, array, candidate.order))
 
 
 def pool(kernel: Kernel, convert: bool = False) -> Pool:
@@ -55,7 +71,7 @@ def pool(kernel: Kernel, convert: bool = False) -> Pool:
 
 @lru_cache(maxsize=1024)
 def _unpinned_pool(kernel: Kernel, convert: bool) -> Pool:
-    if not kernel.is_program:
+    if not (kernel.is_program or kernel.lookups):
         return _statement_pool(kernel, convert, _LISTED_FOR_SAMPLING)
     share = _LISTED_FOR_SAMPLING // len(kernel.statements)
     pools = [_statement_pool(statement, convert, share) for statement in kernel.statements]
@@ -64,7 +80,7 @@ def _unpinned_pool(kernel: Kernel, convert: bool) -> Pool:
     if too_many := math.prod(map(len, parts)) > _LISTED_FOR_SAMPLING:
         random = Random(0)
         chosen = ([random.choice(part) for part in parts] for _ in range(share))
-    found = _with_picks(kernel, (joined(kernel, part) for part in chosen))
+    found = _with_picks(kernel, _with_groupings(kernel, list(chosen)))
     return Pool(tuple(found), not too_many and all(own.complete for own in pools))
 
 
@@ -75,7 +91,7 @@ def _statement_pool(kernel: Kernel, convert: bool, most: int) -> Pool:
     else:
         random = Random(0)
         drawn = (random.choice(graphs).random_order(random) for _ in range(most))
-        found = _with_picks(kernel, (candidate_if_possible(kernel, order) for order in drawn))
+        found = _with_picks(kernel, (tidy_candidate(kernel, order) for order in drawn))
     if not found:
         fixed = dict.fromkeys(
             str(use.access) for use in uses_of(kernel) if use.format and not use.convertible
@@ -124,7 +140,7 @@ def _count(graphs: Iterable[Graph], most: int) -> int:
 
 def _listed(statement: Kernel, graphs: Iterable[Graph]) -> list[Candidate]:
     found = (order for graph in graphs for order in graph.topological_orders())
-    return _with_picks(statement, (candidate_if_possible(statement, order) for order in found))
+    return _with_picks(statement, (tidy_candidate(statement, order) for order in found))
 
 
 def _with_picks(kernel: Kernel, found: Iterable[Candidate | None]) -> list[Candidate]:

@@ -31,6 +31,9 @@ class Mask(Enum):
 
 @lru_cache(maxsize=4096)
 def edges_of(use: Use, parallel: frozenset[str]) -> tuple[Edge, ...]:
+    if use.is_index_array and use.levels[-1].kind == "singleton":
+        *own, value = use.levels
+        return tuple(product([loop for level in own for loop in level.loops], value.loops))
     return tuple(dict.fromkeys(edges_between(use.levels, use.format is not None, parallel)))
 
 

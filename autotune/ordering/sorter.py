@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from autotune.errors import KernelError
 from autotune.language.kernel import Kernel
-from autotune.ordering.admissible import Candidate, can_build, candidate_if_possible, joined
+from autotune.ordering.admissible import Candidate, can_build, joined, tidy_candidate
 from autotune.ordering.graph import Graph, Mask
 from autotune.ordering.spelling import statement_orders
 from autotune.ordering.strategy import Choice
@@ -88,7 +88,7 @@ def sort(kernel: Kernel, rule: Rule) -> Candidate | None:
         )
         order = _sort_graph(kernel, uses, graph, rule)
         if order is not None and can_build(kernel, uses[-1], order):
-            return candidate_if_possible(kernel, order)
+            return tidy_candidate(kernel, order)
     return None
 
 

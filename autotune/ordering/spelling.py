@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise, permutations
 
 from autotune.errors import KernelError
 from autotune.language.kernel import Kernel
+from autotune.ordering.lookups import with_missing_lookups
 
 Order = str | Sequence[str] | Sequence[Sequence[str]]
 """Loop names, in a list or between commas. A program's may be grouped by statement, in lists or with `;`."""
@@ -43,8 +44,17 @@ def all_orders(kernel: Kernel) -> Iterator[tuple[str, ...]]:
 
 
 def read_order(kernel: Kernel, written: object) -> tuple[str, ...]:
-    """The kernel's names for the loops of an `Order`. In a program, `i` may stand for `S.i`."""
+    """The kernel's names for the loops of an `Order`. In a program, `i` may stand for `S.i`.
+
+    The loop over an index array's value may be left out, and the array is then walked.
+    """
     groups = _by_statement(kernel, written)
+    if kernel.lookups:
+        prefixes = [kernel.qualified(statement, "") for statement in kernel.statements]
+        groups[: len(prefixes)] = [
+            list(with_missing_lookups(statement, [word.removeprefix(prefix) for word in words]))
+            for statement, prefix, words in zip(kernel.statements, prefixes, groups)
+        ]
     orders = [
         [word if word in names else kernel.qualified(statement, word) for word in words]
         for statement, names, words in zip(kernel.statements, _local_names(kernel), groups)

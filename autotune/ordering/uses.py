@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from autotune.language.expression import Access
-from autotune.language.formats import Format
-from autotune.language.index import Index
+from autotune.language.formats import Format, index_format
+from autotune.language.index import Index, Lookup
 from autotune.language.kernel import Kernel, block_loops
 
 
@@ -38,6 +38,11 @@ class Use:
     def tensor(self) -> str:
         return self.access.tensor
 
+    @property
+    def is_index_array(self) -> bool:
+        """Its last dimension is then its value."""
+        return self.format is not None and self.format.indexing
+
     @cached_property
     def convertible(self) -> bool:
         written_compound = any(level.compound and not level.split for level in self.levels)
@@ -54,11 +59,10 @@ class Use:
         """Re-stored with its levels permuted to follow the order."""
         assert self.format is not None
         depths = self.depths_following(order)
-        return replace(
-            self,
-            format=self.format.permuted([self.format.dimensions[depth] for depth in depths]),
-            levels=tuple(replace(self.levels[d], kind=kind) for d, kind in zip(depths, self.format.kinds)),
-        )
+        dimensions = [self.format.dimensions[depth] for depth in depths]
+        format = index_format(dimensions) if self.is_index_array else self.format.permuted(dimensions)
+        levels = tuple(replace(self.levels[depth], kind=kind) for depth, kind in zip(depths, format.kinds))
+        return replace(self, format=format, levels=levels)
 
 
 def block_substitution(blocks: Mapping[str, int]) -> tuple[dict[str, Index], dict[str, int]]:
@@ -86,10 +90,20 @@ def level_indices(
 
 @lru_cache(maxsize=1024)
 def uses_of(kernel: Kernel) -> tuple[Use, ...]:
-    """For each statement: the inputs from left to right, then the output."""
+    """For each statement: the inputs from left to right, then the index arrays, then the output."""
     if kernel.is_program:
         return tuple(_qualified(kernel, s, use) for s in kernel.statements for use in uses_of(s))
-    return tuple(_use(kernel, access) for access in (*kernel.accesses, kernel.output))
+    patterns = (index_pattern(lookup, variable) for variable, lookup in kernel.lookups.items())
+    return (
+        *(_use(kernel, access, kernel.formats.get(access.tensor)) for access in kernel.accesses),
+        *(_use(kernel, access, kernel.arriving_format(access.tensor)) for access in patterns),
+        _use(kernel, kernel.output, kernel.formats.get(kernel.output.tensor)),
+    )
+
+
+def index_pattern(lookup: Lookup, variable: str) -> Access:
+    """An index array as a sparse tensor, which has an entry where the variable is the array's value."""
+    return Access(lookup.array, tuple(map(Index.of, (*lookup.loops, variable))))
 
 
 def _qualified(kernel: Kernel, statement: Kernel, use: Use) -> Use:
@@ -100,13 +114,12 @@ def _qualified(kernel: Kernel, statement: Kernel, use: Use) -> Use:
     return replace(use, levels=tuple(levels))
 
 
-def _use(kernel: Kernel, access: Access) -> Use:
-    format = kernel.formats.get(access.tensor)
+def _use(kernel: Kernel, access: Access, format: Format | None) -> Use:
     values, extents = block_substitution(kernel.blocks)
     stored = kernel.stored_indices(access)
     indices = level_indices(format, [index.substituted(values, extents) for index in stored], extents)
     # A slice or a pad only shifts and scales a subscript, which leaves a bare one as good as bare.
-    written_bare = {subscript.bare for subscript in access.subscripts}
+    written_bare = {subscript.bare for subscript in kernel.in_variables(access)}
     levels = []
     for depth, index in enumerate(indices):
         dimension = stored[format.dimensions[depth] if format else depth]

@@ -61,7 +61,11 @@ def context_of(choice: Choice, backend: str) -> PlanningContext:
 
 
 def problem_of(choice: Choice) -> Problem:
-    return infer_problem(choice.kernel, choice.shapes, 1) if choice.shapes else _assumed(choice.kernel)
+    known = choice.statistics
+    reaches = {name: known[name].shape[-1] for name in choice.kernel.index_arrays if name in known}
+    return (
+        infer_problem(choice.kernel, choice.shapes, 1, reaches) if choice.shapes else _assumed(choice.kernel)
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -15,11 +15,13 @@ from autotune.compiler.knobs.scatter import Scatter
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.knobs.threads import Threads
 from autotune.language.extents import Problem
+from autotune.language.kernel import Kernel
 from autotune.nests import walking
 from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Tree
 from autotune.ordering import Candidate
 from autotune.ordering.admissible import candidate_for, joined
+from autotune.ordering.lookups import grouping_loop
 from autotune.ordering.spelling import statement_orders
 from autotune.planning import statements
 from autotune.planning.cost.model import CostModel
@@ -75,14 +77,29 @@ class Planner:
         )
         if not self._kernel.is_program:
             return _distinct(self.search, planned(self.search, start, self._offered))
-        best, others = [], []
-        for number, (search, offered) in enumerate(self._statements()):
-            first, *rest = _distinct(search, planned(search, start, offered))
-            best.append(first)
-            others += [(search.cost(plan) - search.cost(first), number, plan) for plan in rest]
+        searches = list(self._statements())
+        free = [_distinct(search, planned(search, start, offered)) for search, offered in searches]
+        plans = self._around_the_best(start, [search for search, _ in searches], free)
+        # Statements are fused only if they all group the same index array, which none may choose alone.
+        for array in self._kernel.index_arrays:
+            grouped = free.copy()
+            for number, (search, offered) in enumerate(searches):
+                if own := _grouping(search.problem.kernel, array, offered):
+                    grouped[number] = _distinct(search, planned(search, start, own))
+            plans += self._around_the_best(start, [search for search, _ in searches], grouped)
+        return self.search.ranked(plans)[:_MOST_STARTS]
+
+    def _around_the_best(self, start: Plan, searches: list[Search], ranked: list[list[Plan]]) -> list[Plan]:
+        """`ranked` has each statement's plans, cheapest first."""
+        best = [own[0] for own in ranked]
+        others = [
+            (search.cost(plan) - search.cost(first), number, plan)
+            for number, (search, (first, *rest)) in enumerate(zip(searches, ranked))
+            for plan in rest
+        ]
         others.sort(key=lambda other: other[0])
         changed = ([*best[:n], plan, *best[n + 1 :]] for _, n, plan in others[: self.search.tries])
-        return self.search.ranked(self._whole(start, parts) for parts in [best, *changed])[:_MOST_STARTS]
+        return [self._whole(start, parts) for parts in [best, *changed]]
 
     def _statements(self) -> Iterator[tuple[Search, list[Candidate]]]:
         """Each is searched with estimated statistics for the intermediates that it reads."""
@@ -116,6 +133,17 @@ class Planner:
         candidate = self._offered[0] if self._offered else joined(self._kernel, firsts)
         assert candidate
         return plain_tree(self._problem, candidate.order)
+
+
+def _grouping(statement: Kernel, array: str, offered: Sequence[Candidate]) -> list[Candidate]:
+    """The statement's candidates that have the array grouped in their outermost loop."""
+    if (first := grouping_loop(statement, array)) is None:
+        return []
+    return [
+        candidate
+        for candidate in offered or statements.likely_orders(statement)
+        if candidate.order[0] == first
+    ]
 
 
 def _distinct(search: Search, plans: Sequence[Plan]) -> list[Plan]:

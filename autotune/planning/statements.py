@@ -12,14 +12,16 @@ from autotune.compiler.knobs.repack import Repack
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
-from autotune.ordering.admissible import candidate_if_possible
-from autotune.ordering.candidates import pool
+from autotune.ordering.admissible import tidy_candidate
+from autotune.ordering.candidates import grouped_candidate, pool
 from autotune.ordering.conversions import graph_with_all_converted
 from autotune.ordering.strategy import load_strategy
 from autotune.planning.plan import Plan
 from autotune.planning.search import Search
 
 _LISTED_ORDERS = 24
+# Most of these differ only in where an index array is read, and count as one.
+_LISTED_WITH_LOOKUPS = 120
 # However large the kernel, this many candidates that are on offer are all priced.
 _MOST_OFFERED = 64
 _SPLITS, _PARTIAL_SPLITS = 3, 2
@@ -84,11 +86,13 @@ def _repacked(search: Search, plan: Plan, movable: Collection[str]) -> Iterator[
 def likely_orders(statement: Kernel) -> list[Candidate]:
     """All of them if they are few, those that convert least first. Otherwise, what simple strategies pick."""
     graph = graph_with_all_converted(statement)
-    if graph.count_orders(_LISTED_ORDERS) <= _LISTED_ORDERS:
-        found = [candidate_if_possible(statement, order) for order in graph.topological_orders()]
+    most = _LISTED_WITH_LOOKUPS if statement.lookups else _LISTED_ORDERS
+    if graph.count_orders(most) <= most:
+        found = [tidy_candidate(statement, order) for order in graph.topological_orders()]
     else:
         names = ("default", "dense-outer", "sparse-outer")
         found = [load_strategy(name).pick(Choice(statement)) for name in names]
+        found += [grouped_candidate(statement, a, c) for c in found if c for a in statement.index_arrays]
     candidates = sorted(filter(None, dict.fromkeys(found)), key=lambda candidate: len(candidate.convert))
     return candidates or list(pool(statement).candidates[:_LISTED_ORDERS])
 
@@ -100,6 +104,6 @@ def _neighbours(
     for old in reversed(range(len(order))):
         rest = order[:old] + order[old + 1 :]
         for new in reversed(range(len(order))):
-            candidate = candidate_if_possible(statement, (*rest[:new], order[old], *rest[new:]))
+            candidate = tidy_candidate(statement, (*rest[:new], order[old], *rest[new:]))
             if candidate and is_offered(candidate):
                 yield candidate

@@ -28,6 +28,7 @@ from autotune.storage.borrowed import BorrowedArray, BorrowedTensor, borrowed, m
 from autotune.storage.checking import numeric_array, shape_of
 from autotune.storage.foreign import adopted, is_sparse
 from autotune.storage.held import HeldTensor
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.operands import require_names
 from autotune.storage.packed import Packed
 from autotune.storage.tensor_memory import active_tracer, is_tensor
@@ -116,6 +117,7 @@ class BoundCall:
         """The copy has its own copies of the bound operands."""
         outputs = self._kernel.outputs
         bound = {name: x if name in outputs else adopted(x) for name, x in self._bound.items()}
+        bound = {name: x.array if isinstance(x, IndexArray) else x for name, x in bound.items()}
         return pickles.reduced("bound call", code=self.code, bound=bound, out=self._out)
 
     def __repr__(self) -> str:
@@ -126,6 +128,8 @@ class BoundCall:
         if isinstance(operand, HeldTensor | Number) or name in self._kernel.outputs:
             return operand
         with located(name):
+            if name in self._kernel.index_arrays:
+                return IndexArray.of(operand, dtype).private()
             if (name in self._kernel.formats or is_sparse(operand)) and shape_of(operand):
                 return HeldTensor(operand, dtype)
             array = numeric_array(operand)
@@ -142,12 +146,15 @@ class BoundCall:
         return [each for name, operand in named if (each := borrowed(name, operand))]
 
     def _shape(self, name: str) -> tuple[int, ...]:
-        return self._held[name].shape if name in self._held else shape_of(self._bound[name])
+        operand = self._bound[name]
+        return operand.shape if isinstance(operand, HeldTensor | IndexArray) else shape_of(operand)
 
     def _repackings_now(self) -> int:
         return sum(held.repackings for held in self._held.values())
 
     def _why_not_updated(self, name: str) -> str:
+        if name in self._bound and name in self._kernel.index_arrays:
+            return f"{name} is an index array, of which bind has made a copy. Bind the new one."
         if name in self._bound:
             return f"{name} is dense and is used in place, so the call sees what you write to it."
         if name in self._free:
@@ -227,7 +234,7 @@ class _CallOnTensors(BoundCall):
 
 
 def bound_call(code: Code, bound: Mapping[str, Any], out: Any) -> BoundCall:
-    dense = [operand for name, operand in bound.items() if name not in code.problem.kernel.formats]
+    dense = [operand for name, operand in bound.items() if name not in code.problem.kernel.patterned_inputs]
     dense += out if isinstance(out, tuple | list) else [out]
     return (_CallOnTensors if any(map(may_move, dense)) else BoundCall)(code, bound, out)
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from autotune import forks, pickles
 from autotune.cache import cached
 from autotune.codegen.cpu import host
-from autotune.errors import UnfitValues, located
+from autotune.errors import MisfitError, UnfitValues, located
 from autotune.execution.executable import Executable
+from autotune.language.dimensions import resizable
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
@@ -19,7 +20,8 @@ from autotune.storage.checking import checked
 from autotune.storage.duplicates import has_duplicates, too_narrow_for_sums
 from autotune.storage.entries import Entries
 from autotune.storage.foreign import is_sparse
-from autotune.storage.held import HeldOperands
+from autotune.storage.held import HeldOperands, HeldTensor
+from autotune.storage.operands import problem_for
 from autotune.storage.values import converted
 
 if TYPE_CHECKING:
@@ -81,7 +83,12 @@ class Code:
         """The operands, checked, and a variant of the code that serves their extents and their values."""
         if self._too_narrow and (listed := self._to_merge(given)):
             return self._storing_sums_of(tuple(listed)).prepared({**given, **listed})
-        operands, interface = HeldOperands(self.problem, given), self.executable.interface
+        try:
+            operands, interface = HeldOperands(self.problem, given), self.executable.interface
+        except MisfitError:
+            if not (self.problem.kernel.lookups and (other := self._relinked(given))):
+                raise
+            return other.prepared(given)
         if not interface.serves(operands.problem):
             return self._widened(operands.problem).prepared(given)
         try:
@@ -130,6 +137,20 @@ class Code:
                 replace(self.problem, kernel=kernel.replace(types=types)), self.stored
             )
         return self._for_sums[tensors]
+
+    def _relinked(self, given: Mapping[str, Any]) -> Code | None:
+        """For operands in which the dimensions that an index array indexes differ in other ways."""
+        own, kernel = self.problem, self.problem.kernel
+        problem = problem_for(
+            kernel, {n: x.source if isinstance(x, HeldTensor) else x for n, x in given.items()}
+        )
+        changed = {
+            variable for variable, extent in problem.extents.items() if extent != own.extents[variable]
+        }
+        if not own.dynamic or problem.shapes == own.shapes or not changed <= own.dynamic:
+            return None
+        problem = problem.with_dynamic(own.dynamic & resizable(kernel, problem.dimensions))
+        return Code(problem, StoredSchedule.of(self.schedule.applicable(problem, host())))
 
     def _widened(self, problem: Problem) -> Code:
         """Made for operands whose indices are too large for the widths that the sample was given."""

@@ -71,7 +71,7 @@ class CompiledKernel:
         if unnamed:
             raise by_name(kernel.inputs)
         out = None if "out" in kernel.inputs else operands.pop("out", None)
-        all_sparse_bound = operands.keys() >= set(kernel.sparse_inputs)
+        all_sparse_bound = operands.keys() >= set(kernel.patterned_inputs)
         return bound_call(self._for_binding if all_sparse_bound else self._for_calling, operands, out)
 
     def __repr__(self) -> str:

@@ -131,7 +131,15 @@ def with_arriving_formats(kernel: Kernel, operands: Mapping[str, Any], blocks: b
     """
     require_names(kernel, operands, complete=False)
     arriving = {}
-    for name in operands.keys() - {*kernel.formats, *kernel.stated_dense, *kernel.outputs}:
+    # Read as they are, which saves each direct call a copy.
+    if narrow := [n for n in kernel.index_arrays if n not in kernel.types and _is_int32(operands.get(n))]:
+        kernel = kernel.replace(types=kernel.types | dict.fromkeys(narrow, "i32"))
+    for name in operands.keys() - {
+        *kernel.formats,
+        *kernel.stated_dense,
+        *kernel.outputs,
+        *kernel.index_arrays,
+    }:
         with located(name):
             if format := arriving_format(operands[name]):
                 arriving[name] = format
@@ -144,6 +152,10 @@ def with_arriving_formats(kernel: Kernel, operands: Mapping[str, Any], blocks: b
             return blocked
     unblocked = {name: formats.CSR if format.blocked else format for name, format in arriving.items()}
     return kernel.replace(formats=kernel.formats | unblocked) if arriving else kernel
+
+
+def _is_int32(operand: Any) -> bool:
+    return str(getattr(operand, "dtype", "")).removeprefix("torch.") == "int32"
 
 
 def dynamic_problem(kernel: Kernel, operands: Mapping[str, Any], dynamic: Dynamic) -> Problem:

@@ -20,6 +20,7 @@ from autotune.language.kernel import Kernel
 from autotune.runtime.code import Code, StoredSchedule, problem_key
 from autotune.storage.checking import Checked
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.operands import digest_of
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def rough_key(problem: Problem, operands: Mapping[str, Any], threads: int) -> st
         for tensor, shape in problem.shapes.items()
     ]
     fullness = [_fullness(entries_of(operands[name]), problem.shapes[name]) for name in kernel.sparse_inputs]
-    sizes = extents, shapes, sorted(problem.dynamic), fullness
+    linked = sorted(map(sorted, problem.dimensions.groups.values())) if kernel.lookups else ()
+    sizes = extents, shapes, sorted(problem.dynamic), fullness, linked
     return repr((kernel.key, kernel.pinned, sizes, threads, planner_key()))
 
 
@@ -84,6 +86,9 @@ def sparse_statistics(kernel: Kernel, operands: Mapping[str, Any]) -> dict[str, 
     for name in (name for name in kernel.sparse_inputs if name in operands):
         with located(name):
             statistics[name] = statistics_of(operands[name])
+    for name in (name for name in kernel.index_arrays if name in operands):
+        with located(name):
+            statistics[name] = IndexArray.of(operands[name]).statistics
     return statistics
 
 

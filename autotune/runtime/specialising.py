@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.runtime.calls import BoundCall
@@ -91,14 +93,16 @@ def direct_call(problem: Problem, operands: Mapping[str, Any], threads: int) -> 
 
 
 def sparse_visits(kernel: Kernel, operands: Mapping[str, Any]) -> int:
-    """The entries and rows of the sparse operands, and at least 1."""
-    return sum(entries_of(operands[name]) + operands[name].shape[0] for name in kernel.sparse_inputs) or 1
+    """The entries and rows of the sparse operands, the elements of the index arrays, and at least 1."""
+    entries = sum(entries_of(operands[name]) + operands[name].shape[0] for name in kernel.sparse_inputs)
+    return entries + sum(math.prod(np.shape(operands[name])) for name in kernel.index_arrays) or 1
 
 
 def with_extents_dynamic(problem: Problem, tensors: Iterable[str]) -> Problem:
-    """With those of these operands read in each call too, where they can be."""
+    """With those of these operands, and of what index arrays index, read in each call where they can be."""
     resizable = problem.with_dynamic(True)
     given = {variable for tensor in tensors for variable in resizable.dynamic_dimensions(tensor) if variable}
+    given |= resizable.dynamic.intersection(problem.kernel.lookups)
     return problem.with_dynamic(problem.dynamic | given)
 
 

@@ -43,4 +43,6 @@ def _patterns(operands: Operands) -> str:
             digest.update(f"{tensor}.{name}[{array.size}]".encode())
             if name != "values":
                 digest.update(np.ascontiguousarray(array).data)
+    for indices in operands.index_arrays.values():
+        digest.update(indices.array.ravel().data)
     return digest.hexdigest()

@@ -38,7 +38,8 @@ def with_values(source: Checked, values: Array) -> Checked:
 
 
 def shape_of(operand: Any) -> tuple[int, ...]:
-    return tuple(map(int, operand.shape)) if is_sparse(operand) else numeric_array(operand).shape
+    has_shape = isinstance(operand, Entries | Packed) or is_sparse(operand)
+    return tuple(map(int, operand.shape)) if has_shape else numeric_array(operand).shape
 
 
 def arriving_format(operand: Any, keep_widths: bool = False) -> Format | None:

@@ -16,6 +16,7 @@ from autotune.language.kernel import Kernel
 from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy, contiguous
 from autotune.storage.checking import Checked, checked, numeric_array, shape_of, values_of, with_values
 from autotune.storage.foreign import adopted
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.pack import arrays_of, pack
 from autotune.storage.packed import Packed, index_types
 from autotune.storage.unpack import to_entries
@@ -35,11 +36,15 @@ def require_names(kernel: Kernel, given: object, complete: bool = True) -> None:
 
 def problem_for(kernel: Kernel, given: Mapping[str, Any], fallback: int | None = None) -> Problem:
     require_names(kernel, given, complete=False)
-    shapes = {}
+    shapes, reaches = {}, {}
     for name, operand in given.items():
         with located(name):
-            shapes[name] = shape_of(operand)
-    return infer_problem(kernel, shapes, fallback)
+            if name in kernel.index_arrays:
+                indices = IndexArray.of(operand)
+                shapes[name], reaches[name] = indices.shape, indices.reach
+            else:
+                shapes[name] = shape_of(operand)
+    return infer_problem(kernel, shapes, fallback, reaches)
 
 
 class Operands:
@@ -56,17 +61,23 @@ class Operands:
         self._compiled_for, self._copy = problem, copy
         self._packed: dict[tuple[str, Format], Packed] = {}
         self._dtypes = _input_types(kernel)
+        self.index_arrays: dict[str, IndexArray] = {}
         sources: dict[str, Checked] = {}
         for name, dtype in self._dtypes.items():
             try:
                 if name in kernel.outputs:
                     sources[name] = self.targets[name] = _target(given[name], dtype)
+                elif name in kernel.index_arrays:
+                    indices = IndexArray.of(given[name], dtype)
+                    self.index_arrays[name] = indices = indices.private() if copy else indices
+                    sources[name] = indices.array
                 else:
                     sources[name] = _fitted(checked(given[name]), dtype)
             except DataError as error:
                 raise type(error)(f"{name}: {error}") from None
         if problem.dynamic:
-            problem = problem.resized({name: tuple(source.shape) for name, source in sources.items()})
+            reaches = {name: indices.reach for name, indices in self.index_arrays.items()}
+            problem = problem.resized({name: tuple(each.shape) for name, each in sources.items()}, reaches)
         self.problem = problem
         self.sources: dict[str, Checked] = {}
         for name, source in sources.items():
@@ -76,6 +87,9 @@ class Operands:
                     f"but this kernel was made for {problem.shapes[name]}."
                 )
             self.sources[name] = source if name in kernel.formats else _contiguous(source, self._dtypes[name])
+        for name, indices in self.index_arrays.items():
+            with located(name):
+                indices.require_within(problem.room_for[name])
         for name, target in self.targets.items():
             self._keep_apart(name, target)
 
@@ -136,6 +150,7 @@ class Operands:
         self._copy, self._packed, self._dtypes = True, {}, _input_types(self.problem.kernel)
         for name, offset in offsets.items():
             self.sources[name] = aligned_copy(self.dense(name), offset=offset)
+        self.index_arrays = {name: IndexArray(self.dense(name)) for name in self.problem.kernel.index_arrays}
         self.targets = {
             name: self.dense(name) for name in self.sources if name in self.problem.kernel.outputs
         }

@@ -109,9 +109,7 @@ def statistics_of(operand: Any) -> Statistics:
         _rounded(_skew(repeats[(d,)], count, shape[d])) for d in range(len(shape)) if (d,) in repeats
     )
 
-    length = min(count, STRETCH)
-    firsts = np.linspace(0, count - length, 2 * _STRETCHES + 1, dtype=np.int64)[1::2]
-    places = (firsts[:, None] + np.arange(length)).ravel()
+    length, places = min(count, STRETCH), _stretches(count)
     stretches = _coordinates(operand, places)
     *outer, inner = stretches[::-1] if operand.format == "csc" else stretches
     lengths = np.diff(np.flatnonzero(starts_of_runs(outer, len(inner))))
@@ -125,6 +123,30 @@ def statistics_of(operand: Any) -> Statistics:
     return Statistics(
         shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill, *slots, cosine
     )
+
+
+def index_statistics(values: Array, extent: int) -> Statistics:
+    """Of an index array, as a matrix with one entry in each row."""
+    count = len(values)
+    if count == 0:
+        return Statistics((0, extent), 0)
+    drawn = values if count <= _SAMPLE else values[np.unique((_fractions() * count).astype(np.int64))]
+    repeats, stretches = _repeats([drawn]), values[_stretches(count)]
+    return Statistics(
+        (count, extent),
+        count,
+        {"0": count, "1": _rounded(min(_unseen_included(repeats, count), count, extent))},
+        (1.0, _rounded(_skew(repeats, count, extent))),
+        novelty=_novelty(stretches, min(count, STRETCH)),
+        line_novelty=_novelty(stretches >> 3, min(count, STRETCH)),
+    )
+
+
+def _stretches(count: int) -> Array:
+    """The places of a few runs of entries, spread over so many."""
+    length = min(count, STRETCH)
+    firsts = np.linspace(0, count - length, 2 * _STRETCHES + 1, dtype=np.int64)[1::2]
+    return (firsts[:, None] + np.arange(length)).ravel()
 
 
 def _looks_whole(operand: Any) -> bool:

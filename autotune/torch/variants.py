@@ -15,7 +15,8 @@ from autotune.differentiation.targets import without_targets
 from autotune.dropin.result_formats import with_result_formats
 from autotune.errors import KernelError
 from autotune.language import dataflow, formats
-from autotune.language.extents import equal_extents, infer_problem, resizable
+from autotune.language.dimensions import equal_extents, resizable
+from autotune.language.extents import infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.language.parser import parse_statements

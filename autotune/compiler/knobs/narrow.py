@@ -29,7 +29,7 @@ class Narrow(Knob):
 
 def _narrowed(element: Element) -> Element:
     storage, format = element.storage, element.storage.format
-    if storage.role != "input" or format is None or format.coordinate_width in (8, 16):
+    if storage.role != "input" or format is None or format.coordinate_width in (8, 16) or format.indexing:
         return element
     shape = [extent.sample for extent in storage.shape]
     if max((level.size(shape) for level in format.levels if not level.dense), default=0) > 2**16:

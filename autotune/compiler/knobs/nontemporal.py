@@ -44,7 +44,7 @@ def _stores_vectors(nest: Nest, update: Update) -> bool:
         return False
     if not (walking.written_once(nest, target) or walking.is_elementwise(nest, target)):
         # A stage of its own stores the threads' merged copies, or an identity other than zero.
-        is_private = outer.threads > 1 and (outer.divides or outer.loop).name not in target.loops
+        is_private = outer.threads > 1 and not walking.is_shared_out(outer, target)
         return is_private or update.reducer != "sum"
     around = walking.opening(nest, target)
     in_lanes = any(loop.tile or not walking.loops(loop.body) for loop in around)

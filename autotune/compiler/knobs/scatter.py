@@ -64,6 +64,8 @@ def _can_scatter(nest: Nest, element: Element) -> bool:
     format, loop = element.storage.format, element.levels[-1].bare if element.levels else None
     if (
         not (format and loop)
+        or element.storage.role != "input"
+        or format.indexing
         or format.blocked
         or format.levels[-1].dense
         or not element.compact

@@ -56,7 +56,8 @@ class Temporary(Knob):
         for around, update in map(walking.perfect, tree.nests):
             tensors = [factor for factor in factors(update.value) if _places(factor)]
             summed = (outer.loop.name for outer in around if outer.loop.name not in update.target.loops)
-            found += [own for name in summed if 2 <= len(own := _summed_with(name, tensors)) < len(tensors)]
+            most = len(tensors) - (not any(element.is_index_array for element in update.reads))
+            found += [own for name in summed if 2 <= len(own := _summed_with(name, tensors)) <= most]
         for taken in sorted(found, key=lambda own: len(multiply(own).free_loops)):
             yield (cls(tuple(sorted(frozenset[int]().union(*map(_places, taken))))),)
 

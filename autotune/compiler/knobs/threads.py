@@ -51,11 +51,11 @@ class Threads(Knob):
         return replace(copy, threads=copy.source.storage.shared_by(self.count))
 
     def _shared(self, nest: Nest, cpu: Cpu) -> Nest:
-        if not (outer := walking.outer_loop(nest)) or not _worth_sharing(nest):
+        if not (outer := walking.outer_loop(nest)) or outer.lookup or not _worth_sharing(nest):
             return nest
         targets = list(walking.results(nest).values())
-        divisible = all(_divisible(target, outer.loop) for target in targets)
-        copied = sum(t.storage.dense_bytes for t in targets if outer.loop.name not in t.loops)
+        divisible = all(_divisible(target, outer) for target in targets)
+        copied = sum(t.storage.dense_bytes for t in targets if not walking.partitions(outer, t))
         crowded = self.count * copied > cpu.caches[-1] // 2
         if (crowded or not divisible) and (owned := _owned_loop(nest, targets)):
             return replace(outer, threads=self.count, divides=owned)
@@ -84,8 +84,10 @@ def _worth_sharing(nest: Nest) -> bool:
     return iterations >= WORTH_SHARING or any(t.storage.role == "output" for t in walking.writes(nest))
 
 
-def _divisible(target: Element, loop: NestLoop) -> bool:
+def _divisible(target: Element, outer: For) -> bool:
     storage = target.storage
-    if loop.name in target.loops or not storage.in_order:
+    if outer.loop.name in target.loops or not storage.in_order:
         return True
-    return not (storage.format or storage.flagged) and not storage.type.is_narrow
+    if not storage.format and walking.partitions(outer, target):
+        return True
+    return not (storage.format or storage.flagged or storage.ranks > 1) and not storage.type.is_narrow

@@ -56,7 +56,14 @@ class Arrays:
         return rounded_up(self.builder.extent(extent_variable(extent.symbol)), extent.block)
 
     def size(self, storage: Storage) -> Expr:
-        return reduce(a.multiply, map(self.extent, storage.shape), a.expr(1))
+        return reduce(a.multiply, map(self.extent, storage.shape), a.expr(storage.ranks))
+
+    def copies(self, storage: Storage) -> int:
+        """Each thread has its own of a temporary that lives within a nest."""
+        return self._copies.get(storage.name, 1)
+
+    def scratch_name(self, storage: Storage) -> str:
+        return storage.name + self._local_suffix if storage.name in self._copies else storage.name
 
     def scope(self, loops: Iterable[NestLoop]) -> Scope:
         by_name = {own.name: own for loop in loops for own in (loop.whole, loop) if own}
@@ -70,14 +77,14 @@ class Arrays:
             role = "input" if storage.role == "input" else "output"
             buffers = {
                 array: self.builder.buffer(f"{name}.{array}", own, role)
-                for array, own in {**types, **_value_types(format.values, type)}.items()
+                for array, own in {**types, **_value_types(format, type)}.items()
             }
             return Tensor(name, format, shape, buffers)
         plain = formats.of_kinds(*["dense"] * len(shape))
         if storage.role != "temporary":
             return Tensor(name, plain, shape, {"values": self.builder.buffer(name, type, storage.role)})
-        scratch = name + self._local_suffix if name in self._copies else name
-        size, copies = whole_lines(self.size(storage)), self._copies.get(name, 1)
+        scratch, copies = self.scratch_name(storage), self.copies(storage)
+        size = whole_lines(self.size(storage))
         buffers = {"values": self.builder.buffer(scratch, type, "scratch", a.multiply(size, copies))}
         if storage.flagged:
             buffers["flags"] = self.builder.buffer(
@@ -102,8 +109,10 @@ class Arrays:
         return Cursor(self.number(element), tensor, element.levels, tuple(needed))
 
 
-def _value_types(form: str, type: str) -> dict[str, str]:
-    if form == TABLE:
+def _value_types(format: formats.Format, type: str) -> dict[str, str]:
+    if format.indexing:
+        return {}
+    if (form := format.values) == TABLE:
         return {"values": "uint8", "table": type}
     return {"values": form if form in TYPES else type}
 

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 from autotune.compiler.lowering.arrays import Arrays, whole_lines
 from autotune.compiler.lowering.cursors import MaybeValue
+from autotune.compiler.lowering.heap import keep_largest
 from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import even_stage, fill
@@ -16,7 +18,7 @@ from autotune.compiler.lowering.sinks import Destination, Sink
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, PART, TRUE, Expr, Load
+from autotune.loops.ir import FALSE, PART, TRUE, Const, Expr, Load
 from autotune.nests import walking
 from autotune.nests.coverage import branch_conditions, covering
 from autotune.nests.tree import Nest
@@ -106,6 +108,38 @@ class DenseSink(Sink):
         return within_extent(self.builder, scope.loops[loops[0]], scope, emit)
 
 
+@dataclass(frozen=True)
+class RankedSink(DenseSink):
+    """Each element keeps its largest values in a heap, whose root has the element's usual place."""
+
+    apart: Expr = Const(1)
+    """How far the places of one heap are from each other."""
+
+    def within(self, nest: Nest, scope: Scope) -> AbstractContextManager[Sink]:
+        return super().within(nest, scope) if self._unbound(scope) else nullcontext(self.cleared(scope))
+
+    def reset(self, scope: Scope) -> None:
+        values = self.tensor.values
+        with self.builder.loop("rank", 0, self.target.storage.ranks) as rank:
+            self.builder.store(values, self._place(rank, scope), a.identity("max", values.type))
+
+    def write(self, value: MaybeValue, scope: Scope) -> None:
+        new, size = a.cast(value.expr, self.tensor.values.type), self.target.storage.ranks
+        with self.builder.when(value.exists):
+            keep_largest(self.builder, self.tensor.values, partial(self._place, scope=scope), size, new)
+
+    def _place(self, rank: Expr, scope: Scope) -> Expr:
+        return a.add(self._position(scope), a.multiply(rank, self.apart))
+
+
+def dense_sink(arrays: Arrays, target: Element, reducer: str, is_clear: bool, visits: Visits) -> DenseSink:
+    storage, tensor = target.storage, arrays.tensor(target.storage)
+    if storage.ranks > 1:
+        apart = arrays.size(replace(storage, ranks=1))
+        return RankedSink(arrays.builder, tensor, target, reducer, is_clear, apart=apart)
+    return DenseSink(arrays.builder, tensor, target, reducer, is_clear, visits)
+
+
 class DenseOutput(Destination):
     """`first` is false where an earlier nest has written to the tensor, or the caller has."""
 
@@ -119,10 +153,7 @@ class DenseOutput(Destination):
         self._clears_first = first and not in_the_nest and not by_panel
         is_reset = target.storage.initialised and target.storage.role == "temporary"
         visits = Visits.of(nest, target) if (first or is_reset) and target.loops else Visits.MANY
-        tensor = arrays.tensor(target.storage)
-        self._sink = DenseSink(
-            self._builder, tensor, target, self._reducer, self._clears_first or not first, visits
-        )
+        self._sink = dense_sink(arrays, target, self._reducer, self._clears_first or not first, visits)
 
     def before(self) -> None:
         if self._clears_first:

@@ -15,6 +15,7 @@ from autotune.compiler.lowering.windows import WindowIterator, iterator_kind
 from autotune.compiler.lowering.work import Work
 from autotune.levels.base import Level, Position
 from autotune.levels.grouped import Grouped
+from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import Operand
 from autotune.loops.builder import Builder
@@ -24,6 +25,19 @@ from autotune.nests.ranks import rank_name
 from autotune.nests.tree import For
 
 _NEVER = 2**62
+
+
+def look_up(
+    builder: Builder, work: Work, array: Cursor, loop: str, scope: Scope, body: Callable[[Work, Scope], None]
+) -> None:
+    """In place of a loop that an index array gives one value. Other operands are searched for that."""
+    level = array.tensor.levels[-1]
+    assert isinstance(level, Listed)
+    value = builder.let(loop, level.coordinate(array.position.at, array.position))
+    start, stop = scope.range(loop)
+    is_share = loop in scope.ranges
+    with builder.when(a.all_of(a.at_most(start, value), a.less(value, stop)) if is_share else TRUE):
+        body(work.moving({array.number: array.descended(array.position)}), scope.binding(loop, value))
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,7 @@ class Merge:
                 stretch.begin,
                 stretch.end,
                 loop=self.loop,
-                level_size=stretch.readable or level.positions,
+                level_size=stretch.readable or (level.positions if level.depth else iterator.end),
                 accumulators=self.nest.accumulators,
                 prefetch=self.nest.prefetch,
                 stream=self.nest.stream,

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
-from autotune.compiler.lowering.dense_output import DenseSink, Visits
+from autotune.compiler.lowering.dense_output import DenseSink, Visits, dense_sink
 from autotune.compiler.lowering.descent import step
 from autotune.compiler.lowering.folding import Folding
-from autotune.compiler.lowering.merging import Merge
+from autotune.compiler.lowering.merging import Merge, look_up
 from autotune.compiler.lowering.ranges import bounded, within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
+from autotune.compiler.lowering.sparse_row import SparseRow
 from autotune.compiler.lowering.work import Work
 from autotune.language.absence import Present
 from autotune.language.expression import Expression, Stored
@@ -104,7 +105,8 @@ class NestLowering:
         """Once the element is known, all that the nest combines into it is kept in a register."""
         with outer.within(nest, scope) as sink:
             known = all(loop in scope.values for loop in target.loops)
-            if not known or isinstance(sink, Accumulator) or walking.is_elementwise(nest, target):
+            is_in_place = isinstance(sink, Accumulator) or target.storage.ranks > 1
+            if not known or is_in_place or walking.is_elementwise(nest, target):
                 yield sink
                 return
             update = walking.updates_of(target.tensor, nest)[0]
@@ -129,10 +131,18 @@ class NestLowering:
             )
             Merge(self._builder, left, nest, limited, body).emit()
 
-        if any(e.in_bounds and nest.loop.name in e.listed_loops for e in walking.reads(nest)):
+        if nest.lookup and (array := self._at_its_value(nest.lookup, work)):
+            look_up(self._builder, work, array, nest.loop.name, scope, body)
+        elif any(e.in_bounds and nest.loop.name in e.listed_loops for e in walking.reads(nest)):
             emit(scope)
         else:
             within_extent(self._builder, nest.loop, scope, emit)
+
+    def _at_its_value(self, array: Element, work: Work) -> Cursor | None:
+        number = self._arrays.number(array)
+        return next(
+            (cursor for cursor in work.cursors if cursor.number == number and len(cursor.ahead) == 1), None
+        )
 
     def _sequence(self, nest: Sequence, work: Work, outer_sinks: Sinks, scope: Scope) -> None:
         sinks = dict(outer_sinks)
@@ -144,6 +154,8 @@ class NestLowering:
             done = {
                 s.name for s in nest.temporaries if s.name in walking.results(part) and s.name not in later
             }
+            for name in sorted(done):
+                sinks[name].finish()
             reads = {leaf for leaf in work.leaves if isinstance(leaf, Element) and leaf.tensor in done}
             work = work.replacing(
                 {read: self._read(read, sinks[read.tensor], scope) for read in sorted(reads, key=str)}
@@ -151,15 +163,19 @@ class NestLowering:
 
     def _temporary(self, nest: Sequence, storage: Storage, scope: Scope) -> Sink:
         update = walking.updates_of(storage.name, nest)[0]
-        if not storage.shape:
+        if storage.format:
+            return SparseRow(self._arrays, nest, update)
+        if not storage.shape and storage.ranks == 1:
             total = self._accumulator(storage.name, update, storage.flagged)
             return replace(total, elementwise=walking.is_elementwise(nest, update.target))
-        target, tensor = update.target, self._arrays.tensor(storage)
+        target = update.target
         visits = Visits.of(nest, target, scope.values)
-        sink = DenseSink(self._builder, tensor, target, update.reducer, storage.initialised, visits)
+        sink = dense_sink(self._arrays, target, update.reducer, storage.initialised, visits)
         return sink if walking.opening(nest, target) else sink.cleared(scope)
 
     def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | MaybeValue:
+        if isinstance(sink, SparseRow):
+            return sink.cursor(element)
         if not isinstance(sink, Accumulator):
             return self._arrays.cursor(element, scope)
         return sink.value.cast(element.storage.type.name).cast(sink.total.type)

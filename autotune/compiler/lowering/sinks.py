@@ -30,6 +30,9 @@ class Sink(ABC):
         """The sink, made safe for code that may leave some of its elements out."""
         return self
 
+    def finish(self) -> None:  # noqa: B027 (most need none)
+        """For a temporary within a nest: after its last update, and before it is read."""
+
     @abstractmethod
     def write(self, value: MaybeValue, scope: Scope) -> None: ...
 

@@ -101,7 +101,7 @@ class _Stages:
             return SparseOutput(
                 self.builder, self._arrays.tensor(storage), target, nest, walking.threads(nest)
             )
-        private = outer and outer.threads > 1 and (outer.divides or outer.loop).name not in target.loops
+        private = outer and outer.threads > 1 and not walking.is_shared_out(outer, target)
         first = storage.name not in self._written and not storage.initialised
         return (PrivateOutput if private else DenseOutput)(self._arrays, nest, target, first)
 

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from autotune import limits
 from autotune.language.expression import Access
+from autotune.language.index import Index, Lookup
 from autotune.language.views import Pad, Slice, View
+from autotune.measure.reference.contraction import contracted
 from autotune.measure.reference.fields import BYTES_PER_ROW, Field
 from autotune.measure.reference.values import Numbers, Precision, ValueField, magnitude
 from autotune.memory import require_memory
@@ -85,6 +88,46 @@ def _through(view: View, columns: list[Array], values: Array) -> tuple[list[Arra
         [(r == 0) & (q >= 0) & (q < n) for (q, r), (_, n, _) in zip(divided, view.windows)], axis=0
     )
     return [quotient[inside] for quotient, _ in divided], values[inside]
+
+
+def pattern_name(array: str) -> str:
+    """No tensor can have it."""
+    return f"pattern of {array}"
+
+
+def index_pattern(indices: Any, precision: Precision) -> ValueField:
+    """Ones at each place of an index array, with the value that it has there as a last dimension."""
+    indices = np.asarray(indices)
+    columns = [
+        *np.indices(indices.shape).reshape(indices.ndim, indices.size),
+        indices.ravel().astype(np.int64),
+    ]
+    table = Field(indices.size, {dimension(number): column for number, column in enumerate(columns)}, {})
+    return ValueField.over(table, precision.given(1))
+
+
+def gathered(
+    tensor: ValueField, access: Access, extents: Mapping[str, int], patterns: Mapping[str, ValueField]
+) -> ValueField:
+    """As `accessed`, but a subscript may be an index array, which is joined with its dimension."""
+    values = {number: f"value {number}" for number, index in enumerate(access.subscripts) if index.lookup}
+    subscripts = (Index.of(values[n]) if n in values else index for n, index in enumerate(access.subscripts))
+    # A sparse dimension's extent is not kept, and need only be large enough.
+    extents = {
+        **extents,
+        **{name: tensor.dense.get(dimension(n), limits.MAX_EXTENT) for n, name in values.items()},
+    }
+    found = accessed(tensor, Access(access.tensor, tuple(subscripts)), extents)
+    for name, lookup in zip(values.values(), access.lookups):
+        pattern = accessed(patterns[lookup.array], pattern_access(lookup, name), extents)
+        ones = replace(pattern, parts=tuple(np.ones(pattern.rows, part.dtype) for part in found.parts))
+        joined = contracted([found, ones], (found.loops | ones.loops) - {name}, extents)
+        found = replace(found, **{key: getattr(joined, key) for key in ("rows", "columns", "dense", "parts")})
+    return found
+
+
+def pattern_access(lookup: Lookup, value: str) -> Access:
+    return Access(pattern_name(lookup.array), tuple(map(Index.of, (*lookup.loops, value))))
 
 
 def accessed(tensor: ValueField, access: Access, extents: Mapping[str, int]) -> ValueField:

@@ -20,6 +20,7 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    Top,
     compared_indices,
 )
 from autotune.language.index import Index
@@ -149,7 +150,7 @@ def split_at_entries(expression: Expression, listing: Listing) -> tuple[Expressi
             return _ABSENT
         if isinstance(node, Holds):
             return Holds(elsewhere(node.condition))
-        if isinstance(node, Reduction | Stored):
+        if isinstance(node, Reduction | Stored | Top):
             return node
         return node.with_children([elsewhere(child) for child in node.children])
 

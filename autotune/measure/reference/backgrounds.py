@@ -20,6 +20,7 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    Top,
     compared_indices,
 )
 from autotune.measure.reference import algebra
@@ -73,7 +74,7 @@ class Backgrounds:
         absent = [each for each in needed if each and each.number is None]
         if absent and not isinstance(node, Sum):
             return rebuilt, _Known(None, (Product(tuple(each.anywhere for each in absent)),))
-        if not all(known) or (isinstance(node, Sum) and Number(0) in node.terms):
+        if not all(known) or isinstance(node, Top) or (isinstance(node, Sum) and Number(0) in node.terms):
             return rebuilt, None
         numbers = [self.precision.cast(0) if each.number is None else each.number for each in known]
         if isinstance(node, Guard) and not numbers[1]:
@@ -89,7 +90,7 @@ class Backgrounds:
         return Product((rebuilt, own.anywhere)), _Known(None, own.entries)
 
     def _reduced(self, node: Reduction, body: _Known | None) -> tuple[Expression, _Known | None]:
-        if not body or body.number is not None:
+        if not body or body.number is not None or node.reducer in ("argmin", "argmax"):
             return node, None
         if node.reducer in ("sum", "any"):
             return node, _Known(None, (Exists(node),))

@@ -25,10 +25,11 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    Top,
     compared_indices,
 )
 from autotune.language.index import Index
-from autotune.measure.reference import algebra, operations, reductions
+from autotune.measure.reference import algebra, operations, rankings, reductions
 from autotune.measure.reference.algebra import Exists, Holds
 from autotune.measure.reference.contraction import contracted, planned
 from autotune.measure.reference.fields import EVERYWHERE, Field, united
@@ -102,6 +103,12 @@ class Evaluator:
             case Reduction("sum", loops, body):
                 terms_of_body = algebra.multiplied_out(body)
                 return self._added([self._summed(term, loops, masks) for term in terms_of_body], masks)
+            case Reduction("argmin" | "argmax"):
+                return self._first_best(node, masks)
+            case Top(loop, value, count):
+                points = self._ranked(value, loop, masks)
+                domain, holds, doubts = rankings.top(points.spanning([loop], self._extents), loop, count)
+                return ValueField.over(domain, Numbers(self._precision.cast(holds), doubts, TRUTH))
             case Reduction():
                 return self._reduced(node, masks)
         raise TypeError(f"The reference cannot evaluate {node!r}.")
@@ -195,6 +202,39 @@ class Evaluator:
         numbers, present = found.numbers_at(domain)
         empty = reductions.identity(reducer, self._precision) if is_guard or not whole else 0
         return ValueField.over(domain, numbers._replace(values=np.where(present, numbers.values, empty)))
+
+    def _ranked(self, value: Expression, loop: str, masks: Masks, allowed: Field | None = None) -> ValueField:
+        """A value is ranked in the type that it is converted from."""
+        masks, own = self._outside([loop], masks), conversion_type(value)
+        masks += (allowed.pattern,) if allowed and allowed.columns else ()
+        if own is None or own.kind == "complex":
+            return self.value(value, masks)
+        inside = Evaluator(
+            self._read, self._extents, self._offsets, Precision(own), self._random_signs, self._reserve
+        )
+        found = inside.value(value.children[0], masks)
+        self.met_infinity |= inside.met_infinity
+        return found
+
+    def _first_best(self, node: Reduction, masks: Masks) -> ValueField:
+        (loop,), body = node.loops, node.body
+        extent, allowed = self._extents[loop], None
+        if isinstance(body, Guard):
+            allowed = self._guarded(Guard(algebra.ONE, body.condition), self._outside([loop], masks), True)
+            allowed, body = allowed.spanning([loop], self._extents), body.value
+        points = self._ranked(body, loop, masks, allowed).spanning([loop], self._extents)
+        if allowed is not None:
+            domain = self._domain([allowed.pattern], allowed.loops | points.loops, ())
+            (numbers, _), (holds, present) = points.numbers_at(domain), allowed.numbers_at(domain)
+            numbers = numbers.finished()
+            points = ValueField.over(domain, Numbers(numbers.values, numbers.errors + holds.errors)).keeping(
+                present
+            )
+        found = rankings.first_best(points, loop, node.reducer == "argmax", 0 if allowed else extent)
+        domain = self._domain([], node.free_loops, masks)
+        (places, doubts), present = found.at(domain)
+        places = np.where(present, places, -1 if allowed or not extent else 0)
+        return ValueField.over(domain, self._precision.given(places)._replace(errors=doubts))
 
     def _by_entries(self, reduction: Reduction, whole: int) -> Expression | None:
         """The same, as a reduction over the entries combined with the value at all other points."""

@@ -68,7 +68,7 @@ _SELECTING: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
-_STEPS: dict[str, Callable[..., Any]] = {
+STEPS: dict[str, Callable[..., Any]] = {
     "sign": lambda a: a if a.dtype == bool else np.sign(a),
     "floor": np.floor,
     "ceil": np.ceil,
@@ -94,7 +94,7 @@ ROUNDING: dict[str, Callable[..., Any]] = {
     "sin": np.sin,
     "cos": np.cos,
 }
-FUNCTIONS = COMPARISONS | LOGICAL | _SELECTING | _STEPS | ROUNDING
+FUNCTIONS = COMPARISONS | LOGICAL | _SELECTING | STEPS | ROUNDING
 
 
 def added(terms: Sequence[Numbers], precision: Precision) -> Numbers:
@@ -138,7 +138,7 @@ def called(name: str, arguments: Sequence[Numbers], precision: Precision) -> Num
     if name in COMPARISONS:
         left, right = arguments
         return Numbers(values, _doubt(left.values - right.values, left.errors + right.errors), TRUTH)
-    if name in _STEPS:
+    if name in STEPS:
         errors = precision.rounding(values, finite_magnitude(values), 4) if name == "//" else NO_ERROR
         return Numbers(values, np.where(_may_jump(name, arguments, values), np.inf, errors))
     if name in ROUNDING or (name == "abs" and precision.type.kind == "complex"):

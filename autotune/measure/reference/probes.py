@@ -24,7 +24,7 @@ from autotune.language.expression import (
 )
 from autotune.language.kernel import Kernel
 from autotune.language.types import ElementType
-from autotune.measure.reference.operations import COMPARISONS, LOGICAL, ROUNDING
+from autotune.measure.reference.operations import COMPARISONS, LOGICAL, ROUNDING, STEPS
 from autotune.measure.reference.values import Precision
 from autotune.memory import require_memory
 from autotune.native.arrays import Array
@@ -48,12 +48,13 @@ class Probe:
     @property
     def random_signs(self) -> list[str]:
         kinds = ("float", "complex", "signed") if self.signed else ()
-        return [name for name in self.kernel.inputs if self.kernel.type_of(name).kind in kinds]
+        drawn = (name for name in self.kernel.inputs if name not in self.kernel.index_arrays)
+        return [name for name in drawn if self.kernel.type_of(name).kind in kinds]
 
     def arrays(self, own: Mapping[str, Any]) -> dict[str, Any]:
         random, conditions = np.random.default_rng(0), _tensors_used_as_conditions(self.kernel)
-        arrays = {}
-        for name, operand in own.items():
+        arrays = {name: own[name] for name in self.kernel.index_arrays}
+        for name, operand in ((name, operand) for name, operand in own.items() if name not in arrays):
             old = operand.data if sparse.issparse(operand) else operand
             require_memory(24 * old.size, f"Checking the result against {name}")
             values = self._values(random, old.shape, self.kernel.type_of(name))
@@ -129,7 +130,7 @@ def _wants_small_values(node: Expression) -> bool:
         case Number(value):
             return any(math.isfinite(part) and part * 4 % 1 for part in (value.real, value.imag))
         case Call(operator):
-            return operator in ROUNDING or (operator in COMPARISONS and not compared_indices(node))
+            return operator in ROUNDING | STEPS or (operator in COMPARISONS and not compared_indices(node))
     return isinstance(node, Reduction) and node.reducer == "prod"
 
 

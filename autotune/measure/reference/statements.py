@@ -12,9 +12,31 @@ import numpy as np
 from scipy import sparse
 
 from autotune.language.conversions import computed_in
-from autotune.language.expression import Access, Call, Expression, Reduction, Sum, add, walk
+from autotune.language.expression import (
+    Access,
+    Call,
+    Expression,
+    PointsTo,
+    Reduction,
+    Stored,
+    Sum,
+    Top,
+    add,
+    rewritten,
+    walk,
+)
 from autotune.language.extents import Problem
-from autotune.measure.reference.accesses import accessed, dense_tensor, dimension, sparse_tensor
+from autotune.language.types import TYPES
+from autotune.language.views import Pad
+from autotune.measure.reference.accesses import (
+    dense_tensor,
+    dimension,
+    gathered,
+    index_pattern,
+    pattern_access,
+    pattern_name,
+    sparse_tensor,
+)
 from autotune.measure.reference.algebra import where_empty, with_explicit_sums
 from autotune.measure.reference.backgrounds import Backgrounds
 from autotune.measure.reference.evaluation import Evaluator
@@ -39,12 +61,21 @@ def expected_result(
     """
     kernel = problem.kernel
     tensors, outputs, met_infinity = {}, [], False
+    nodes = [node for step in kernel.statements for node in walk(step.right)]
+    # Only `top` tells the padding of a view from a zero.
+    ranks = any(isinstance(node, Top) for node in nodes)
     with np.errstate(all="ignore"):
         for name in kernel.inputs:
             load = sparse_tensor if name in kernel.formats else dense_tensor
             memory = Precision(kernel.type_of(name))
             loaded = memory if name in kernel.outputs else Precision(kernel.summed_in(name))
-            tensors[name] = load(name, arrays[name], kernel.views.get(name, ()), memory, loaded), loaded
+            operand, views = arrays[name], kernel.views.get(name, ())
+            if ranks and name not in kernel.formats and any(isinstance(view, Pad) for view in views):
+                load, operand = sparse_tensor, _with_every_entry(operand)
+            tensors[name] = load(name, operand, views, memory, loaded), loaded
+        for name in kernel.index_arrays:
+            whole = Precision(TYPES["i64"])
+            tensors[pattern_name(name)] = index_pattern(arrays[name], whole), whole
         for step in problem.statements:
             statement, output = _Statement(step, tensors, random_signs), step.kernel.output
             memory = Precision(kernel.type_of(output.tensor))
@@ -60,11 +91,26 @@ def expected_result(
             met_infinity |= statement.met_infinity
     last_levels = (kernel.formats[tensor].levels[-1] for tensor in kernel.sparse_inputs)
     padded = any(level.dense or level.kind == "structured" for level in last_levels)
-    nodes = (node for step in kernel.statements for node in walk(step.right))
     # A function may leave its domain where only padding would meet it.
     met_infinity |= any(isinstance(node, Call) and node.operator in _PARTIAL for node in nodes)
     allows_nan = padded and (met_infinity or not all(_is_finite(arrays[name]) for name in kernel.inputs))
     return Expected(tuple(outputs), allows_nan)
+
+
+def _with_every_entry(operand: Any) -> Any:
+    array = np.asarray(
+        operand, np.float32 if operand.dtype.kind == "V" or operand.dtype == np.float16 else None
+    )
+    return sparse.coo_array(
+        (array.ravel(), tuple(np.indices(array.shape).reshape(array.ndim, -1))), array.shape
+    )
+
+
+def _with_patterns(node: Expression) -> Expression:
+    """An index array has a loop's value where its pattern has an entry."""
+    return rewritten(
+        node, lambda n: Stored(pattern_access(n.lookup, n.loop)) if isinstance(n, PointsTo) else n
+    )
 
 
 def _is_finite(operand: Any) -> bool:
@@ -92,15 +138,17 @@ class _Statement:
             tensor, own = tensors[access.tensor]
             if own != precision:
                 tensor = ValueField.over(tensor, converted(tensor.numbers, own, precision))
-            return accessed(tensor, access, problem.extents)
+            patterns = {lookup.array: tensors[pattern_name(lookup.array)][0] for lookup in access.lookups}
+            return gathered(tensor, access, problem.extents, patterns)
 
         self._problem, self._tensors, self._random_signs = problem, tensors, random_signs
         self._extents, self.computing, self._read = problem.extents, Precision(kernel.arithmetic), read
         self._output = output = kernel.output
         # Constants are worked through in each part that is summed alike.
-        terms = [] if right else list(kernel.terms.values())
-        guarded = list(map(Backgrounds(kernel.formats, problem.extents, self.computing).guarded, terms))
-        right = right or (kernel.right if guarded == terms else add(guarded))
+        terms = [] if right else list(map(_with_patterns, kernel.terms.values()))
+        listed = [*kernel.formats, *map(pattern_name, kernel.index_arrays)]
+        guarded = list(map(Backgrounds(listed, problem.extents, self.computing).guarded, terms))
+        right = right or (_with_patterns(kernel.right) if guarded == terms else add(guarded))
         self._right: Expression = with_explicit_sums(right, output.loops)
         if kernel.adds and kernel.arithmetic.kind == "bool" != kernel.type_of(output.tensor).kind:
             self.computing = Precision(kernel.type_of(output.tensor))
@@ -108,6 +156,7 @@ class _Statement:
         if kernel.adds:
             self._right = Sum((output, self._right))
         bound = {loop for node in walk(self._right) if isinstance(node, Reduction) for loop in node.loops}
+        bound |= {node.loop for node in walk(self._right) if isinstance(node, Top)}
         divisible = [loop for loop in output.loops if loop in self._right.free_loops - bound]
         self._divided = max(divisible, key=problem.extents.__getitem__, default=None)
         """The loop that windows cut up."""

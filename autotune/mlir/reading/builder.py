@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.errors import KernelError, located
+from autotune.language.dimensions import resizable
 from autotune.language.expression import Access, Expression, LoopIndex, Number, accesses, add, choose, walk
-from autotune.language.extents import resizable
 from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel

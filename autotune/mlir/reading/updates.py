@@ -36,7 +36,7 @@ from autotune.mlir.reading.values import (
     reads_output,
 )
 
-_REDUCER_OF = {reducer.operator: name for name, reducer in REDUCERS.items()}
+_REDUCER_OF = {reducer.operator: name for name, reducer in REDUCERS.items() if not reducer.gives_index}
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from autotune.errors import KernelError
 from autotune.language.background import hidden_absences, tests_computed_values, worked_through
+from autotune.language.expression import Reduction, Top, walk
 from autotune.language.extents import Problem
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
+from autotune.language.operators import gives_index
 from autotune.language.views import Reshape, Slice
 from autotune.mlir.hazards import corrupts_output, without_duplicates
 from autotune.mlir.writing.guards import has_format, selection, value_guards
@@ -16,10 +18,18 @@ from autotune.nests import walking
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element
 
+_INSTEAD = "Use the back end llvm, or export it as .o or .ll."
+
 
 def require_affine(problem: Problem) -> None:
-    """A `linalg.generic` has affine subscripts, and takes a loop's extent from each that is bare."""
+    """A `linalg.generic` has affine subscripts, takes an extent from each bare one, and keeps one total."""
+    if arrays := problem.kernel.index_arrays:
+        raise KernelError(f"MLIR has no subscripts from index arrays, such as {arrays[0]}. {_INSTEAD}")
     for statement in problem.statements:
+        for node in walk(statement.kernel.right):
+            if isinstance(node, Top) or gives_index(node):
+                name = node.reducer if isinstance(node, Reduction) else "top"
+                raise KernelError(f"MLIR's sparsifier has no {name}. {_INSTEAD}")
         for access in statement.kernel.accesses:
             for index, extent in zip(access.subscripts, statement.shapes[access.tensor]):
                 if index.is_shifted and statement.extents[index.loops[0]] != extent:

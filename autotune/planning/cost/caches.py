@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from autotune.nests.values import Storage
@@ -39,6 +40,11 @@ def _torn_share(output: Operand, vector_bytes: int) -> float:
     """Of its lines. Where a row is not whole vectors, ordinary stores write the rest of a bypassing line."""
     row_bytes = min((s for s in output.strides.values() if s > 1), default=0) * output.element_bytes
     return min(1.0, LINE_BYTES / row_bytes) if row_bytes % vector_bytes else 0.0
+
+
+def _unordered(array: Operand) -> Operand:
+    assert array.statistics
+    return replace(array, statistics=replace(array.statistics, novelty=(1.0, 1.0), line_novelty=(1.0, 1.0)))
 
 
 class Traffic(NamedTuple):
@@ -170,6 +176,10 @@ class Caches:
     def _chooser(self, operand: Operand, outer: int, loop: int) -> Operand | None:
         """The sparse operand whose row, under this loop, says which of the operand's elements are touched."""
         for sparse in self._estimate.sparse if not loop & operand.loops else ():
+            if sparse.element.is_walked_index and sparse.listings[-1].loops & operand.loops & ~outer:
+                # Under a grouping by another array, its values come in no order that is known.
+                is_own_order = loop & sparse.loops and not self._estimate.walkers(loop)
+                return sparse if is_own_order else _unordered(sparse)
             # The statistics tell of entries that come row by row, which those of large tiles do not.
             if (
                 loop & sparse.loops

@@ -130,12 +130,13 @@ class Counter:
         if threads > 1 and (outer := walking.outer_loop(nest)):
             counts["thread start"] += 1
             # Each thread sums into a copy of its own, or else walks all of the outer loop.
-            copied = [t.storage for t in walking.results(nest).values() if outer.loop.name not in t.loops]
+            copied = [t.storage for t in walking.results(nest).values() if not walking.partitions(outer, t)]
             counts["copied line"] += sum(s.dense_bytes for s in copied if not s.format) / LINE_BYTES
 
     def _count_conversions(self, counts: Counts, tree: Tree, counted: list[_CountedPath]) -> float:
         """Gives the bytes that they need for empty rows."""
-        arriving, needed_bytes = {**tree.problem.kernel.formats}, 0.0
+        kernel, needed_bytes = tree.problem.kernel, 0.0
+        arriving = kernel.formats | {name: kernel.arriving_format(name) for name in kernel.index_arrays}
         for path in counted:
             target = path.estimate.update.target
             if built := target.storage.format:
@@ -150,7 +151,7 @@ class Counter:
                 and operand.statistics
                 and storage.format != (old := arriving.get(tensor, storage.format))
             ):
-                is_held = tensor in tree.problem.kernel.inputs and tensor not in self._computed
+                is_held = tensor in kernel.inputs and tensor not in self._computed
                 calls = self._context.calls if is_held else None
                 count_conversion(counts, old, storage.format, operand.statistics, calls)
                 needed_bytes += dense_level_bytes(storage)

@@ -146,7 +146,12 @@ class Estimate:
 
     def gathers_in(self, order: Sequence[int]) -> bool:
         """Whether a reduction encloses a loop of the result, whose entries then meet in a workspace."""
+        order = [loop for loop in order if loop & self.parallel or not self.is_lookup(loop)]
         return not self.pattern and sum(order[: self.parallel.bit_count()]) != self.parallel
+
+    def is_lookup(self, loop: int) -> bool:
+        """Whether an index array gives the loop its one value."""
+        return any(operand.element.is_walked_index for operand, _ in self.walkers(loop))
 
     def result_statistics(self, earlier: Statistics | None) -> Statistics:
         """Of the result, if it is sparse. `earlier` are those of the terms that it has had so far."""
@@ -280,6 +285,8 @@ class Estimate:
             return replace(operand, bytes=element.storage.dense_bytes, statistics=scattered)
         name = element.written.tensor if element.written else element.tensor
         known = statistics.get(element.tensor) or statistics.get(name) or assumed_statistics(_shape(element))
+        if element.is_index_array:
+            known = _index_statistics(element, statistics.get(element.tensor))
         if operand.format.triangle:
             known = replace(known, entries=(known.entries + known.shape[0]) / 2)
         # A temporary with another operand's entries rules out no iteration that the other lets through.
@@ -310,13 +317,27 @@ class Estimate:
                 )
                 compound = not (index.bare or (written_bare and len(index.loops) == 1))
                 strides = {self.bits[loop]: index.stride(loop) or 1 for loop in index.loops}
-                is_single = level.within_block and count == parents
+                is_single = element.is_walked_index or (level.within_block and count == parents)
                 length, skew = count / max(parents, 1e-9), _row_skew(element, depth, statistics)
                 listings.append(
                     Listing(loops, above, count / space, length, compound, run, strides, skew, is_single)
                 )
             above, parents = above | loops, count
         return tuple(listings)
+
+
+def _index_statistics(array: Element, flat: Statistics | None) -> Statistics:
+    """`flat` are those of its elements in their own order, or none where there is no data."""
+    *own, extent = shape = _shape(array)
+    if flat is None:
+        return Statistics(shape, math.prod(own))
+    distinct = {str(len(own)): min(extent, flat.distinct.get("1", extent))}
+    skew = (*[1.0] * len(own), flat.skew[-1] if flat.skew else 1.0)
+    walked = replace(flat, shape=shape, entries=math.prod(own), distinct=distinct, skew=skew)
+    if array.is_walked_index:
+        return walked
+    # The places of a group are neighbours about as often as the values repeat within a stretch.
+    return replace(walked, novelty=(1.0, 1.0), line_novelty=(max(1 / 8, flat.novelty[0]),) * 2)
 
 
 def _shape(element: Element) -> tuple[int, ...]:
@@ -384,4 +405,5 @@ def _size(element: Element, statistics: Statistics) -> tuple[float, float]:
             total += _INDEX_BYTES * parents * (count != parents)
             total += count * (format.coordinate_width // 8 or _INDEX_BYTES)
         parents = count
-    return total + parents * stored_bytes(element.storage.type.size, format.values), parents
+    values = 0 if format.indexing else stored_bytes(element.storage.type.size, format.values)
+    return total + parents * values, parents

@@ -133,7 +133,11 @@ def _plain_loops(path: Path, estimate: Estimate, stretch: Stretch) -> Iterator[M
 def _run_in_strips(nest: MachineNest, path: Path) -> None:
     """As `tile`, `jam` and `accumulators` ask, unless each iteration has loops or arrays of its own."""
     listings = ((o, listing) for o in nest.estimate.sparse for listing in o.listings)
-    diverging = [listing.above for operand, listing in listings if operand.element.lanes == 1]
+    diverging = [
+        listing.above
+        for operand, listing in listings
+        if operand.element.lanes == 1 and not operand.element.is_walked_index
+    ]
     changing = nest.estimate.parallel
     for operand in nest.estimate.inputs:
         changing |= nest.estimate.loops if operand.element.storage.role == "temporary" else operand.loops
@@ -155,7 +159,7 @@ def _run_in_strips(nest: MachineNest, path: Path) -> None:
             whole, rest = divmod(max(1.0, loop.length), loop.marks.jam)
             loop.strip = max(1.0, loop.length) / (whole + rest)
         is_single = loop.listed and all(own.is_single for _, own in nest.estimate.walkers(loop.bit))
-        loop.rolled = (
+        loop.rolled = not nest.estimate.is_lookup(loop.bit) and (
             (loop.listed and not is_single)
             or loop.length > 1.01 * loop.strip
             or bool(loop.marks.loop.extent.symbol)

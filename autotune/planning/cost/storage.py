@@ -25,11 +25,11 @@ def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence
     """Gives the bytes that the result needs, if it is a temporary or sparse."""
     storage = path.update.target.storage
     if storage.format:
-        return _count_sparse_result(counts, storage, estimate, order)
+        needed = _count_sparse_result(counts, storage, estimate, order)
+        return 0.0 if path.scope(storage) else needed
     scope = path.scope(storage)
-    opening = list(
-        takewhile(lambda bit: bit & estimate.parallel and not estimate.walkers(bit), order[scope:])
-    )
+    own = (bit for bit in order[scope:] if bit & estimate.parallel or not estimate.is_lookup(bit))
+    opening = list(takewhile(lambda bit: bit & estimate.parallel and not estimate.walkers(bit), own))
     if sum(opening) != estimate.parallel and not storage.initialised:
         size = storage.dense_bytes * (1 + storage.flagged / storage.type.size)
         counts["cleared row line" if opening or scope else "cleared line"] += (

@@ -24,10 +24,12 @@ def count_walks(counts: Counts, nest: MachineNest, path: Path) -> None:
         for operand, listing in walkers:
             if (listing.loops | listing.above) & ~(outer | loop.bit):
                 _count_windows(counts, estimate, outer, loop, listing)
-            elif not listing.is_single:
+            elif not (listing.is_single or estimate.is_lookup(loop.bit)):
                 _count_searches(counts, estimate, loop, listing)
                 _count_rows(counts, nest, depth, operand, listing)
-        if len(walkers) > 1:
+        if estimate.is_lookup(loop.bit):
+            counts["search"] += loop.starts * (len(walkers) - 1)
+        elif len(walkers) > 1:
             picked = any(own.listed and own.moves_with != own.bit for own in nest.loops[:depth])
             _count_merge(counts, loop, [own.length * (own.skew if picked else 1) for _, own in walkers])
         outer |= loop.bit

@@ -69,13 +69,15 @@ class RuleCounts:
         output = self._operand(uses[-1], converted)
         nests = []
         for part in kernel.terms.values():
-            operands = tuple(inputs[access] for access in dict.fromkeys(accesses(part)) if access in inputs)
+            read = dict.fromkeys((*accesses(part), *(use.access for use in uses if use.is_index_array)))
+            operands = tuple(inputs[access] for access in read if access in inputs)
             used = {loop: extents[loop] for operand in (*operands, output) for loop in operand.strides}
             nests.append(Nest(used, kernel.parallel, operands, output))
         return nests
 
     def _operand(self, use: Use, converted: Sequence[str]) -> Operand:
         kernel, shape = self.kernel, self._problem.shapes[use.tensor]
+        shape += (self._problem.extents[str(use.access.subscripts[-1])],) if use.is_index_array else ()
         values, inner_extents = block_substitution(kernel.blocks)
         subscripts = [index.substituted(values, inner_extents) for index in kernel.stored_indices(use.access)]
         sizes = [level.size(shape) for level in use.format.levels] if use.format else shape
