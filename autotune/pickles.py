@@ -27,6 +27,7 @@ _MAKERS = {
     "shared matrix": "autotune.dropin.linear_operator:SharedMatrix",
     "operator": "autotune.dropin.linear_operator:Operator",
     "torch function": "autotune.torch:function",
+    "bound torch function": "autotune.torch.functions:unpickled",
 }
 
 

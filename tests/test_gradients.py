@@ -17,6 +17,13 @@ E[i,k] = exp(S[i,k] - m[i]) if A[i,k]
 z[i]   = E[i,k]
 O[i,j] = E[i,k] * V[k,j] / z[i]
 """
+EDGE_ATTENTION = """
+S[e,h] = sum[j](Q[dst[e],h,j] * K[src[e],h,j])
+m[dst[e],h] = max[e](S[e,h])
+E[e,h] = exp(S[e,h] - m[dst[e],h])
+z[dst[e],h] = E[e,h]
+O[dst[e],h,j] = E[e,h] * V[src[e],h,j] / z[dst[e],h]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -29,8 +36,11 @@ def one_thread():
 
 
 def random_operand(spelling, dtype):
-    """From text such as "4 5" or "csr 4 5". A sparse one has an empty first row."""
+    """From text such as "4 5", "csr 4 5", or "below 4 9" for nine indices. A sparse one's first row is empty."""
     layout, *extents = spelling.split() if spelling[:1].isalpha() else ("dense", *spelling.split())
+    if layout == "below":
+        bound, *shape = map(int, extents)
+        return torch.randint(bound, shape)
     if layout == "real":
         layout, dtype = "dense", torch.float64
     values = torch.rand([int(n) for n in extents], dtype=dtype) + 0.3
@@ -54,14 +64,14 @@ def of_values(layer, operands):
         return tuple(x if x.layout == torch.strided else x.values() for x in results)
 
     values = [x.values if isinstance(x, Sparse) else x for x in operands.values()]
-    return call, [tensor.clone().requires_grad_() for tensor in values]
+    return call, [tensor.clone().requires_grad_(tensor.dtype != torch.int64) for tensor in values]
 
 
 def case(name, expr, operands, **arguments):
     return pytest.param(expr, operands, arguments, id=name)
 
 
-A, VECTORS = "csr 4 5", {"x": "5", "b": "4"}
+A, VECTORS, EDGES = "csr 4 5", {"x": "5", "b": "4"}, {"src": "below 5 9", "dst": "below 3 9"}
 CASES = [
     case("spmm", "C[i,j] = A[i,k] * B[k,j] + b[j]", {"A": A, "B": "5 3", "b": "3"}),
     case("csc", "y[i] = (b[i] - A[i,k] * x[k]) / b[i]", {"A": "csc 4 5", **VECTORS}),
@@ -114,6 +124,24 @@ CASES = [
     ),
     case("blocks", "y[i] = A[i,k] * x[k]", {"A": A, "x": "5"}, formats={"A": "bsr(2,2)"}),
     case("adds", "y[i] += A[i,k] * x[k]; t[] = y[i] ** 2", {"A": A, "x": "5", "y": "4"}),
+    case("gather", "Y[e,j] = X[src[e],j] * X[dst[e],j]", {"X": "5 2", **EDGES}),
+    case("scatter", "H[dst[e],j] = tanh(X[src[e],j] * w[e])", {"X": "5 2", "w": "9", **EDGES}),
+    case("stated", "h[dst[e]] = x[src[e]] ** 2", {"x": "5", **EDGES}, sizes={"dst": 6}),
+    case("meeting", "H[dst[e],j] = relu(max[e](X[src[e],j] * w[e]))", {"X": "5 2", "w": "9", **EDGES}),
+    case("meeting product", "h[dst[e]] = prod[e](x[src[e]]) * b[dst[e]]", {**VECTORS, **EDGES}),
+    case("edge attention", EDGE_ATTENTION, {"Q": "4 2 2", "K": "5 2 2", "V": "5 2 3", **EDGES}),
+    case(
+        "rows", "Y[r,k] = A[rows[r],k] * x[k]", {"A": A, "x": "5", "rows": "below 4 6"}, formats={"Y": "csr"}
+    ),
+    case("groups", "M[label[i],k] = A[i,k]", {"A": A, "label": "below 3 4"}),
+    case(
+        "assembly",
+        "G[dof[e,a],dof[e,b]] = K[e,a,b]",
+        {"K": "3 2 2", "dof": "below 5 3 2"},
+        formats={"G": "csr"},
+    ),
+    case("top", "T[i,k] = A[i,k] * x[k] if top[k](A[i,k], 2)", {"A": A, "x": "5"}, formats={"T": "csr"}),
+    case("argmax", "y[i] = b[i] * argmax[k](A[i,k] * x[k])", {"A": A, **VECTORS}),
     case(
         "complex",
         "y[i] = exp(A[i,k] * conj(x[k])) / b[i] + 2j * abs(b[i]) * r[i] + real(b[i]) * imag(b[i] ** 2);"
@@ -135,7 +163,10 @@ def test_gradients_match_finite_differences(expr, operands, arguments):
     assert torch.autograd.gradcheck(*prepared(expr, operands, arguments), check_undefined_grad=False)
 
 
-@pytest.mark.parametrize(("expr", "operands", "arguments"), [c for c in CASES if c.id in ("csc", "shifted")])
+@pytest.mark.parametrize(
+    ("expr", "operands", "arguments"),
+    [c for c in CASES if c.id in ("csc", "shifted", "scatter")],
+)
 def test_second_derivatives_match_finite_differences(expr, operands, arguments):
     assert torch.autograd.gradgradcheck(*prepared(expr, operands, arguments), check_undefined_grad=False)
 

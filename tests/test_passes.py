@@ -26,6 +26,7 @@ CASES = [
     for type, element in TYPES.items()
     for reducer, row in REDUCERS.items()
     if not element.is_narrow
+    and not reducer.startswith("arg")
     and element.kind in OPERATORS[row.operator].kinds
     and (reducer not in ("any", "all") or type in ("bool", "f32"))
 ]

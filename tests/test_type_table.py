@@ -244,6 +244,7 @@ def test_reductions(host, first, second):
         start = greatest if name == "min" else least
         cases[f"{name}[k](A[i,k] * x[k])"] = reduce(a * b, 1)
         cases[f"{name}[k](A[i,k] + x[k] if A[i,k])"] = reduce(a + b, 1, where=stored, initial=start)
+        cases[f"arg{name}[k](A[i,k] * x[k])"] = getattr(a * b, f"arg{name}")(1)
     assert {right.partition("[")[0] for right in cases} >= set(defined(REDUCERS, first, second))
     matrix = host.sparse(A)
     check(host, cases, A=host.tensor(A) if matrix is None else matrix, x=host.tensor(x))

@@ -4,49 +4,69 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from autotune.differentiation.program import Pattern, Program, indexed, renamed
+from autotune.differentiation.invariance import cancelling_shifts
+from autotune.differentiation.program import Pattern, Program, renamed
+from autotune.differentiation.scatters import with_plain_scatters
 from autotune.differentiation.terms import guarded, summed, unguarded, varies
 from autotune.differentiation.uniform import is_varying, lifted
 from autotune.language.absence import absence_causes
-from autotune.language.dimensions import equal_extents
-from autotune.language.expression import Call, Expression, Guard, Product, Reduction, Sum, add
+from autotune.language.dimensions import equal_extents, unlinked_dimensions
+from autotune.language.expression import Access, Call, Expression, Guard, Product, Reduction, Sum, add
 from autotune.language.kernel import Kernel
-from autotune.language.types import ElementType
+from autotune.language.statement import Assignment
+from autotune.language.terms import by_reductions
+from autotune.language.types import TYPES, ElementType
 
 
-def flattened(kernel: Kernel, wanted: Collection[str], type: ElementType) -> tuple[Program, set[str]]:
-    """The program, and those of its tensors that vary with the `wanted` inputs, and are now in `type`."""
-    flattening = _Flattening(kernel, wanted, type)
-    for statement in kernel.statements:
-        flattening.add(statement)
-    return flattening.program, flattening.varying
+class Flattened:
+    """`program` has the statements. Those of its tensors that vary with the `wanted` inputs are in `type`."""
 
-
-class _Flattening:
     def __init__(self, kernel: Kernel, wanted: Collection[str], type: ElementType) -> None:
-        self._kernel, self._equals, self._type = kernel, equal_extents(kernel), type
+        self._kernel, self._type = kernel, type
+        self._equals = equal_extents(kernel, unlinked_dimensions(kernel))
         self.program, self.varying = Program(kernel.tensors, kernel.sparse_inputs, type), set(wanted)
+        self.own_types: dict[str, ElementType] = {}
+        """The arithmetic of the statements that pass no gradient, by their tensors."""
+        self._constant = cancelling_shifts(kernel)
+        for statement in kernel.statements:
+            self._restate(statement)
 
-    def add(self, statement: Kernel) -> None:
-        kernel, tensor = self._kernel, statement.output.tensor
+    def _restate(self, statement: Kernel) -> None:
+        (written,), program = statement.written, self.program
+        extents = {v: min(self._equals[self._kernel.qualified(statement, v)]) for v in statement.variables}
         names: dict[str, str] = {}
-        for variable in statement.variables:
-            extent = min(self._equals[kernel.qualified(statement, variable)])
-            names[variable] = self.program.loop(variable, extent, avoiding=names.values())
-        output = indexed(tensor, (names[loop] for loop in statement.output.loops))
-        terms = [
-            summed(part, sorted(loops, key=list(names).index)) for loops, part in statement.terms.items()
-        ]
-        right = renamed(add(terms), names)
-        if is_varying(statement, self.varying):
+        for variable in (variable for variable in statement.variables if variable not in statement.lookups):
+            names[variable] = program.loop(variable, extents[variable], avoiding=names.values())
+        output, right = renamed(written.output, names), renamed(written.right, names)
+        assert isinstance(output, Access)
+        sizes = {
+            new: extents[written.lookups[old]] for old, new in zip(written.output.lookups, output.lookups)
+        }
+        program.scatters(output, sizes)
+        if flows := is_varying(statement, self.varying) and output.tensor not in self._constant:
             right = lifted(right, statement.arithmetic, self._type, self.varying)
+        for part in with_plain_scatters(Assignment(output, right), sizes, program):
+            self._add(part, flows and varies(part.right, self.varying))
+            if not flows:
+                self.own_types[part.output.tensor] = TYPES[statement.dtype]
+
+    def _add(self, statement: Assignment, flows: bool) -> None:
+        output, order = statement.output, statement.variables.index
+        terms = by_reductions(statement.right, statement.summed_loops)
+        right = add(summed(part, sorted(loops, key=order)) for loops, part in terms.items())
+        if flows:
             value, conditions = unguarded(right)
-            is_whole = isinstance(value, Reduction) and output.free_loops.isdisjoint(value.loops)
-            if isinstance(value, Reduction) and is_whole and kernel.type_of(tensor) == self._type:
+            stored = (
+                self._kernel.type_of(output.tensor) if output.tensor in self._kernel.tensors else self._type
+            )
+            own_loops = output.free_loops - statement.scattered_loops
+            is_whole = isinstance(value, Reduction) and own_loops.isdisjoint(value.loops)
+            meets = bool(statement.scattered_loops) and not statement.sums_what_meets
+            if isinstance(value, Reduction) and (meets or (is_whole and stored == self._type)):
                 right = guarded(self._reduction(value, self.program.pattern(*conditions)), conditions)
             else:
                 right = self._value(right, ())
-            self.varying.add(tensor)
+            self.varying.add(output.tensor)
         self.program.assign(output, right)
 
     def _value(self, value: Expression, context: Pattern) -> Expression:

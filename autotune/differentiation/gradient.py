@@ -1,4 +1,4 @@
-"""Derives one program for all of a kernel's gradients. It computes again the intermediates that it needs."""
+"""Derives one program for all of a kernel's gradients. It computes again what was not saved for it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from autotune import limits
 from autotune.differentiation.constants import Ones, Readers, with_extents_settled
-from autotune.differentiation.flattening import flattened
-from autotune.differentiation.program import Pattern, indexed, renamed
+from autotune.differentiation.flattening import Flattened
+from autotune.differentiation.program import Extent, Pattern, Seen, indexed, renamed
+from autotune.differentiation.saving import following_saved_patterns, saved_formats
 from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
 from autotune.differentiation.uniform import gradient_type, ordered_as_reals
 from autotune.errors import KernelError, located
@@ -29,6 +30,7 @@ from autotune.language.expression import (
 )
 from autotune.language.fields import require_known
 from autotune.language.formats import Format, of_kinds
+from autotune.language.index import Index
 from autotune.language.kernel import Kernel
 from autotune.language.statement import Assignment
 from autotune.language.types import ElementType
@@ -40,11 +42,13 @@ _MOST_ACCESSES = limits.MAX_OPERANDS - 4
 
 @dataclass(frozen=True)
 class Gradient:
-    """A derived kernel, and what its tensors stand for. The three tables of inputs list all that it has."""
+    """A derived kernel, and what its tensors stand for. The four tables of inputs list all that it has."""
 
     kernel: Kernel
     operands: dict[str, str]
     """For each of these inputs, the input of the differentiated kernel that it takes."""
+    saved: tuple[str, ...]
+    """The inputs that are intermediates of the differentiated kernel, under their own names."""
     seeds: dict[str, str]
     """For each of these inputs, the output whose gradient it takes, in that output's format."""
     constants: dict[str, Ones | Readers]
@@ -53,11 +57,14 @@ class Gradient:
 
 
 def derive(
-    kernel: Kernel, inputs: Collection[str], outputs: Collection[str] | None = None
+    kernel: Kernel,
+    inputs: Collection[str],
+    outputs: Collection[str] | None = None,
+    saved: Collection[str] = (),
 ) -> Gradient | None:
     """The gradients of these inputs, from those of these outputs. None if they are all zero.
 
-    The kernel must have no `+=`: see `without_targets`.
+    The kernel must have no `+=`: see `without_targets`. The `saved` intermediates must be among `saveable`.
     """
     assert not any(statement.adds for statement in kernel.statements)
     for name in inputs:
@@ -68,7 +75,7 @@ def derive(
     if (type := gradient_type(kernel, wanted)) is None:
         return None
     with located(f"The gradient of {', '.join(wanted)}"):
-        return _Derivation(kernel, wanted, type).run(kernel.outputs if outputs is None else outputs)
+        return _Derivation(kernel, wanted, type).run(kernel.outputs if outputs is None else outputs, saved)
 
 
 @dataclass(frozen=True)
@@ -83,28 +90,33 @@ class _Share:
 class _Derivation:
     def __init__(self, kernel: Kernel, wanted: Sequence[str], type: ElementType) -> None:
         self._kernel, self._wanted, self._type = kernel, wanted, type
-        self._program, self._varying = flattened(kernel, wanted, type)
+        flat = Flattened(kernel, wanted, type)
+        self._program, self._varying, self._own_types = flat.program, flat.varying, flat.own_types
         self._is_complex = type.kind == "complex"
         self._shares: dict[str, list[_Share]] = defaultdict(list)
         self._formats: dict[str, Format] = dict(kernel.formats)
         stored = {name: kernel.type_of(name) for name in kernel.tensors}
         self._types = {name: own.name for name, own in stored.items() if name in kernel.types or own != type}
         self._operands = {name: name for name in kernel.inputs}
+        self._gathered: dict[str, str] = {}
+        """By each scatter of a share, the tensor whose gather it undoes."""
         self._constants: dict[str, Ones | Readers] = {}
 
-    def run(self, outputs: Collection[str]) -> Gradient | None:
+    def run(self, outputs: Collection[str], saved: Collection[str]) -> Gradient | None:
         program, seeds = self._program, {}
         forward = list(program.statements.values())
-        for output in (s.output for s in forward if s.output.tensor in self._varying.intersection(outputs)):
+        for output in (
+            program.whole(s.output) for s in forward if s.output.tensor in self._varying.intersection(outputs)
+        ):
             seed = replace(output, tensor=self._stored_like(output.tensor, f"d{output.tensor}"))
             seeds[seed.tensor] = output.tensor
             self._shares[output.tensor].append(_Share(output, Term((seed,)), output.loops))
         for statement in reversed(forward):
             if self._shares[statement.output.tensor]:
                 for share in self._with_common_sums(list(self._through(statement))):
-                    self._shares[share.access.tensor].append(share)
+                    self._shares[share.access.tensor].append(self._scattered(share))
         results = {self._input_gradient(name): name for name in self._wanted if self._shares[name]}
-        return self._finished(seeds, results) if results else None
+        return self._finished(seeds, results, saved) if results else None
 
     def _stored_like(self, tensor: str, stem: str) -> str:
         name = self._program.new_tensor(stem, sparse_input=tensor in self._kernel.formats)
@@ -114,15 +126,43 @@ class _Derivation:
             self._types[name] = self._types[tensor]
         return name
 
+    def _scattered(self, share: _Share) -> _Share:
+        """The gradient of a gather is a scatter, which is a statement of its own."""
+        access, program = share.access, self._program
+        if not access.lookups:
+            return share
+        own = (each for i in access.subscripts for each in ([i] if i.lookup else map(Index.of, i.loops)))
+        part = Access(program.new_tensor(f"d{access.tensor}_met"), tuple(dict.fromkeys(own)))
+        dimensions = {index.lookup: d for d, index in enumerate(access.subscripts) if index.lookup}
+        program.scatters(
+            part, {lookup: self._extent_of(access.tensor, d) for lookup, d in dimensions.items()}
+        )
+        value = share.term.where(*program.pattern(access)).expression
+        program.assign(part, summed(value, [loop for loop in share.scope if loop not in part.loops]))
+        whole, self._gathered[part.tensor] = program.whole(part), access.tensor
+        loops = dict(zip(part.subscripts, whole.subscripts))
+        place = Access(
+            access.tensor, tuple(loops[index] if index.lookup else index for index in access.subscripts)
+        )
+        return _Share(place, Term((whole,)), whole.loops)
+
+    def _extent_of(self, tensor: str, dimension: int) -> Extent:
+        """As the expression sees it."""
+        if tensor not in self._program.statements:
+            return Seen(tensor, dimension) if tensor in self._kernel.views else (tensor, dimension)
+        whole = self._program.whole(self._program.statements[tensor].output)
+        return self._program.extents[whole.loops[dimension]]
+
     def _through(self, statement: Assignment) -> Iterator[_Share]:
         output, scope = statement.output, statement.output.loops
         value, conditions = unguarded(statement.right)
-        is_exact_copy = isinstance(value, Call) and output.tensor not in self._types
+        is_exact_copy = isinstance(value, Call) and output.tensor not in self._types and not output.lookups
         rule = ChainRule(self._varying, self._is_complex, {value: output} if is_exact_copy else {})
-        gradient = Term((self._intermediate_gradient(output),)).where(*conditions)
+        total = self._intermediate_gradient(self._program.whole(output))
+        gradient = Term((replace(output, tensor=total.tensor),)).where(*conditions)
         if isinstance(value, Reduction):
             gradient = rule.scaled(gradient, self._by_body(value, output))
-            scope, value = (*scope, *value.loops), value.body
+            scope, value = tuple(dict.fromkeys((*scope, *value.loops))), value.body
         return (_Share(access, term, scope) for access, term in rule.shares(value, gradient))
 
     def _by_body(self, reduction: Reduction, result: Access) -> Expression:
@@ -131,7 +171,17 @@ class _Derivation:
 
         def over(stem: str, reducer: str, body: Expression, condition: Expression) -> Access:
             whole = Reduction(reducer, reduction.loops, guarded(body, [*conditions, condition]))
-            return self._program.named(f"{result.tensor}_{stem}", whole, self._program.pattern(result))
+            program, name = self._program, f"{result.tensor}_{stem}"
+            if result.free_loops.isdisjoint(reduction.loops):
+                return program.named(name, whole, program.pattern(result))
+            scatter = replace(result, tensor=program.new_tensor(name))
+            extents = {
+                i.lookup: self._extent_of(result.tensor, d)
+                for d, i in enumerate(result.subscripts)
+                if i.lookup
+            }
+            program.scatters(scatter, extents)
+            return program.assign(scatter, whole)
 
         if reduction.reducer == "sum":
             return ONE
@@ -193,8 +243,18 @@ class _Derivation:
         total = self._total(place, pattern)
         if pattern and not self._program.is_never_absent(total):
             total = add([total, ZERO])
+        if isinstance(total, Access) and self._is_own_scatter(total, place):
+            return total.tensor
         name = self._stored_like(tensor, f"d{tensor}")
         return self._program.assign(replace(place, tensor=name), guarded(total, pattern)).tensor
+
+    def _is_own_scatter(self, total: Access, place: Access) -> bool:
+        """Whether a dense input's gradient is just this scatter, which then needs no copying."""
+        kernel, tensor = self._kernel, place.tensor
+        is_plain = tensor not in kernel.formats and tensor not in self._types
+        return (
+            is_plain and total.subscripts == place.subscripts and self._gathered.get(total.tensor) == tensor
+        )
 
     def _whole(self, tensor: str) -> Access:
         """An access with a loop for each dimension of the stored input."""
@@ -255,18 +315,16 @@ class _Derivation:
         self._formats[name] = of_kinds(*["compressed"] * (len(targets) + len(loops)))
         return Stored(indexed(name, [*targets, *(names[loop] for loop in loops)]))
 
-    def _finished(self, seeds: dict[str, str], results: dict[str, str]) -> Gradient:
+    def _finished(self, seeds: dict[str, str], results: dict[str, str], saved: Collection[str]) -> Gradient:
         kernel, program = self._kernel, self._program
-        statements, ones = with_extents_settled(program.needed_for(results), program)
-        used = {
-            access.tensor for statement in statements for access in (statement.output, *statement.accesses)
-        }
+        statements = following_saved_patterns(program.needed_for(results, saved), kernel, saved)
+        statements, ones = with_extents_settled(statements, results, program)
+        used = {access.tensor for statement in statements for access in (statement.output, *statement.uses)}
         constants = {name: constant for name, constant in (self._constants | ones).items() if name in used}
-        formats = dict.fromkeys(kernel.stated_dense, "dense") | self._formats
-        loops = {loop for statement in statements for loop in statement.variables}
-        own = {
-            s.output.tensor: s.arithmetic for s in kernel.statements if s.output.tensor not in self._varying
-        }
+        formats = dict.fromkeys(kernel.stated_dense, "dense") | self._formats | saved_formats(kernel, saved)
+        loops = {loop for statement in statements for loop in statement.variables} & program.extents.keys()
+        assigned = {statement.output.tensor for statement in statements}
+        own = {tensor: type for tensor, type in self._own_types.items() if tensor in assigned}
         statements = [
             s if s.output.tensor in own else replace(s, right=ordered_as_reals(s.right, self._type))
             for s in statements
@@ -277,7 +335,11 @@ class _Derivation:
             formats={name: format for name, format in formats.items() if name in used},
             dtype=self._type.name,
             dtypes={name: type.name for name, type in own.items() if name in used},
-            types={name: kernel.type_of(name).name for name in own.keys() & used if own[name] != self._type}
+            types={
+                name: kernel.type_of(name).name
+                for name in own.keys() & {*kernel.tensors}
+                if own[name] != self._type
+            }
             | types
             | dict.fromkeys(constants, "bool"),
             outputs=list(results),
@@ -290,4 +352,6 @@ class _Derivation:
         )
         operands = {name: source for name, source in self._operands.items() if name in used}
         seeds = {name: output for name, output in seeds.items() if name in used}
-        return Gradient(derived, operands, seeds, constants, results)
+        return Gradient(
+            derived, operands, tuple(name for name in saved if name in used), seeds, constants, results
+        )

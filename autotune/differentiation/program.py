@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 
-from autotune.differentiation.terms import ZERO, guarded
+from autotune.differentiation.terms import ONE, ZERO, guarded
 from autotune.language.absence import absence_causes, is_diagonal, never_absent
 from autotune.language.background import worked_through
 from autotune.language.expression import (
@@ -16,17 +16,28 @@ from autotune.language.expression import (
     LoopIndex,
     Reduction,
     Stored,
+    Top,
+    accesses,
     joined,
     loops_of,
     rewritten,
     walk,
 )
-from autotune.language.index import Index
+from autotune.language.index import Index, Lookup
 from autotune.language.statement import Assignment
 from autotune.language.types import ElementType
 
-Extent = str | tuple[str, int]
-"""Where the differentiated kernel has it: a variable, or a dimension of a stored tensor."""
+
+@dataclass(frozen=True)
+class Seen:
+    """A dimension of a tensor after its views."""
+
+    tensor: str
+    dimension: int
+
+
+Extent = str | tuple[str, int] | Seen
+"""Where the differentiated kernel has it: a variable, or a dimension of a stored tensor or of a view."""
 
 Pattern = tuple[Expression, ...]
 """Conditions on where sparse inputs have entries. A value is absent unless they all hold."""
@@ -52,6 +63,8 @@ def substituted(expression: Expression, indices: Mapping[str, Index]) -> Express
                 return Access(tensor, tuple(index.substituted(indices, {}) for index in subscripts))
             case LoopIndex(loop):
                 return LoopIndex(name(loop))
+            case Top(loop):
+                return replace(node, loop=name(loop))
             case Reduction(loops=loops):
                 return replace(node, loops=tuple(map(name, loops)))
         return node
@@ -68,9 +81,12 @@ class Program:
         self.statements: dict[str, Assignment] = {}
         self.extents: dict[str, Extent] = {}
         """By loop name."""
+        self.scattered_extents: dict[tuple[str, int], Extent] = {}
+        """Of the dimensions that an index array writes, by tensor and number."""
         self._taken, self._sparse_inputs = set(tensors), set(sparse_inputs)
         self._type = type
         self._patterns: dict[str, Pattern] = {}
+        self._wholes: dict[Access, Access] = {}
         self._named: dict[Expression, Access] = {}
 
     def new_tensor(self, stem: str, sparse_input: bool = False) -> str:
@@ -86,9 +102,49 @@ class Program:
         return name
 
     def assign(self, output: Access, right: Expression) -> Access:
-        self._patterns[output.tensor] = self.pattern(right)
+        self._patterns[output.tensor] = (
+            self._reached(output, right) if output.lookups else self.pattern(right)
+        )
         self.statements[output.tensor] = Assignment(output, right)
         return output
+
+    def scatters(self, output: Access, extents: Mapping[Lookup, Extent]) -> None:
+        """Says how large a tensor is that index arrays write."""
+        for dimension, index in enumerate(output.subscripts):
+            if index.lookup:
+                self.scattered_extents[output.tensor, dimension] = extents[index.lookup]
+
+    def whole(self, output: Access) -> Access:
+        """A statement's result, with a loop in place of each index array."""
+        loops: list[str] = []
+        for dimension, index in enumerate(output.subscripts):
+            extent = self.scattered_extents.get((output.tensor, dimension), "")
+            loops.append(index.bare or self.loop(f"n{dimension}", extent, {*output.loops, *loops}))
+        return self._wholes.setdefault(output, indexed(output.tensor, loops))
+
+    def _reached(self, output: Access, right: Expression) -> Pattern:
+        """The pattern of a scatter, in the loops of its `whole`, if it is sparse along two of them."""
+        if not Assignment(output, right).sums_what_meets and output.free_loops - {
+            i.bare for i in output.subscripts
+        }:
+            if not (isinstance(right, Reduction) and right.reducer == "sum"):
+                return ()
+            right = right.body
+        pattern = self.pattern(right)
+        listed = {loop for condition in pattern for loop in condition.free_loops}
+        kept = [d for d, index in enumerate(output.subscripts) if index.lookup or index.bare in listed]
+        if len(kept) < 2:
+            return ()
+        reached = Access(self.new_tensor("reached"), tuple(output.subscripts[d] for d in kept))
+        for own, dimension in enumerate(kept):
+            if extent := self.scattered_extents.get((output.tensor, dimension)):
+                self.scattered_extents[reached.tensor, own] = extent
+        self.statements[reached.tensor], self._patterns[reached.tensor] = (
+            Assignment(reached, guarded(ONE, pattern)),
+            (),
+        )
+        place = self.whole(output).subscripts
+        return (Call("!=", (Access(reached.tensor, tuple(place[d] for d in kept)), ZERO)),)
 
     def named(self, stem: str, value: Expression, context: Pattern = ()) -> Access:
         """A tensor that has the value at least where `context` holds. Equal values share one."""
@@ -126,12 +182,12 @@ class Program:
             self._patterns[output.tensor] = (Call("!=", (output, ZERO)),)
         return (*inside, *self._pattern(self._named[anywhere]))
 
-    def needed_for(self, outputs: Collection[str]) -> list[Assignment]:
+    def needed_for(self, outputs: Collection[str], given: Collection[str]) -> list[Assignment]:
         """Each output comes as early as it can, where it fuses with the statements that it reads."""
         needed = set(outputs)
         for tensor, statement in reversed(self.statements.items()):
             if tensor in needed:
-                needed.update(access.tensor for access in statement.accesses)
+                needed.update(access.tensor for access in statement.accesses if access.tensor not in given)
         ordered = [s for tensor, s in self.statements.items() if tensor in needed and tensor not in outputs]
         for statement in (self.statements[tensor] for tensor in reversed(list(outputs))):
             read = {access.tensor for access in statement.accesses}
@@ -153,12 +209,10 @@ class Program:
         if isinstance(value, Access):
             if value.tensor not in self.statements:
                 return (Stored(value),) if value.tensor in self._sparse_inputs else ()
-            indices = dict(zip(self.statements[value.tensor].output.loops, value.subscripts))
-            shifted = {loop for loop, index in indices.items() if not index.bare}
+            indices = dict(zip(self.whole(self.statements[value.tensor].output).loops, value.subscripts))
+            own = self._patterns[value.tensor]
             return tuple(
-                substituted(condition, indices)
-                for condition in self._patterns[value.tensor]
-                if not any(isinstance(node, LoopIndex) and node.loop in shifted for node in walk(condition))
+                substituted(condition, indices) for condition in own if _can_take(condition, indices)
             )
         found: list[Expression] = []
         for group in absence_causes(value):
@@ -171,6 +225,16 @@ class Program:
         return (
             self.projected(tuple(found), value.free_loops) if isinstance(value, Reduction) else tuple(found)
         )
+
+
+def _can_take(condition: Expression, indices: Mapping[str, Index]) -> bool:
+    """Whether the language can write it with these subscripts in place of its loops."""
+    shifted = {loop for loop, index in indices.items() if not index.bare}
+    gathered = {loop for loop, index in indices.items() if index.lookup}
+    subscripts = (index for access in accesses(condition) for index in access.subscripts if not index.bare)
+    if any((shifted if index.lookup else gathered).intersection(index.loops) for index in subscripts):
+        return False
+    return not any(isinstance(node, LoopIndex) and node.loop in shifted for node in walk(condition))
 
 
 def _in_order(value: Expression, conditions: Sequence[Expression]) -> list[str]:

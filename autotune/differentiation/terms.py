@@ -20,11 +20,12 @@ from autotune.language.expression import (
     Reduction,
     Stored,
     Sum,
+    Top,
     joined,
     multiply,
     rewritten,
 )
-from autotune.language.operators import OPERATORS, operator_of
+from autotune.language.operators import OPERATORS, gives_index, operator_of
 from autotune.language.parser import parse_statements
 
 ZERO, ONE = Number(0), Number(1)
@@ -88,7 +89,9 @@ def varies(expression: Expression, tensors: Collection[str]) -> bool:
     match expression:
         case Access(tensor):
             return tensor in tensors
-        case Stored():
+        case Stored() | Top():
+            return False
+        case Reduction() if gives_index(expression):
             return False
         case Guard(value):
             return varies(value, tensors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +18,7 @@ from autotune.language.extents import Problem
 from autotune.language.fullness import advising, least_entries
 from autotune.memory import require_memory
 from autotune.native.arrays import Array, zeros
-from autotune.storage.checking import values_of
+from autotune.storage.checking import Prepared, values_of
 from autotune.storage.operands import Operands
 from autotune.storage.packed import Packed
 
@@ -76,6 +77,8 @@ class Binding:
             (self._only,) = self._dense.values()
         self._inputs: list[DenseInput | MatrixInput | IndexInput] | None = None
         """What checks the free operands in `call_again`."""
+        self._inspected: list[weakref.ref[Prepared]] = []
+        """The free operands that the structures were found for."""
         self._bound_dense: list[Array] = []
         self._bound_packed: dict[str, Packed] = {}
         self._packed: dict[str, Packed] = {}
@@ -183,8 +186,10 @@ class Binding:
                 self._bound_packed[port.name] = packed
 
     def _take_structures(self, operands: Operands) -> None:
-        if not self._structures or any(name in self._free for name in self._kernel.patterned_inputs):
+        patterns = [operands.prepared(name) for name in self._kernel.patterned_inputs if name in self._free]
+        if not self._structures or None in patterns or patterns != [seen() for seen in self._inspected]:
             self._structures = self._inspect(operands)
+            self._inspected = [weakref.ref(pattern) for pattern in patterns if pattern]
         for name, packed in self._structures.items():
             self._supply(name, packed)
         self._bound_packed.update(self._structures)

@@ -103,6 +103,21 @@ def dimensions_given(kernel: Kernel, *facts: Callable[[str | Place], Hashable]) 
 
 
 @lru_cache(maxsize=1024)
+def dimensions_by_source(kernel: Kernel) -> Dimensions:
+    """Each group has one source of its extent, whatever the data: no link joins two that have their own."""
+    strict = unlinked_dimensions(kernel)
+    given = {v for (tensor, _), v in strict.indexed_by.items() if tensor in kernel.inputs}
+    given |= kernel.sizes.keys() - (kernel.lookups.keys() - kernel.parallel)
+
+    def source(part: str | Place) -> Hashable:
+        if isinstance(part, str):
+            return strict.groups[part] if given & strict.groups[part] else None
+        return part if part[0] in kernel.inputs else None
+
+    return dimensions_given(kernel, source)
+
+
+@lru_cache(maxsize=1024)
 def links_of(kernel: Kernel) -> tuple[Link, ...]:
     """Those to dimensions come first, from left to right."""
     subscripts = (s for statement in kernel.statements for s in _subscripts_of(kernel, statement))

@@ -43,6 +43,7 @@ class Kernel:
     """
 
     expr: str
+    accesses: tuple[Access, ...]
     written: tuple[Assignment, ...]
     """The statements as they are printed. `output`, `right` and `terms` have any scatter spelled out."""
 
@@ -338,7 +339,7 @@ class Kernel:
         require_readable(self.expr, "expression, spelled out,")
         spelled = list(map(self._spelled_out, self.written))
         self.output: Access = spelled[-1].output
-        self.accesses: tuple[Access, ...] = tuple(a for s in spelled for a in s.accesses)
+        self.accesses = tuple(a for s in spelled for a in s.accesses)
         self.index_arrays: tuple[str, ...] = dataflow.index_arrays_of(self.written)
         self._indices = {*self.index_arrays, *(s.output.tensor for s in self.written if s.gives_index)}
         self.inputs: tuple[str, ...] = dataflow.inputs_of(self.written)

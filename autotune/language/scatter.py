@@ -59,5 +59,5 @@ def _at_loops(access: Access, meetings: Sequence[PointsTo]) -> Access:
 def _guarded(value: Expression, conditions: Sequence[Expression]) -> Expression:
     """It stays one guard, since a reduction leaves out only the points at which its outermost fails."""
     if isinstance(value, Guard):
-        value, conditions = value.value, [*conditions, value.condition]
+        conditions, value = [*conditions, value.condition], value.value
     return Guard(value, joined("and", conditions)) if conditions else value

@@ -28,6 +28,7 @@ from autotune.planning.cost.model import CostModel
 from autotune.planning.plan import Plan
 from autotune.planning.predicted_cost import PredictedCost
 from autotune.planning.search import Search
+from autotune.storage.statistics import Statistics
 
 _MOST_STARTS = 12
 # For a bound call and a direct one: how many plans begin to get their knobs, and how many go on to the end.
@@ -69,6 +70,20 @@ class Planner:
         factored = next(iter(Factor.options(self._any_tree, self._context)), ())
         return self._joined(partial(statements.shaped, movable=movable), factored)
 
+    @cached_property
+    def statistics(self) -> dict[str, Statistics]:
+        """Those that are given, and estimated ones for the sparse tensors that are computed."""
+        return self.predicted_cost.counter.statistics(self._any_tree)
+
+    def statement_costs(self) -> dict[str, float]:
+        """By tensor: the cost of its statement alone, in its best plain order."""
+        return {
+            search.problem.kernel.output.tensor: search.cost(
+                statements.ordered(search, Plan(Candidate(())), own)[0]
+            )
+            for search, own in self._statements()
+        }
+
     def _joined(self, planned: _Planned, factored: Option = ()) -> list[Plan]:
         """A program's plans have the best of each statement, or another choice in one of them."""
         threads = self._context.threads
@@ -103,7 +118,7 @@ class Planner:
 
     def _statements(self) -> Iterator[tuple[Search, list[Candidate]]]:
         """Each is searched with estimated statistics for the intermediates that it reads."""
-        kernel, statistics = self._kernel, self.predicted_cost.counter.statistics(self._any_tree)
+        kernel, statistics = self._kernel, self.statistics
         computed = set(kernel.tensors) - set(kernel.inputs)
         orders = [statement_orders(kernel, candidate.order) for candidate in self._offered]
         for number, problem in enumerate(self._problem.statements):

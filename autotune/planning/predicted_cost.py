@@ -48,7 +48,10 @@ class PredictedCost:
         except IllegalKnob:
             self.trees[plan] = None
             return math.inf
+        return self.of_tree(tree) * _FOR_EACH_KNOB ** sum(len(option) for _, option in plan.options)
+
+    def of_tree(self, tree: Tree) -> float:
         if (cost := self._nanoseconds.get(tree.nests)) is None:
             terms = self._model.nanoseconds(self.counter.counts(tree), self._facts)
             cost = self._nanoseconds[tree.nests] = float(terms.sum())
-        return cost * _FOR_EACH_KNOB ** sum(len(option) for _, option in plan.options)
+        return cost

@@ -65,7 +65,7 @@ class BoundCall:
         if not self._free:
             self._bind_whole()
         elif bound:
-            code.problem.resized({name: self._shape(name) for name in bound})
+            code.problem.resized({name: shape_of(operand) for name, operand in self._bound.items()})
 
     def __call__(self, /, *unnamed: Any, **operands: Any) -> Any:
         if self._whole is not None and not operands and not unnamed:
@@ -144,10 +144,6 @@ class BoundCall:
     def _borrow(self) -> list[BorrowedArray | BorrowedTensor]:
         named = *self._bound.items(), *(("out", x) for x in by_output(self._kernel, self._out).values())
         return [each for name, operand in named if (each := borrowed(name, operand))]
-
-    def _shape(self, name: str) -> tuple[int, ...]:
-        operand = self._bound[name]
-        return operand.shape if isinstance(operand, HeldTensor | IndexArray) else shape_of(operand)
 
     def _repackings_now(self) -> int:
         return sum(held.repackings for held in self._held.values())

@@ -20,7 +20,7 @@ from autotune.storage.checking import checked
 from autotune.storage.duplicates import has_duplicates, too_narrow_for_sums
 from autotune.storage.entries import Entries
 from autotune.storage.foreign import is_sparse
-from autotune.storage.held import HeldOperands, HeldTensor
+from autotune.storage.held import HeldOperands
 from autotune.storage.operands import problem_for
 from autotune.storage.values import converted
 
@@ -141,9 +141,7 @@ class Code:
     def _relinked(self, given: Mapping[str, Any]) -> Code | None:
         """For operands in which the dimensions that an index array indexes differ in other ways."""
         own, kernel = self.problem, self.problem.kernel
-        problem = problem_for(
-            kernel, {n: x.source if isinstance(x, HeldTensor) else x for n, x in given.items()}
-        )
+        problem = problem_for(kernel, given)
         changed = {
             variable for variable, extent in problem.extents.items() if extent != own.extents[variable]
         }

@@ -6,7 +6,7 @@ drops the knobs that the values do not suit. So a key decides only how well a pl
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,13 +18,15 @@ from autotune.errors import located
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.runtime.code import Code, StoredSchedule, problem_key
-from autotune.storage.checking import Checked
+from autotune.storage.checking import Checked, Prepared
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
+from autotune.storage.held import HeldTensor
 from autotune.storage.index_arrays import IndexArray
 from autotune.storage.operands import digest_of
 
 if TYPE_CHECKING:
     from autotune.planning.learned import Learned
+    from autotune.planning.planner import Planner
     from autotune.storage.statistics import Statistics
 
 
@@ -37,7 +39,7 @@ def bound_plan(
 ) -> StoredSchedule:
     """For calls with these very sparse operands bound. Re-storing them depends on patterns and values."""
     key = "bound plan", problem_key(problem), statistics, digest_of(sources), threads, planner_key(model)
-    return cached(key, lambda: _planned(problem, statistics, model, threads, True, sources))
+    return cached(key, lambda: _best(_planner(problem, statistics, model, threads, True, sources)))
 
 
 def direct_plan(
@@ -45,18 +47,42 @@ def direct_plan(
 ) -> StoredSchedule:
     """For calls that pass sparse operands with these statistics."""
     key = "direct plan", problem_key(problem), statistics, threads, planner_key(model)
-    return cached(key, lambda: _planned(problem, statistics, model, threads, False, {}))
+    return cached(key, lambda: _best(_planner(problem, statistics, model, threads, False, {})))
 
 
 def rough_plan(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
     """For direct calls on operands of about this size: it is made for the first such, and serves them all."""
 
     def plan() -> tuple[Problem, StoredSchedule]:
-        return problem, _planned(
-            problem, sparse_statistics(problem.kernel, operands), None, threads, False, {}
+        statistics = sparse_statistics(problem.kernel, operands)
+        return problem, _best(
+            _planner(problem, statistics, None, threads, are_prepared(problem.kernel, operands), {})
         )
 
     return Code(*cached(("rough plan", rough_key(problem, operands, threads)), plan))
+
+
+def saving_plan(
+    problem: Problem, operands: Mapping[str, Any], needed: Collection[str], saveable: Collection[str]
+) -> tuple[str, ...]:
+    """The intermediates that a forward pass on operands of about this size saves for its backward pass."""
+
+    def plan() -> tuple[str, ...]:
+        with forks.importing():
+            from autotune.planning.saving import worth_saving
+        statistics, bound = (
+            sparse_statistics(problem.kernel, operands),
+            are_prepared(problem.kernel, operands),
+        )
+        return worth_saving(_planner(problem, statistics, None, 1, bound, {}), needed, saveable)
+
+    return cached(("saving plan", rough_key(problem, operands, 1), sorted(needed), sorted(saveable)), plan)
+
+
+def are_prepared(kernel: Kernel, operands: Mapping[str, Any]) -> bool:
+    """Whether the patterns come checked, and keep the forms that they are converted to from call to call."""
+    patterns = [operands[name] for name in kernel.patterned_inputs]
+    return bool(patterns) and all(isinstance(pattern, Prepared) for pattern in patterns)
 
 
 def rough_key(problem: Problem, operands: Mapping[str, Any], threads: int) -> str:
@@ -69,7 +95,7 @@ def rough_key(problem: Problem, operands: Mapping[str, Any], threads: int) -> st
     ]
     fullness = [_fullness(entries_of(operands[name]), problem.shapes[name]) for name in kernel.sparse_inputs]
     linked = sorted(map(sorted, problem.dimensions.groups.values())) if kernel.lookups else ()
-    sizes = extents, shapes, sorted(problem.dynamic), fullness, linked
+    sizes = extents, shapes, sorted(problem.dynamic), fullness, linked, are_prepared(kernel, operands)
     return repr((kernel.key, kernel.pinned, sizes, threads, planner_key()))
 
 
@@ -85,7 +111,7 @@ def sparse_statistics(kernel: Kernel, operands: Mapping[str, Any]) -> dict[str, 
     statistics = {}
     for name in (name for name in kernel.sparse_inputs if name in operands):
         with located(name):
-            statistics[name] = statistics_of(operands[name])
+            statistics[name] = statistics_of(x.arrays if isinstance(x := operands[name], HeldTensor) else x)
     for name in (name for name in kernel.index_arrays if name in operands):
         with located(name):
             statistics[name] = IndexArray.of(operands[name]).statistics
@@ -94,6 +120,8 @@ def sparse_statistics(kernel: Kernel, operands: Mapping[str, Any]) -> dict[str, 
 
 def entries_of(operand: Any) -> int:
     """As many as it stores."""
+    if isinstance(operand, HeldTensor):
+        return operand.count
     operand = adopted(operand)
     if isinstance(operand, SparseArrays):
         return operand.data.size
@@ -110,19 +138,22 @@ def _fullness(entries: int, shape: tuple[int, ...]) -> int:
     return ((entries // max((1, *shape))).bit_length() + 4) // 5
 
 
-def _planned(
+def _best(planner: Planner) -> StoredSchedule:
+    return StoredSchedule.of(planner.best().schedule)
+
+
+def _planner(
     problem: Problem,
     statistics: Mapping[str, Statistics],
     model: Learned | None,
     threads: int,
     bound: bool,
     sources: Mapping[str, Checked],
-) -> StoredSchedule:
+) -> Planner:
     with forks.importing():
         from autotune.ordering import Choice
         from autotune.planning.planners import planner_for
 
     shapes = {name: problem.shapes[name] for name in problem.kernel.inputs}
     choice = Choice(problem.kernel, (), shapes, statistics)
-    schedule = planner_for(problem, choice, threads, bound, sources, model).best().schedule
-    return StoredSchedule.of(schedule)
+    return planner_for(problem, choice, threads, bound, sources, model)

@@ -25,6 +25,12 @@ _SIGNED = frozenset(map(np.dtype, ("int32", "int64")))
 _UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
+class Prepared:
+    """An operand that has been checked, and that keeps the forms that it is stored in."""
+
+    shape: tuple[int, ...]
+
+
 def values_of(source: Checked) -> Array:
     if isinstance(source, Packed):
         return source.arrays["values"]
@@ -38,8 +44,11 @@ def with_values(source: Checked, values: Array) -> Checked:
 
 
 def shape_of(operand: Any) -> tuple[int, ...]:
-    has_shape = isinstance(operand, Entries | Packed) or is_sparse(operand)
-    return tuple(map(int, operand.shape)) if has_shape else numeric_array(operand).shape
+    return (
+        tuple(map(int, operand.shape))
+        if isinstance(operand, Prepared) or is_sparse(operand)
+        else numeric_array(operand).shape
+    )
 
 
 def arriving_format(operand: Any, keep_widths: bool = False) -> Format | None:

@@ -17,7 +17,7 @@ from autotune.language.formats import Format
 from autotune.levels.packing import starts_of_runs
 from autotune.native.arrays import Array, aligned_copy
 from autotune.native.indexing import equal, gather
-from autotune.storage.checking import Checked, checked, numeric_array, values_of, with_values
+from autotune.storage.checking import Checked, Prepared, checked, numeric_array, values_of, with_values
 from autotune.storage.entries import Entries, sort_order
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.operands import Operands
@@ -31,7 +31,7 @@ _Form = tuple[Format, tuple[tuple[str, DType], ...]]
 """A format, and the types of its index arrays."""
 
 
-class HeldTensor:
+class HeldTensor(Prepared):
     """Its values stay in the order in which the caller's array had them, with any duplicates."""
 
     def __init__(self, operand: Any, dtype: DType, takes_data: bool = True) -> None:
@@ -216,6 +216,9 @@ class HeldOperands(Operands):
         """Those that were asked for. They follow new values for as long as this list is kept."""
         sources = {name: held.source for name, held in self._held.items()}
         super().__init__(problem, {**given, **sources}, copy=False)
+
+    def prepared(self, tensor: str) -> Prepared | None:
+        return self._held.get(tensor) or super().prepared(tensor)
 
     def packed(self, tensor: str, format: Format, types: Mapping[str, DType] | None = None) -> Packed:
         if tensor not in self._held:

@@ -13,7 +13,7 @@ from autotune.errors import DataError
 from autotune.language.formats import Format
 from autotune.native.arrays import Array, DType, aligned_copy, as_indices, contiguous
 from autotune.native.indexing import group_by_value
-from autotune.storage.checking import numeric_array
+from autotune.storage.checking import Prepared, numeric_array
 from autotune.storage.entries import Entries
 from autotune.storage.pack import pack
 from autotune.storage.packed import Packed, index_types
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from autotune.storage.statistics import Statistics
 
 
-class IndexArray:
+class IndexArray(Prepared):
     """Integers of which none is negative. Its array must not change while it is in use."""
 
     def __init__(self, operand: Any, dtype: DType | None = None) -> None:

@@ -14,7 +14,15 @@ from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.native.arrays import ALIGNMENT, Array, address, aligned_copy, contiguous
-from autotune.storage.checking import Checked, checked, numeric_array, shape_of, values_of, with_values
+from autotune.storage.checking import (
+    Checked,
+    Prepared,
+    checked,
+    numeric_array,
+    shape_of,
+    values_of,
+    with_values,
+)
 from autotune.storage.foreign import adopted
 from autotune.storage.index_arrays import IndexArray
 from autotune.storage.pack import arrays_of, pack
@@ -111,6 +119,10 @@ class Operands:
                     raise
             self._packed[tensor, format] = packed
         return packed
+
+    def prepared(self, tensor: str) -> Prepared | None:
+        """It is the same object for as long as the input has the same pattern."""
+        return self.index_arrays.get(tensor)
 
     def copy_in(self) -> None:
         """Before a repeated call: the caller may have changed a target since `copy_back`."""

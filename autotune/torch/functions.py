@@ -13,10 +13,12 @@ from autotune import pickles
 from autotune.differentiation.targets import without_targets
 from autotune.errors import DataError, KernelError, located
 from autotune.language.kernel import Kernel
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.operands import require_names
 from autotune.storage.tensor_memory import active_tracer, require_on_cpu, require_plain
 from autotune.torch.autograd import call
 from autotune.torch.eager import assume_constant_result, break_graph, untraced
+from autotune.torch.prepared import prepared_indices, prepared_pattern
 from autotune.torch.tensors import INDEX_TENSORS, Operand, Sparse, densified, parts_of, to_torch, values_of
 from autotune.torch.tracing import traced_call
 from autotune.torch.variants import Signature, Variant, description, unspecialised, variant, with_numbers
@@ -30,7 +32,8 @@ _NUMBERS: dict[type, torch.dtype] = {
 _EXTENTS = int, np.integer, torch.SymInt, Tensor
 _NUMPY = np.generic, np.ndarray
 _TRACEABLE = (
-    "results must be dense, and a sparse operand must be a Sparse. "
+    "results must be dense, with shapes that no index array's values decide, "
+    "and a sparse operand must be a Sparse. "
     "Pass Sparse.of(A), or make this call outside."
 )
 
@@ -66,6 +69,13 @@ class Function:
                 return self._as_operator(operands)
             break_graph(f"Under torch.compile, {_TRACEABLE}")
         return untraced(Function._outside_compile)(self, operands)
+
+    def bind(self, /, **operands: Any) -> BoundFunction:
+        """Checks and copies index arrays and the patterns of sparse operands, which it then converts once.
+
+        Dense operands, and a sparse operand's values, are read in each call, and get their gradients.
+        """
+        return BoundFunction(self, {}).bind(**operands)
 
     def backward_kernel(self, /, **operands: Any) -> Kernel | None:
         """The kernel that gives the gradients of those operands that require one, or None if all are zero."""
@@ -171,6 +181,57 @@ class Function:
         return given.clone() if name in self._targets and may_differentiate else given
 
 
+class BoundFunction:
+    """A function with some of its operands bound. The others are passed, by name, in each call."""
+
+    def __init__(self, function: Function, bound: Mapping[str, Any]) -> None:
+        self.function, self.kernel, self._bound = function, function.kernel, bound
+
+    def __call__(self, /, *unnamed: Any, **operands: Any) -> Any:
+        return self.function(*unnamed, **self._with_bound(operands))
+
+    def bind(self, /, **operands: Any) -> BoundFunction:
+        require_names(self.kernel, operands, complete=False)
+        everything = self._with_bound(operands)
+        for name, operand in operands.items():
+            with located(name):
+                everything[name] = untraced(_prepared)(operand, name, self.kernel)
+        return BoundFunction(self.function, everything)
+
+    def backward_kernel(self, /, **operands: Any) -> Kernel | None:
+        return self.function.backward_kernel(**self._with_bound(operands))
+
+    def __repr__(self) -> str:
+        return f"<function {self.kernel.expr}: bound to {', '.join(self._bound) or 'nothing'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced("bound torch function", function=self.function, bound=dict(self._bound))
+
+    def _with_bound(self, operands: Mapping[str, Any]) -> dict[str, Any]:
+        for name in operands:
+            if name in self._bound:
+                raise DataError(f"{name} is bound already, so the call does not take it.")
+        return {**self._bound, **operands}
+
+
+def unpickled(function: Function, bound: Mapping[str, Any]) -> BoundFunction:
+    return function.bind(**bound)
+
+
+def _prepared(operand: Any, name: str, kernel: Kernel) -> Any:
+    if name in kernel.index_arrays:
+        return prepared_indices(IndexArray(operand).private())
+    if isinstance(operand, Tensor) and operand.layout != torch.strided:
+        # One that requires a gradient needs a new link to its values for each backward pass.
+        if operand.requires_grad or name in kernel.stated_dense:
+            return operand
+        operand = Sparse.of(operand)
+    if not isinstance(operand, Sparse):
+        return operand
+    operand = _well_formed(operand)
+    return operand._replace(indices=prepared_pattern(operand))
+
+
 def _with_python_numbers(operands: dict[str, Any]) -> dict[str, Any]:
     """NumPy's scalars count as Python's, as in PyTorch. To `torch.compile` they are arrays of rank 0."""
     return {name: x.item() if isinstance(x, _NUMPY) and x.ndim == 0 else x for name, x in operands.items()}
@@ -194,8 +255,8 @@ def _signature(operands: list[Operand]) -> Signature:
 
 @assume_constant_result
 def _gives_dense(described: str, signature: Signature) -> bool:
-    kernel = variant(described, signature).kernel
-    return kernel.formats.keys().isdisjoint(kernel.outputs)
+    found = variant(described, signature)
+    return found.kernel.formats.keys().isdisjoint(found.kernel.outputs) and found.has_known_shapes
 
 
 def _well_formed(operand: Sparse) -> Sparse:
@@ -208,6 +269,8 @@ def _well_formed(operand: Sparse) -> Sparse:
     indices = (
         tuple(indices) if isinstance(indices, Iterable) and not isinstance(indices, Tensor) else (indices,)
     )
+    if values is None and isinstance(last := indices[-1], Tensor) and last.dim():
+        values = torch.ones(last.shape[-1], dtype=torch.bool, device="cpu")
     parts = (values, *indices)
     if not all(isinstance(part, Tensor) and part.layout == torch.strided and part.is_cpu for part in parts):
         raise DataError("Its indices and its values must be dense tensors on the CPU.")

@@ -30,13 +30,13 @@ class Sparse(NamedTuple):
     """A sparse operand made of plain tensors, which `torch.compile` can trace.
 
     `indices` holds the positions and the coordinates for "csr" and "csc", and for "coo" one tensor with a row
-    for each dimension. Entries may come in any order, and duplicates add up.
+    for each dimension. Entries may come in any order, and duplicates add up. With no values, each is 1.
     """
 
     layout: str
     shape: tuple[int, ...]
     indices: tuple[Tensor, ...]
-    values: Tensor
+    values: Tensor = None  # type: ignore[assignment]
 
     @staticmethod
     def of(tensor: Tensor) -> Sparse:
@@ -48,6 +48,16 @@ class Sparse(NamedTuple):
         """The same pattern, with a value for each entry."""
         return Sparse(self.layout, self.shape, self.indices, values)
 
+    def to(self, *arguments: Any, **options: Any) -> Sparse:
+        """As `Tensor.to`, for the values. The indices follow them to their device, and keep their type."""
+        indices = (self.indices,) if isinstance(self.indices, Tensor) else self.indices
+        values = indices[0].new_empty(0) if self.values is None else self.values
+        moved = values.to(*arguments, **options)
+        indices = tuple(tensor.to(moved.device) for tensor in indices)
+        return Sparse(self.layout, self.shape, indices, self.values if self.values is None else moved)
+
+
+torch.serialization.add_safe_globals([Sparse])
 
 Operand = Tensor | Sparse
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from autotune.language.index import Index
+from autotune.language.index import Division, Index
 from autotune.loops.arithmetic import add, binary, multiply
 from autotune.loops.ir import Const, Expr
 from autotune.nests.loop import NestLoop
@@ -51,6 +51,7 @@ class Scope:
             if isinstance(atom, str):
                 value = self.values[atom]
             else:
+                assert isinstance(atom, Division)
                 value = binary("%" if atom.remainder else "//", self.evaluate(atom.numerator), atom.divisor)
             total = binary("+" if factor > 0 else "-", total, multiply(value, abs(factor)))
         return add(total, index.constant)
