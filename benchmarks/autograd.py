@@ -14,14 +14,14 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from autotune.runtime import predict, specialising
+from autotune.runtime import plans, specialising
 from autotune.torch import function, variants
 
 _WIDTH = 64
 _BATCHES = 4
 
 
-def _each_planned_anew(matrices: Iterable[str]) -> Iterator[str]:
+def each_planned_anew(matrices: Iterable[str]) -> Iterator[str]:
     for matrix in matrices:
         variants._variant.cache_clear()
         specialising._family.cache_clear()
@@ -69,13 +69,13 @@ def _epoch(multiply: Callable[..., Tensor], batches: list[Any], weights: Tensor)
 def gcn() -> None:
     torch.set_num_threads(common.options.threads)
     ratios, late_compiles = {}, 0
-    for matrix in _each_planned_anew(common.matrices(common.LARGE_MATRICES)):
+    for matrix in each_planned_anew(common.matrices(common.LARGE_MATRICES)):
         batches, weights = _batches(sparse.csr_array(common.load(matrix))), _dense(_WIDTH, 0).requires_grad_()
         spmm = function("C[i,j] = A[i,k] * B[k,j]")
         products = {"autotune": lambda a, b, spmm=spmm: spmm(A=a, B=b), "torch.sparse.mm": torch.sparse.mm}
         _epoch(products["autotune"], batches[:1], weights)
         calls = {name: partial(_epoch, multiply, batches, weights) for name, multiply in products.items()}
-        with patch.object(predict, "predicted", wraps=predict.predicted) as planning:
+        with patch.object(plans, "_best", wraps=plans._best) as planning:
             # A rounding error may flip a relu, and its gradient with it, so the check leaves those out.
             for a, x, seed in batches:
                 steps = (_step(partial(multiply, a), seed, x) for multiply in products.values())
@@ -101,20 +101,24 @@ def _gather_and_scatter(rows: Tensor, columns: Tensor, q: Tensor, k: Tensor, v: 
 
 def attention() -> None:
     torch.set_num_threads(common.options.threads)
-    ratios = {}
-    for matrix in _each_planned_anew(common.matrices(common.LARGE_MATRICES, quick=5)):
+    ratios, bound = {}, {}
+    for matrix in each_planned_anew(common.matrices(common.LARGE_MATRICES, quick=5)):
         a = _adjacency(sparse.csr_array(common.load(matrix)))
         extents = (a.shape[0], a.shape[1], a.shape[1])
         learned = [_dense(rows, seed).requires_grad_() for seed, rows in enumerate(extents)]
-        attend = partial(function(common.ATTENTION), A=a)
+        attend = function(common.ATTENTION).bind(A=a)
         layers = {
-            "autotune": lambda q, k, v, attend=attend: attend(Q=q, K=k, V=v),
+            "autotune": lambda q, k, v, attend=attend, a=a: attend.function(A=a, Q=q, K=k, V=v),
+            "bound": lambda q, k, v, attend=attend: attend(Q=q, K=k, V=v),
             "gather and scatter": partial(_gather_and_scatter, *a.to_sparse_coo().indices()),
         }
         calls = {name: partial(_step, layer, _dense(len(a), 3), *learned) for name, layer in layers.items()}
         times = common.checked_race(f"attention on {matrix}", calls, calls["gather and scatter"]())
-        ratios[matrix] = times["gather and scatter"] / times["autotune"]
-    common.summary("attention, forward and backward, over PyTorch's gather and scatter", ratios, "15")
+        ratios[matrix], bound[matrix] = (
+            times["gather and scatter"] / times[n] for n in ("autotune", "bound")
+        )
+    common.summary("attention, forward and backward, over PyTorch's gather and scatter", ratios, "12")
+    common.summary("the same with the matrix bound", bound)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import statistics
 import sys
@@ -130,9 +131,10 @@ def require_close(found: Any, expected: Any, name: str) -> None:
             require_close(part, expected_part, name)
         return
     values = np.asarray(expected.data if sparse.issparse(expected) else expected)
-    tolerance = np.finfo(values.dtype).eps ** 0.5 * np.abs(values[np.isfinite(values)]).max(initial=0)
+    precision = np.finfo(values.dtype if values.dtype.kind in "fc" else float).eps
+    tolerance = precision**0.5 * np.abs(values[np.isfinite(values)]).max(initial=0)
     if sparse.issparse(expected):
-        found, expected = (found - expected).data, 0
+        found, expected = sparse.csr_array(found - expected).data, 0
     if not np.allclose(found, expected, rtol=0, atol=tolerance):
         raise click.ClickException(f"{name} is wrong")
 
@@ -182,6 +184,20 @@ def race(timers: Mapping[str, Timer]) -> dict[str, float]:
                 seconds = timers[name](counts[name])
             samples[name].append(seconds / counts[name])
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """How far a second call raises the resident memory, on Linux."""
+
+    def kilobytes(field: str) -> int:
+        return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
+
+    call()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = kilobytes("VmRSS")
+    call()
+    return 1024 * (kilobytes("VmHWM") - before)
 
 
 def fastest(times: Mapping[str, float], *prefixes: str) -> float:

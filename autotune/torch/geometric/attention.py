@@ -10,7 +10,7 @@ from torch_geometric import nn, utils
 
 from autotune.torch.functions import Function, function
 from autotune.torch.geometric.graphs import Graph, graph_of
-from autotune.torch.geometric.support import StandIn, as_pair, is_supported, plain_edges, sums
+from autotune.torch.geometric.support import StandIn, added, as_pair, is_supported, plain_edges, sums
 
 _SOFTMAX = """
 m[dst[e],h] = max[e](S[e,h])
@@ -130,10 +130,11 @@ class TransformerConv(StandIn, nn.TransformerConv):
             scale=self.out_channels**-0.5,
         )
         if not self.root_weight:
-            return out
+            return _joined(out)
         skipped = self.lin_skip(own)
         if self.lin_beta is None:
-            return out + skipped
+            return _joined(out, skipped)
+        out = _joined(out)
         gate = self.lin_beta(torch.cat([out, skipped, out - skipped], -1)).sigmoid()
         return gate * skipped + (1 - gate) * out
 
@@ -168,16 +169,22 @@ def _attended(
     features: Tensor | None,
     **operands: Any,
 ) -> Tensor:
-    """The heads are joined or averaged. Dropout draws the same numbers as PyG's would."""
+    """The heads are still apart, unless they are averaged. Dropout draws the same numbers as PyG's would."""
     if drops := layer.training and layer.dropout > 0:
         kept = torch.empty(len(graph.edges["dst"]), layer.heads, dtype=torch.bool, device="cpu")
         operands |= {"kept": kept.bernoulli_(1 - layer.dropout), "gain": 1 / (1 - layer.dropout)}
     if features is not None:
         operands["F"] = features
     out = programs[features is not None, drops](**operands, **graph.edges)
-    return out.flatten(1) if layer.concat else out.mean(1)
+    return out if layer.concat else out.mean(1)
 
 
 def _with_residual_and_bias(layer: Any, out: Tensor, own: Tensor) -> Tensor:
-    out = out if layer.res is None else out + layer.res(own)
-    return out if layer.bias is None else out + layer.bias
+    return _joined(out, None if layer.res is None else layer.res(own), layer.bias)
+
+
+def _joined(out: Tensor, *terms: Tensor | None) -> Tensor:
+    """Adds before it joins the heads, since autograd would copy a view that is changed in place."""
+    for term in (term for term in terms if term is not None):
+        out = added(out, term.unflatten(-1, out.shape[1:]))
+    return out.flatten(1)

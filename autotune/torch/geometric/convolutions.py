@@ -11,7 +11,15 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autotune.torch.functions import function
 from autotune.torch.geometric.graphs import graph_of
-from autotune.torch.geometric.support import StandIn, as_pair, averages, is_supported, plain_edges, sums
+from autotune.torch.geometric.support import (
+    StandIn,
+    added,
+    as_pair,
+    averages,
+    is_supported,
+    plain_edges,
+    sums,
+)
 
 # `scale` also says how many destinations there are.
 _SCALED = function("H[dst[e],j] = X[src[e],j] * scale[dst[e]]")
@@ -41,7 +49,7 @@ class GCNConv(StandIn, nn.GCNConv):
                 **graph_of(edges).edges,
             }
             out = _SCALED(**operands) if weights is None else _WEIGHTED(w=weights.view(-1), **operands)
-        return out if self.bias is None else out + self.bias
+        return added(out, self.bias)
 
     def _normalised(self, edges: Tensor, weights: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor]:
         found = self._cached_edge_index  # type: ignore[has-type]
@@ -79,4 +87,4 @@ class GINEConv(StandIn, nn.GINEConv):
             return super().forward(x, edge_index, edge_attr, size)
         features = edge_attr if self.lin is None else self.lin(edge_attr)
         edges, scale = graph_of(plain_edges(edge_index)).edges, own.new_ones(len(own), dtype=torch.bool)
-        return self.nn(_RECTIFIED(X=sources, F=features, scale=scale, **edges) + (1 + self.eps) * own)
+        return self.nn(added(_RECTIFIED(X=sources, F=features, scale=scale, **edges), (1 + self.eps) * own))

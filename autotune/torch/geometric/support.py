@@ -56,6 +56,17 @@ def is_supported(layer: StandIn, x: Any, edge_index: Any, size: Any = None, per_
     )
 
 
+def added(result: Tensor, other: Tensor | None) -> Tensor:
+    """In place where the type allows, which spares an array. Nobody else has a kernel's result."""
+    if other is None:
+        return result
+    return (
+        result.add_(other)
+        if torch.promote_types(result.dtype, other.dtype) == result.dtype
+        else result + other
+    )
+
+
 def sums(layer: MessagePassing) -> bool:
     return type(layer.aggr_module) is aggr.SumAggregation
 
