@@ -8,6 +8,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from cases.indexed import CASES as INDEXED
 from scipy import sparse
 from test_suite import MEANINGS, drawn
 
@@ -22,11 +23,12 @@ from autotune.compiler.schedule import Knobs, Schedule
 from autotune.kernel_files import kernel_files
 from autotune.language.extents import infer_problem
 from autotune.ordering.admissible import candidate_for
+from autotune.storage.operands import problem_for
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 C_TYPES = {"float64": "double", "float32": "float", "bool": "bool"} | {
-    name: f"{name}_t" for name in ("uint32", "uint16", "uint8", "int8", "int32", "int64")
+    name: f"{name}_t" for name in ("uint64", "uint32", "uint16", "uint8", "int8", "int32", "int64")
 }
 PRELUDE = r"""
 #include <stdio.h>
@@ -596,18 +598,22 @@ def run_any(folder, kernel, operands, dynamic=(), order=None, **knobs):
     """The outputs of a kernel whose sparse inputs are matrices. A CSR output gives its three arrays."""
     shapes = {name: array.shape for name, array in operands.items()}
     header = export(folder / "f.o", kernel, shapes, order, dynamic=dynamic, **knobs)
-    problem, text = infer_problem(kernel, shapes), header.read_text()
+    problem, text = infer_problem(kernel, shapes, 16), header.read_text()
     extents = [str(problem.extents[kernel.variables_by_name[loop][0]]) for loop in dynamic]
     arrays, before, arguments, after = {}, [], [], []
     for name in (name for name in kernel.inputs if name not in kernel.outputs):
-        if name in kernel.formats:
-            arrays |= compressed(name, sparse.csr_array(operands[name]))
-            given = ", ".join([f"{name}_pos1, {name}_crd1, {name}_values, &{name}", *extents])
+        if name in kernel.patterned_inputs:
+            if name in kernel.index_arrays:
+                own = {f"{name}_indices": operands[name].astype(f"u{kernel.type_of(name).size}")}
+            else:
+                own = compressed(name, sparse.csr_array(operands[name]))
+            arrays |= own
+            given = ", ".join([*own, f"&{name}", *extents])
             before.append(f"struct f_packed_{name} {name}; if (f_pack_{name}({given})) return 1;")
             after.append(f"f_free_{name}(&{name});")
         else:
             arrays[name] = operands[name]
-        arguments.append(f"F_ARRAYS_{name}({name})" if name in kernel.formats else name)
+        arguments.append(f"F_ARRAYS_{name}({name})" if name in kernel.patterned_inputs else name)
     for name in kernel.outputs:
         shape = problem.shapes[name]
         if name in kernel.formats:
@@ -629,6 +635,8 @@ def run_any(folder, kernel, operands, dynamic=(), order=None, **knobs):
         arguments.append("workspace")
         after.append("free(workspace);")
     call = f"f({', '.join(arguments + extents)});"
+    if "f_allocate" in text and "static inline int f(" not in text:
+        before.append(call.replace("f(", "f_allocate(", 1))
     return run(header, arrays, "\n".join([*before, call, call, *after]))
 
 
@@ -650,6 +658,43 @@ def test_a_bundled_program_matches_numpy(tmp_path, name, options):
     found = run_any(tmp_path, kernel, arrays, **options)
     for result, right in zip(found, wanted if kernel.outputs[1:] else [wanted], strict=True):
         np.testing.assert_allclose(result, np.ravel(right) * 1, 1e-4, 1e-4)
+
+
+@needs_cc
+@pytest.mark.parametrize("case", INDEXED, ids=lambda case: case[0])
+@pytest.mark.parametrize("choice", [0, -1], ids=["first order", "last order"])
+def test_index_arrays_and_ranks(tmp_path, case, choice):
+    _, arguments, operands, (expected,) = case
+    kernel = Kernel(**arguments)
+    if choice or "sign" in kernel.expr:
+        # Such a sparse result would be a list of entries, or only an array of values.
+        kernel = kernel.replace(formats={name: kernel.formats[name] for name in kernel.sparse_inputs})
+    extents = problem_for(kernel, operands).extents
+    kernel = kernel.replace(sizes={loop: extents[loop] for loop in kernel.lookups})
+    typed = {name: x.astype(kernel.type_of(name).numpy) for name, x in operands.items()}
+    found = run_any(tmp_path, kernel, typed, order=autotune.orders(kernel)[choice].order)
+    if found[1:]:
+        found = [
+            sparse.csr_array((found[2], *(x.astype(int) for x in found[1::-1])), expected.shape).toarray()
+        ]
+    np.testing.assert_allclose(np.ravel(found), expected.ravel(), 1e-12, 1e-12)
+
+
+@needs_cc
+@pytest.mark.parametrize("order", [["e", "dst"], ["dst", "e"]], ids=",".join)
+def test_a_packer_checks_an_index_array_against_a_dynamic_extent(tmp_path, order):
+    kernel = Kernel("n[dst[e]] = x[e]", sizes={"dst": 9})
+    header = export(tmp_path / "f.o", kernel, {"x": (9,)}, order, dynamic=["e", "dst"])
+    body = """
+        const uint64_t indices[][3] = {{1, 0, 1}, {1, 2, 1}, {1, (uint64_t)-1, 1}};
+        struct f_packed_dst dst;
+        double n[2];
+        int statuses[] = {f_pack_dst(indices[1], &dst, 3, 2), f_pack_dst(indices[2], &dst, 3, 2)};
+        if (f_pack_dst(indices[0], &dst, 3, 2) || f(x, F_ARRAYS_dst(dst), n, 3, 2)) return 1;
+        SHOW(statuses, 2); SHOW(n, 2);
+        f_free_dst(&dst);
+    """
+    assert_all_equal(run(header, {"x": np.array([1.0, 2, 4])}, body), [[3, 3], [2, 5]])
 
 
 @needs_cc

@@ -36,7 +36,7 @@ def one_thread():
 
 
 def random_operand(spelling, dtype):
-    """From text such as "4 5", "csr 4 5", or "below 4 9" for nine indices. A sparse one's first row is empty."""
+    """From "4 5", "csr 4 5", or "below 4 9" for nine indices. A sparse one has an empty first row."""
     layout, *extents = spelling.split() if spelling[:1].isalpha() else ("dense", *spelling.split())
     if layout == "below":
         bound, *shape = map(int, extents)

@@ -1,75 +1,37 @@
-"""Random programs on structured matrices, through the calls that users make, against NumPy.
-
-Half the draws take the schedule that is predicted. The others take one that a search could have found, had
-the times been different. Most see a CPU with tiny caches, so that small matrices take the large ones' paths.
-"""
+"""Random programs on structured matrices, through the calls that users make, against NumPy."""
 
 import re
-import traceback
-import zlib
-from collections import Counter
 from itertools import count
 
 import numpy as np
 import pytest
 from drawing_matrices import arriving, draw_pattern, draw_values, matrix_on, pick
 from drawing_pipelines import Entries, Pipeline, Rows
+from drawing_surroundings import Surrounded, batches_of_seeds, checked_draws
 from scipy import sparse
 
 import autotune
-from autotune import system
 from autotune.codegen import cpu
-from autotune.compiler import driver
 from autotune.compiler.knobs import KNOBS
-from autotune.planning.planner import Planner
-from autotune.planning.search import DECISIONS
-from autotune.runtime import specialising
 from autotune.storage.value_forms import FORMS
 
-BATCH = 1000
-SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop", "values")
 FORMATS = ("dcsr", "bsr", "sliced", "diagonals", "columns", "tiles", "reordered")
 
-
-def pytest_generate_tests(metafunc):
-    draws, first = metafunc.config.getoption("draws"), metafunc.config.getoption("first_draw")
-    seeds = range(first, first + draws)
-    batches = [seeds[start : start + BATCH] for start in range(0, draws, BATCH)]
-    metafunc.parametrize("seeds", batches, ids=lambda batch: batch.start)
+pytest_generate_tests = batches_of_seeds
 
 
 def test_no_schedule_changes_a_value(seeds):
-    chosen = checked_draws(seeds, lambda seed: WAYS[seed % len(WAYS)])
+    chosen = checked_draws(Draw(seed, WAYS[seed % len(WAYS)]) for seed in seeds)
     wanted = {*KNOBS, *FORMATS, *FORMS} - ({"vector_bits"} if cpu.host().vector_bits <= 256 else set())
     assert len(seeds) < 200 or not wanted - chosen.keys(), f"Never chosen: {wanted - chosen.keys()}"
 
 
 def test_no_schedule_changes_a_value_in_torch(seeds):
     pytest.importorskip("torch")
-    assert checked_draws(seeds[::10], lambda _: through_torch)
+    assert checked_draws(Draw(seed, through_torch) for seed in seeds[::10])
 
 
-def checked_draws(seeds, way_for):
-    """Counts the knobs and the formats in the schedules that ran."""
-    chosen, faults = Counter(), []
-    for seed in seeds:
-        schedules = []
-        with pytest.MonkeyPatch.context() as patch:
-            draw = Draw(seed, way_for(seed))
-            draw.surround(patch, schedules)
-            try:
-                way_for(seed)(draw)
-            except Exception:
-                faults.append(f"{draw}\n{[*map(str, schedules)]}\n{traceback.format_exc(-3)}")
-        cpu.host.cache_clear()
-        chosen.update({word for schedule in schedules for word in re.findall(r"\w+", str(schedule.knobs))})
-    assert not faults, "\n".join(
-        [f"{len(faults)} draws failed. One runs with --draws 1 --first-draw.", *faults]
-    )
-    return chosen
-
-
-class Draw:
+class Draw(Surrounded):
     def __init__(self, seed, way):
         self.seed, self.way = seed, way
         self.random = random = np.random.default_rng([seed, way is through_torch])
@@ -157,46 +119,6 @@ class Draw:
         # Few elements may all be small by cancellation.
         slack = 0 if self.dtype.kind == "i" else np.finfo(self.dtype).eps * (3e3 if finite.sum() > 3 else 1e5)
         np.testing.assert_allclose(found[finite], right.values[finite], rtol=0, atol=slack * largest)
-
-    def surround(self, patch, schedules):
-        """Gives the draw its CPU and its planner, and lists the schedules that are compiled."""
-        if not self.is_huge and self.random.random() < 0.8:
-            first = pick(self.random, 64, 256, 1024)
-            patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
-            patch.setattr(specialising, "_COST_OF_PLANNING", 0)
-        cpu.host.cache_clear()
-        if self.random.random() < 0.5:
-            self.plan_at_random(patch)
-        build, checks_bounds = driver.Generated.compile, self.random.random() < 0.3
-
-        def recorded(code, checked=False):
-            schedules.append(code.asked)
-            return build(code, checked or checks_bounds)
-
-        patch.setattr(driver.Generated, "compile", recorded)
-
-    def plan_at_random(self, patch):
-        def luck(word):
-            return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).random()
-
-        def priority(option):
-            """Each format is as likely as another, however many sizes it comes in."""
-            return luck(re.sub(r"\(.*", "", str(option[0]))), luck(str(option))
-
-        def drawn(planner):
-            search, cost = planner.search, planner.predicted_cost
-            likely = search.shortlist(planner.starts, 5, within=5)
-            plan = pick(np.random.default_rng(self.seed), *likely[:1] * 3, *likely)
-            for kind in (k for k in DECISIONS if k.name in SELDOM_OFFERED or luck(k.name) < 0.6):
-                options = sorted(search.options(plan, kind), key=priority)
-                rivals = (plan.taking(kind, option) for option in options)
-                usable = (
-                    r for r in rivals if cost(r) < 30 * cost(plan) and cost.trees[r] != cost.trees[plan]
-                )
-                plan = next(usable, plan)
-            return plan
-
-        patch.setattr(Planner, "best", drawn)
 
     def __str__(self):
         shapes = {name: (x.shape, self.manners.get(name)) for name, x in self.operands.items()}

@@ -4,7 +4,9 @@ from random import Random
 
 import numpy as np
 import pytest
-from running import run_checked
+from cases.indexed import scatter
+from drawing_edges import largest_in_rows
+from running import dense, run_checked
 from scipy import signal, sparse
 from test_mlir_support import as_operands, expected, random_arrays, small_problem
 
@@ -13,6 +15,7 @@ from autotune import Kernel, load_kernel, orders
 from autotune.compiler.schedule import Knobs
 from autotune.kernel_files import kernel_files
 from autotune.language.extents import infer_problem
+from autotune.storage.inputs import inputs_for
 
 SUITE = list(map(load_kernel, kernel_files("kernels")))
 MOST_ORDERS = 12
@@ -61,7 +64,32 @@ MEANINGS = {
     "spmm-i8": lambda A, B: A.astype(np.int32) @ B,
     "spmv-complex": lambda A, x: A @ x,
 }
-SUMS_OF_PRODUCTS = [kernel for kernel in SUITE if kernel.name not in MEANINGS]
+
+
+def edge_attention(Q, K, V, src, dst):
+    weights = np.exp((Q[dst] * K[src]).sum(2))
+    weights /= scatter(np.add, 0, Q.shape[:2], dst, weights)[dst]
+    return scatter(np.add, 0, Q.shape, dst, weights[:, :, None] * V[src])
+
+
+# Of those with index arrays and ranks. A sparse operand comes as a SciPy array.
+INDEXED_MEANINGS = {
+    "assembly": lambda K, dof: scatter(np.add, 0, (dof.max() + 1,) * 2, (dof[:, :, None], dof[:, None]), K),
+    "attention-edges": edge_attention,
+    "group-sums": lambda A, label: scatter(np.add, 0, (20, A.shape[1]), label, A.toarray()),
+    "nearest-neighbours": lambda A, B: largest_in_rows(A @ B, 10).toarray(),
+}
+SUMS_OF_PRODUCTS = [kernel for kernel in SUITE if kernel.name not in MEANINGS | INDEXED_MEANINGS]
+
+
+@pytest.mark.parametrize("name", INDEXED_MEANINGS)
+def test_a_bundled_kernel_with_index_arrays_or_ranks_on_a_matrix(name):
+    matrix = sparse.csr_array(thinned((30, 30)))
+    inputs = inputs_for(load_kernel(name), matrix)
+    if name == "attention-edges":
+        np.testing.assert_array_equal([inputs.arrays["dst"], inputs.arrays["src"]], matrix.nonzero())
+    found = autotune.compile(inputs.problem.kernel, inputs.arrays)(**inputs.arrays)
+    np.testing.assert_allclose(dense(found), INDEXED_MEANINGS[name](**inputs.arrays), 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("kernel", SUMS_OF_PRODUCTS, ids=lambda kernel: kernel.name)

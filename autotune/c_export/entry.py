@@ -120,7 +120,7 @@ def _entry(signature: Signature) -> str:
         ]
     ports = (*signature.interface.dense_outputs, *signature.builds)
     forms = signature.inputs | {port.name: signature.outputs[port.tensor] for port in ports}
-    pointers = {name: f"%{form.arrays['values']}" for name, form in forms.items()}
+    pointers = {name: f"%{form.arrays['values']}" for name, form in forms.items() if not form.is_index_array}
     pointers |= {
         f"{n}.{part}": f"%{array}" for n, form in forms.items() for part, array in form.arrays.items()
     }

@@ -70,12 +70,17 @@ class Form:
         return self._layout.index_types if self.format else {}
 
     @property
+    def is_index_array(self) -> bool:
+        """It is then a pattern with no values, whose last subscript is the index."""
+        return self.format is not None and self.format.indexing
+
+    @property
     def stored_type(self) -> ElementType:
         return TYPES.get(self.format.values if self.format else "", self.type)
 
     @cached_property
     def types(self) -> dict[str, str]:
-        values = {"values": types.spelling(self.stored_type)}
+        values = {} if self.is_index_array else {"values": types.spelling(self.stored_type)}
         if self.format and self.format.values == TABLE:
             values = {"values": "uint8_t", "table": types.spelling(self.type)}
         return {part: f"{type.name}_t" for part, type in self.index_types.items()} | values

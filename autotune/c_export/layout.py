@@ -35,6 +35,8 @@ class Description:
 
 def describe_input(signature: Signature, form: Form) -> Description:
     kernel, notes = signature.kernel, []
+    if form.is_index_array:
+        return _described_index_array(form.spoken())
     if form.format and form.format != (declared := kernel.formats[form.tensor]):
         notes.append(
             f"NOT THE KERNEL'S OWN FORMAT, which is {_spelled(declared)}. The function converts no input: "
@@ -48,6 +50,19 @@ def describe_input(signature: Signature, form: Form) -> Description:
         steps = ", then ".join(json.dumps(view.to_dict()) for view in views)
         notes.append(f"Pass it whole. The expression sees it through the view {steps}.")
     return _described("Input", form.spoken(), notes)
+
+
+def _described_index_array(form: Form) -> Description:
+    assert form.format
+    *shape, extent = form.shape
+    heading = f"Input {form.tensor}: {' x '.join(map(str, shape)) or 1} indices, each below {extent}"
+    if form.format.dimensions[-1] == len(shape):
+        return Description([f"{heading}, row-major and contiguous."], _arrays(form), [])
+    note = (
+        f"NOT THE ARRAY ITSELF, but its places grouped by their index, which is d{len(shape)}. "
+        "The function converts no input: pass the form below, which its packer builds."
+    )
+    return Description([f"{heading}.", note], _arrays(form), list(_levels(form, is_input=True)))
 
 
 def describe_output(signature: Signature, form: Form) -> Description:
@@ -90,9 +105,12 @@ def _heading(role: str, form: Form) -> Iterator[str]:
 
 
 def _described(role: str, form: Form, notes: list[str]) -> Description:
+    return Description([*_heading(role, form), *notes], _arrays(form), list(_levels(form, role == "Input")))
+
+
+def _arrays(form: Form) -> list[str]:
     lengths = form.lengths()
-    arrays = [f"{form.types[part]} {name}[{lengths[part]}]" for part, name in form.arrays.items()]
-    return Description([*_heading(role, form), *notes], arrays, list(_levels(form, role == "Input")))
+    return [f"{form.types[part]} {name}[{lengths[part]}]" for part, name in form.arrays.items()]
 
 
 def _levels(form: Form, is_input: bool) -> Iterator[str]:
@@ -103,6 +121,8 @@ def _levels(form: Form, is_input: bool) -> Iterator[str]:
         if level.depth == first:
             title = f"Levels {first} to {last} share positions" if last > first else f"Level {first}"
             yield f"{title}: {' '.join(level.describe().split())}"
+    if form.is_index_array:
+        return
     values = _VALUES.get(format.values, "{values}[q] is the value at position q of the last level.")
     yield (
         values.format(**form.arrays)

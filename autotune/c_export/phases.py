@@ -66,7 +66,7 @@ class Wrapper:
             self._read(port, step)
         for port in phase.builds:
             (self._append if port in signature.appended else self._fill)(port, step)
-        known = {name: parts["values"] for name, parts in self._arrays.items()}
+        known = {name: parts["values"] for name, parts in self._arrays.items() if "values" in parts}
         known |= {f"{name}.{p}": text for name, parts in self._arrays.items() for p, text in parts.items()}
         step.arrays = {n: known[b] for n, b in enumerate(signature.interface.buffers) if b in known}
         return step

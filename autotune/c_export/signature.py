@@ -15,6 +15,7 @@ from autotune.execution.interface import Port
 from autotune.execution.sparse_results import SparseResult
 from autotune.language import formats
 from autotune.language.extents import Problem
+from autotune.language.formats import Format
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import Const, Expr
 from autotune.native.arrays import ALIGNMENT
@@ -153,16 +154,20 @@ class Signature:
         return a.add(self.scratch_offsets()[1], self.guess_bytes + ALIGNMENT)
 
     def packers(self) -> dict[str, list[Conversion]]:
-        """For each sparse input, one into each of its forms: from CSR, or if no matrix, its own format."""
+        """For each sparse input and index array, one into each of its forms."""
         packers: dict[str, list[Conversion]] = {}
         for form in (form for form in self.inputs.values() if form.format):
             own = packers.setdefault(form.tensor, [])
-            given = formats.CSR if len(form.extents) == 2 else self.kernel.formats[form.tensor]
             label = f"{form.tensor}_form{len(own) + 1}"
             struct = Struct(form.named(""), self.helper(label), self.helper(f"free_{label}"))
-            source = replace(form, format=given, prefix="")
+            source = replace(form, format=self._given_format(form), prefix="")
             own.append(Conversion(self.helper(f"pack_{label}"), source, struct, checks=True))
         return packers
+
+    def _given_format(self, form: Form) -> Format:
+        if form.is_index_array:
+            return formats.index_format(range(len(form.extents)), 8 * self.kernel.type_of(form.tensor).size)
+        return formats.CSR if len(form.extents) == 2 else self.kernel.formats[form.tensor]
 
     def slicer(self) -> Conversion | None:
         """For rows that are sorted in windows: from CSR, or from CSC where the columns are outermost."""

@@ -167,7 +167,7 @@ class KernelArgument:
             ),
         ]
         fields = kernel.to_dict()
-        by_default = kernel.matrix == next(iter(kernel.sparse_inputs), None)
+        by_default = kernel.matrix == kernel.default_matrix
         altered = kernel.replace(
             formats={**fields["formats"], **formats},
             sizes={**kernel.sizes, **{loop: _number(size) for loop, size in sizes.items()}},

@@ -125,6 +125,8 @@ def _without_measuring(job: Job, cpu: Cpu, lenient: bool) -> tuple[Problem, Choi
         if not lenient:
             raise
         shapes = {name: array.shape for name, array in given.items() if array is not None}
+        if kernel.matrix in kernel.index_arrays and job.data.matrix is not None:
+            del shapes[kernel.matrix]
         return infer_problem(kernel, shapes, 32), Choice(kernel, cpu=cpu)
     shapes = {tensor: inputs.problem.shapes[tensor] for tensor in kernel.inputs}
     return inputs.problem, Choice(kernel, (), shapes, inputs.statistics(), cpu)

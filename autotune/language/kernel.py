@@ -267,7 +267,7 @@ class Kernel:
             "formats": {tensor: str(format) for tensor, format in self.formats.items()} | dense,
             "sizes": self._sizes_by_shortest_name(),
             "views": {tensor: [view.to_dict() for view in views] for tensor, views in self.views.items()},
-            "matrix": self.matrix or ("" if self.sparse_inputs else None),
+            "matrix": self.matrix or ("" if self.default_matrix else None),
             **{key: value for key, value in optional.items() if value},
         }
 
@@ -442,9 +442,15 @@ class Kernel:
             shortest[name if agreed else variable] = size
         return shortest
 
+    @property
+    def default_matrix(self) -> str | None:
+        """The first sparse input, or else the first index array that could list a matrix's entries."""
+        listing = (name for name in self.index_arrays if self.rank(name) in (1, 2))
+        return next(iter(self.sparse_inputs), None) or next(listing, None)
+
     def _read_matrix(self, matrix: object) -> str | None:
         if matrix is None:
-            return next(iter(self.sparse_inputs), None)
+            return self.default_matrix
         if matrix == "":
             return None
         fields.require_known(fields.text(matrix, "matrix"), "matrix", "input", self.inputs)

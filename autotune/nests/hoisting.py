@@ -7,7 +7,7 @@ from dataclasses import replace
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Sequence, Tree, Update
-from autotune.nests.values import ONE, Element, Storage, always_present, factors, is_divisor
+from autotune.nests.values import ONE, Element, Storage, always_present, as_partial_sum, factors, is_divisor
 
 
 def with_factored(tree: Tree, factored: bool) -> Tree:
@@ -27,6 +27,7 @@ def hoist_factors(tree: Tree) -> Tree:
         if isinstance(update, Update) and loops and update.reducer == "sum" and not update.resets:
             outside = [factor for factor in factors(update.value) if loops.isdisjoint(factor.free_loops)]
             inside = multiply([f for f in factors(update.value) if loops & f.free_loops] or [ONE])
+            inside = as_partial_sum(inside, loops)
             wanted = update.factored or _always_pays(around, outside, inside)
             if outside and wanted and inside != ONE and loops.isdisjoint(update.target.loops):
                 names.add(name := walking.unused_name("sum", names))

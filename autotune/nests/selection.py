@@ -52,7 +52,10 @@ class Selection:
         ties = self._either(Call("==", (value, last)), Call("!=", (last, last)))
         # Those above the last have the key 0, and so take their places before any that tie.
         key = multiply([Coordinate(self._index * -1), ties])
-        last_key = self._reduced("key", "max", COUNT, multiply([key, when(exists), when(reaches)]), count)
+        reaching = self._reduced("reaching", "sum", COUNT, multiply([when(exists), when(reaches)]))
+        too_many = when(Call(">", (reaching, Number(count))))
+        keys = multiply([key, when(exists), when(reaches), too_many])
+        last_key = self._reduced("key", "max", COUNT, keys, count)
         return joined("and", [exists, reaches, computed_in(COUNT, Call(">=", (key, last_key)))])
 
     @property

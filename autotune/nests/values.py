@@ -303,6 +303,17 @@ def always_present(value: Expression, given: Collection[Element], partial: Colle
     return all(any(always_present(child, given, partial) for child in group) for group in groups)
 
 
+def as_partial_sum(value: Expression, summed: Collection[str]) -> Expression:
+    """For a sum over only these loops. At one value of an index array, it may meet no point at all."""
+
+    def marked(node: Expression) -> Expression:
+        if isinstance(node, Element) and node.gathers and node.subscripts[-1].bare not in summed:
+            return replace(node, gathers=False)
+        return node
+
+    return rewritten(value, marked)
+
+
 def pruned(value: Expression, leaves: Mapping[Expression, Expression | None]) -> Expression | None:
     """Replaces some leaves. None stands for an absent value, which may take its parents with it."""
     if not value.children:

@@ -32,11 +32,11 @@ class RowSample:
 
 
 def row_sample(operands: Operands) -> RowSample | None:
-    """None if the operands are small, or the rows of the largest cannot be cut."""
+    """None if the operands are small, or the rows of the largest cannot be cut, as under an index array."""
     problem, kernel = operands.problem, operands.problem.kernel
     entries = {tensor: _entries(operands.sources[tensor]) for tensor in kernel.sparse_inputs}
     largest = max(entries, key=entries.__getitem__, default="")
-    if not largest or entries[largest] < _LEAST_SAVING * ENTRIES or kernel.blocks:
+    if not largest or entries[largest] < _LEAST_SAVING * ENTRIES or kernel.blocks or kernel.lookups:
         return None
     variable = problem.with_dynamic(True).dynamic_dimensions(largest)[kernel.formats[largest].dimensions[0]]
     if variable is None:

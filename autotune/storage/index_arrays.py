@@ -75,10 +75,10 @@ class IndexArray(Prepared):
         values, rank = as_indices(self.array).reshape(-1), len(self.shape)
         if format.kinds[-1] == "singleton":
             return {f"crd{rank}": values}
-        starts, places = group_by_value(values, shape[-1])
-        if rank == 1:
-            return {"pos1": starts, "crd1": places.astype(types["crd1"], copy=False)}
-        columns = *np.unravel_index(places, self.shape), values[places].astype(np.int64)
+        if format.dimensions[0] == rank:
+            arrays = _grouped(values.reshape(self.shape).transpose(format.dimensions[1:]), shape[-1])
+            return {name: array.astype(types[name], copy=False) for name, array in arrays.items()}
+        columns = *np.unravel_index(np.arange(len(values)), self.shape), values.astype(np.int64)
         entries = Entries(shape, columns, np.ones(len(values), bool))
         return dict(pack(entries, format, np.dtype(bool), False, types).arrays)
 
@@ -87,6 +87,24 @@ class IndexArray(Prepared):
         return DataError(
             f"The index at [{','.join(map(str, place))}] is {self.array[place]}, which {reason}."
         )
+
+
+def _grouped(values: Array, extent: int) -> dict[str, Array]:
+    """A dense level of the values, and under it a compressed one for each dimension of the array."""
+    starts, places = group_by_value(values.ravel(), extent)
+    arrays = {}
+    for depth in range(values.ndim, 1, -1):
+        outer = places // values.shape[depth - 1]
+        arrays[f"crd{depth}"] = places - outer * values.shape[depth - 1]
+        opens = np.ones(len(places) + 1, bool)
+        np.not_equal(outer[1:], outer[:-1], out=opens[1:-1])
+        opens[starts] = True
+        if opens.all():
+            arrays[f"pos{depth}"], places = np.arange(len(opens), dtype=starts.dtype), outer
+        else:
+            arrays[f"pos{depth}"], places = np.flatnonzero(opens), outer[opens[:-1]]
+            starts = np.cumsum(opens, dtype=starts.dtype)[starts] - 1
+    return {"pos1": starts, "crd1": places, **arrays}
 
 
 def _native_integer(dtype: DType) -> DType:

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from autotune.errors import DataError, MisfitError, located
+from autotune.language.dimensions import equal_extents
 from autotune.language.expression import Call, walk
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
 from autotune.language.formats import Format
@@ -22,6 +23,7 @@ from autotune.language.types import TYPES
 from autotune.memory import require_memory
 from autotune.native.arrays import Array, aligned_copy, empty
 from autotune.storage import sources
+from autotune.storage.index_arrays import IndexArray
 from autotune.storage.operands import Operands, problem_for, require_names
 from autotune.storage.statistics import Statistics, statistics_of
 from autotune.storage.values import converted, fitting, for_scipy, is_half
@@ -49,15 +51,19 @@ class Inputs:
         return operands
 
     def statistics(self) -> dict[str, Statistics]:
-        present = (tensor for tensor in self.problem.kernel.sparse_inputs if tensor in self.arrays)
-        return {tensor: statistics_of(self.arrays[tensor]) for tensor in present}
+        kernel = self.problem.kernel
+        return {
+            tensor: IndexArray(array).statistics if tensor in kernel.index_arrays else statistics_of(array)
+            for tensor in kernel.patterned_inputs
+            if (array := self.arrays.get(tensor)) is not None
+        }
 
 
 def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source | None:
     """The sample for when no matrix is named. None where the sizes or the format ask for other data."""
     if kernel.matrix is None or kernel.matrix in bound:
         return None
-    sample = sources.sample(kernel.rank(kernel.matrix))
+    sample = sources.sample(2 if kernel.matrix in kernel.index_arrays else kernel.rank(kernel.matrix))
     if sample is None:
         return None
     tensor = sample.load()
@@ -95,15 +101,9 @@ def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Input
             raise MisfitError(f"The kernel takes no matrix. {advice}, or bind an operand with --input.")
         if kernel.matrix in given:
             raise DataError(f"{kernel.matrix} is given twice: as the MATRIX, and with --input.")
-        given |= _fitted(kernel, {kernel.matrix: matrix})
-        first = given[kernel.matrix]
-        for tensor in (tensor for tensor in kernel.sparse_inputs if tensor not in given):
-            for shared, wording in [(first, "the same"), *([(first.T, "its transpose")] * (first.ndim == 2))]:
-                if _shares(kernel, given, tensor, shared.shape):
-                    given[tensor] = shared
-                    notes.append(f"{tensor} is {wording}{' matrix' * (shared is first)}")
-                    break
-    for tensor in (tensor for tensor in given if tensor not in bound):
+        give = _give_entries if kernel.matrix in kernel.index_arrays else _give_matrix
+        notes += give(kernel, kernel.matrix, matrix, given)
+    for tensor in (tensor for tensor in given if tensor not in (*bound, *kernel.index_arrays)):
         if not _holds(kernel, tensor, given[tensor]):
             given[tensor] = _with_generated_values(kernel, tensor, given[tensor])
             notes.append(
@@ -117,6 +117,42 @@ def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Input
     return Inputs(problem, given, tuple(notes))
 
 
+def _give_matrix(kernel: Kernel, name: str, matrix: Any, given: dict[str, Any]) -> list[str]:
+    """Other sparse inputs share it, or its transpose, where the shape allows. Returns the notes."""
+    given |= _fitted(kernel, {name: matrix})
+    first, notes = given[name], []
+    for tensor in (tensor for tensor in kernel.sparse_inputs if tensor not in given):
+        for shared, wording in [(first, "the same"), *([(first.T, "its transpose")] * (first.ndim == 2))]:
+            if _shares(kernel, given, tensor, shared.shape):
+                given[tensor] = shared
+                notes.append(f"{tensor} is {wording}{' matrix' * (shared is first)}")
+                break
+    return notes
+
+
+def _give_entries(kernel: Kernel, name: str, matrix: Any, given: dict[str, Any]) -> list[str]:
+    """A vector gets the entries' rows, and the next of its length their columns. A table gets both."""
+    coordinates = np.array(sparse.coo_array(matrix).coords, np.int64)
+    if kernel.rank(name) == 2:
+        given[name] = np.ascontiguousarray(coordinates.T)
+        return [f"{name} has the coordinates of each of the matrix's entries"]
+    if kernel.rank(name) != 1:
+        raise MisfitError(
+            f"The index array {name} has rank {kernel.rank(name)}, so no matrix can stand for it."
+        )
+    equals = equal_extents(kernel)
+    beside = (
+        other
+        for other in kernel.index_arrays
+        if other != name and other not in given and kernel.rank(other) == 1
+        if equals[other, 0] == equals[name, 0]
+    )
+    lists = dict(zip([name, *beside], coordinates))
+    given |= lists
+    nouns = "rows", "columns", *(f"coordinates {number}" for number in range(2, len(lists)))
+    return [f"{array} has the {noun} of the matrix's entries" for array, noun in zip(lists, nouns)]
+
+
 def _fitted(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
     """Matrix files hold a vector as one column or row, and a scalar as one element."""
     require_names(kernel, given, complete=False)
@@ -126,7 +162,7 @@ def _fitted(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
             fitted[tensor] = (sparse.coo_array(array) if sparse.issparse(array) else array).reshape(-1)
         elif kernel.rank(tensor) == 0 and math.prod(array.shape) == 1:
             fitted[tensor] = np.asarray(array.sum())
-        if tensor in kernel.outputs:
+        if tensor in (*kernel.outputs, *kernel.index_arrays):
             target = fitted[tensor].toarray() if sparse.issparse(fitted[tensor]) else fitted[tensor]
             with located(tensor):
                 fitted[tensor] = converted(target, kernel.type_of(tensor).numpy)
@@ -167,6 +203,12 @@ def _generator(tensor: str) -> np.random.Generator:
 def _generated(problem: Problem, tensor: str) -> Any:
     random = _generator(tensor)
     shape, kernel = problem.shapes[tensor], problem.kernel
+    if tensor in kernel.index_arrays:
+        dtype = kernel.type_of(tensor).numpy
+        require_memory(math.prod(shape) * dtype.itemsize, f"The operand {tensor}, of shape {shape},")
+        return random.integers(
+            max(1, min(problem.room_for[tensor], np.iinfo(dtype).max)), size=shape, dtype=dtype
+        )
     if tensor not in kernel.formats:
         return _values(random, shape, kernel, tensor, kernel.type_of(tensor).numpy)
     size = math.prod(shape)

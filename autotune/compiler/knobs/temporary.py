@@ -12,7 +12,7 @@ from autotune.nests import walking
 from autotune.nests.loop import NestLoop
 from autotune.nests.sparsity import temporary_for
 from autotune.nests.tree import Nest, Tree, Update
-from autotune.nests.values import elements_in, factors, needed_elements
+from autotune.nests.values import as_partial_sum, elements_in, factors, needed_elements
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,9 @@ def _summed_with(loop: str, tensors: list[Expression]) -> list[Expression]:
 
 def _split(nest: Nest, chosen: list[Expression], name: str, places: frozenset[int]) -> tuple[Nest, Nest]:
     around, update = walking.perfect(nest)
-    inside = multiply(chosen)
     others = [factor for factor in factors(update.value) if not any(factor is own for own in chosen)]
     outside = update.target.free_loops.union(*(factor.free_loops for factor in others))
+    inside = as_partial_sum(multiply(chosen), multiply(chosen).free_loops - outside)
     own = [outer.loop for outer in around if outer.loop.name in inside.free_loops]
     shape = {loop.index: loop.extent for loop in own if loop.name in outside}
     target = temporary_for(name, shape, update.type, needed_elements(inside))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, TRUE, Buffer, Const, Expr, Load, element, type_of
+from autotune.loops.ir import FALSE, TRUE, Buffer, Const, Expr, Lanes, Load, Shuffle, Store, element, type_of
+
+_MOST_SORTED = 32
 
 
 def keep_largest(builder: Builder, heap: Buffer, place: Callable[[Expr], Expr], size: int, new: Expr) -> None:
@@ -19,6 +22,9 @@ def keep_largest(builder: Builder, heap: Buffer, place: Callable[[Expr], Expr], 
         builder.when(_outranks(new, at(Const(0)))),
         builder.routine(f"keep the {size} largest in {heap.name}"),
     ):
+        if size <= _MOST_SORTED and place(Const(1)) == a.add(place(Const(0)), 1):
+            _insert_sorted(builder, replace(at(Const(0)), lanes=size), new)
+            return
         hole, sinking = builder.declare("hole", 0), builder.declare("sinking", TRUE)
         with builder.repeat_while(a.all_of(sinking, a.less(hole, size // 2))):
             left = builder.let("left", a.add(a.multiply(hole, 2), 1))
@@ -30,6 +36,14 @@ def keep_largest(builder: Builder, heap: Buffer, place: Callable[[Expr], Expr], 
             with builder.otherwise():
                 builder.assign(sinking, FALSE)
         builder.store(heap, place(hole), new)
+
+
+def _insert_sorted(builder: Builder, values: Load, new: Expr) -> None:
+    """A rising list is a heap too. In vectors, a short one takes a value with no branch to mispredict."""
+    own, spread = builder.let("kept", values), Lanes((new,) * values.lanes)
+    above = builder.let("above", Shuffle(own, spread, tuple(range(1, values.lanes + 1))))
+    moved = a.select(_outranks(new, above), above, a.select(_outranks(new, own), new, own))
+    builder.emit(Store(values.buffer, values.index, moved, lanes=values.lanes))
 
 
 def _outranks(first: Expr, second: Expr) -> Expr:

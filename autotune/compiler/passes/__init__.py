@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from autotune.compiler.passes.appends import straighten_appends
 from autotune.compiler.passes.chains import shorten_chains
 from autotune.compiler.passes.jam import jam_loops, split_accumulators
 from autotune.compiler.passes.nontemporal import bypass_caches
@@ -10,6 +11,7 @@ from autotune.compiler.passes.vectorise import tile_loops, vectorise_innermost
 from autotune.loops.ir import Program, Stage
 
 PASSES = (
+    straighten_appends,
     tile_loops,
     vectorise_innermost,
     jam_loops,
