@@ -1,6 +1,7 @@
 """Index arrays and ranks, against NumPy."""
 
 import pickle
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
@@ -154,6 +155,24 @@ def test_top_breaks_ties_by_the_lower_index(count, dtype):
     ranks = np.argsort(np.argsort(np.where(a, -a, np.inf), 1, kind="stable"), 1)
     found = autotune.evaluate(f"T[i,k] = A[i,k] if top[k](A[i,k], {count})", A=sparse.csr_array(a))
     np.testing.assert_array_equal(found.toarray(), a * (ranks < count))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["S[i,j] > 1.5", "top[j](S[i,j], 3)", "top[j](S[i,j] if i != j, 3)", "top[j](S[i,j] / (j + 1), 3)"],
+)
+def test_a_filter_keeps_one_row_of_a_product(condition):
+    a = sparse.random_array((3000, 300), density=0.03, rng=0, format="csr")
+    text, operands = f"S[i,j] = A[i,k] * B[k,j]; T[i,j] = S[i,j] if {condition}", {"A": a, "B": a.T.tocsr()}
+    compiled, whole = autotune.compile(Kernel(text, dict.fromkeys("ABT", "csr")), operands), a @ a.T
+    compiled(**operands)
+    tracemalloc.start()
+    try:
+        found, peak = compiled(**operands), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 0 < found.nnz <= 9000 and abs(found - whole * (found != 0)).max() < 1e-12
+    assert peak < whole.data.nbytes / 4
 
 
 @pytest.mark.parametrize("reducer", ["argmax", "argmin"])

@@ -34,7 +34,7 @@ def fuse_temporaries(tree: Tree) -> Tree:
 
 class _Shrinking:
     def __init__(self, asked: Collection[str], fused: Collection[str]) -> None:
-        self._asked, self._fused = asked, fused
+        self._asked, self._fused = asked, set(fused)
         self.wasteful: str | None = None
         """The first sparse temporary that should not have been fused."""
 
@@ -57,7 +57,9 @@ class _Shrinking:
         # Fused, it would leave its readers nothing to list their loop.
         diagonal = any(is_diagonal_guard(f) for u in walking.updates_of(name, nest) for f in factors(u.value))
         if target.storage.format and name not in self._asked and (len(left) > 1 or not covered or diagonal):
-            if len(left) == 1 and not diagonal and all(index.bare for index in target.subscripts):
+            is_row = len(left) == 1 and not diagonal and all(index.bare for index in target.subscripts)
+            if is_row and not _would_mask_within(nest, name, left[0]):
+                self._fused.remove(name)
                 return _as_sparse_row(nest, target, left[0])
             self.wasteful = self.wasteful or name
         follows_mask = any(not bound.issuperset(mask.free_loops) for mask in masks)
@@ -82,8 +84,24 @@ class _Shrinking:
         assert isinstance(changed, Sequence)
         parts = changed.parts
         if follows_mask and not _fills_the_mask(changed, shrunk(target), masks, bound):
-            parts = (_reset(changed, name, masks, bound), *parts)
+            # A sparse row lists its entries only once it is computed.
+            rows = [
+                n + 1 for n, part in enumerate(parts) for m in masks if walking.updates_of(m.tensor, part)
+            ]
+            first = max(rows, default=0)
+            parts = (*parts[:first], _reset(changed, name, masks, bound), *parts[first:])
         return Sequence(parts, tuple(storage if t.name == name else t for t in nest.temporaries))
+
+
+def _would_mask_within(nest: Sequence, name: str, dimension: int) -> bool:
+    """Whether an inner dense row is computed on its entries. That has no mask, and would be cleared whole."""
+    inner = {storage.name for storage in walking.declared(*nest.parts) if not storage.format}
+    return any(
+        element.tensor == name and element.subscripts[dimension].bare in update.target.loops
+        for update in walking.updates(nest)
+        if update.target.tensor in inner
+        for element in needed_elements(update.value)
+    )
 
 
 def _as_sparse_row(nest: Sequence, target: Element, dimension: int) -> Sequence:

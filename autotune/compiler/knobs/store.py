@@ -49,10 +49,13 @@ class Store(Knob):
         whole = [name for name in walking.kept(*tree.nests) if not _may_outgrow_its_entries(made[name], tree)]
         yield tuple(cls(name, "fused") for name in whole)
         yield from ((cls(name, "fused"),) for name in whole)
-        fused = {storage.name for storage in walking.declared(*fuse_temporaries(tree).nests)} if made else ()
+        by_nest = [list(walking.declared(nest)) for nest in fuse_temporaries(tree).nests] if made else []
+        fused = {storage.name for own in by_nest for storage in own}
+        # Splitting such a nest would keep a whole sparse product, which may be far larger than any result.
+        by_rows = {storage.name for own in by_nest if any(s.format for s in own) for storage in own}
         for name, target in made.items():
             if name in fused and target.loops:
-                yield from ((cls(name, amount),) for amount in ("whole", "row"))
+                yield from ((cls(name, amount),) for amount in ("whole", "row")[name in by_rows :])
             if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
         # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.

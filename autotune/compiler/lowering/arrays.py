@@ -99,7 +99,7 @@ class Arrays:
         tensor = self.tensor(element.storage)
         if element.storage.format and element.tensor not in self._tree.problem.kernel.views:
             # Naming each size as its loop does shows that the loop runs over the whole of it.
-            shape = [_spanned(index, scope) or size for index, size in zip(element.subscripts, tensor.shape)]
+            shape = [spanned(index, scope) or size for index, size in zip(element.subscripts, tensor.shape)]
             tensor = replace(tensor, shape=tuple(shape))
         bounds = [(index, self.extent(extent)) for index, extent in element.bounds]
         # Under a reshape, a level may be reached before the loops that decide the padding are all known.
@@ -123,7 +123,7 @@ def _held_by_panel(nest: object) -> list[Storage]:
     return [*(copy.target.storage for copy in nest.before), *(copy.source.storage for copy in nest.after)]
 
 
-def _spanned(index: Index, scope: Scope) -> Expr | None:
+def spanned(index: Index, scope: Scope) -> Expr | None:
     """The extent of the loop that the index is, whole or split."""
     loop = scope.loops[index.loops[-1]] if index.loops else None
     if loop and loop.whole and loop.blocks and index == loop.unsplit_index:

@@ -175,7 +175,7 @@ class NestLowering:
 
     def _read(self, element: Element, sink: Sink, scope: Scope) -> Cursor | MaybeValue:
         if isinstance(sink, SparseRow):
-            return sink.cursor(element)
+            return sink.cursor(element, scope)
         if not isinstance(sink, Accumulator):
             return self._arrays.cursor(element, scope)
         return sink.value.cast(element.storage.type.name).cast(sink.total.type)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
-from autotune.compiler.lowering.arrays import LINE_ELEMENTS, Arrays, whole_lines
+from autotune.compiler.lowering.arrays import LINE_ELEMENTS, Arrays, spanned, whole_lines
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
@@ -64,9 +65,10 @@ class SparseRow(Sink):
         self._builder.store(self._tensor.buffers["pos0"], self._parent, self._first)
         self._builder.store(self._tensor.buffers["pos0"], a.add(self._parent, 1), self._next)
 
-    def cursor(self, element: Element) -> Cursor:
-        number = self._arrays.number(element)
-        return Cursor(number, self._tensor, element.levels[-1:], position=Position(self._parent))
+    def cursor(self, element: Element, scope: Scope) -> Cursor:
+        index = element.levels[-1]
+        tensor = replace(self._tensor, shape=(spanned(index, scope) or self._tensor.shape[0],))
+        return Cursor(self._arrays.number(element), tensor, (index,), position=Position(self._parent))
 
     def _append(self, coordinate: Expr, value: Expr) -> None:
         self._builder.store(self._tensor.buffers["crd0"], self._next, coordinate)

@@ -16,7 +16,7 @@ _LANES = 8
 
 class _Append(NamedTuple):
     slot: Var
-    count: Var
+    counter: Var
     limit: Expr
     value: ir.Store
     listing: ir.Store
@@ -47,7 +47,7 @@ def _unconditional(body: Body) -> Body:
         )
         if append and all(isinstance(s.value, Var | ir.Const) for s in (append.value, append.listing)):
             assert isinstance(statement, ir.If)
-            counting = ir.Assign(append.count, a.add(append.count, a.as_int(statement.condition)))
+            counting = ir.Assign(append.counter, a.add(append.counter, a.as_int(statement.condition)))
             found += *statement.body[:-1], counting
         else:
             found.append(map_bodies(statement, _unconditional))
