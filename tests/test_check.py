@@ -36,7 +36,7 @@ def inputs_with(kernel, entries):
     """A kernel that takes no matrix, such as one with a sparse filter, keeps its own sizes."""
     if kernel.matrix is None:
         return inputs_for(kernel)
-    return inputs_for(kernel, sample(kernel.rank(kernel.matrix), entries))
+    return inputs_for(kernel, sample(2 if kernel.index_arrays else kernel.rank(kernel.matrix), entries))
 
 
 def results(expected, change=lambda values: values):
@@ -63,9 +63,13 @@ def assert_wrong_results_are_caught(kernel, entries):
     assert check.expected.fault(results(check.expected, np.zeros_like))
     assert check.expected.fault(results(check.expected, np.negative))
     name = kernel.matrix or kernel.sparse_inputs[0]
-    # A search may never visit one row, or reach its neighbours by others.
-    lacking = {**check.arrays, name: without_rows(check.arrays[name], 200 if kernel.dtype == "bool" else 1)}
-    assert check.expected.fault(results(expected_result(inputs.problem, lacking)))
+    if name in kernel.index_arrays:
+        spoilt = check.arrays[name].copy()
+        spoilt.flat[spoilt.size // 2] = 0
+    else:
+        # A search may never visit one row, or reach its neighbours by others.
+        spoilt = without_rows(check.arrays[name], 200 if kernel.dtype == "bool" else 1)
+    assert check.expected.fault(results(expected_result(inputs.problem, {**check.arrays, name: spoilt})))
 
 
 def in_both_types(test):

@@ -23,7 +23,7 @@ def blocks(page):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, here):
     if page.name == "torch.md":
-        pytest.importorskip("torch")
+        pytest.importorskip("torch_geometric")
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     names = {"__name__": "example"}
     for language, code in blocks(page):

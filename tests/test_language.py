@@ -237,7 +237,7 @@ def test_a_long_product_is_fine():
         "x[i]" + "<1" * 2000,
         "1 if i else " * 700 + "x[i]",
         "(1 if " * 30 + "x[i]" + " else 2)" * 30,
-        "x[i]" + "".join(f"; t{n}[i] = x[i]" for n in range(40)),
+        "x[i]" + "".join(f"; t{n}[i] = x[i]" for n in range(70)),
     ],
     ids=lambda right: right[:16],
 )

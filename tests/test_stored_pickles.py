@@ -3,7 +3,6 @@
 1a33184 pickled those of version 2. A later version's folder has some of the same objects.
 """
 
-import io
 import pickle
 import pickletools
 import subprocess
@@ -191,13 +190,7 @@ def test_a_torch_function_computes_and_differentiates(name, in_torch, dtype):
         torch.testing.assert_close(torch.autograd.grad(found.sum(), b)[0], gradient)
 
 
-def test_torch_loads_a_sparse_operand_once_told_to_trust_its_class():
+def test_a_bound_torch_function_computes():
     torch = pytest.importorskip("torch")
-    from autotune.torch import Sparse, function
-
-    indices, file = (torch.tensor(A.indptr), torch.tensor(A.indices)), io.BytesIO()
-    torch.save(Sparse("csr", A.shape, indices, torch.tensor(A.data)), file)
-    file.seek(0)
-    with torch.serialization.safe_globals([Sparse]):
-        matrix = torch.load(file, weights_only=True)
-    require_equal(function("y[i] = A[i,k] * x[k]")(A=matrix, x=torch.tensor(x)).numpy(), D @ x)
+    layer = pickle.loads((FOLDER.parent / "3" / "torch" / "bound.pickle").read_bytes())
+    require_equal(layer(B=torch.tensor(B)).numpy(), D @ B)

@@ -1,8 +1,6 @@
 """`autotune.torch.function` as its users call it. The derivatives themselves are in test_gradients.py."""
 
 import pickle
-import re
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -239,9 +237,3 @@ def test_bad_calls_are_explained():
         function("Y[i,j] += X[i,j]")(X=x, Y=x.long())
     with pytest.raises(KernelError, match="takes a Kernel"):
         function(3)
-
-
-def test_the_example_learns(capsys):
-    runpy.run_path(str(ROOT / "examples" / "graph_attention.py"), run_name="__main__")
-    alone, attending = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
-    assert alone < 80 and attending > 90

@@ -2,6 +2,9 @@
 
 import copy
 import pickle
+import re
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -203,3 +206,9 @@ def test_a_layer_that_has_run_can_be_pickled():
     (ours, theirs), given = twins("GATConv"), (random(NODES, WIDTH), edges())
     ours(*given)
     torch.testing.assert_close(pickle.loads(pickle.dumps(ours))(*given), theirs(*given))
+
+
+def test_the_example_learns(capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "train_gat.py"), run_name="__main__")
+    alone, attending = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
+    assert alone < 80 and attending > 90

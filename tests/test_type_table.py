@@ -160,7 +160,7 @@ def spelled(name, left, right):
 def defined(names, *types):
     """NumPy orders complex numbers, which the language refuses."""
     is_complex = any(TYPES[type].kind == "complex" for type in types)
-    return [name for name in names if not (is_complex and name in ORDERED)]
+    return [name for name in names if not (is_complex and name.removeprefix("arg") in ORDERED)]
 
 
 def common_type(host, x, y):

@@ -53,15 +53,16 @@ class Store(Knob):
         fused = {storage.name for own in by_nest for storage in own}
         # Splitting such a nest would keep a whole sparse product, which may be far larger than any result.
         by_rows = {storage.name for own in by_nest if any(s.format for s in own) for storage in own}
+        with_rows = {name for name in fused & made.keys() if len(made[name].loops) > (name in by_rows)}
         for name, target in made.items():
-            if name in fused and target.loops:
+            if name in with_rows:
                 yield from ((cls(name, amount),) for amount in ("whole", "row")[name in by_rows :])
             if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
         # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.
         heavy = (update for update in walking.updates(*tree.nests) if update.is_heavy)
         around = dict.fromkeys(e.tensor for u in heavy for e in (*u.reads, u.target) if e.loops)
-        yield tuple(cls(name, "row") for name in around if name in fused)
+        yield tuple(cls(name, "row") for name in around if name in with_rows)
 
     def _dense(self, element: Element) -> Element:
         own = element.tensor == self.tensor

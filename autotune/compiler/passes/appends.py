@@ -9,7 +9,15 @@ from autotune.compiler.passes.widening import Widening, can_widen
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.ir import Body, Expr, Var
-from autotune.loops.traversal import all_expressions, defined_in, map_bodies, mentions, renamed, rewrite_loops
+from autotune.loops.traversal import (
+    all_expressions,
+    defined_in,
+    map_bodies,
+    mentions,
+    renamed,
+    rewrite_loops,
+    walk,
+)
 
 _LANES = 8
 
@@ -35,7 +43,11 @@ class _Append(NamedTuple):
 
 
 def straighten_appends(stage: ir.Stage) -> Body:
-    return _unconditional(rewrite_loops(stage.body, _in_vectors))
+    # What a merge leaves of a row is seldom as long as a vector.
+    cursors = {s.var for s in walk(stage.body) if isinstance(s, ir.Let) and s.mutable}
+    return _unconditional(
+        rewrite_loops(stage.body, lambda loop: None if loop.start in cursors else _in_vectors(loop))
+    )
 
 
 def _unconditional(body: Body) -> Body:
