@@ -161,6 +161,12 @@ def test_attention_weights_can_be_asked_for(name):
     torch.testing.assert_close(*(layer(*given, return_attention_weights=True) for layer in twins(name)))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_gets_pygs_layer():
+    (ours, theirs), given = twins("GATConv"), (random(NODES, WIDTH), edges())
+    torch.testing.assert_close(torch.jit.script(ours)(*given), theirs(*given))
+
+
 def test_a_hook_is_heard():
     given, layers = (random(NODES, WIDTH), edges()), twins("GCNConv")
     for layer in layers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from typing import Any
 
@@ -25,6 +26,13 @@ class StandIn(MessagePassing):
         pygs = _pygs_class(self)
         self.inspector._source_dict[pygs.__name__] = inspect.getsource(pygs)
         super()._set_jittable_templates(raise_on_error)
+
+    def __prepare_scriptable__(self) -> MessagePassing:
+        """TorchScript gets PyG's layer, with the same parameters."""
+        twin = copy.copy(self)
+        twin.__class__ = _pygs_class(self)
+        twin._set_jittable_templates()
+        return twin
 
 
 def _pygs_class(layer: StandIn) -> type:
