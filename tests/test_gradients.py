@@ -141,6 +141,16 @@ CASES = [
         formats={"G": "csr"},
     ),
     case("top", "T[i,k] = A[i,k] * x[k] if top[k](A[i,k], 2)", {"A": A, "x": "5"}, formats={"T": "csr"}),
+    case(
+        "shadowed gather",
+        "y[e] = x[src[e]] ** 2 if w[e] < max[e](w[e])",
+        {"x": "5", "w": "9", "src": "below 5 9"},
+    ),
+    case(
+        "two extents",
+        "y[] = prod[e](X[dst[e],e] + B[dst[e],dst[e]])",
+        {"X": "6 9", "B": "3 5", "dst": "below 3 9"},
+    ),
     case("argmax", "y[i] = b[i] * argmax[k](A[i,k] * x[k])", {"A": A, **VECTORS}),
     case(
         "complex",

@@ -163,7 +163,7 @@ def test_attention_weights_can_be_asked_for(name):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_gets_pygs_layer():
-    (ours, theirs), given = twins("GATConv"), (random(NODES, WIDTH), edges())
+    (ours, theirs), given = twins("SAGEConv"), (random(NODES, WIDTH), edges())
     torch.testing.assert_close(torch.jit.script(ours)(*given), theirs(*given))
 
 

@@ -11,6 +11,7 @@ from autotune.differentiation.constants import Ones, Readers, with_extents_settl
 from autotune.differentiation.flattening import Flattened
 from autotune.differentiation.program import Extent, Pattern, Seen, indexed, renamed
 from autotune.differentiation.saving import following_saved_patterns, saved_formats
+from autotune.differentiation.scatters import unshadowed
 from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
 from autotune.differentiation.uniform import gradient_type, ordered_as_reals
 from autotune.errors import KernelError, located
@@ -133,11 +134,11 @@ class _Derivation:
             return share
         own = (each for i in access.subscripts for each in ([i] if i.lookup else map(Index.of, i.loops)))
         part = Access(program.new_tensor(f"d{access.tensor}_met"), tuple(dict.fromkeys(own)))
-        dimensions = {index.lookup: d for d, index in enumerate(access.subscripts) if index.lookup}
+        dimensions = {i.lookup: access.subscripts.index(i) for i in access.subscripts if i.lookup}
         program.scatters(
             part, {lookup: self._extent_of(access.tensor, d) for lookup, d in dimensions.items()}
         )
-        value = share.term.where(*program.pattern(access)).expression
+        value = unshadowed(share.term.where(*program.pattern(access)).expression, part.loops, program)
         program.assign(part, summed(value, [loop for loop in share.scope if loop not in part.loops]))
         whole, self._gathered[part.tensor] = program.whole(part), access.tensor
         loops = dict(zip(part.subscripts, whole.subscripts))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from autotune.differentiation.program import Extent, Program
-from autotune.language.expression import Access, Expression, Reduction
+from autotune.differentiation.program import Extent, Program, renamed
+from autotune.language.expression import Access, Expression, Reduction, loops_of, rewritten
 from autotune.language.index import Index, Lookup
 from autotune.language.statement import Assignment
 
@@ -45,6 +45,22 @@ def with_plain_scatters(
     ):
         return [Assignment(output, parts[0].right)]
     return [*parts, Assignment(_with_subscripts(output, at_element), right)]
+
+
+def unshadowed(value: Expression, loops: Collection[str], program: Program) -> Expression:
+    """Renames these loops in inner reductions. In a scatter, those would combine the points that meet."""
+    taken = {*loops, *loops_of(value)}
+
+    def with_own_loops(node: Expression) -> Expression:
+        if not isinstance(node, Reduction):
+            return node
+        names = {
+            loop: program.loop(loop, program.extents[loop], taken) for loop in node.loops if loop in loops
+        }
+        taken.update(names.values())
+        return renamed(node, {loop: names.get(loop, loop) for loop in loops_of(node)})
+
+    return rewritten(value, with_own_loops)
 
 
 def _with_subscripts(access: Access, changes: Mapping[Index, Index]) -> Access:

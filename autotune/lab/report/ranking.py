@@ -70,7 +70,12 @@ def as_json(case: Case, picks: Picks) -> dict[str, Any]:
 
 def print_case(case: Case, picks: Picks) -> None:
     kernel, shape = case.kernel, " x ".join(f"{extent:,}" for extent in case.shapes[case.subject])
-    lines = [f"{kernel.name} on {case.matrix} ({shape}, {entries_of(case):,} entries)"]
+    size = (
+        f"{shape} indices"
+        if case.subject in kernel.index_arrays
+        else f"{shape}, {entries_of(case):,} entries"
+    )
+    lines = [f"{kernel.name} on {case.matrix} ({size})"]
     lines += [f"{kernel.expr}, {kernel.dtype}; {'; '.join(case.notes)}".removesuffix("; "), str(case.setting)]
     print(printable("\n".join(lines)), end="\n\n")
     numbers = ranks(case)
