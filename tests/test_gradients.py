@@ -151,6 +151,11 @@ CASES = [
         "y[] = prod[e](X[dst[e],e] + B[dst[e],dst[e]])",
         {"X": "6 9", "B": "3 5", "dst": "below 3 9"},
     ),
+    case(
+        "scattered minima",
+        "h[dst[e]] = min[j](X[src[e],j]) ; g[dst[e]] = prod[j](X[src[e],j])",
+        {"X": "5 2", **EDGES},
+    ),
     case("argmax", "y[i] = b[i] * argmax[k](A[i,k] * x[k])", {"A": A, **VECTORS}),
     case(
         "complex",
@@ -207,6 +212,14 @@ def test_ties_share_the_gradient_as_in_pytorch_and_absent_zeros_count():
     row = Sparse("coo", (1, 4), torch.tensor([[0, 0], [0, 2]]), tied)
     function("y[i] = max[k](A[i,k])")(A=row).backward(torch.ones(1))
     assert tied.grad.tolist() == [0.25, 0.25]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_scattered_maximum_that_is_rounded_finds_its_winner(dtype):
+    x = torch.tensor([1.01, 3.03, 2.02], dtype=dtype, requires_grad=True)
+    w, dst = torch.tensor([1.3, 1.7, 1.1], dtype=dtype), torch.tensor([0, 0, 1])
+    function("h[dst[e]] = max[e](x[e] * w[e])")(x=x, w=w, dst=dst).sum().backward()
+    torch.testing.assert_close(x.grad, w * torch.tensor([0, 1, 1]))
 
 
 def test_the_backward_pass_of_attention_follows_the_entries():

@@ -45,7 +45,8 @@ class Flattened:
         program.scatters(output, sizes)
         if flows := is_varying(statement, self.varying) and output.tensor not in self._constant:
             right = lifted(right, statement.arithmetic, self._type, self.varying)
-        for part in with_plain_scatters(Assignment(output, right), sizes, program):
+        is_rounded = self._is_rounded(output.tensor)
+        for part in with_plain_scatters(Assignment(output, right), sizes, program, is_rounded):
             self._add(part, flows and varies(part.right, self.varying))
             if not flows:
                 self.own_types[part.output.tensor] = TYPES[statement.dtype]
@@ -56,18 +57,24 @@ class Flattened:
         right = add(summed(part, sorted(loops, key=order)) for loops, part in terms.items())
         if flows:
             value, conditions = unguarded(right)
-            stored = (
-                self._kernel.type_of(output.tensor) if output.tensor in self._kernel.tensors else self._type
-            )
-            own_loops = output.free_loops - statement.scattered_loops
-            is_whole = isinstance(value, Reduction) and own_loops.isdisjoint(value.loops)
-            meets = bool(statement.scattered_loops) and not statement.sums_what_meets
-            if isinstance(value, Reduction) and (meets or (is_whole and stored == self._type)):
+            if isinstance(value, Reduction) and self._gives_the_result(value, statement):
                 right = guarded(self._reduction(value, self.program.pattern(*conditions)), conditions)
             else:
                 right = self._value(right, ())
             self.varying.add(output.tensor)
         self.program.assign(output, right)
+
+    def _gives_the_result(self, reduction: Reduction, statement: Assignment) -> bool:
+        """Whether the tensor holds just the reduction's value, so that winners can be found by comparing."""
+        if statement.scattered_loops and not statement.sums_what_meets:
+            return True
+        output = statement.output
+        is_added_up = bool(statement.scattered_loops) and reduction.reducer != "sum"
+        own_loops = output.free_loops - statement.scattered_loops
+        return own_loops.isdisjoint(reduction.loops) and not (is_added_up or self._is_rounded(output.tensor))
+
+    def _is_rounded(self, tensor: str) -> bool:
+        return tensor in self._kernel.tensors and self._kernel.type_of(tensor) != self._type
 
     def _value(self, value: Expression, context: Pattern) -> Expression:
         """`context` holds wherever the value is used."""

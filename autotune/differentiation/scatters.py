@@ -11,9 +11,12 @@ from autotune.language.statement import Assignment
 
 
 def with_plain_scatters(
-    statement: Assignment, extents: Mapping[Lookup, Extent], program: Program
+    statement: Assignment, extents: Mapping[Lookup, Extent], program: Program, is_rounded: bool
 ) -> list[Assignment]:
-    """Each is then a plain sum, or one reduction. `extents` are those of the output's dimensions."""
+    """Each is then a plain sum, or one reduction. `extents` are those of the output's dimensions.
+
+    An output that `is_rounded` as it is stored cannot hold the reduction itself.
+    """
     output, right, scattered = statement.output, statement.right, statement.scattered_loops
     meeting = [lookup for lookup in output.lookups if not scattered.isdisjoint(lookup.loops)]
     if statement.sums_what_meets or not meeting:
@@ -41,7 +44,7 @@ def with_plain_scatters(
         len(parts) == 1
         and isinstance(right, Access)
         and output.lookups == meeting
-        and not statement.summed_loops
+        and not (statement.summed_loops or is_rounded)
     ):
         return [Assignment(output, parts[0].right)]
     return [*parts, Assignment(_with_subscripts(output, at_element), right)]
