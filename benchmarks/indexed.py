@@ -29,14 +29,23 @@ def _matrices() -> Iterator[tuple[str, Any]]:
 
 
 def _against(title: str, text: str, case: Callable[[Any], tuple[dict[str, Any], dict[str, Any]]]) -> None:
-    """`evaluate` checks all its operands in each call, as the peers' callers would have to trust theirs."""
-    ratios = {}
+    """`evaluate` checks the matrices in each call, which no peer does. A bound call checks any index array."""
+    direct, bound = {}, {}
     for name, matrix in _matrices():
         operands, peers = case(matrix)
-        calls = {"autotune": partial(autotune.evaluate, text, **operands), **peers}
-        times = common.checked_race(f"{title} on {name}", calls, next(iter(peers.values()))())
-        ratios[name] = common.fastest(times, *peers) / times["autotune"]
-    common.summary(title, ratios, _AIM)
+        expected = next(iter(peers.values()))()
+        matrices = {tensor: x for tensor, x in operands.items() if sparse.issparse(x)}
+        results = autotune.Kernel(text).outputs * sparse.issparse(expected)
+        kernel = autotune.Kernel(text, dict.fromkeys([*matrices, *results], "csr"))
+        call = autotune.compile(kernel, operands).bind(**matrices)
+        calls = {
+            "autotune": partial(autotune.evaluate, text, **operands),
+            "bound": partial(call, **{t: x for t, x in operands.items() if t not in matrices}),
+        }
+        times = common.checked_race(f"{title} on {name}", calls | peers, expected)
+        direct[name], bound[name] = (common.fastest(times, *peers) / times[way] for way in calls)
+    common.summary(title, direct, _AIM)
+    common.summary("the same with the matrices bound", bound)
 
 
 def rows() -> None:
