@@ -29,7 +29,7 @@ def _matrices() -> Iterator[tuple[str, Any]]:
 
 
 def _against(title: str, text: str, case: Callable[[Any], tuple[dict[str, Any], dict[str, Any]]]) -> None:
-    """`evaluate` checks the matrices in each call, which no peer does. A bound call checks any index array."""
+    """`evaluate` checks the matrices in each call, which no peer does. A bound call checks the rest."""
     direct, bound = {}, {}
     for name, matrix in _matrices():
         operands, peers = case(matrix)

@@ -14,6 +14,7 @@ import autotune
 from autotune import DataError, Kernel, KernelError
 from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs
+from autotune.ordering.admissible import joined
 from autotune.ordering.candidates import sample
 
 MOST_ORDERS = 24
@@ -34,12 +35,26 @@ def prepared(case):
     )
 
 
+def every_order(kernel):
+    """In a program, each order of each statement comes once beside walks, and once beside groupings."""
+    if not kernel.is_program:
+        return autotune.orders(kernel, convert=True)
+    own, found = [autotune.orders(statement, convert=True) for statement in kernel.statements], []
+    for converts in ((), ("dst",)):
+        others = [next(c for c in orders if c.convert == converts) for orders in own]
+        for n, orders in enumerate(own):
+            found += (joined(kernel, [*others[:n], order, *others[n + 1 :]]) for order in orders)
+    return list(dict.fromkeys(found))
+
+
 @each_case
 def test_a_case_in_every_order(case, pytestconfig):
-    """Where there are many, a sample of them, which grows with --draws."""
+    """Where there are many, a sample of them, unless --draws is raised."""
     kernel, operands, expected = prepared(case)
-    most = max(MOST_ORDERS, pytestconfig.getoption("draws") // 8)
-    for candidate in sample(autotune.orders(kernel, convert=not kernel.is_program), [], most):
+    candidates = every_order(kernel)
+    for candidate in (
+        candidates if pytestconfig.getoption("draws") > 200 else sample(candidates, [], MOST_ORDERS)
+    ):
         found = run_checked(kernel, operands, candidate)
         np.testing.assert_allclose(found, expected, 1e-12, 1e-12, err_msg=str(candidate))
 
