@@ -20,7 +20,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("module_seed", range(first, first + count))
     if metafunc.definition.path.name == "test_random_kernels.py" and "seed" in metafunc.fixturenames:
         first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
-        metafunc.parametrize("seed", range(first, first + count))
+        # Each seed is drawn in two languages, so a run of the default length takes half as many.
+        metafunc.parametrize("seed", range(first, first + (count if count > 200 else count // 2)))
     if "program_seed" in metafunc.fixturenames:
         first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
         metafunc.parametrize("program_seed", range(first, first + count // 64))
