@@ -160,6 +160,13 @@ def test_a_row_that_is_not_selected_adds_no_entry():
         assert autotune.compile(kernel, operands, candidate)(**operands).data.tolist() == [4]
 
 
+@pytest.mark.parametrize("operator", ["//", "%", "/"])
+def test_a_quotient_of_an_absent_intermediate_is_absent(operator):
+    operands = {"A": sparse.csr_array([[7.0, 0, 0], [0, 0, 0]]), "c": np.array([2, 0, np.nan])}
+    found = autotune.evaluate(f"t[k] = A[i,k]; y[k] = t[k] {operator} c[k]", **operands)
+    assert found.tolist() == [{"//": 3, "%": 1, "/": 3.5}[operator], 0, 0]
+
+
 @pytest.mark.parametrize("count", [1, 2, 10, 32, 33, 200])
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
 def test_top_breaks_ties_by_the_lower_index(count, dtype):

@@ -9,7 +9,7 @@ from autotune.language import formats
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import typed_nodes
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored
-from autotune.language.operators import REDUCERS
+from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, Exists, always_present, factors, needed_elements
@@ -86,6 +86,9 @@ def _is_filled(node: Expression) -> bool:
 
 def _could_be_nan(node: Expression, absent: Expression) -> bool:
     """Whether the node could be NaN, were a zero to stand in for this child."""
+    if isinstance(node, Call) and not (row := OPERATORS[node.operator]).gives_truth:
+        # As in 0 // 0 and 0 % 0.
+        return any(node.arguments[needed] is absent for needed in row.needs)
     others = [factor for factor in factors(node) if factor is not absent] if isinstance(node, Product) else []
     return any(
         not (isinstance(f, Guard) or (isinstance(f, Number) and f.value - f.value == 0)) for f in others
