@@ -14,6 +14,7 @@ torch = pytest.importorskip("torch")
 pyg = pytest.importorskip("torch_geometric.nn")
 
 from autotune.torch import geometric  # noqa: E402
+from autotune.torch.geometric import projections  # noqa: E402
 from autotune.torch.variants import Variant  # noqa: E402
 
 NODES, EDGES, WIDTH = 12, 40, 4
@@ -90,6 +91,52 @@ def test_values_and_gradients_are_pygs(name, options, kernel_calls):
     torch.testing.assert_close(step(ours, *given), step(theirs, *given))
     assert len(kernel_calls) == 2
     assert isinstance(ours, type(theirs))
+
+
+@pytest.fixture
+def every_projection_compiled(monkeypatch):
+    monkeypatch.setattr(projections, "_FEWEST_PRODUCTS", 0)
+
+
+@pytest.mark.parametrize(("name", "options"), CASES[:5] + CASES[9:14], ids=str)
+def test_compiled_projections_give_pygs_results(name, options, kernel_calls, every_projection_compiled):
+    ours, theirs = twins(name, **options)
+    for nodes in (NODES, NODES + 5):
+        given = random(nodes, WIDTH), edges(), *per_edge(name, options)
+        torch.testing.assert_close(step(ours, *given), step(theirs, *given))
+    assert len(kernel_calls) > 4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda linear: linear.register_forward_hook(lambda _, given, out: 2 * out),
+        lambda linear: linear.register_full_backward_hook(lambda _, given, out: (3 * given[0],)),
+        lambda linear: setattr(linear, "forward", lambda x: x[:, :3].sin()),
+        torch.nn.utils.parametrizations.weight_norm,
+    ],
+)
+def test_a_projection_that_was_changed_runs_as_it_is(change, every_projection_compiled):
+    ours, theirs = twins("SAGEConv")
+    change(ours.lin_r), change(theirs.lin_r)
+    given = random(NODES, WIDTH), edges()
+    torch.testing.assert_close(step(ours, *given), step(theirs, *given))
+
+
+def test_a_result_that_a_hook_keeps_is_not_changed():
+    ours, _ = twins("SAGEConv")
+    kept = []
+    ours.lin_l.register_forward_hook(lambda _, given, out: kept.extend([out, out.clone()]))
+    ours(random(NODES, WIDTH), edges())
+    torch.testing.assert_close(*kept)
+
+
+def test_a_lazy_layer_finds_its_width(every_projection_compiled):
+    ours, theirs = geometric.SAGEConv(-1, 3).double(), pyg.SAGEConv(WIDTH, 3).double()
+    given = random(NODES, WIDTH), edges()
+    first = ours(*given)
+    theirs.load_state_dict(ours.state_dict())
+    torch.testing.assert_close((first, ours(*given)), (theirs(*given),) * 2)
 
 
 @pytest.mark.parametrize("options", [{}, {"normalize": False}], ids=str)
@@ -188,7 +235,7 @@ def test_a_graph_that_was_first_seen_in_inference_can_be_trained_on():
     torch.testing.assert_close(step(ours, x, index), step(theirs, x, index))
 
 
-def test_second_derivatives():
+def test_second_derivatives(every_projection_compiled):
     x, index = random(NODES, WIDTH), edges()
 
     def penalty_gradient(layer):

@@ -10,6 +10,7 @@ from torch_geometric import nn, utils
 
 from autotune.torch.functions import Function, function
 from autotune.torch.geometric.graphs import Graph, graph_of
+from autotune.torch.geometric.projections import projected
 from autotune.torch.geometric.support import StandIn, added, as_pair, is_supported, plain_edges, sums
 
 _SOFTMAX = """
@@ -69,10 +70,10 @@ class GATConv(StandIn, nn.GATConv):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         sources, own = as_pair(x)
         if self.lin is None:
-            values, queries = self.lin_src(sources), self.lin_dst(own)
+            values, queries = projected(self.lin_src, sources), projected(self.lin_dst, own)
         else:
-            values = self.lin(sources)
-            queries = values if own is sources else self.lin(own)
+            values = projected(self.lin, sources)
+            queries = values if own is sources else projected(self.lin, own)
         graph, features = _with_self_loops(
             self, edge_index, edge_attr if self.lin_edge is not None else None, x
         )
@@ -96,8 +97,8 @@ class GATv2Conv(StandIn, nn.GATv2Conv):
         ):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
         sources, own = as_pair(x)
-        values = self.lin_l(sources)
-        queries = values if self.share_weights and own is sources else self.lin_r(own)
+        values = projected(self.lin_l, sources)
+        queries = values if self.share_weights and own is sources else projected(self.lin_r, own)
         graph, features = _with_self_loops(self, edge_index, edge_attr, x)
         operands = {
             "V": _by_head(self, values),
@@ -123,15 +124,15 @@ class TransformerConv(StandIn, nn.TransformerConv):
             self,
             _TRANSFORMER,
             graph_of(plain_edges(edge_index)),
-            None if edge_attr is None else _by_head(self, self.lin_edge(edge_attr)),
-            Q=_by_head(self, self.lin_query(own)),
-            K=_by_head(self, self.lin_key(sources)),
-            V=_by_head(self, self.lin_value(sources)),
+            None if edge_attr is None else _by_head(self, projected(self.lin_edge, edge_attr)),
+            Q=_by_head(self, projected(self.lin_query, own)),
+            K=_by_head(self, projected(self.lin_key, sources)),
+            V=_by_head(self, projected(self.lin_value, sources)),
             scale=self.out_channels**-0.5,
         )
         if not self.root_weight:
             return _joined(out)
-        skipped = self.lin_skip(own)
+        skipped = projected(self.lin_skip, own)
         if self.lin_beta is None:
             return _joined(out, skipped)
         out = _joined(out)
@@ -159,7 +160,9 @@ def _with_self_loops(
         edges, edge_attr = utils.remove_self_loops(edges, edge_attr)
         _, edge_attr = utils.add_self_loops(edges, edge_attr, layer.fill_value, nodes)
     assert edge_attr is not None
-    return graph, _by_head(layer, layer.lin_edge(edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr))
+    return graph, _by_head(
+        layer, projected(layer.lin_edge, edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr)
+    )
 
 
 def _attended(
@@ -180,7 +183,7 @@ def _attended(
 
 
 def _with_residual_and_bias(layer: Any, out: Tensor, own: Tensor) -> Tensor:
-    return _joined(out, None if layer.res is None else layer.res(own), layer.bias)
+    return _joined(out, None if layer.res is None else projected(layer.res, own), layer.bias)
 
 
 def _joined(out: Tensor, *terms: Tensor | None) -> Tensor:

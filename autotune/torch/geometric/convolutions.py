@@ -11,6 +11,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autotune.torch.functions import function
 from autotune.torch.geometric.graphs import graph_of
+from autotune.torch.geometric.projections import projected
 from autotune.torch.geometric.support import (
     StandIn,
     added,
@@ -38,13 +39,13 @@ class GCNConv(StandIn, nn.GCNConv):
         if self.normalize and edge_weight is None and not (self.improved or self.cached):
             graph = graph_of(edges).with_self_loops(nodes) if self.add_self_loops else graph_of(edges)
             scale = graph.in_degrees(nodes).rsqrt().nan_to_num(posinf=0).to(x.dtype)
-            out = _NORMALISED(X=self.lin(x), scale=scale, **graph.edges)
+            out = _NORMALISED(X=projected(self.lin, x), scale=scale, **graph.edges)
         else:
             edges, weights = (
                 self._normalised(edges, edge_weight, x) if self.normalize else (edges, edge_weight)
             )
             operands = {
-                "X": self.lin(x),
+                "X": projected(self.lin, x),
                 "scale": x.new_ones(nodes, dtype=torch.bool),
                 **graph_of(edges).edges,
             }
@@ -64,13 +65,13 @@ class SAGEConv(StandIn, nn.SAGEConv):
         if not ((sums(self) or averages(self)) and is_supported(self, x, edge_index, size)):
             return super().forward(x, edge_index, size)
         (sources, own), graph = as_pair(x), graph_of(plain_edges(edge_index))
-        sources = self.lin(sources).relu() if self.project else sources
+        sources = projected(self.lin, sources).relu() if self.project else sources
         if averages(self):
             scale = graph.in_degrees(len(own)).clamp(min=1).reciprocal().to(sources.dtype)
         else:
             scale = own.new_ones(len(own), dtype=torch.bool)
-        out = self.lin_l(_SCALED(X=sources, scale=scale, **graph.edges))
-        out = out + self.lin_r(own) if self.root_weight else out
+        out = projected(self.lin_l, _SCALED(X=sources, scale=scale, **graph.edges))
+        out = out + projected(self.lin_r, own) if self.root_weight else out
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -85,6 +86,6 @@ class GINEConv(StandIn, nn.GINEConv):
             and (self.lin is not None or edge_attr.shape == (edge_index.shape[1], sources.shape[1]))
         ):
             return super().forward(x, edge_index, edge_attr, size)
-        features = edge_attr if self.lin is None else self.lin(edge_attr)
+        features = edge_attr if self.lin is None else projected(self.lin, edge_attr)
         edges, scale = graph_of(plain_edges(edge_index)).edges, own.new_ones(len(own), dtype=torch.bool)
         return self.nn(added(_RECTIFIED(X=sources, F=features, scale=scale, **edges), (1 + self.eps) * own))

@@ -1,0 +1,60 @@
+"""A layer's own linear maps, as kernels with their widths compiled in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module
+from torch_geometric import nn
+
+from autotune.language.kernel import Kernel
+from autotune.storage.tensor_memory import active_tracer
+from autotune.torch.functions import function
+
+_PRODUCTS = {
+    dtype: function(Kernel("Y[i,o] = X[i,j] * W[o,j]", dtype=name, dynamic=["i"]))
+    for dtype, name in ((torch.float32, "f32"), (torch.float64, "f64"))
+}
+# A kernel's call costs about as much as this many multiplications.
+_FEWEST_PRODUCTS = 2**22
+# Larger weights need blocking for the caches, which BLAS has.
+_MOST_WEIGHT_BYTES = 2**17
+# The weights' gradient is one running sum over the rows, whose rounding error grows with their number.
+_MOST_ROWS = 2**17
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def projected(linear: Any, features: Tensor) -> Tensor:
+    """What `linear(features)` gives."""
+    if torch.compiler.is_compiling() or not (_is_plain_product(linear, features) and _pays(linear, features)):
+        return linear(features)
+    out = _PRODUCTS[features.dtype](X=features, W=linear.weight)
+    return out if linear.bias is None else out.add_(linear.bias)
+
+
+def _is_plain_product(linear: Any, features: Tensor) -> bool:
+    """PyG sizes a lazy map in a hook too."""
+    return (
+        type(linear) is nn.Linear
+        and "forward" not in vars(linear)
+        and not any(getattr(linear, hooks) or getattr(module, f"_global{hooks}") for hooks in _HOOKS)
+        and not (torch.is_autocast_enabled("cpu") or active_tracer())
+        and features.dtype in _PRODUCTS
+        and all(
+            type(own) is torch.nn.Parameter and own.is_cpu and own.dtype == features.dtype
+            for own in (linear.weight, linear.bias)
+            if own is not None
+        )
+        and features.shape[1:] == linear.weight.shape[1:]
+    )
+
+
+def _pays(linear: Any, features: Tensor) -> bool:
+    rows, weights = len(features), linear.weight
+    return (
+        rows * weights.numel() >= _FEWEST_PRODUCTS
+        and weights.nbytes <= _MOST_WEIGHT_BYTES
+        and rows <= _MOST_ROWS
+    )
