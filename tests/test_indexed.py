@@ -19,6 +19,7 @@ from autotune.ordering.candidates import sample
 
 MOST_ORDERS = 24
 MESSAGES = "H[dst[e],j] = X[src[e],j]"
+ASSEMBLY = "G[dof[e,a],dof[e,b]] = K[e,a,b]"
 SRC, DST, X = np.array([2, 0, 2, 1]), np.array([1, 1, 1, 0]), np.arange(6.0).reshape(3, 2)
 RECEIVED = np.array([X[1], X[0] + 2 * X[2]])
 
@@ -206,14 +207,48 @@ def test_a_place_is_numpys_with_ties_zeros_and_nans(reducer, form):
     np.testing.assert_array_equal(found, getattr(a, reducer)(1))
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_selected_rows_of_any_length_are_copied_whole(threads):
+@pytest.mark.parametrize("knobs", ["", "threads=3", "prefetch=16", "prefetch=6 threads=3"])
+def test_selected_rows_of_any_length_are_copied_whole(knobs):
     random = np.random.default_rng(0)
     a = sparse.csr_array(np.tril(random.normal(size=(40, 40)), -1))
     rows = np.concatenate([random.integers(40, size=3000), [39, 0, 39]])
     kernel, operands = Kernel("Y[r,k] = 2 * A[rows[r],k]", {"A": "csr", "Y": "csr"}), {"A": a, "rows": rows}
-    found = run_checked(kernel, operands, autotune.orders(kernel)[0], Knobs.parse(f"threads={threads}"))
+    found = run_checked(kernel, operands, autotune.orders(kernel)[0], Knobs.parse(knobs))
     np.testing.assert_array_equal(found, 2 * a[rows].toarray())
+
+
+def assembled(dof, k, size):
+    places = np.repeat(dof, dof.shape[1], 1).ravel(), np.tile(dof, dof.shape[1]).ravel()
+    return sparse.coo_array((k.ravel(), places), (size, size)).tocsr()
+
+
+@pytest.mark.parametrize("knobs", ["inspect", "inspect threads=3"])
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_an_inspected_assembly_in_every_order(format, knobs):
+    random = np.random.default_rng(0)
+    dof, k = random.integers(9, size=(20, 3)), random.normal(size=(20, 3, 3))
+    kernel = Kernel(ASSEMBLY, {"G": format}, sizes={"dof": 11})
+    for candidate in autotune.orders(kernel, convert=True):
+        if "G" in candidate.convert and candidate.order[0] in "eab":
+            found = run_checked(kernel, {"K": k, "dof": dof}, candidate, Knobs.parse(knobs))
+            np.testing.assert_allclose(found, assembled(dof, k, 11).toarray(), err_msg=str(candidate))
+
+
+@pytest.mark.parametrize("elements", [0, 3000])
+def test_a_bound_assembly_keeps_the_entries_that_were_zero_at_first(elements):
+    random = np.random.default_rng(0)
+    dof, k = np.arange(3000)[:, None] + [0, 1, 50, 51], random.normal(size=(3000, 4, 4))
+    kernel = Kernel(ASSEMBLY, {"G": "csr"}, sizes={"dof": 3100})
+    compiled = autotune.compile(kernel, {"K": k, "dof": dof}, dynamic=["e"])
+    assert "G.structure.places" in compiled.loops()
+    dof, k = dof[:elements], k[:elements]
+    call = compiled.bind(dof=dof)
+    for values in (0 * k, k, 2 * k):
+        found, right = call(K=values), assembled(dof, values, 3100)
+        np.testing.assert_array_equal(found.indptr, right.indptr)
+        np.testing.assert_array_equal(found.indices, right.indices)
+        np.testing.assert_allclose(found.data, right.data)
+        found.indices[:] = 0
 
 
 @pytest.mark.parametrize(

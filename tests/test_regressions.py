@@ -213,6 +213,8 @@ def test_a_complex_sigmoid_does_not_overflow(dtype):
     found = run(kernel, {"z": z}, "i")
     np.testing.assert_allclose(found, (1 + np.tanh(z / 2)) / 2, atol=1e-6)
     assert not expected_result(problem_for(kernel, {"z": z}), {"z": z}).fault((found,))
+    constant = autotune.evaluate("y[i] = z[i] + sigmoid(1j - 800) + sigmoid(1j + 800)", z=z, dtype=dtype)
+    np.testing.assert_allclose(constant, z + 1, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ class Expressions:
         """Its low bits, as conditions. LLVM makes that one move to a mask register, where there are any."""
         masks = []
         for start, width in zip(range(0, lanes, self._lanes), map(padded, self.counts(lanes))):
-            bits = word >> start if width == 64 else (word >> start).converted("trunc", f"i{width}")
+            bits = (word >> start).converted("trunc", f"i{width}")
             masks.append(bits.derived(f"bitcast {bits} to {llvm_type('bool', width)}", "bool", width))
         return masks
 

@@ -164,7 +164,9 @@ class Value:
         return self.derived(f"select {condition}, {self}, {self.like(otherwise)}")
 
     def converted(self, instruction: str, type: str) -> Value:
-        return self.derived(f"{instruction} {self} to {llvm_type(type, self.lanes)}", type)
+        if (wanted := llvm_type(type, self.lanes)) == self.llvm:
+            return self.named(self.name, type)
+        return self.derived(f"{instruction} {self} to {wanted}", type)
 
     def picked(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """The lanes at these places, among this value's and then those of another that is as wide."""

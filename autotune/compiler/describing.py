@@ -73,7 +73,7 @@ def _port(element: Element, kernel: Kernel, threads: int = 1) -> Port:
         largest_shape=_largest_shape(format, sample, kernel.formats.get(element.tensor)) if format else (),
         threads=threads,
         is_added_to=storage.initialised,
-        in_order=storage.in_order,
+        in_order=storage.in_order or storage.inspected,
         pattern=storage.pattern.storage.name if storage.pattern else None,
         structure=structure_of(storage).name if storage.inspected else None,
     )

@@ -199,7 +199,11 @@ class Binding:
         appending = self.executable.inspector.bind(operands)
         appending.repeat(1)
         ports = (result.port for result in self._sparse.values())
-        return {port.structure: appending._sparse[port.tensor].packed for port in ports if port.structure}
+        return {
+            port.structure: appending._sparse[port.tensor].structure_for(port)
+            for port in ports
+            if port.structure
+        }
 
     def _require_room(self, name: str, port: Port, operands: Operands) -> None:
         """Counting the entries of a result that cannot fit would take as long as computing them."""

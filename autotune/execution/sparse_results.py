@@ -20,7 +20,7 @@ from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.levels.layout import coordinate_array, layout_of
 from autotune.memory import require_memory
-from autotune.native.arrays import Array, empty, zeros
+from autotune.native.arrays import Array, aligned_copy, empty, zeros
 from autotune.storage.pack import pack
 from autotune.storage.packed import Packed, require_width
 from autotune.storage.unpack import compressed_matrix, shares_with_scipy, to_scipy
@@ -112,6 +112,19 @@ class SparseResult(ABC):
             return self.packed
         return self._converted(reader.format, reader.type.numpy, reader.index_types)
 
+    def structure_for(self, inspected: Port) -> Packed:
+        """Its entries, for code that will compute only values. For a list, `places` has where each went."""
+        if self.port.in_order:
+            return self.packed
+        merged, listed = self.packed_for(inspected), self.packed.arrays
+        places = np.arange(len(merged.arrays["values"]))
+        if len(places):
+            numbered = compressed_matrix(replace(merged, arrays={**merged.arrays, "values": places}))
+            places = numbered[listed["crd0"], listed["crd1"]]
+        return replace(
+            merged, arrays={**merged.arrays, "places": aligned_copy(places, merged.arrays["pos1"].dtype)}
+        )
+
     def _converted(self, format: Format, dtype: Any, types: Any = None) -> Packed:
         # A result has no repeats, even where its format would allow them.
         unique = replace(format, levels=(*format.levels[:-1], replace(format.levels[-1], unique=True)))
@@ -162,8 +175,10 @@ class PatternResult(SparseResult):
     def allocate(self, read: Mapping[str, Packed]) -> None:
         port = self.port
         self._source = self._source_in(read)
-        arrays = dict(self._source.arrays)
-        values = zeros(len(arrays.pop("values")), port.type.numpy, "The result")
+        arrays = {name: array for name, array in self._source.arrays.items() if name != "places"}
+        # The code may skip an operand's padding, but no entry that an inspector found.
+        new = empty if port.structure else zeros
+        values = new(arrays.pop("values").shape, port.type.numpy, "The result")
         # The caller gets a copy of the structure, so that nothing it does can reach what the code reads.
         own = (
             {name: array.copy() for name, array in arrays.items()}
@@ -266,6 +281,7 @@ class GrowingResult(AppendedResult):
         """Each array's name, its buffer's, its length with no entries, and what each entry adds to that."""
         largest_position = 2 ** (8 * self._types[f"pos{self._regions[0].start}"].itemsize) - 1
         self._most_room = min(limits.MAX_ENTRIES, largest_position, _GENEROSITY * math.prod(shape))
+        self._room = 0
         self._fields = self._counts.ravel().data
         self._is_matrix = self._format.kinds == ("dense", "compressed") and not self.converts
 
@@ -284,7 +300,7 @@ class GrowingResult(AppendedResult):
         guess = _GENEROSITY * entries_read if self.sizes is None else int(_GROWTH * self.sizes)
         room = min(max(guess, entries_read), self._most_room)
         try:
-            if room >= _FEW_ENTRIES:
+            if room > max(_FEW_ENTRIES, self._room):
                 self._require_room([room])
             self._make_room(room)
         except LimitError:

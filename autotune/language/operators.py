@@ -138,6 +138,13 @@ def _conversion(type: ElementType) -> Operator:
     return Operator(type.name, converted, ("0" if type.exact else "1",))
 
 
+def _sigmoid(a: Any) -> Any:
+    """Its exponential never overflows."""
+    is_left = np.real(a) < 0
+    small = np.exp(np.where(is_left, a, -a))
+    return np.where(is_left, small, np.ones_like(small)) / (1 + small)
+
+
 def _rounding(name: str, numpy: Callable[..., Any], llvm: str, mlir: str) -> Operator:
     return Operator(name, numpy, ("0",), ORDERED, llvm=Forms(llvm, signed="a"), mlir=Forms(mlir, signed="a"))
 
@@ -198,7 +205,7 @@ _ROWS = (
     Operator("tanh", np.tanh, ("1 - tanh(a) ** 2",), ROUNDED, cost="heavy",
              llvm=Forms("elementary.tanh", "libm.ctanh"),
              mlir=Forms("math.tanh", "complex.tanh"), sparsifier_follows=True),
-    Operator("sigmoid", lambda a: 1 / (1 + 1 / np.exp(a)), ("sigmoid(a) * sigmoid(-a)",), ROUNDED,
+    Operator("sigmoid", _sigmoid, ("sigmoid(a) * sigmoid(-a)",), ROUNDED,
              cost="heavy",
              llvm=Forms("elementary.sigmoid", "complexes.sigmoid"),
              mlir=Forms(("/", 1, ("+", 1, ("exp", ("negate", "a")))))),

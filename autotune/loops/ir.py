@@ -189,7 +189,7 @@ class For:
     accumulators: int = 1
     """Asks for this many successive entries to add to different sums."""
     prefetch: int = 0
-    """Asks for the dense rows that entries pick to be fetched this many entries ahead."""
+    """Asks for the rows that its iterations pick to be fetched this many iterations ahead."""
     stream: int = 0
     """Asks for the level's own arrays to be fetched this many elements ahead."""
 

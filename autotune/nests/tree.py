@@ -77,7 +77,7 @@ class For(Node):
     accumulators: int = 1
     """How many successive entries add to different sums. With 1, a long row is summed a vector at a time."""
     prefetch: int = 0
-    """How many entries ahead the dense rows that they pick are fetched."""
+    """How many entries ahead the rows that they pick are fetched."""
     stream: int = 0
     """How many elements ahead the level's own coordinates and values are fetched."""
     gallop: bool = False

@@ -63,7 +63,7 @@ class Storage:
     pattern: Element | None = None
     """For a sparse result, the operand whose entries it has."""
     in_order: bool = True
-    """False for a sparse result that is built as a list of entries, to be sorted and merged afterwards."""
+    """False for a sparse result whose entries come in any order. Unless `inspected`, they are then sorted."""
     inspected: bool = False
     """A sparse result whose structure is found once, when the operands are bound."""
     ranks: int = 1

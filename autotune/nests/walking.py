@@ -256,11 +256,15 @@ def with_loops(tree: Tree, change: Callable[[For], For]) -> Tree:
 
 
 def with_storages(tree: Tree, changes: Mapping[Storage, Storage]) -> Tree:
-    """Changes the properties of some storages, but not their levels."""
+    """Changes the properties of some storages. A new format must have no blocks."""
     changes = {old: new for old, new in changes.items() if old != new}
 
     def moved(element: Element) -> Element:
-        return replace(element, storage=changes[element.storage]) if element.storage in changes else element
+        if (new := changes.get(element.storage)) is None:
+            return element
+        return (
+            replace(element, storage=new) if new.format == element.storage.format else element.stored_in(new)
+        )
 
     def redeclared(part: Nest) -> Nest:
         if isinstance(part, Sequence) and not changes.keys().isdisjoint(part.temporaries):

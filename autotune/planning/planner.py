@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from itertools import accumulate
 
 from autotune.compiler.knobs.factor import Factor
+from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.knob import Option, PlanningContext
 from autotune.compiler.knobs.repack import Repack, repackable
 from autotune.compiler.knobs.scatter import Scatter
@@ -140,7 +141,8 @@ class Planner:
         repacking = [knob for part in parts for knob in part.option(Repack)]
         tensors = tuple(tensor for knob in repacking if isinstance(knob, Repack) for tensor in knob.tensors)
         plan = replace(start, candidate=candidate).taking(Temporary, tuple(temporaries))
-        return plan.taking(Repack, (*repacking, Repack(tensors)) if tensors else ())
+        plan = plan.taking(Repack, (*repacking, Repack(tensors)) if tensors else ())
+        return self.search.decided(plan, Inspect) if any(part.option(Inspect) for part in parts) else plan
 
     @cached_property
     def _any_tree(self) -> Tree:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.knobs.repack import Repack
 from autotune.compiler.knobs.temporary import Temporary
@@ -56,9 +57,11 @@ def shaped(search: Search, start: Plan, offered: Sequence[Candidate], movable: C
     """The same for each likely split. An order comes with `movable` tensors repacked, if that pays."""
     first = replace(start, candidate=(offered or likely_orders(search.problem.kernel))[0])
     splits = search.shortlist(_splits(search, first), _SPLITS, _WITHIN**2)
-    plans = search.shortlist(
-        (p for split in splits for p in ordered(search, split, offered)), search.tries, _WITHIN
-    )
+    plans = [plan for split in splits for plan in ordered(search, split, offered)]
+    if search.problem.kernel.lookups:
+        # A scatter that sorts its entries may be the dearest order, and the cheapest once it is inspected.
+        plans = [search.decided(plan, Inspect) for plan in plans]
+    plans = search.shortlist(plans, search.tries, _WITHIN)
     return search.ranked(search.best(plan, _repacked(search, plan, movable)) for plan in plans)
 
 

@@ -36,7 +36,7 @@ class IndexArray(Prepared):
         # Read as unsigned, a negative index is a huge one, so one pass finds both faults.
         self.reach = int(as_indices(self.array).max()) + 1 if array.size else 0
         """Its largest value plus one."""
-        if self.reach > np.iinfo(self.dtype).max + 1:
+        if self.dtype.kind == "i" and self.reach > 2 ** (8 * self.dtype.itemsize - 1):
             raise self._refusal(self.array < 0, "is below zero")
         self._forms: dict[tuple[Format, int], Packed] = {}
 
@@ -60,7 +60,7 @@ class IndexArray(Prepared):
             shape = (*self.shape, extent)
             arrays = self._arrays(format, shape, types or index_types(format, shape))
             # The code reads no values, but others count them.
-            arrays["values"] = np.broadcast_to(np.True_, self.array.size)
+            arrays["values"] = np.ndarray(self.array.size, bool, b"\x01", strides=(0,))
             packed = self._forms[format, extent] = Packed(format, shape, arrays)
         return packed
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.language.formats import Format
 from autotune.nests import walking
 from autotune.nests.phases import structure_is_fixed
 from autotune.nests.tree import Nest, Tree
@@ -20,14 +21,16 @@ class Inspect(Knob):
     example = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        targets = [t for nest in tree.nests for t in walking.results(nest).values() if _fits(tree, nest, t)]
+        results = ((nest, target) for nest in tree.nests for target in walking.results(nest).values())
+        formats = {target.storage: _known_format(tree, nest, target) for nest, target in results}
+        known = {old: replace(old, inspected=True, format=new) for old, new in formats.items() if new}
         adds_in_place = any(statement.adds for statement in tree.problem.kernel.statements)
         self.require(
-            targets and structure_is_fixed(tree) and not adds_in_place,
-            "it takes one term with no guard by value, and an unconverted output that is dense but for a "
-            "compressed last level, which a reduction encloses",
+            known and structure_is_fixed(tree) and not adds_in_place,
+            "it takes one term with no guard by value, and a scatter to CSR or CSC, or else an unconverted "
+            "output that is dense but for a compressed last level, which a reduction encloses",
         )
-        return walking.with_storages(tree, {t.storage: replace(t.storage, inspected=True) for t in targets})
+        return walking.with_storages(tree, known)
 
     @classmethod
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
@@ -35,11 +38,19 @@ class Inspect(Knob):
             yield (cls(),)
 
 
-def _fits(tree: Tree, nest: Nest, target: Element) -> bool:
-    storage, format = target.storage, target.storage.format
-    if format is None or storage.pattern or not storage.in_order or walking.block_extents(nest):
-        return False
-    unconverted = storage.role == "temporary" or format == tree.problem.kernel.formats[target.tensor]
+def _known_format(tree: Tree, nest: Nest, target: Element) -> Format | None:
+    """That of the structure, if the knob applies to this result."""
+    storage, kernel = target.storage, tree.problem.kernel
+    format, declared = storage.format, kernel.formats.get(target.tensor)
+    if format is None or storage.pattern or walking.block_extents(nest):
+        return None
+    if len(walking.updates_of(target.tensor, nest)) > 1:
+        return None
+    if not storage.in_order:
+        # It takes a position for each value, which only a scatter has as few of as its operands.
+        scatters = any(s.output.tensor == target.tensor and s.output.lookups for s in kernel.written)
+        return declared if scatters and declared and declared.is_csr_or_csc else None
+    unconverted = storage.role == "temporary" or format == declared
     rows = all(level.dense for level in format.levels[:-1]) and format.kinds[-1] == "compressed"
     gathered = len(walking.opening(nest, target)) < len(target.loops)
-    return unconverted and rows and gathered and len(walking.updates_of(target.tensor, nest)) == 1
+    return format if unconverted and rows and gathered else None

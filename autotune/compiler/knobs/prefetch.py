@@ -15,7 +15,7 @@ _FARTHEST = 1024
 
 @dataclass(frozen=True)
 class Prefetch(Knob):
-    """Fetches the dense rows that a sparse loop will read, this many entries ahead."""
+    """Fetches this many entries ahead: the dense rows of a sparse loop, or an index array's sparse ones."""
 
     distance: int
 
@@ -28,6 +28,9 @@ class Prefetch(Knob):
         return walking.with_loops(tree, self._marked)
 
     def _marked(self, loop: For) -> For:
+        if loop.lookup:
+            rows = (e.levels[0] for e in loop.reads if e.listed_loops and not e.is_index_array)
+            return replace(loop, prefetch=self.distance) if loop.loop.index in rows else loop
         if not walks_last_level(loop):
             return loop
         others = set(walking.elements(loop)) - listing(loop)

@@ -86,7 +86,10 @@ def _worth_sharing(nest: Nest) -> bool:
 
 def _divisible(target: Element, outer: For) -> bool:
     storage = target.storage
-    if outer.loop.name in target.loops or not storage.in_order:
+    if not storage.in_order:
+        # Each thread has its own list, but would share the entries of a known structure.
+        return not storage.inspected
+    if outer.loop.name in target.loops:
         return True
     if not storage.format and walking.partitions(outer, target):
         return True

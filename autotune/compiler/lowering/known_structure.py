@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
-from autotune.compiler.lowering.arrays import Arrays
+from autotune.compiler.lowering.arrays import Arrays, sample_shape
 from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Row
 from autotune.levels.base import Position
 from autotune.levels.listed import Listed
-from autotune.loops.ir import Clear, Const
+from autotune.loops import arithmetic as a
+from autotune.loops.ir import Clear, Const, Load
 from autotune.nests import walking
 from autotune.nests.tree import Nest
 from autotune.nests.values import Element, Storage
+from autotune.storage.packed import index_types
 
 
 def structure_of(storage: Storage) -> Storage:
@@ -33,6 +35,11 @@ class _KnownStructure(Destination, Sink):
     def sink(self) -> AbstractContextManager[Sink]:
         return nullcontext(self)
 
+    def _clear(self, structure: Storage) -> None:
+        entries = self._arrays.tensor(structure).levels[-1].positions
+        with self._builder.stage(f"clear {self._target.storage.name}"):
+            self._builder.emit(Clear(self._values, Const(0), entries))
+
 
 class PatternOutput(_KnownStructure):
     """A result with an operand's entries: each value goes to the position of that operand's entry."""
@@ -44,9 +51,7 @@ class PatternOutput(_KnownStructure):
 
     def before(self) -> None:
         if not self._once:
-            entries = self._arrays.tensor(self._pattern.storage).levels[-1].positions
-            with self._builder.stage(f"clear {self._target.storage.name}"):
-                self._builder.emit(Clear(self._values, Const(0), entries))
+            self._clear(self._pattern.storage)
 
     def write(self, value: MaybeValue, scope: Scope) -> None:
         at = scope.positions[self._arrays.number(self._pattern)]
@@ -72,3 +77,30 @@ class InspectedOutput(_KnownStructure):
 
     def write(self, value: MaybeValue, scope: Scope) -> None:
         raise AssertionError("The knob inspect applies only where the last level is gathered.")
+
+
+class PlacedOutput(_KnownStructure):
+    """Its values come in any order, but in the same one in each call. `bind` has listed where each goes."""
+
+    @property
+    def needs_presence(self) -> bool:
+        return True
+
+    def before(self) -> None:
+        self._clear(structure_of(self._target.storage))
+
+    def sink(self) -> AbstractContextManager[Sink]:
+        structure = structure_of(self._target.storage)
+        assert structure.format
+        width = index_types(structure.format, sample_shape(structure))["pos1"]
+        self._places = self._builder.buffer(f"{structure.name}.places", width.name, "input")
+        self._next = self._builder.declare(f"{self._target.storage.name}.next", 0)
+        return nullcontext(self)
+
+    def write(self, value: MaybeValue, scope: Scope) -> None:
+        builder = self._builder
+        with builder.when(value.exists):
+            builder.store(
+                self._values, builder.let("entry", Load(self._places, self._next)), value.expr, "sum"
+            )
+            builder.assign(self._next, a.add(self._next, 1))

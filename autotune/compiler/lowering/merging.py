@@ -88,7 +88,12 @@ class Merge:
         self.body(self.work.moving(entered), self.scope.binding(self.loop, value))
 
     def _marked_loop(self, name: str, start: Operand, stop: Operand) -> AbstractContextManager[Var]:
-        return self.builder.loop(name, start, stop, loop=self.loop, tile=self.nest.tile, jam=self.nest.jam)
+        nest, inner = self.nest, self.nest.body
+        # A look-up is no loop here, so the one that walks its index array takes its mark.
+        prefetch = inner.prefetch if isinstance(inner, For) and inner.lookup else 0
+        return self.builder.loop(
+            name, start, stop, loop=self.loop, tile=nest.tile, jam=nest.jam, prefetch=prefetch
+        )
 
     def _dense(self, iterators: Mapping[int, Iterator]) -> None:
         with self._marked_loop(self.loop, *self.scope.range(self.loop)) as value:

@@ -10,7 +10,7 @@ from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.copying import Copying
 from autotune.compiler.lowering.dense_output import DenseOutput, PrivateOutput
 from autotune.compiler.lowering.finiteness import some_not_finite
-from autotune.compiler.lowering.known_structure import InspectedOutput, PatternOutput
+from autotune.compiler.lowering.known_structure import InspectedOutput, PatternOutput, PlacedOutput
 from autotune.compiler.lowering.nest import NestLowering
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import even_stage
@@ -94,7 +94,7 @@ class _Stages:
     def _destination(self, nest: Nest, target: Element) -> Destination:
         storage, outer = target.storage, walking.outer_loop(nest)
         if storage.inspected:
-            return InspectedOutput(self._arrays, nest, target)
+            return (InspectedOutput if storage.in_order else PlacedOutput)(self._arrays, nest, target)
         if storage.pattern:
             return PatternOutput(self._arrays, nest, target)
         if storage.format:

@@ -6,11 +6,12 @@ from autotune.compiler.passes.appends import straighten_appends
 from autotune.compiler.passes.chains import shorten_chains
 from autotune.compiler.passes.jam import jam_loops, split_accumulators
 from autotune.compiler.passes.nontemporal import bypass_caches
-from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_streams
+from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_sparse_rows, prefetch_streams
 from autotune.compiler.passes.vectorise import tile_loops, vectorise_innermost
 from autotune.loops.ir import Program, Stage
 
 PASSES = (
+    prefetch_sparse_rows,
     straighten_appends,
     tile_loops,
     vectorise_innermost,

@@ -82,10 +82,15 @@ def _in_vectors(loop: ir.For) -> Body | None:
     if not (can_widen(values) and _reads_only_its_level(values)):
         return None
     coordinates = replace(listing, index=place, value=replace(source, lanes=_LANES), lanes=_LANES)
-    strips = ir.For(loop.var, loop.start, loop.stop, (*Widening(values, _LANES).body(), coordinates), _LANES)
+    strip = *Widening(values, _LANES).body(), coordinates
+    # The first vector is written even for an empty row, so that short rows all take the same branches.
+    strips = (
+        *renamed(strip, {loop.var.name: loop.start}),
+        ir.For(loop.var, a.add(loop.start, _LANES), loop.stop, strip, _LANES),
+    )
     end = a.add(count, a.maximum(a.subtract(loop.stop, loop.start), 0))
     fits = a.all_of(_leaves_a_vector(end, limit), _leaves_a_vector(loop.stop, loop.level_size))
-    whole = ir.Let(first, a.subtract(count, loop.start)), strips, ir.Assign(count, end)
+    whole = ir.Let(first, a.subtract(count, loop.start)), *strips, ir.Assign(count, end)
     return (ir.If(fits, whole, (loop,)),)
 
 

@@ -1,4 +1,4 @@
-"""Fetches ahead what later entries of a sparse level use: its own arrays, or the dense rows they pick."""
+"""Fetches ahead what later entries of a sparse level use: its own arrays, or the rows that they pick."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -53,6 +53,36 @@ def _fetches(walk: ir.For, ahead: dict[str, Expr]) -> Iterator[ir.Statement]:
             if index and traversal.stride(row.index, statement.var) == 1:
                 fetch, per_line = ir.Prefetch(row.buffer, index), CACHE_LINE // row.buffer.element_bytes
                 yield ir.For(line, statement.start, statement.stop, (fetch,), per_line)
+
+
+def prefetch_sparse_rows(stage: ir.Stage) -> Body:
+    """For a loop along an index array. Where a row starts is fetched twice as far ahead as its entries."""
+
+    def prefetch(loop: ir.For) -> Body | None:
+        if not loop.prefetch or loop.level_size:
+            return None
+        near, far = (_indices_ahead(loop, n * loop.prefetch) for n in (1, 2))
+        fetches: list[ir.Statement] = []
+        for row in (s for s in traversal.walk(loop.body) if isinstance(s, ir.For) and s.level_size):
+            if isinstance(row.start, ir.Var) and isinstance(start := far.get(row.start.name), ir.Load):
+                entries = (load for s in row.body for load in _loads(s) if load.index == row.var)
+                fetches.append(ir.Prefetch(start.buffer, start.index))
+                fetches += (ir.Prefetch(load.buffer, near[row.start.name]) for load in entries)
+        return (replace(loop, body=(*dict.fromkeys(fetches), *loop.body)),)
+
+    return rewrite_loops(stage.body, prefetch)
+
+
+def _indices_ahead(loop: ir.For, distance: int) -> dict[str, Expr]:
+    """Those that a later iteration computes whatever its data, and so can safely be computed now."""
+    ahead: dict[str, Expr] = {loop.var.name: a.minimum(a.add(loop.var, distance), a.add(loop.stop, -1))}
+    inside = traversal.defined_in(loop.body)
+    for let in (s for s in loop.body if isinstance(s, ir.Let) and s.var.type == "index" and not s.mutable):
+        value = substitute(let.value, ahead)
+        loads = (part for part in subexpressions(value) if isinstance(part, ir.Load))
+        if not mentions(value, inside) and all(load.buffer.role == "input" for load in loads):
+            ahead[let.var.name] = value
+    return ahead
 
 
 def prefetch_streams(stage: ir.Stage) -> Body:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from autotune.nests.values import Storage
 from autotune.planning.cost.estimate import Estimate, Operand
-from autotune.planning.cost.terms import LINE_BYTES, Counts
+from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, LINE_BYTES, Counts
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
 
 _PAGE = 4096
@@ -17,9 +18,10 @@ Misses = list[float]
 """One count for each level of cache."""
 
 
-def would_stay(all_bytes: float, sizes: Sequence[int]) -> float:
-    """The share of a call's output that the last cache keeps for the caller, who gets half of it."""
-    return 1 / (1 + (2 * all_bytes / sizes[-1]) ** 2)
+def count_bypassing(counts: Counts, lines: float, all_bytes: float, sizes: Sequence[int]) -> None:
+    """Some are lost to the caller, for whom half of the last cache would have kept them."""
+    counts["bypassing line"] += lines
+    counts["lost line"] += lines / (1 + (2 * all_bytes / sizes[-1]) ** 2)
 
 
 def cyclic_misses(lines: float, distance: float, sizes: Sequence[int]) -> Misses:
@@ -58,7 +60,7 @@ class Traffic(NamedTuple):
     jams: Mapping[int, int]
     """By loop: how many of its iterations share each load."""
     prefetched: int
-    """The sparse loops that fetch ahead the rows that they pick."""
+    """The loops that fetch ahead the rows that they pick: dense ones, or for a look-up sparse ones."""
     streamed: bool
     """Whether the sparse operands' own arrays are fetched ahead."""
     bypassing_bytes: int
@@ -70,6 +72,7 @@ class Traffic(NamedTuple):
 class Caches:
     def __init__(self, estimate: Estimate, sizes: Sequence[int]) -> None:
         self._estimate, self._sizes = estimate, sizes
+        self._cyclic = partial(cyclic_misses, sizes=sizes)
         self._operands = [o for o in (*estimate.inputs, estimate.output) if not o.is_by_rank]
         self._touched: dict[int, tuple[list[float], float]] = {}
         self._missed: dict[tuple[int, int], list[Misses]] = {}
@@ -87,9 +90,8 @@ class Caches:
             outer |= loop
         for operand, own_lines, shares in zip(self._operands, lines, zip(*by_loop)):
             if operand is self._estimate.output and traffic.bypassing_bytes:
-                counts["bypassing line"] += own_lines
+                count_bypassing(counts, own_lines, all_bytes, self._sizes)
                 counts["torn line"] += own_lines * _torn_share(operand, traffic.bypassing_bytes)
-                counts["lost line"] += own_lines * would_stay(all_bytes, self._sizes)
             elif operand in traffic.walked:
                 continue
             elif operand.loops & ~traffic.shared or (operand.loops and operand is self._estimate.output):
@@ -101,7 +103,9 @@ class Caches:
 
     def _count_misses(self, counts: Counts, traffic: Traffic, operand: Operand, by_level: Misses) -> None:
         jumps, written = self._jumping(operand, traffic.order), operand is self._estimate.output
-        jump = "prefetched jump" if operand.loops & traffic.prefetched and not operand.format else "jump"
+        fetching = operand.loops & traffic.prefetched
+        is_fetched = bool(fetching) and bool(operand.format) == self._estimate.is_lookup(fetching)
+        jump, is_streamed = "prefetched jump" if is_fetched else "jump", traffic.streamed or is_fetched
         last = next(loop for loop in reversed(traffic.order) if loop & operand.loops)
         counts["L1 row miss"] += by_level[0] * (last == operand.contiguous and not operand.format)
         for level, misses in enumerate(by_level, 1):
@@ -109,7 +113,7 @@ class Caches:
             counts[f"L{level} miss"] += misses
             counts[f"L{level} {jump}"] += misses * jumps
             counts[f"L{level} write"] += misses * written
-            counts[f"L{level} sparse line"] += misses * bool(operand.listings and not traffic.streamed)
+            counts[f"L{level} sparse line"] += misses * bool(operand.listings and not is_streamed)
 
     def _lines(self, outer: int) -> tuple[list[float], float]:
         """Each operand's lines that the inner loops touch, over all their runs; and one run's bytes."""
@@ -123,7 +127,7 @@ class Caches:
         estimate, along = self._estimate, operand.contiguous
         elements = estimate.distinct(outer | operand.loops)
         if operand.format:
-            return elements * operand.entry_bytes / LINE_BYTES
+            return elements * operand.entry_bytes / LINE_BYTES + self._row_ends(operand, outer)
         if along & outer or not along:
             return elements
         share = operand.element_bytes / LINE_BYTES
@@ -136,6 +140,16 @@ class Caches:
             stride == estimate.extents[along] and not loop & outer for loop, stride in operand.strides.items()
         )
         return elements * (share if next_row else max(share, 1 / max(1.0, row)))
+
+    def _row_ends(self, operand: Operand, outer: int) -> float:
+        """A row that an index array picks takes a part of a line more, in each array of the matrix."""
+        assert operand.format
+        estimate, rows = self._estimate, operand.dimensions[operand.format.dimensions[0]]
+        if operand.element.is_index_array or not (operand.bytes and estimate.is_lookup(rows)):
+            return 0.0
+        picked = estimate.distinct(outer | rows)
+        unread = max(0.0, operand.bytes - estimate.distinct(operand.loops) * operand.entry_bytes) / LINE_BYTES
+        return ARRAYS_OF_A_ROW * picked if outer else min(ARRAYS_OF_A_ROW * picked, unread)
 
     def _crowding(self, operand: Operand, outer: int) -> float:
         """Lines that are a power of two apart share a few of the cache's sets."""
@@ -188,9 +202,6 @@ class Caches:
             ):
                 return sparse
         return None
-
-    def _cyclic(self, lines: float, distance: float) -> Misses:
-        return cyclic_misses(lines, distance, self._sizes)
 
     def _jumping(self, operand: Operand, order: Sequence[int]) -> float:
         """The share of its lines that do not follow the one before, and so are not prefetched."""

@@ -111,7 +111,9 @@ class Counter:
         count_walks(counts, nest, path)
         traffic = _traffic(path, nest)
         count_strides(counts, estimate, traffic.order, operations.accesses)
-        needed_bytes = count_result(counts, path, estimate, [loop.bit for loop in nest.loops])
+        needed_bytes = count_result(
+            counts, path, estimate, [loop.bit for loop in nest.loops], self._context.calls
+        )
         return _CountedPath(estimate, counts, traffic, needed_bytes)
 
     def _count_nest(self, counts: Counts, nest: Nest, counted: list[_CountedPath], all_bytes: float) -> None:

@@ -122,6 +122,8 @@ class Estimate:
         self.inputs: list[Operand] = []
         self._presence = self._read(value, statistics)
         self.sparse = [operand for operand in self.inputs if operand.listings]
+        self._is_mixed = len({operand.element.is_index_array for operand in self.sparse}) > 1
+        """An index array picks a matrix's rows with no regard to their lengths or their neighbours."""
         self._space: dict[int, float] = {}
         self._marginals: dict[tuple[Operand, int], float] = {}
         self._trips: dict[int, float] = {}
@@ -159,7 +161,8 @@ class Estimate:
             return self.pattern.statistics
         novelty = [o.statistics.novelty[0] for o in self.sparse if o.statistics and o.loops & ~self.parallel]
         space = self.space(self.parallel)
-        entries = min(self.distinct(self.parallel), _merged_entries(self.trips(self.loops), space, novelty))
+        merged = _merged_entries(self.trips(self.loops), space, () if self._is_mixed else novelty)
+        entries = min(self.distinct(self.parallel), merged)
         masks = (o.statistics for o in self.inputs if o.is_scattered and not o.loops & ~self.parallel)
         entries = min([entries, *(mask.entries for mask in masks if mask)])
         entries = min(space, entries + (earlier.entries if earlier else 0))
@@ -241,7 +244,7 @@ class Estimate:
 
     def _skew(self, loops: int) -> float:
         """Where two matrices meet in one loop, their long rows tend to meet too."""
-        if len(self.sparse) < 2:
+        if len(self.sparse) < 2 or self._is_mixed:
             return 1.0
         first, second = self.sparse[:2]
         shared = first.loops & second.loops

@@ -29,7 +29,7 @@ class Path:
     """The temporaries that live within its loops, each with the number of loops around it."""
     walked: frozenset[Row]
     """The rows that earlier paths have just been through."""
-    permuted: frozenset[str]
+    permuted: frozenset[str] = frozenset()
     """The loops that go through a matrix's rows in a sorted order, whether or not this update reads it."""
 
     def scope(self, storage: Storage) -> int:
@@ -37,7 +37,12 @@ class Path:
 
 
 def paths(nest: Nest) -> Iterator[Path]:
-    return _paths(nest, (), 0, {}, frozenset())
+    rows = (e.levels[0] for e in walking.reads(nest) if e.lockstep and e.window != 1)
+    permuted = frozenset(loop for index in rows for loop in index.loops)
+    return (
+        replace(path, permuted=permuted) if permuted else path
+        for path in _paths(nest, (), 0, {}, frozenset())
+    )
 
 
 def _paths(
@@ -77,7 +82,7 @@ def _path(
         assert isinstance(in_one_panel, Update)
         update = in_one_panel
     forked = max(forks, default=0)
-    return Path(tuple(loops), update, shared, forked, tuple(scopes.items()), walked, _permuted(around))
+    return Path(tuple(loops), update, shared, forked, tuple(scopes.items()), walked)
 
 
 def _header(loop: For) -> For:
@@ -85,7 +90,9 @@ def _header(loop: For) -> For:
     if not loop.tile:
         return loop.header
     tiled = [
-        n for n in walking.walk(loop) if isinstance(n, For) and n.tile and not decides_a_bound(n.loop, n)
+        n
+        for n in walking.walk(loop)
+        if isinstance(n, For) and n.tile and not (decides_a_bound(n.loop, n) or _has_rows_of_its_own(n))
     ]
     return loop.header if len(tiled) == 1 and tiled[0] is loop else replace(loop.header, tile=0)
 
@@ -95,9 +102,13 @@ def decides_a_bound(loop: NestLoop, nest: Nest) -> bool:
     return any(loop.name in index.loops for element in walking.reads(nest) for index, _ in element.bounds)
 
 
-def _permuted(around: Sequence[For]) -> frozenset[str]:
-    rows = (e.levels[0] for e in walking.reads(*around[:1]) if e.lockstep and e.window != 1)
-    return frozenset(loop for index in rows for loop in index.loops)
+def _has_rows_of_its_own(loop: For) -> bool:
+    """Whether each iteration walks another row of some matrix, in any update inside, and not side by side."""
+    matrices = (e for e in walking.reads(loop) if e.listed_loops and e.lanes == 1 and not e.is_index_array)
+    return any(
+        loop.loop.name in e.free_loops - e.listed_loops and loop.loop.name in e.levels[0].loops
+        for e in matrices
+    )
 
 
 def _has_other_loops(outer: For, inner: Nest) -> bool:

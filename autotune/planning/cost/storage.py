@@ -9,7 +9,7 @@ from itertools import takewhile
 from autotune.language.formats import CSR, Format
 from autotune.nests.tree import Copy
 from autotune.nests.values import Storage
-from autotune.planning.cost.caches import cyclic_misses, reuse_distance, would_stay
+from autotune.planning.cost.caches import count_bypassing, cyclic_misses, reuse_distance
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.paths import Path
 from autotune.planning.cost.strides import count_streams
@@ -21,11 +21,11 @@ _ENTRY_BYTES, _POSITION_BYTES = 12, 4
 _HYPERSPARSE = 1000
 
 
-def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence[int]) -> float:
-    """Gives the bytes that the result needs, if it is a temporary or sparse."""
+def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence[int], calls: float) -> float:
+    """Gives the bytes that the result needs, if it is a temporary or sparse. `calls` share an inspection."""
     storage = path.update.target.storage
     if storage.format:
-        needed = _count_sparse_result(counts, storage, estimate, order)
+        needed = _count_sparse_result(counts, storage, estimate, order, calls)
         return 0.0 if path.scope(storage) else needed
     scope = path.scope(storage)
     own = (bit for bit in order[scope:] if bit & estimate.parallel or not estimate.is_lookup(bit))
@@ -38,11 +38,17 @@ def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence
     return storage.dense_bytes * (storage.role == "temporary")
 
 
-def _count_sparse_result(counts: Counts, storage: Storage, estimate: Estimate, order: Sequence[int]) -> float:
+def _count_sparse_result(
+    counts: Counts, storage: Storage, estimate: Estimate, order: Sequence[int], calls: float
+) -> float:
     assert storage.format
     products, entries = estimate.trips(estimate.loops), estimate.result_statistics(None).entries
     if not storage.in_order:
-        counts["sorted entry"] += products
+        if storage.inspected:
+            counts["workspace update"] += products
+            counts["cleared line"] += entries * storage.type.size / LINE_BYTES
+            counts["copied line"] += products * _POSITION_BYTES / LINE_BYTES
+        counts["sorted entry"] += products / (calls if storage.inspected else 1)
         return products * _ENTRY_BYTES + dense_level_bytes(storage)
     needed = entries * _ENTRY_BYTES + dense_level_bytes(storage)
     counts["appended entry"] += entries * (not estimate.pattern)
@@ -84,8 +90,7 @@ def count_copy(counts: Counts, copy: Copy, caches: Sequence[int], all_bytes: flo
     streams, _ = sorted(extents[side.subscripts[-1].loops[0]] for side in sides)
     for side, is_written in zip(sides, (False, True)):
         if is_written and copy.nontemporal:
-            counts["bypassing line"] += lines
-            counts["lost line"] += lines * would_stay(all_bytes, caches)
+            count_bypassing(counts, lines, all_bytes, caches)
             continue
         distance = reuse_distance(side.storage, elements, all_bytes)
         for level, misses in enumerate(cyclic_misses(lines, distance, caches), 1):

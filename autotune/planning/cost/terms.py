@@ -10,6 +10,8 @@ Counts = defaultdict[str, float]
 Weights = Mapping[str, float]
 """In nanoseconds for each count."""
 LINE_BYTES = CACHE_LINE
+ARRAYS_OF_A_ROW = 3
+"""Of a sparse matrix: its positions, coordinates and values."""
 
 
 class Term(NamedTuple):

@@ -7,7 +7,7 @@ import math
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
 from autotune.planning.cost.paths import Path
-from autotune.planning.cost.terms import Counts
+from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, Counts
 
 # How many rows' lengths a branch predictor can learn.
 _PREDICTED_ROWS = 8000
@@ -29,6 +29,7 @@ def count_walks(counts: Counts, nest: MachineNest, path: Path) -> None:
                 _count_rows(counts, nest, depth, operand, listing)
         if estimate.is_lookup(loop.bit):
             counts["search"] += loop.starts * (len(walkers) - 1)
+            counts["prefetch"] += loop.starts * ARRAYS_OF_A_ROW * bool(loop.marks.prefetch)
         elif len(walkers) > 1:
             picked = any(own.listed and own.moves_with != own.bit for own in nest.loops[:depth])
             _count_merge(counts, loop, [own.length * (own.skew if picked else 1) for _, own in walkers])
