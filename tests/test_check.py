@@ -15,7 +15,7 @@ from autotune.compiler.schedule import Schedule
 from autotune.kernel_files import kernel_files, load_kernel
 from autotune.measure.reference.check import check_for
 from autotune.measure.reference.statements import expected_result
-from autotune.storage.inputs import inputs_for
+from autotune.storage.inputs import inputs_for, matrix_rank
 from autotune.storage.operands import Operands, problem_for
 
 SUITE = {kernel.name: kernel for kernel in map(load_kernel, kernel_files("kernels"))}
@@ -36,7 +36,7 @@ def inputs_with(kernel, entries):
     """A kernel that takes no matrix, such as one with a sparse filter, keeps its own sizes."""
     if kernel.matrix is None:
         return inputs_for(kernel)
-    return inputs_for(kernel, sample(2 if kernel.index_arrays else kernel.rank(kernel.matrix), entries))
+    return inputs_for(kernel, sample(matrix_rank(kernel), entries))
 
 
 def results(expected, change=lambda values: values):

@@ -127,10 +127,14 @@ def _generalised(problem: Problem) -> Problem:
 
 
 def _work_for_an_entry(problem: Problem) -> int:
-    """As if each statement ran all its loops of fixed extent for each. Too much only specialises sooner."""
+    """As if each statement ran all its loops of fixed extent for each. Too much only specialises sooner.
+
+    With no entries to stand for the dynamic extents, those count too.
+    """
+    is_dense = not problem.kernel.patterned_inputs
     return sum(
         math.prod(
-            extent for variable, extent in statement.extents.items() if variable not in statement.dynamic
+            extent for variable, extent in own.extents.items() if is_dense or variable not in own.dynamic
         )
-        for statement in problem.statements
+        for own in problem.statements
     )

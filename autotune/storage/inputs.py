@@ -59,11 +59,17 @@ class Inputs:
         }
 
 
+def matrix_rank(kernel: Kernel) -> int:
+    """Of the data that the kernel takes. A matrix stands for index arrays of any rank."""
+    assert kernel.matrix
+    return 2 if kernel.matrix in kernel.index_arrays else kernel.rank(kernel.matrix)
+
+
 def default_source(kernel: Kernel, bound: Mapping[str, Any]) -> sources.Source | None:
     """The sample for when no matrix is named. None where the sizes or the format ask for other data."""
     if kernel.matrix is None or kernel.matrix in bound:
         return None
-    sample = sources.sample(2 if kernel.matrix in kernel.index_arrays else kernel.rank(kernel.matrix))
+    sample = sources.sample(matrix_rank(kernel))
     if sample is None:
         return None
     tensor = sample.load()

@@ -53,10 +53,12 @@ class Store(Knob):
         fused = {storage.name for own in by_nest for storage in own}
         # Splitting such a nest would keep a whole sparse product, which may be far larger than any result.
         by_rows = {storage.name for own in by_nest if any(s.format for s in own) for storage in own}
-        with_rows = {name for name in fused & made.keys() if len(made[name].loops) > (name in by_rows)}
+        with_rows = {n for n in fused & made.keys() if len(made[n].loops) >= (2 if n in by_rows else 1)}
         for name, target in made.items():
             if name in with_rows:
-                yield from ((cls(name, amount),) for amount in ("whole", "row")[name in by_rows :])
+                yield from (
+                    (cls(name, amount),) for amount in (["row"] if name in by_rows else ["whole", "row"])
+                )
             if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
         # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.

@@ -13,8 +13,9 @@ from autotune.language.kernel import Kernel
 from autotune.storage.tensor_memory import active_tracer
 from autotune.torch.functions import function
 
+# The search drops this order before it tries repacking W, with which it is the fastest.
 _PRODUCTS = {
-    dtype: function(Kernel("Y[i,o] = X[i,j] * W[o,j]", dtype=name, dynamic=["i"]))
+    dtype: function(Kernel("Y[i,o] = X[i,j] * W[o,j]", dtype=name, dynamic=["i"], pinned=("i", "j", "o")))
     for dtype, name in ((torch.float32, "f32"), (torch.float64, "f64"))
 }
 # A kernel's call costs about as much as this many multiplications.
@@ -53,8 +54,6 @@ def _is_plain_product(linear: Any, features: Tensor) -> bool:
 
 def _pays(linear: Any, features: Tensor) -> bool:
     rows, weights = len(features), linear.weight
-    return (
-        rows * weights.numel() >= _FEWEST_PRODUCTS
-        and weights.nbytes <= _MOST_WEIGHT_BYTES
-        and rows <= _MOST_ROWS
-    )
+    is_matrix = min(weights.shape) > 1
+    is_small = weights.nbytes <= _MOST_WEIGHT_BYTES and rows <= _MOST_ROWS
+    return is_matrix and is_small and rows * weights.numel() >= _FEWEST_PRODUCTS
