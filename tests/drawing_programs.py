@@ -351,6 +351,9 @@ class Drawing:
         values = np.array(
             whole + 1j * self.random.integers(-2, 3, shape) if type.kind == "complex" else whole * 1.0
         )
+        if self.kind in ("float", "complex"):
+            # Whole numbers alone would hide a detour through an integer type.
+            values *= self.pick([1, 0.5])
         if self.special and values.size and self.chance(0.5):
             values.flat[self.random.integers(values.size, size=2)] = self.random.choice(self.special, 2)
         return values

@@ -207,6 +207,15 @@ def test_a_place_is_numpys_with_ties_zeros_and_nans(reducer, form):
     np.testing.assert_array_equal(found, getattr(a, reducer)(1))
 
 
+@pytest.mark.parametrize("condition", ["w[k]", "w[k] * w[k]", "w[k] > 0.1", "abs(w[k]) and w[k] < 1"])
+@pytest.mark.parametrize("text", ["a[i] = {}", "a[i] = b[i] + {}", "a[i] = b[i] + (1 if {} == 2) * 2"])
+def test_a_fraction_is_true_in_the_guard_of_an_argmax(text, condition):
+    operands = {"X": np.array([[1.0, 9, 3, 2]] * 2), "w": np.array([0.5, 0, 0.25, 0.75])}
+    operands |= {"b": np.zeros(2)} if "b[" in text else {}
+    found = autotune.evaluate(text.format(f"argmax[k](X[i,k] if {condition})"), **operands)
+    np.testing.assert_array_equal(found, [2, 2])
+
+
 @pytest.mark.parametrize("knobs", ["", "threads=3", "prefetch=16", "prefetch=6 threads=3"])
 def test_selected_rows_of_any_length_are_copied_whole(knobs):
     random = np.random.default_rng(0)

@@ -246,3 +246,11 @@ def test_the_check_accepts_what_numpy_gives_at_padding(factor):
         expected = eval(factor.replace("A[i]", "A"), vars(np), operands) * operands["A"]
     np.testing.assert_allclose(found, expected)
     assert not expected_result(problem_for(kernel, operands), operands).fault((expected,))
+
+
+def test_planning_ends_where_a_split_is_offered_twice():
+    a, c = np.arange(1.0, 20), np.random.default_rng(0).normal(size=(19, 19))
+    terms = "sum[j](C[i,j] * (1 / A[j])) + sum[k](C[k,i] * -1 * A[k] * (1 / A[i]) * (1 / A[i]))"
+    text = f"y[i] = {terms} + 0 if A[i]"
+    found = autotune.evaluate(text, C=c, A=sparse.coo_array(a))
+    np.testing.assert_allclose(found.toarray(), c @ (1 / a) - a @ c / a**2)

@@ -52,6 +52,11 @@ def _condition_in(type: ElementType, condition: Expression) -> Expression:
         return condition
     if isinstance(condition, Call) and condition.operator == "and":
         return condition.with_children([_condition_in(type, part) for part in condition.arguments])
+    return truth_in(type, condition)
+
+
+def truth_in(type: ElementType, condition: Expression) -> Expression:
+    """A condition of this type as 0 or 1, which any other type holds. An integer would take 0.5 for false."""
     return computed_in(type, Call("!=", (condition, Number(0))))
 
 

@@ -12,7 +12,7 @@ from autotune.language.absence import (
     is_diagonal,
     needed_accesses,
 )
-from autotune.language.conversions import computed_in, conversion_type, ranked_in
+from autotune.language.conversions import computed_in, conversion_type, ranked_in, truth_in
 from autotune.language.expression import (
     Access,
     Call,
@@ -128,7 +128,7 @@ class Updates:
         type, statement = ranked_in(value, self._type), self._statement
         (value,) = value.children if conversion_type(value) == type else (value,)
         tests = [self._value(guard, multiply(guards)).children[1] for guard in guards]
-        typed = [when(t if isinstance(t, Stored | IndexTest) else computed_in(self._type, t)) for t in tests]
+        typed = [when(t if isinstance(t, Stored | IndexTest) else truth_in(self._type, t)) for t in tests]
         if isinstance(value, Access) and all(index.bare for index in value.subscripts):
             kept = statement.element(value)
         else:

@@ -73,7 +73,9 @@ def _splits(search: Search, whole: Plan) -> Iterator[Plan]:
         longer: dict[frozenset[Knob], Plan] = {}
         for plan in beam:
             tree = plan.schedule.tree(search.problem, search.context.cpu, up_to=Temporary)
-            for option in islice(Temporary.options(tree, search.context), search.tries // 4):
+            # Where two terms share a factor, a split that was taken may be on offer again.
+            new = (o for o in Temporary.options(tree, search.context) if o[0] not in plan.option(Temporary))
+            for option in islice(new, search.tries // 4):
                 taken = (*plan.option(Temporary), *option)
                 longer.setdefault(frozenset(taken), plan.taking(Temporary, taken))
         width = min(_PARTIAL_SPLITS, search.tries // 8)
