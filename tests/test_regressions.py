@@ -253,4 +253,4 @@ def test_planning_ends_where_a_split_is_offered_twice():
     terms = "sum[j](C[i,j] * (1 / A[j])) + sum[k](C[k,i] * -1 * A[k] * (1 / A[i]) * (1 / A[i]))"
     text = f"y[i] = {terms} + 0 if A[i]"
     found = autotune.evaluate(text, C=c, A=sparse.coo_array(a))
-    np.testing.assert_allclose(found.toarray(), c @ (1 / a) - a @ c / a**2)
+    np.testing.assert_allclose(found, c @ (1 / a) - a @ c / a**2)

@@ -17,9 +17,10 @@ from autotune.native.arrays import Array, DType
 from autotune.runtime.calls import BoundCall
 from autotune.runtime.code import Code, StoredSchedule
 from autotune.runtime.compiling import tune
-from autotune.runtime.plans import bound_plan, sparse_statistics
+from autotune.runtime.plans import bound_plan
 from autotune.runtime.specialising import TYPICAL_WIDTH, Payback
 from autotune.storage.held import HeldTensor
+from autotune.storage.operand_statistics import sparse_statistics
 
 # In visits to an entry.
 _WORTH_THREADS = 48_000

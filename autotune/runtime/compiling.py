@@ -20,9 +20,10 @@ from autotune.language.kernel import Kernel, require_kernel
 from autotune.limits import checked_threads
 from autotune.runtime.code import StoredSchedule
 from autotune.runtime.compiled import CompiledKernel
-from autotune.runtime.plans import bound_plan, direct_plan, planner_key, sparse_statistics
+from autotune.runtime.plans import bound_plan, direct_plan, planner_key
 from autotune.runtime.winners import winners
 from autotune.storage.checking import arriving_format, checked
+from autotune.storage.operand_statistics import sparse_statistics
 from autotune.storage.operands import Operands, problem_for, require_names
 
 if TYPE_CHECKING:

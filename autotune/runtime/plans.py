@@ -14,14 +14,13 @@ import numpy as np
 from autotune import forks, installed
 from autotune.cache import cached
 from autotune.codegen.cpu import host
-from autotune.errors import located
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.runtime.code import Code, StoredSchedule, problem_key
 from autotune.storage.checking import Checked, Prepared
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.held import HeldTensor
-from autotune.storage.index_arrays import IndexArray
+from autotune.storage.operand_statistics import sparse_statistics
 from autotune.storage.operands import digest_of
 
 if TYPE_CHECKING:
@@ -102,20 +101,6 @@ def rough_key(problem: Problem, operands: Mapping[str, Any], threads: int) -> st
 def planner_key(model: Learned | None = None) -> tuple[Any, ...]:
     """The processor and the weights. No `model` means this user's `adaptive`."""
     return host(), installed.digest(), model and model.as_json()
-
-
-def sparse_statistics(kernel: Kernel, operands: Mapping[str, Any]) -> dict[str, Statistics]:
-    with forks.importing():
-        from autotune.storage.statistics import statistics_of
-
-    statistics = {}
-    for name in (name for name in kernel.sparse_inputs if name in operands):
-        with located(name):
-            statistics[name] = statistics_of(x.arrays if isinstance(x := operands[name], HeldTensor) else x)
-    for name in (name for name in kernel.index_arrays if name in operands):
-        with located(name):
-            statistics[name] = IndexArray.of(operands[name]).statistics
-    return statistics
 
 
 def entries_of(operand: Any) -> int:

@@ -23,9 +23,9 @@ from autotune.language.types import TYPES
 from autotune.memory import require_memory
 from autotune.native.arrays import Array, aligned_copy, empty
 from autotune.storage import sources
-from autotune.storage.index_arrays import IndexArray
+from autotune.storage.operand_statistics import sparse_statistics
 from autotune.storage.operands import Operands, problem_for, require_names
-from autotune.storage.statistics import Statistics, statistics_of
+from autotune.storage.statistics import Statistics
 from autotune.storage.values import converted, fitting, for_scipy, is_half
 
 _DENSEST = 0.3
@@ -51,12 +51,7 @@ class Inputs:
         return operands
 
     def statistics(self) -> dict[str, Statistics]:
-        kernel = self.problem.kernel
-        return {
-            tensor: IndexArray(array).statistics if tensor in kernel.index_arrays else statistics_of(array)
-            for tensor in kernel.patterned_inputs
-            if (array := self.arrays.get(tensor)) is not None
-        }
+        return sparse_statistics(self.problem.kernel, self.arrays)
 
 
 def matrix_rank(kernel: Kernel) -> int:

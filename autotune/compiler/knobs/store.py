@@ -56,9 +56,8 @@ class Store(Knob):
         with_rows = {n for n in fused & made.keys() if len(made[n].loops) >= (2 if n in by_rows else 1)}
         for name, target in made.items():
             if name in with_rows:
-                yield from (
-                    (cls(name, amount),) for amount in (["row"] if name in by_rows else ["whole", "row"])
-                )
+                amounts = ["row"] if name in by_rows else ["whole", "row"]
+                yield from ((cls(name, amount),) for amount in amounts)
             if target.storage.format and not _is_dynamic(target):
                 yield (cls(name, "dense"),)
         # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.

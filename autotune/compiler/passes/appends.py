@@ -88,8 +88,10 @@ def _in_vectors(loop: ir.For) -> Body | None:
         *renamed(strip, {loop.var.name: loop.start}),
         ir.For(loop.var, a.add(loop.start, _LANES), loop.stop, strip, _LANES),
     )
-    end = a.add(count, a.maximum(a.subtract(loop.stop, loop.start), 0))
-    fits = a.all_of(_leaves_a_vector(end, limit), _leaves_a_vector(loop.stop, loop.level_size))
+    # A bound such as `k < i` may have put the start past the stop.
+    stop = a.maximum(loop.stop, loop.start)
+    end = a.add(count, a.subtract(stop, loop.start))
+    fits = a.all_of(_leaves_a_vector(end, limit), _leaves_a_vector(stop, loop.level_size))
     whole = ir.Let(first, a.subtract(count, loop.start)), *strips, ir.Assign(count, end)
     return (ir.If(fits, whole, (loop,)),)
 

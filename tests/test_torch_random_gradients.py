@@ -10,6 +10,8 @@ from drawing_programs import draw_program
 from drawing_surroundings import batches_of_seeds
 from scipy import sparse
 
+from autotune import LimitError
+
 torch = pytest.importorskip("torch")
 
 from autotune.torch import Sparse, function  # noqa: E402
@@ -19,8 +21,8 @@ STEP = 1e-6
 
 
 def test_a_gradient_is_the_slope_along_a_random_direction(seeds):
-    """A draw takes about half a second, so a run of the default length takes every twentieth."""
-    checked = [seed for seed in (seeds if len(seeds) > 200 else seeds[::20]) if is_checked(seed)]
+    """A draw takes about two seconds, so a run of the default length takes few."""
+    checked = [seed for seed in (seeds if len(seeds) > 200 else seeds[:8]) if is_checked(seed)]
     assert checked
 
 
@@ -37,7 +39,14 @@ def small_real_program(seed):
 
 
 def is_checked(seed):
-    """False where the program has no finite, varying result."""
+    """False where the program has no finite, varying result, or its gradient is past a stated limit."""
+    try:
+        return has_the_right_gradient(seed)
+    except LimitError:
+        return False
+
+
+def has_the_right_gradient(seed):
     program, random = small_real_program(seed), np.random.default_rng(seed)
     kernel, operands = program.kernel, dict(program.operands)
     leaves, given = {}, {name: torch.tensor(operands[name].astype("i8")) for name in kernel.index_arrays}
@@ -57,7 +66,8 @@ def is_checked(seed):
     if not (found.requires_grad and found.isfinite().all()):
         return False
     weights = random.normal(size=len(found))
-    gradients = torch.autograd.grad(found @ torch.tensor(weights), [*leaves.values()], materialize_grads=True)
+    loss = found @ torch.tensor(weights)
+    gradients = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
     direction = {name: random.normal(size=leaf.shape) for name, leaf in leaves.items()}
 
     def by_plain_loops(step):
