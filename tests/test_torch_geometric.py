@@ -98,7 +98,7 @@ def every_projection_compiled(monkeypatch):
     monkeypatch.setattr(projections, "_FEWEST_PRODUCTS", 0)
 
 
-@pytest.mark.parametrize(("name", "options"), CASES[:5] + CASES[9:14], ids=str)
+@pytest.mark.parametrize(("name", "options"), CASES[:6] + CASES[9:14], ids=str)
 def test_compiled_projections_give_pygs_results(name, options, kernel_calls, every_projection_compiled):
     ours, theirs = twins(name, **options)
     for nodes in (NODES, NODES + 5):
@@ -121,6 +121,15 @@ def test_a_projection_that_was_changed_runs_as_it_is(change, every_projection_co
     change(ours.lin_r), change(theirs.lin_r)
     given = random(NODES, WIDTH), edges()
     torch.testing.assert_close(step(ours, *given), step(theirs, *given))
+
+
+def test_the_maps_in_a_sequence_are_compiled(kernel_calls, every_projection_compiled):
+    steps = torch.nn.Linear(WIDTH, 5), torch.nn.ReLU(inplace=True), torch.nn.Linear(5, 3, bias=False)
+    ours, theirs = (m.GINEConv(copy.deepcopy(torch.nn.Sequential(*steps))).double() for m in (geometric, pyg))
+    theirs.load_state_dict(ours.state_dict())
+    given = random(NODES, WIDTH), edges(), random(EDGES, WIDTH)
+    torch.testing.assert_close(step(ours, *given), step(theirs, *given))
+    assert len(kernel_calls) == 6
 
 
 def test_a_result_that_a_hook_keeps_is_not_changed():

@@ -88,4 +88,5 @@ class GINEConv(StandIn, nn.GINEConv):
             return super().forward(x, edge_index, edge_attr, size)
         features = edge_attr if self.lin is None else projected(self.lin, edge_attr)
         edges, scale = graph_of(plain_edges(edge_index)).edges, own.new_ones(len(own), dtype=torch.bool)
-        return self.nn(added(_RECTIFIED(X=sources, F=features, scale=scale, **edges), (1 + self.eps) * own))
+        out = added(_RECTIFIED(X=sources, F=features, scale=scale, **edges), (1 + self.eps) * own)
+        return projected(self.nn, out)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -27,20 +28,32 @@ _MOST_ROWS = 2**17
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-def projected(linear: Any, features: Tensor) -> Tensor:
-    """What `linear(features)` gives."""
-    if torch.compiler.is_compiling() or not (_is_plain_product(linear, features) and _pays(linear, features)):
-        return linear(features)
-    out = _PRODUCTS[features.dtype](X=features, W=linear.weight)
-    return out if linear.bias is None else out.add_(linear.bias)
+def projected(part: Any, features: Any) -> Any:
+    """What `part(features)` gives. The part may be any module."""
+    if torch.compiler.is_compiling() or not _runs_as_written(part):
+        return part(features)
+    if type(part) is torch.nn.Sequential:
+        return reduce(lambda given, step: projected(step, given), part, features)
+    if not (_is_plain_product(part, features) and _pays(part, features)):
+        return part(features)
+    out = _PRODUCTS[features.dtype](X=features, W=part.weight)
+    return out if part.bias is None else out.add_(part.bias)
 
 
-def _is_plain_product(linear: Any, features: Tensor) -> bool:
-    """PyG sizes a lazy map in a hook too."""
+def _runs_as_written(part: Any) -> bool:
+    """A lazy map finds its width in a hook too."""
     return (
-        type(linear) is nn.Linear
-        and "forward" not in vars(linear)
-        and not any(getattr(linear, hooks) or getattr(module, f"_global{hooks}") for hooks in _HOOKS)
+        type(part) in (nn.Linear, torch.nn.Linear, torch.nn.Sequential)
+        and "forward" not in vars(part)
+        and not any(getattr(part, hooks) or getattr(module, f"_global{hooks}") for hooks in _HOOKS)
+    )
+
+
+def _is_plain_product(linear: Any, features: Any) -> bool:
+    return (
+        type(features) in (Tensor, torch.nn.Parameter)
+        and features.layout == torch.strided
+        and features.is_cpu
         and not (torch.is_autocast_enabled("cpu") or active_tracer())
         and features.dtype in _PRODUCTS
         and all(
