@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 from itertools import combinations
 
+import commandline
 import numpy as np
 import pytest
 from cases.indexed import CASES
@@ -241,6 +242,11 @@ def test_an_inspected_assembly_in_every_order(format, knobs):
         if "G" in candidate.convert and candidate.order[0] in "eab":
             found = run_checked(kernel, {"K": k, "dof": dof}, candidate, Knobs.parse(knobs))
             np.testing.assert_allclose(found, assembled(dof, k, 11).toarray(), err_msg=str(candidate))
+
+
+def test_an_assembly_that_cannot_be_inspected_is_grouped_and_not_sorted(tmp_path):
+    exported = commandline.autotune("export", "assembly", "--predict", "-o", tmp_path / "assembly.ll")
+    assert "(converts dof)" in exported.stdout
 
 
 @pytest.mark.parametrize("elements", [0, 3000])

@@ -21,7 +21,9 @@ from autotune.errors import KernelError, ToolError
 from autotune.language.extents import Problem
 from autotune.mlir.tools import SPARSIFIERS, compile_failure, find_mlir_opt
 from autotune.mlir.writing.writer import write_mlir
-from autotune.ordering import Candidate
+from autotune.nests import walking
+from autotune.ordering import Candidate, Choice
+from autotune.planning.planners import planner_for
 
 
 @click.command()
@@ -109,9 +111,18 @@ def _checked_module(problem: Problem, candidate: Candidate) -> str:
 
 def _for_any_input(problem: Problem, schedule: Schedule, cpu: Cpu, asked: Knobs) -> Schedule:
     """Drops the knobs that a prediction or a search chose for one matrix, and a C function cannot rely on."""
+    if schedule.knobs.of(Inspect) and not asked.of(Inspect) and _sorts(problem, schedule, cpu):
+        # That order won only since `bind` would spare it the sort.
+        choice = Choice(problem.kernel, (), {t: problem.shapes[t] for t in problem.kernel.inputs}, cpu=cpu)
+        direct = planner_for(problem, choice, bound=False).best().schedule
+        schedule = replace(direct, knobs=Knobs(*direct.knobs, *asked))
     unsuited = {k: why for k, why in unsuited_knobs(problem, schedule, cpu).items() if k not in asked}
     for knob, reason in unsuited.items():
         click.echo(f"Note: the knob {knob} is left out, since {reason}. --knob '{knob}' keeps it.", err=True)
     # A C function has no `bind` to find the structure in.
     inspection = () if asked.of(Inspect) else schedule.knobs.of(Inspect)
     return replace(schedule, knobs=schedule.knobs.without([*unsuited, *inspection]))
+
+
+def _sorts(problem: Problem, schedule: Schedule, cpu: Cpu) -> bool:
+    return not all(target.storage.in_order for target in walking.writes(*schedule.tree(problem, cpu).nests))

@@ -19,6 +19,7 @@ from autotune.storage.statistics import Statistics
 _ENTRY_BYTES, _POSITION_BYTES = 12, 4
 # With more rows than this for each entry, converting a compressed level costs only its entries.
 _HYPERSPARSE = 1000
+_PASSES_FOR_A_DIMENSION = 4
 
 
 def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence[int], calls: float) -> float:
@@ -71,6 +72,10 @@ def count_conversion(
         term, calls = "handed-on entry", 1
     elif new.levels == old.levels or (new.dimensions == old.dimensions and old.kinds == CSR.kinds):
         term = "re-stored entry"
+    elif new.indexing and new.dimensions[0] == new.rank - 1:
+        # Grouping by value is a counting sort, and a few more passes for each further dimension.
+        term = "transposed entry"
+        counts[term] += _PASSES_FOR_A_DIMENSION * (new.rank - 2) * statistics.entries / calls
     else:
         term = "transposed entry" if new.kinds == CSR.kinds else "repacked entry"
     rows = min(max(statistics.shape), math.inf if new.levels[0].dense else _HYPERSPARSE * statistics.entries)
