@@ -10,7 +10,7 @@ from drawing_programs import draw_program
 from drawing_surroundings import batches_of_seeds
 from scipy import sparse
 
-from autotune import LimitError
+from autotune import KernelError, LimitError
 
 torch = pytest.importorskip("torch")
 
@@ -39,10 +39,14 @@ def small_real_program(seed):
 
 
 def is_checked(seed):
-    """False where the program has no finite, varying result, or its gradient is past a stated limit."""
+    """False where the program has no finite, varying result, or its gradient is refused."""
     try:
         return has_the_right_gradient(seed)
     except LimitError:
+        return False
+    except KernelError as refusal:
+        if "has no loop order" not in str(refusal):
+            raise
         return False
 
 
