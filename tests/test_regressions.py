@@ -254,3 +254,11 @@ def test_planning_ends_where_a_split_is_offered_twice():
     text = f"y[i] = {terms} + 0 if A[i]"
     found = autotune.evaluate(text, C=c, A=sparse.coo_array(a))
     np.testing.assert_allclose(found, c @ (1 / a) - a @ c / a**2)
+
+
+def test_duplicates_that_cancel_are_false():
+    a = sparse.coo_array((np.array([3, -3, 2], "i1"), ([0, 0, 1],)), shape=(3,))
+    kernel, operands = Kernel("y[i] = a[i]", {"a": "sparse"}, dtype="bool", types={"a": "i8"}), {"a": a}
+    found = autotune.compile(kernel, operands)(a=a)
+    np.testing.assert_array_equal(found, a.toarray().astype(bool))
+    assert not expected_result(problem_for(kernel, operands), operands).fault((found,))

@@ -54,7 +54,7 @@ def sparse_tensor(
     for view in views:
         columns, values = _through(view, columns, values)
     table = Field(len(values), {dimension(number): column for number, column in enumerate(columns)}, {})
-    values = computing.cast(memory.cast(values))
+    values = memory.cast(values)
     if getattr(operand, "has_canonical_format", True):
         return ValueField.over(table, computing.given(values))
     return _without_repeats(table, values, memory, computing)
@@ -62,6 +62,8 @@ def sparse_tensor(
 
 def _without_repeats(table: Field, values: Array, memory: Precision, computing: Precision) -> ValueField:
     numbers, entries = table.grouped(table.columns)
+    # Numbers that cancel are false, as in SciPy, and so are added before they become truths.
+    values = values if computing.type.kind == "bool" else computing.cast(values)
     sums = np.zeros(entries.rows, values.dtype)
     np.add.at(sums, numbers, values)
     given = computing.given(sums)
