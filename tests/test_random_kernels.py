@@ -75,6 +75,10 @@ def test_any_tree_has_a_price_and_the_planned_one_is_right(seed, drawing):
         assert not fault, f"{fault}: {program.kernel} {problem.extents} {best}"
 
 
+def test_a_sparse_row_masks_nothing_outside_its_nest():
+    test_a_random_program_matches_plain_loops(1222, "affine")
+
+
 def test_the_draws_reach_every_knob_and_feature():
     seen = Counter()
     for seed in range(200):

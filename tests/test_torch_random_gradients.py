@@ -80,11 +80,15 @@ def has_the_right_gradient(seed):
         }
         for name in moved.keys() & kernel.formats.keys():
             moved[name] = sparse.coo_array((moved[name], operands[name].coords), operands[name].shape)
-        outputs = BruteForce(program.problem, operands | moved).outputs
-        return np.concatenate([np.ravel(output.values) for output in outputs]).astype(float)
+        return BruteForce(program.problem, operands | moved)
 
-    slope = (by_plain_loops(STEP) - by_plain_loops(-STEP)) @ weights / (2 * STEP)
+    ends = [by_plain_loops(step) for step in (STEP, -STEP)]
+    above, below = (np.concatenate([np.ravel(output.values) for output in end.outputs]) for end in ends)
+    slope = (above.astype(float) - below) @ weights / (2 * STEP)
     derived = sum((gradient.numpy() * direction[name]).sum() for name, gradient in zip(leaves, gradients))
+    # Behind an infinite intermediate, the chain rule multiplies it by zero.
+    if not all(np.isfinite(tensor.values).all() for tensor in ends[0].tensors.values()):
+        return False
     slack = 1e-4 * (1 + abs(slope)) + 1e-8 * found.abs().sum().item()
     assert abs(derived - slope) <= slack, f"Draw {seed}: {kernel}"
     return True

@@ -52,7 +52,9 @@ class _Shrinking:
     def _shrunk(self, nest: Sequence, name: str, bound: frozenset[str]) -> Sequence:
         target = walking.updates_of(name, nest)[0].target
         left = [d for d, index in enumerate(target.subscripts) if not bound.issuperset(index.loops)]
-        masks = _fewest([mask for mask in _masks(nest, target, bound) if mask.tensor not in self._fused])
+        # A sparse row of an inner nest is gone by the time that this one's readers run.
+        unusable = self._fused | {storage.name for storage in walking.declared(*nest.parts)}
+        masks = _fewest([mask for mask in _masks(nest, target, bound) if mask.tensor not in unusable])
         covered = all(any(set(target.subscripts[d].loops) & m.free_loops for m in masks) for d in left)
         # Fused, it would leave its readers nothing to list their loop.
         diagonal = any(is_diagonal_guard(f) for u in walking.updates_of(name, nest) for f in factors(u.value))
