@@ -20,7 +20,7 @@ def prefetch_rows(stage: ir.Stage) -> Body:
         ):
             return None
         last = ir.Var(f"{loop.var.name}.last")
-        fetches = list(_fetches(loop, {loop.var.name: a.minimum(a.add(loop.var, loop.prefetch), last)}))
+        fetches = list(_fetches(loop, _indices_ahead(loop, loop.prefetch, last)))
         if not fetches:
             return None
         fetching = replace(loop, body=(*dict.fromkeys(fetches), *loop.body))
@@ -40,8 +40,6 @@ def _fetches(walk: ir.For, ahead: dict[str, Expr]) -> Iterator[ir.Statement]:
         return index if follows and not mentions(index, unknown) else None
 
     for statement in walk.body:
-        if isinstance(statement, ir.Let) and statement.var.type == "index" and not statement.mutable:
-            ahead[statement.var.name] = substitute(statement.value, ahead)
         for row in _elements(statement):
             yield from _lines(row, index) if (index := picked(row, ahead)) else ()
         if not isinstance(statement, ir.For) or mentions(a.add(statement.start, statement.stop), unknown):
@@ -61,7 +59,7 @@ def prefetch_sparse_rows(stage: ir.Stage) -> Body:
     def prefetch(loop: ir.For) -> Body | None:
         if not loop.prefetch or loop.level_size:
             return None
-        near, far = (_indices_ahead(loop, n * loop.prefetch) for n in (1, 2))
+        near, far = (_indices_ahead(loop, n * loop.prefetch, a.add(loop.stop, -1)) for n in (1, 2))
         fetches: list[ir.Statement] = []
         for row in (s for s in traversal.walk(loop.body) if isinstance(s, ir.For) and s.level_size):
             if isinstance(row.start, ir.Var) and isinstance(start := far.get(row.start.name), ir.Load):
@@ -73,9 +71,9 @@ def prefetch_sparse_rows(stage: ir.Stage) -> Body:
     return rewrite_loops(stage.body, prefetch)
 
 
-def _indices_ahead(loop: ir.For, distance: int) -> dict[str, Expr]:
+def _indices_ahead(loop: ir.For, distance: int, last: Expr) -> dict[str, Expr]:
     """Those that a later iteration computes whatever its data, and so can safely be computed now."""
-    ahead: dict[str, Expr] = {loop.var.name: a.minimum(a.add(loop.var, distance), a.add(loop.stop, -1))}
+    ahead: dict[str, Expr] = {loop.var.name: a.minimum(a.add(loop.var, distance), last)}
     inside = traversal.defined_in(loop.body)
     for let in (s for s in loop.body if isinstance(s, ir.Let) and s.var.type == "index" and not s.mutable):
         value = substitute(let.value, ahead)

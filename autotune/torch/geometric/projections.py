@@ -13,6 +13,7 @@ from torch_geometric import nn
 from autotune.language.kernel import Kernel
 from autotune.storage.tensor_memory import active_tracer
 from autotune.torch.functions import function
+from autotune.torch.geometric.support import is_plain
 
 # The search drops this order before it tries repacking W, with which it is the fastest.
 _PRODUCTS = {
@@ -52,12 +53,10 @@ def _runs_as_written(part: Any) -> bool:
 def _is_plain_product(linear: Any, features: Any) -> bool:
     return (
         type(features) in (Tensor, torch.nn.Parameter)
-        and features.layout == torch.strided
-        and features.is_cpu
+        and is_plain(features, tuple(_PRODUCTS))
         and not (torch.is_autocast_enabled("cpu") or active_tracer())
-        and features.dtype in _PRODUCTS
         and all(
-            type(own) is torch.nn.Parameter and own.is_cpu and own.dtype == features.dtype
+            type(own) is torch.nn.Parameter and is_plain(own, (features.dtype,))
             for own in (linear.weight, linear.bias)
             if own is not None
         )

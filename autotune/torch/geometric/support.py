@@ -54,12 +54,12 @@ def is_supported(layer: StandIn, x: Any, edge_index: Any, size: Any = None, per_
     nodes, edges = as_pair(x), plain_edges(edge_index)
     return (
         _is_as_built(layer)
-        and _is_plain(edges, (torch.int64, torch.int32))
+        and is_plain(edges, (torch.int64, torch.int32))
         and edges.dim() == 2
         and edges.shape[0] == 2
-        and all(_is_plain(side, _FLOATS) and side.dim() == 2 for side in nodes)
+        and all(is_plain(side, _FLOATS) and side.dim() == 2 for side in nodes)
         and (size is None or all(n is None or n == len(side) for n, side in zip(size, nodes)))
-        and (per_edge is None or (_is_plain(per_edge, _FLOATS) and per_edge.dim() in (1, 2)))
+        and (per_edge is None or (is_plain(per_edge, _FLOATS) and per_edge.dim() in (1, 2)))
         and (torch.compiler.is_compiling() or not _is_transformed())
     )
 
@@ -94,7 +94,7 @@ def _is_as_built(layer: StandIn) -> bool:
     )
 
 
-def _is_plain(tensor: Any, dtypes: tuple[torch.dtype, ...]) -> bool:
+def is_plain(tensor: Any, dtypes: tuple[torch.dtype, ...]) -> bool:
     return (
         isinstance(tensor, Tensor)
         and tensor.layout == torch.strided
