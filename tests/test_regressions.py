@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from running import run_checked
+from running import dense, run_checked
 from scipy import sparse
 
 import autotune
@@ -262,3 +262,28 @@ def test_duplicates_that_cancel_are_false():
     found = autotune.compile(kernel, operands)(a=a)
     np.testing.assert_array_equal(found, a.toarray().astype(bool))
     assert not expected_result(problem_for(kernel, operands), operands).fault((found,))
+
+
+@pytest.mark.parametrize("order", ["k,l,j", "k,j,l"])
+@pytest.mark.parametrize("formats", [{"A": "csr"}, {"A": "csr", "Z": "sparse"}])
+def test_a_sum_over_a_dynamic_loop_is_absent_in_a_call_where_that_is_empty(formats, order):
+    a = sparse.csr_array([[np.inf, 0.0], [0.0, 2.0]])
+    compiled = autotune.compile(
+        Kernel("Z[k] = A[k,l] * B[j]", formats), {"A": a, "B": np.ones(3)}, order, dynamic=["j"]
+    )
+    for _ in range(2):
+        found = compiled(A=a, B=np.ones(0))
+        assert found.nnz == 0 if "Z" in formats else found.tolist() == [0, 0]
+        assert dense(compiled(A=a, B=np.ones(2))).tolist() == [np.inf, 4]
+
+
+def test_a_sparse_row_masks_nothing_outside_its_nest():
+    text = "Y[k,m,l] = A[j,l,m] * A[j,l,m] * A[j,l,i] * B[j,k,i]; Z[m] += A[j,l,m] * Y[k,m,l]"
+    by_l = "(d0, d1, d2) -> (d1 : compressed, d2 : compressed, d0 : compressed(nonordered))"
+    kernel = Kernel(text, {"A": by_l, "B": "csf"}, types={"Y": "i16"})
+    a, b = whole_numbers(3, 3, 3), whole_numbers(3, 3, 3).T
+    operands = {"A": sparse.coo_array(a), "B": sparse.coo_array(b), "Z": np.zeros(3)}
+    order = candidate_for(kernel, "Y.l,Y.m,Y.j,Y.k,Y.i,Z.l,Z.j,Z.m,Z.k")
+    knobs = Knobs.parse("temporary=0:1 temporary=2:3 store=Y:row store=t1:row store=t2:fused")
+    expected = np.einsum("jlm,kml->m", a, np.einsum("jlm,jlm,jli,jki->kml", a, a, a, b))
+    np.testing.assert_array_equal(run_checked(kernel, operands, order, knobs), expected)

@@ -16,6 +16,7 @@ from autotune.language.kernel import Kernel
 from autotune.loops.ir import Program
 from autotune.nests import walking
 from autotune.nests.phases import phases, structure_is_fixed
+from autotune.nests.presence import needs_points
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element
 from autotune.storage.packed import index_types
@@ -39,6 +40,7 @@ def interface_of(tree: Tree, program: Program) -> Interface:
         {shares_name(tree, nest): Sharing.of(tree, nest) for nest in tree.nests if walking.threads(nest) > 1},
         max(stage.threads for stage in program.stages),
         structure_is_fixed(tree),
+        needs_points(tree),
     )
 
 

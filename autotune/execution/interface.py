@@ -82,11 +82,15 @@ class Interface(NamedTuple):
     """By the name of the buffer that takes the shares."""
     threads: int
     structure_is_fixed: bool
+    needs_points: bool
+    """Whether the code takes a temporary for present because no loop that fills it is empty."""
 
     def serves(self, problem: Problem) -> bool:
-        """Whether the indices of a problem with other extents fit the widths that the code was made for."""
+        """Whether the code is right for a problem with other extents, whose indices may be too wide."""
         if problem.extents == self.problem.extents:
             return True
+        if self.needs_points and 0 in problem.extents.values():
+            return False
         ports = (*self.operands, *(port for phase in self.phases for port in (*phase.reads, *phase.builds)))
         return all(
             extent <= largest

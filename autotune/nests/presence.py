@@ -30,9 +30,16 @@ def with_presence(tree: Tree, assumed: Collection[str] = ()) -> Tree:
     return walking.with_storages(tree, {old: replace(old, flagged=True) for old in storages})
 
 
+def needs_points(tree: Tree) -> bool:
+    """Whether an empty loop could leave a temporary absent that the tree takes for present."""
+    return 0 not in tree.problem.extents.values() and any(
+        target.storage.role == "temporary" for target in walking.writes(*tree.nests)
+    )
+
+
 def _partial_temporaries(tree: Tree, assumed: Collection[str]) -> set[str]:
     """The dense temporaries in which a reader could meet an absent element."""
-    empty = any(loop.extent.sample == 0 for loop in walking.loops(*tree.nests).values())
+    empty = 0 in tree.problem.extents.values()
     partial: set[str] = set()
     for update in walking.updates(*tree.nests):
         target = update.target

@@ -61,7 +61,7 @@ def problem_key(problem: Problem) -> tuple[Any, ...]:
 class Code:
     def __init__(self, problem: Problem, stored: StoredSchedule) -> None:
         self.problem, self.stored = problem, stored
-        self._wider: list[Code] = []
+        self._for_other_extents: list[Code] = []
         self._for_sums: dict[tuple[str, ...], Code] = {}
 
     @cached_property
@@ -90,7 +90,7 @@ class Code:
                 raise
             return other.prepared(given)
         if not interface.serves(operands.problem):
-            return self._widened(operands.problem).prepared(given)
+            return self._serving(operands.problem).prepared(given)
         try:
             for port in interface.operands:
                 if port.format and port.depends_on_values:
@@ -150,11 +150,17 @@ class Code:
         problem = problem.with_dynamic(own.dynamic & resizable(kernel, problem.dimensions))
         return Code(problem, StoredSchedule.of(self.schedule.applicable(problem, host())))
 
-    def _widened(self, problem: Problem) -> Code:
-        """Made for operands whose indices are too large for the widths that the sample was given."""
-        found = next((code for code in self._wider if code.executable.interface.serves(problem)), None)
+    def _serving(self, problem: Problem) -> Code:
+        """Made for operands with an empty loop, or with indices too large for the sample's widths."""
+        found = next(
+            (code for code in self._for_other_extents if code.executable.interface.serves(problem)), None
+        )
         if found is None:
-            self._wider.append(found := Code(problem, self.stored))
+            stored = cached(
+                ("applicable", problem_key(problem), self.stored, host()),
+                lambda: StoredSchedule.of(self.schedule.applicable(problem, host())),
+            )
+            self._for_other_extents.append(found := Code(problem, stored))
         return found
 
     @cached_property
