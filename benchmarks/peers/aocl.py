@@ -16,6 +16,7 @@ from peers.native import Call, Product, pointer
 
 _PLAIN, _ROW_MAJOR = 111, 0
 _COUNT_ENTRIES, _FINISH_PRODUCT = 0, 1
+_TRIANGULAR = 3
 
 
 @cache
@@ -36,6 +37,14 @@ def _aocl(name: str, *arguments: object) -> None:
 def _general() -> ctypes.c_void_p:
     description = ctypes.c_void_p()
     _aocl("create_mat_descr", byref(description))
+    return description
+
+
+@cache
+def _lower_triangle() -> ctypes.c_void_p:
+    description = ctypes.c_void_p()
+    _aocl("create_mat_descr", byref(description))
+    _aocl("set_mat_type", description, _TRIANGULAR)
     return description
 
 
@@ -83,6 +92,20 @@ def times_dense(matrix: Any, dense: Array, out: Array, inspect: bool) -> Call:
 
     def call() -> Array:
         native.checked_call(function, _PLAIN, scale, handle.value, general, *rest)
+        return out
+
+    return call
+
+
+def forward_substitution(matrix: Any, b: Array, out: Array, inspect: bool) -> Call:
+    handle, lower, arrays = _Handle(matrix), _lower_triangle(), (pointer(b), pointer(out))
+    if inspect:
+        _aocl("set_sv_hint", handle.value, _PLAIN, lower, native.EXPECTED_CALLS)
+        _aocl("optimize", handle.value)
+    function, one = _library().aoclsparse_dtrsv, ctypes.c_double(1)
+
+    def call() -> Array:
+        native.checked_call(function, _PLAIN, one, handle.value, lower, *arrays)
         return out
 
     return call

@@ -26,6 +26,7 @@ class _Description(ctypes.Structure):
 
 
 _ANY = _Description(_GENERAL, 0, 0)
+_LOWER_TRIANGLE, _SYMMETRIC = _Description(23, 40, 50), _Description(21, 40, 50)
 
 
 @cache
@@ -84,6 +85,34 @@ def times_dense(matrix: Any, dense: Array, out: Array, inspect: bool) -> Call:
     def call() -> Array:
         native.checked_call(function, _PLAIN, one, handle.value, _ANY, *rest)
         return out
+
+    return call
+
+
+def forward_substitution(matrix: Any, b: Array, out: Array, inspect: bool) -> Call:
+    handle, arrays = _Handle(matrix), (pointer(b), pointer(out))
+    if inspect:
+        _mkl("set_sv_hint", handle.value, _PLAIN, _LOWER_TRIANGLE, native.EXPECTED_CALLS)
+        _mkl("optimize", handle.value)
+    function, one = _library().mkl_sparse_d_trsv, ctypes.c_double(1)
+
+    def call() -> Array:
+        native.checked_call(function, _PLAIN, one, handle.value, _LOWER_TRIANGLE, *arrays)
+        return out
+
+    return call
+
+
+def symmetric_sweep(matrix: Any, b: Array, x: Array) -> Call:
+    """Gauss-Seidel, forward and then backward, on `x` in place."""
+    handle, arrays = _Handle(matrix), (pointer(b), pointer(x))
+    _mkl("set_symgs_hint", handle.value, _PLAIN, _SYMMETRIC, native.EXPECTED_CALLS)
+    _mkl("optimize", handle.value)
+    function, one = _library().mkl_sparse_d_symgs, ctypes.c_double(1)
+
+    def call() -> Array:
+        native.checked_call(function, _PLAIN, handle.value, _SYMMETRIC, one, *arrays)
+        return x
 
     return call
 
