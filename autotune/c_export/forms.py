@@ -95,7 +95,7 @@ class Form:
     @property
     def counted(self) -> list[int]:
         """The levels whose number of positions the data decides."""
-        return [level.depth for level in self.levels if isinstance(level, Compressed)]
+        return [level.depth for level in self.levels if isinstance(level, Compressed) or level.in_wavefronts]
 
     def lengths(self, prefix: str = "", spare: int = 0) -> dict[str, Size]:
         """In terms of the counts `n0`, `n1`, ..., each with this prefix."""

@@ -46,6 +46,14 @@ def describe_input(signature: Signature, form: Form) -> Description:
         notes.append(
             "It is symmetric. Only the entries with d0 >= d1 are stored, and the diagonal is halved."
         )
+    if form.format and form.format.part:
+        rows, columns = form.format.dimensions
+        notes.append(f"Only the entries with d{columns} {form.format.part} d{rows} are stored.")
+    if form.format and form.format.marks_diagonal:
+        notes.append(
+            f"In row p, {form.prefix}diagonal1[2 * p] is the first position that is not before the diagonal, "
+            "and the next element the first that is past it."
+        )
     if views := kernel.views.get(form.tensor):
         steps = ", then ".join(json.dumps(view.to_dict()) for view in views)
         notes.append(f"Pass it whole. The expression sees it through the view {steps}.")

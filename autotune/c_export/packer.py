@@ -58,6 +58,7 @@ class CPacker(Packer):
         self.allocations, self.lines = self.lines, []
         """Of `pos`, `crd` and `values`, which the header fills before `lines` run."""
         super().__init__(rows, columns, count, pos, crd, values, {**form.index_types, "values": numbers})
+        self.source_rows = rows
         for level in form.levels:
             level.pack_rows(self)
         for depth in form.counted:
@@ -72,6 +73,12 @@ class CPacker(Packer):
         self.arrays[name] = Pointer(self._form.arrays[name], self.types[name], length)
         self.lines.append(allocate(self._form.arrays[name], self._form.types[name], length))
         return self.arrays[name]
+
+    def keep(self, name: str, array: Pointer, length: Size) -> None:
+        kept = self.output(name, length)
+        self.lines.append(
+            f"for (size_t q = 0; q < {length}; q++)\n    {kept}[q] = ({kept.type.name}_t){array}[q];"
+        )
 
     def scratch(self, length: Size, type: Any) -> Pointer:
         pointer, spelling = f"temporary[{self.temporaries}]", f"{np.dtype(type).name}_t"

@@ -6,12 +6,14 @@ An entry takes one array of words, which `words.layout` describes.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from autotune.codegen import words
 from autotune.codegen.cpu import Cpu
 from autotune.codegen.expressions import Expressions
 from autotune.codegen.function import Function
-from autotune.codegen.memory import element_type
+from autotune.codegen.memory import Place, element_type
 from autotune.codegen.statements import METADATA, Statements
 from autotune.codegen.values import Value
 from autotune.loops import ir
@@ -127,19 +129,42 @@ def _entry(program: ir.Program, phase: int, layout: words.Layout) -> str:
     for number, stage in enumerate(program.stages):
         if stage.phase != phase:
             continue
-        # A stage trusts what those before it wrote, so none may run after one has stopped early.
-        (onward,) = function.labels("stage")
-        function.branch(_loaded(function, "i64", layout.status).test("==", 0).name, onward, ".stop")
-        function.start(onward)
-        if stage.threads == 1:
-            function.do(f"call void @part.{number}(ptr %.arguments, i64 0)")
-        else:
-            share, mailboxes = (_loaded(function, "ptr", place) for place in (layout.share, layout.mailboxes))
-            task = f"ptr @part.{number}, ptr %.arguments, i64 {stage.threads}"
-            function.do(f"call void {share.name}({mailboxes}, {task}, {status})")
+        with _in_rounds(function, program, stage.rounds, layout) if stage.rounds else nullcontext():
+            # A stage trusts what those before it wrote, so none may run after one has stopped early.
+            (onward,) = function.labels("stage")
+            function.branch(_loaded(function, "i64", layout.status).test("==", 0).name, onward, ".stop")
+            function.start(onward)
+            if stage.threads == 1:
+                function.do(f"call void @part.{number}(ptr %.arguments, i64 0)")
+            else:
+                share, mailboxes = (_loaded(function, "ptr", at) for at in (layout.share, layout.mailboxes))
+                task = f"ptr @part.{number}, ptr %.arguments, i64 {stage.threads}"
+                function.do(f"call void {share.name}({mailboxes}, {task}, {status})")
     function.jump(".stop")
     function.start(".stop")
     return _text(f"define void @{entry_name(phase)}(ptr %.arguments) #0", function)
+
+
+@contextmanager
+def _in_rounds(
+    function: Function, program: ir.Program, rounds: ir.Rounds, layout: words.Layout
+) -> Iterator[None]:
+    counts, cell = (
+        Place(buffer, _loaded(function, "ptr", layout.addresses[program.parameters.index(buffer)]), 1)
+        for buffer in (rounds.count, rounds.number)
+    )
+    count = counts.load()
+    test, inside, done = function.labels("rounds", "round", "done")
+    cell.store(count.like(0))
+    function.jump(test)
+    function.start(test)
+    number = cell.load()
+    function.branch(number.test("<", count).name, inside, done)
+    function.start(inside)
+    yield
+    cell.store(number + 1)
+    function.jump(test)
+    function.start(done)
 
 
 def _c_entry(program: ir.Program, name: str) -> str:

@@ -37,11 +37,16 @@ def interface_of(tree: Tree, program: Program) -> Interface:
         _ports(given, kernel),
         tuple(port for port in outputs if port.format is None),
         tuple(_phase(number, nests, kernel) for number, nests in enumerate(phases(tree))),
-        {shares_name(tree, nest): Sharing.of(tree, nest) for nest in tree.nests if walking.threads(nest) > 1},
+        {shares_name(tree, nest): Sharing.of(tree, nest) for nest in tree.nests if _has_shares(nest)},
         max(stage.threads for stage in program.stages),
         structure_is_fixed(tree),
         needs_points(tree),
     )
+
+
+def _has_shares(nest: Nest) -> bool:
+    """The threads of a sweep find theirs in its wavefronts."""
+    return (outer := walking.outer_loop(nest)) is not None and outer.threads > 1 and not outer.sweep
 
 
 def _phase(number: int, nests: list[Nest], kernel: Kernel) -> Phase:

@@ -21,6 +21,7 @@ from autotune.language.expression import (
     Stored,
     Sum,
     Top,
+    conjuncts,
     joined,
     multiply,
     rewritten,
@@ -51,7 +52,7 @@ class Term:
         return Term((*self.factors, factor), self.conditions)
 
     def where(self, *conditions: Expression) -> Term:
-        parts = (part for condition in conditions for part in _conjuncts(condition))
+        parts = (part for condition in conditions for part in conjuncts(condition))
         return Term(self.factors, tuple(dict.fromkeys((*self.conditions, *parts))))
 
     @property
@@ -70,18 +71,12 @@ def guarded(value: Expression, conditions: Sequence[Expression]) -> Expression:
 def unguarded(expression: Expression) -> tuple[Expression, tuple[Expression, ...]]:
     """The value and the conditions of the outermost guard, if there is one."""
     if isinstance(expression, Guard):
-        return expression.value, _conjuncts(expression.condition)
+        return expression.value, conjuncts(expression.condition)
     return expression, ()
 
 
 def summed(value: Expression, loops: Sequence[str]) -> Expression:
     return Reduction("sum", tuple(loops), value) if loops else value
-
-
-def _conjuncts(condition: Expression) -> tuple[Expression, ...]:
-    if isinstance(condition, Call) and condition.operator == "and":
-        return tuple(part for argument in condition.arguments for part in _conjuncts(argument))
-    return (condition,)
 
 
 def varies(expression: Expression, tensors: Collection[str]) -> bool:

@@ -8,6 +8,7 @@ from itertools import permutations
 from autotune.language import formats
 from autotune.language.absence import absence_causes, absent_without, is_diagonal
 from autotune.language.background import worked_through
+from autotune.language.dataflow import recurrence_format
 from autotune.language.expression import Access, Expression, PointsTo, Reduction
 from autotune.language.formats import Format
 from autotune.language.fullness import is_full
@@ -31,6 +32,8 @@ def with_result_formats(kernel: Kernel) -> Kernel:
 
 
 def _format_of(statement: Kernel) -> Format | None:
+    if statement.recurs:
+        return recurrence_format(statement.written[0], statement.sparse_inputs, statement.formats)
     output = statement.output
     sparse = {a: statement.formats[a.tensor] for a in statement.accesses if a.tensor in statement.formats}
     within = [a for a in sparse if len(a.loops) == len(a.subscripts) and a.free_loops <= output.free_loops]

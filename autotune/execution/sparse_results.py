@@ -175,7 +175,7 @@ class PatternResult(SparseResult):
     def allocate(self, read: Mapping[str, Packed]) -> None:
         port = self.port
         self._source = self._source_in(read)
-        arrays = {name: array for name, array in self._source.arrays.items() if name != "places"}
+        arrays = {name: self._source.arrays[name] for name in (*port.index_types, "values")}
         # The code may skip an operand's padding, but no entry that an inspector found.
         new = empty if port.structure else zeros
         values = new(arrays.pop("values").shape, port.type.numpy, "The result")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from autotune.errors import KernelError, suggestion
 from autotune.language.absence import listed_loops, needed_accesses
 from autotune.language.background import worked_through
+from autotune.language.equations import pattern_of
 from autotune.language.expression import Access, Sum, add
 from autotune.language.formats import Format, of_kinds
 from autotune.language.scatter import with_scatter_spelled_out
@@ -60,7 +61,7 @@ def outputs_of(statements: Sequence[Assignment], listed: object = None) -> tuple
     """In the order of their statements: those listed, or else those that nothing reads, and any += target."""
     assigned = [statement.output.tensor for statement in statements]
     if listed is None:
-        read = {access.tensor for statement in statements for access in statement.accesses}
+        read = {a.tensor for s in statements for a in s.accesses if a.tensor != s.output.tensor}
         listed = [tensor for tensor in assigned if tensor not in read]
     if not listed or not isinstance(listed, list | tuple) or not all(isinstance(t, str) for t in listed):
         raise KernelError(f"outputs must be a list of one name or more, such as {json.dumps(assigned[-1:])}.")
@@ -90,3 +91,15 @@ def inferred_format(statement: Assignment, formats: Mapping[str, Format], type: 
             # Only a needed operand is sure to have as many entries as the result.
             return format if access in needed else replace(format, position_width=0)
     return of_kinds("dense", *["compressed"] * (len(output.loops) - 1))
+
+
+def recurrence_format(
+    statement: Assignment, sparse_inputs: Collection[str], formats: Mapping[str, Format]
+) -> Format | None:
+    """One that follows the input whose entries a matrix or a higher tensor takes, if there is one."""
+    loops = statement.output.loops
+    if len(loops) < 2 or not (pattern := pattern_of(statement, sparse_inputs)):
+        return None
+    dimensions = dict.fromkeys(formats[pattern.input.tensor].dimensions)
+    format = of_kinds("dense", *["compressed"] * (len(loops) - 1))
+    return format.permuted([loops.index(pattern.input.loops[dimension]) for dimension in dimensions])

@@ -136,7 +136,9 @@ def _subscripts_of(kernel: Kernel, statement: Kernel) -> Iterator[Subscript]:
     names = {name: Index.of(kernel.qualified(statement, name)) for name in statement.variables}
     for access in (*statement.accesses, *map(access_of, statement.lookups.values()), statement.output):
         for dimension, index in enumerate(statement.in_variables(access)):
-            yield Subscript(access, dimension, index.substituted(names, {}))
+            # Past its edge, a statement's own output is absent.
+            if index.bare or access.tensor != statement.output.tensor:
+                yield Subscript(access, dimension, index.substituted(names, {}))
 
 
 def equal_extents(kernel: Kernel, dimensions: Dimensions | None = None) -> dict[str | Place, frozenset[str]]:

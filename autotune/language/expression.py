@@ -10,7 +10,10 @@ from typing import TypeGuard
 
 from autotune.language.index import Index, Lookup
 
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+"""Each comparison, and the one that holds with its sides swapped."""
+NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+COMPARISONS = tuple(MIRRORED)
 
 
 class Precedence(IntEnum):
@@ -364,6 +367,13 @@ def choose(condition: Expression, then: Expression, otherwise: Expression) -> Ex
 def joined(operator: str, conditions: Iterable[Expression]) -> Expression:
     """One condition or more, with "and" or "or" between them."""
     return reduce(lambda left, right: Call(operator, (left, right)), dict.fromkeys(conditions))
+
+
+def conjuncts(condition: Expression) -> tuple[Expression, ...]:
+    """The parts that must all hold."""
+    if isinstance(condition, Call) and condition.operator == "and":
+        return tuple(part for argument in condition.arguments for part in conjuncts(argument))
+    return (condition,)
 
 
 def walk(expression: Expression) -> Iterator[Expression]:

@@ -9,6 +9,13 @@ from functools import cached_property
 DENSE_KINDS = ("dense", "batch")
 KINDS = (*DENSE_KINDS, "compressed", "loose_compressed", "singleton", "structured")
 WIDTHS = (8, 16, 32, 64)
+PARTS = {"": (0, 3), "<": (0, 1), "<=": (0, 2), "==": (1, 2), ">=": (1, 3), ">": (2, 3)}
+"""The parts of a matrix, by how a column compares with its row. Each lies between two of a row's four marks: its
+start, its diagonal's start and end, and its end."""
+
+
+def includes(part: str, other: str) -> bool:
+    return PARTS[part][0] <= PARTS[other][0] and PARTS[other][1] <= PARTS[part][1]
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,8 @@ class LevelFormat:
 
     @property
     def dense(self) -> bool:
-        """Whether every coordinate has a position. Only a knob makes a bitmap level."""
-        return self.kind in DENSE_KINDS or self.kind == "bitmap"
+        """Whether no coordinates are listed. Only knobs make the last two kinds."""
+        return self.kind in (*DENSE_KINDS, "bitmap", "main_diagonal")
 
     def size(self, shape: Sequence[int]) -> int:
         extent = shape[self.dimension]
@@ -59,6 +66,10 @@ class Format:
     """Whether a knob stores only the lower triangle of a symmetric matrix, with its diagonal halved."""
     indexing: bool = False
     """Whether it holds an index array, as a pattern whose last dimension is the array's value."""
+    part: str = ""
+    """Of a matrix, only the entries are stored whose second level's coordinate compares so with the first's."""
+    marks_diagonal: bool = False
+    """Whether a compressed matrix also says where each row's diagonal starts and ends."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -90,7 +101,7 @@ class Format:
 
     @cached_property
     def is_csr_or_csc(self) -> bool:
-        return self.kinds == ("dense", "compressed") and not self.blocked
+        return self.kinds == ("dense", "compressed") and not (self.blocked or self.restored)
 
     @cached_property
     def permutable(self) -> bool:
@@ -98,8 +109,8 @@ class Format:
 
     @cached_property
     def restored(self) -> bool:
-        """Whether it has a kind of level that only a knob makes. Such a format is packed from CSR."""
-        return any(kind not in KINDS for kind in self.kinds)
+        """Whether only the compiler makes it. Such a format is packed from CSR."""
+        return bool(self.part) or self.marks_diagonal or any(kind not in KINDS for kind in self.kinds)
 
     @property
     def pads(self) -> bool:
@@ -144,6 +155,7 @@ class Format:
     def __str__(self) -> str:
         widths = {"posWidth": self.position_width, "crdWidth": self.coordinate_width}
         settings = {**widths, "values": self.values, "triangle": self.triangle, "indexing": self.indexing}
+        settings |= {"part": self.part, "marksDiagonal": self.marks_diagonal}
         return self.level_map + "".join(f", {name} = {value}" for name, value in settings.items() if value)
 
 

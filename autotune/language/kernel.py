@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,6 +13,8 @@ from autotune import limits, pickles
 from autotune.errors import KernelError, located
 from autotune.language import dataflow, fields
 from autotune.language.conversions import loaded_type, reading_types, with_exact_index
+from autotune.language.dependences import require_orderable
+from autotune.language.equations import Equation, Pattern, equations_of, pattern_of
 from autotune.language.expression import Access, Expression, Stored, Top, accesses, walk
 from autotune.language.formats import Format, index_format
 from autotune.language.index import Index, Lookup
@@ -98,6 +101,9 @@ class Kernel:
             self.accesses = tuple(accesses(self._right))
             self._require_no_lost_imaginary_part()
             limits.require_within(len(self.loops), limits.MAX_LOOPS, "The number of loops")
+            if self.recurs:
+                self._require_recurrence_formats()
+                require_orderable(self.equations)
         self.pinned: tuple[str, ...] | None = self._read_pinned(pinned)
         """The order that the source fixes, which every strategy then picks: MLIR's `sorted = true`."""
 
@@ -114,6 +120,22 @@ class Kernel:
     def adds(self) -> bool:
         """Whether the (last) statement is a `+=`."""
         return self.written[-1].adds
+
+    @cached_property
+    def recurs(self) -> bool:
+        """Whether some statement reads its own output."""
+        return any(statement.recurs for statement in self.written)
+
+    @cached_property
+    def pattern(self) -> Pattern | None:
+        """Of one statement that recurs, if its output is sparse."""
+        is_sparse = self.recurs and self.output.tensor in self.formats
+        return pattern_of(self.written[0], {*self.sparse_inputs} - {*self.views}) if is_sparse else None
+
+    @cached_property
+    def equations(self) -> tuple[Equation, ...]:
+        """Of one statement that recurs."""
+        return equations_of(self.written[0], self.pattern, self.sparse_inputs, self.arithmetic)
 
     @property
     def right(self) -> Expression:
@@ -400,6 +422,19 @@ class Kernel:
                     'would lose. Use the dtype "c128" or "c64".'
                 )
 
+    def _require_recurrence_formats(self) -> None:
+        output = self.output
+        if blocked := [tensor for tensor, format in self.formats.items() if format.blocked]:
+            raise KernelError(f"{blocked[0]} has blocks, which a recurrence cannot follow. Use csr or csc.")
+        if (format := self.formats.get(output.tensor)) and (
+            not self.pattern or format.pads or not format.buildable
+        ):
+            raise KernelError(
+                f"{output.tensor} is sparse and reads itself, so it needs a format such as csr, and the "
+                f"entries of one sparse input with no view, as in {output} = (...) if "
+                f"{replace(output, tensor='A')}. The guard may also compare indices."
+            )
+
     def _read_views(self, views: object) -> dict[str, tuple[View, ...]]:
         parsed = {}
         for tensor, steps in fields.table(views, "views", "input", self.inputs).items():
@@ -487,13 +522,16 @@ class Kernel:
         for statement in self.written:
             tensor = statement.output.tensor
             is_free = tensor in self.intermediates and tensor not in (*formats, *self.stated_dense)
-            if is_free and (
-                inferred := dataflow.inferred_format(statement, formats, self._arithmetic_of(statement))
-            ):
+            if is_free and (inferred := self._inferred_format(statement, formats)):
                 formats[tensor] = inferred
             with self._within(statement):
                 parts.append(self._part(statement, formats))
         return tuple(parts)
+
+    def _inferred_format(self, statement: Assignment, formats: Mapping[str, Format]) -> Format | None:
+        if statement.recurs:
+            return dataflow.recurrence_format(statement, {*self.sparse_inputs} - {*self.views}, formats)
+        return dataflow.inferred_format(statement, formats, self._arithmetic_of(statement))
 
     def _part(self, statement: Assignment, formats: Mapping[str, Format]) -> Kernel:
         tensors = dict.fromkeys(access.tensor for access in (*statement.uses, statement.output))

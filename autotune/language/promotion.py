@@ -116,7 +116,10 @@ def promoted_program(
         parts = by_reductions(spelled.right, spelled.summed_loops)
         values = [Reduction("sum", tuple(loops), part) if loops else part for loops, part in parts.items()]
         values += [output] if statement.adds else []
-        type = host.stored_as(output.tensor, rule.type_of(*values))
+        own_type = (
+            rule.type_of_recurrence(output.tensor, values) if statement.recurs else rule.type_of(*values)
+        )
+        type = host.stored_as(output.tensor, own_type)
         if statement.adds:
             require_addable(output.tensor, operands[output.tensor].type, type)
         else:
@@ -162,6 +165,17 @@ class _Rule:
             results = {type, *(self.host.result_of(_deciding_operator(call), type) for call in calls)}
             type = max(results, key=lambda result: (result.level, result.size))
         return type
+
+    def type_of_recurrence(self, tensor: str, values: Sequence[Expression]) -> ElementType:
+        """The least type that the values keep when they read the tensor in it."""
+        own = ValueType(_BOOL, Weight.NUMBER)
+        while self.tensors.get(tensor) != own:
+            self.tensors[tensor] = own
+            self._arguments.clear()
+            own = ValueType(
+                self.host.promoted([own, ValueType(self.type_of(*values), Weight.ARRAY)]), Weight.ARRAY
+            )
+        return own.type
 
     def value(self, node: Expression, around: ElementType) -> Expression:
         """The node as it stands in arithmetic of that type, with a conversion for each part that differs."""

@@ -42,6 +42,11 @@ class Assignment:
         return tuple(accesses(self.right))
 
     @cached_property
+    def recurs(self) -> bool:
+        """Whether it reads its own output."""
+        return any(access.tensor == self.output.tensor for access in self.accesses)
+
+    @cached_property
     def lookups(self) -> dict[Lookup, str]:
         """The elements of index arrays that are subscripts, each with the name of the loop over its value.
 
@@ -102,11 +107,9 @@ class Assignment:
         terms = max(map(count_terms, walk(self.right)))
         limits.require_within(terms, limits.MAX_TERMS, "The number of terms, multiplied out,")
         output = self.output
-        if any(access.tensor == output.tensor for access in self.uses):
-            raise KernelError(
-                f"{output.tensor} is the output, so it cannot be an input too. "
-                + ("Rename one." if self.adds else "Rename one, or add to it with +=.")
-            )
+        if self.recurs and (self.adds or output.lookups or self.gives_index):
+            kind = "a +=" if self.adds else "a scatter" if output.lookups else "an argmax or an argmin"
+            raise KernelError(f"{output.tensor} is the output, so {kind} cannot read it too. Rename one.")
         distinct = len(set(output.subscripts)) == len(output.subscripts)
         if not (distinct and all(index.bare or index.lookup for index in output.subscripts)):
             raise KernelError(
@@ -115,7 +118,9 @@ class Assignment:
             )
         for access in (output, *self.uses):
             limits.require_within(len(access.subscripts), limits.MAX_RANK, f"The rank of {access.tensor}")
-            if any(subscript.constant < 0 for subscript in access.subscripts):
+            if access.tensor != output.tensor and any(
+                subscript.constant < 0 for subscript in access.subscripts
+            ):
                 raise KernelError(f"{access} reaches below index 0. Add a constant, or pad it in [views].")
 
     def testing_entries_of(self, tensors: Collection[str]) -> Assignment:

@@ -51,6 +51,8 @@ class Level(ABC):
     """Whether its coordinates are walked a slice of `group` at a time, side by side in lanes."""
     window: ClassVar[int | None] = 1
     """Coordinates are permuted within aligned runs of this many: 1 if they are in order, None if anywhere."""
+    in_wavefronts: ClassVar[bool] = False
+    """Whether its slices come in an order that a sweep can take. The data then decides their number."""
     slope: ClassVar[int | None] = None
     """If the rows of a slice can share one coordinate: how far it moves from each row to the next."""
     in_bounds: ClassVar[bool] = False

@@ -12,10 +12,13 @@ from autotune.levels.base import Position, ranges
 from autotune.levels.listed import Listed
 from autotune.levels.packer import Packer
 from autotune.levels.packing import Packing
+from autotune.levels.parts import mark_diagonal, part_of_row
 from autotune.loops.arithmetic import add, maximum
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Clear, Const, Expr, Load, Var
 from autotune.native.arrays import Array, DType
+
+_DIAGONAL = "diagonal1"
 
 
 class Compressed(Listed):
@@ -24,13 +27,15 @@ class Compressed(Listed):
         return f"pos{self.depth}"
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
-        return {self.pos_name: position, **super().array_types(position, coordinate)}
+        marks = {_DIAGONAL: position} if self.format.marks_diagonal else {}
+        return {self.pos_name: position, **marks, **super().array_types(position, coordinate)}
 
     def position_count(self, parents: int, stored: int) -> int:
         return stored
 
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
-        return {self.pos_name: parents + 1, **super().array_sizes(parents, positions)}
+        marks = {_DIAGONAL: parents * 2} if self.format.marks_diagonal else {}
+        return {self.pos_name: parents + 1, **marks, **super().array_sizes(parents, positions)}
 
     def pack(self, packing: Packing) -> None:
         parents = packing.count
@@ -38,8 +43,15 @@ class Compressed(Listed):
         packing.arrays[self.pos_name] = np.concatenate([[0], np.cumsum(children)])
 
     def pack_rows(self, packer: Packer) -> None:
-        """This kind is packed from rows only where it lists dense blocks."""
-        blocks.pack_rows(packer, *(level.extent for level in self.tensor.levels[2:]))
+        if self.format.blocked:
+            blocks.pack_rows(packer, *(level.extent for level in self.tensor.levels[2:]))
+            return
+        packer.keep("pos1", packer.pos, packer.rows + 1)
+        packer.keep("crd1", packer.crd, packer.entries)
+        packer.keep("values", packer.values, packer.entries)
+        if self.format.marks_diagonal:
+            marks = packer.output(_DIAGONAL, packer.rows * 2)
+            packer.run(mark_diagonal, packer.pos, packer.crd, marks, packer.rows)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         begin, end = (arrays[self.pos_name][parents + side].astype(np.int64) for side in (0, 1))
@@ -51,6 +63,8 @@ class Compressed(Listed):
         return Load(self.pos_buffer, self.parents)
 
     def children(self, parent: Position) -> tuple[Expr, Expr]:
+        if self.tensor.part:
+            return part_of_row(self.pos_buffer, self.tensor.buffers[_DIAGONAL], parent.at, self.tensor.part)
         return Load(self.pos_buffer, parent.at), Load(self.pos_buffer, add(parent.at, 1))
 
     def clear(self, builder: Builder, parents: Expr) -> None:

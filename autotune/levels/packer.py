@@ -43,6 +43,10 @@ class Packer(ABC):
         """One of the wanted arrays, all zeros. It replaces any earlier one of that name."""
 
     @abstractmethod
+    def keep(self, name: str, array: Handle, length: Count) -> None:
+        """Makes a wanted array of one of those that it has."""
+
+    @abstractmethod
     def scratch(self, length: Count, type: Any) -> Handle:
         """Zeros that last until the packing ends."""
 
@@ -58,6 +62,9 @@ class NumPyPacker(Packer):
     def output(self, name: str, length: int) -> Array:
         self.arrays[name] = zeros(length, self.types[name], "The re-stored matrix")
         return self.arrays[name]
+
+    def keep(self, name: str, array: Array, length: int) -> None:
+        self.arrays[name] = array
 
     def scratch(self, length: int, type: Any) -> Array:
         return zeros(length, type, "Re-storing the matrix")

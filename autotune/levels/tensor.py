@@ -15,11 +15,13 @@ from autotune.levels.consecutive import Consecutive
 from autotune.levels.dense import Dense
 from autotune.levels.grouped import Grouped
 from autotune.levels.loose_compressed import LooseCompressed
+from autotune.levels.main_diagonal import MainDiagonal
 from autotune.levels.reordered import Reordered
 from autotune.levels.singleton import Singleton
 from autotune.levels.sliced import Sliced
 from autotune.levels.structured import Structured
 from autotune.levels.unmerged import Unmerged
+from autotune.levels.wavefronts import Wavefronts, WholeWavefronts
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load
 
@@ -38,6 +40,9 @@ KINDS: dict[str, type[Level]] = {
     "columns": Columns,
     "unmerged": Unmerged,
     "bitmap": Bitmap,
+    "main_diagonal": MainDiagonal,
+    "wavefronts": Wavefronts,
+    "whole_wavefronts": WholeWavefronts,
 }
 
 
@@ -56,6 +61,8 @@ class Tensor:
     buffers: Mapping[str, Buffer]
     offset: Expr = Const(0)
     """Where its values start in their buffer, which may hold a copy for each thread."""
+    part: str = ""
+    """Where the format marks the diagonal: the part of each row that is seen."""
 
     @property
     def flags(self) -> Buffer | None:

@@ -23,14 +23,13 @@ class Builder:
         # For the stages that are made from now on.
         self.phase, self.vector_bits, self.nontemporal = 0, 0, False
         self._rare_condition: Expr | None = None
+        self._rounds: ir.Rounds | None = None
 
     def program(self) -> ir.Program:
         return ir.Program(tuple(self._buffers.values()), tuple(self._stages), tuple(self._extents.values()))
 
-    def buffer(
-        self, name: str, dtype: str, role: Any, size: Operand | None = None, hint: bool = False
-    ) -> Buffer:
-        new = Buffer(name, dtype, role, None if size is None else expr(size), hint)
+    def buffer(self, name: str, dtype: str, role: Any, size: Operand | None = None, **marks: bool) -> Buffer:
+        new = Buffer(name, dtype, role, None if size is None else expr(size), **marks)
         return self._buffers.setdefault(name, new)
 
     def extent(self, name: str) -> Var:
@@ -82,7 +81,13 @@ class Builder:
             rare = self._rare_condition
             body = (ir.If(rare, body),) if rare else body
             marks = self.phase, rare is not None, self.vector_bits, self.nontemporal
-            self._stages.append(ir.Stage(title, body, threads, *marks))
+            self._stages.append(ir.Stage(title, body, threads, *marks, self._rounds))
+        self._rounds = None
+
+    def in_rounds(self, count: Buffer) -> Expr:
+        """Has the open stage run as often as the buffer's first element says. Gives the round's number."""
+        self._rounds = ir.Rounds(count, self.buffer("round.number", "uint64", "scratch", 1))
+        return self.let("round", ir.Load(self._rounds.number, ir.Const(0)))
 
     @contextmanager
     def rarely(self, condition: Expr) -> Iterator[None]:

@@ -28,6 +28,8 @@ class Buffer:
     """Known for scratch, which the caller zeroes once, and for local buffers, which are on the stack."""
     hint: bool = False
     """What it holds changes only the speed, so iterations that share it are still independent."""
+    recurs: bool = False
+    """Only loops that run `in_turn` read what their other iterations wrote to it."""
 
     @property
     def type(self) -> str:
@@ -180,6 +182,8 @@ class For:
     step: int = 1
     loop: str | None = None
     """The kernel's loop that this one runs. Passes touch no others."""
+    in_turn: bool = False
+    """Its iterations read what earlier ones wrote."""
     level_size: Expr | None = None
     """For a loop over the positions of a sparse level, how far they may be read: most often to its end."""
     tile: int = 0
@@ -222,6 +226,15 @@ Body = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
+class Rounds:
+    """Runs a stage several times. The first element of each buffer counts."""
+
+    count: Buffer
+    number: Buffer
+    """It is set before each round, from 0 on."""
+
+
+@dataclass(frozen=True)
 class Stage:
     """Each thread runs a stage with its own value of `PART`, and all finish before the next stage starts."""
 
@@ -236,6 +249,7 @@ class Stage:
     """The width of its vectors. A stage that no pass will see may leave it to the emitter, with 0."""
     nontemporal: bool = False
     """Asks for its stores to outputs to bypass the caches, where they can."""
+    rounds: Rounds | None = None
 
 
 @dataclass(frozen=True)

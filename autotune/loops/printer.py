@@ -24,7 +24,8 @@ def program_text(program: ir.Program) -> str:
     sections = []
     for stage in program.stages:
         threads = f", in {stage.threads} parts" if stage.threads > 1 else ""
-        sections.append("\n".join([f"# {stage.title}{threads}", *_lines(stage.body)]))
+        rounds = f", in each of {stage.rounds.count.name}[0] rounds" if stage.rounds else ""
+        sections.append("\n".join([f"# {stage.title}{threads}{rounds}", *_lines(stage.body)]))
     return "\n\n".join(sections)
 
 

@@ -26,11 +26,15 @@ def _numbered(tree: Tree) -> Tree:
     # An index array may be read for its values too.
     plain = {element.tensor for element in walking.reads(*tree.nests) if not element.storage.format}
     for element in walking.reads(*tree.nests):
-        if element.storage.format and element.storage not in ways.setdefault(element.tensor, []):
+        if (
+            element.storage.format
+            and not element.storage.recurs
+            and element.storage not in ways.setdefault(element.tensor, [])
+        ):
             ways[element.tensor].append(element.storage)
 
     def numbered(element: Element) -> Element:
-        if not element.storage.format:
+        if not element.storage.format or element.storage.recurs:
             return element
         # The storage that a computed tensor is built in keeps the bare name.
         is_taken = element.storage.role != "input" or element.tensor in plain

@@ -6,9 +6,10 @@ temporary whose producers and consumers all share a loop is declared inside it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 from autotune.language.expression import add
 from autotune.nests import walking
@@ -18,9 +19,37 @@ from autotune.nests.values import Element
 
 
 def fused(nests: tuple[Nest, ...], kept: Mapping[str, str]) -> tuple[Nest, ...]:
-    temporaries = {target.tensor for target in walking.writes(*nests) if target.storage.role == "temporary"}
-    free = {name for name in temporaries if kept.get(name) != "whole"}
-    return tuple(_Siblings(list(nests), free, set(), frozenset(), kept).parts())
+    temporaries = (target for target in walking.writes(*nests) if target.storage.role == "temporary")
+    free = {t.tensor for t in temporaries if kept.get(t.tensor) != "whole" and not t.storage.recurs}
+    return tuple(_in_runs(nests, 0, free, frozenset(), kept))
+
+
+def _in_runs(
+    nests: Collection[Nest], depth: int, free: set[str], bound: frozenset[str], kept: Mapping[str, str]
+) -> Iterator[Nest]:
+    """The nests of a recurrence share what their marks say, and no other nest is fused across them."""
+    runs = [
+        (key, list(run)) for key, run in groupby(nests, lambda n: walking.perfect(n)[1].sweeps[depth:][:1])
+    ]
+    for key, run in runs:
+        elsewhere = (e.tensor for _, other in runs if other is not run for e in walking.elements(*other))
+        own = free.difference(elsewhere)
+        if not key:
+            yield from _Siblings(run, own, set(), bound, kept).parts()
+        elif depth == 0:
+            whole = _with_temporaries(list(_in_runs(run, 1, own, bound, kept)), own)
+            yield walking.map_updates(whole, lambda update: replace(update, sweeps=()))
+        else:
+            sweep, bodies = walking.perfect(run[0])[0][0], [nest.children[0] for nest in run]
+            parts = _in_runs(bodies, depth + 1, own, bound | {sweep.loop.name}, kept)
+            yield replace(sweep, body=_with_temporaries(list(parts), own))
+
+
+def _with_temporaries(parts: list[Nest], names: set[str]) -> Nest:
+    """One nest, which declares those of these temporaries that the parts write and do not declare."""
+    here = names.difference(storage.name for storage in walking.declared(*parts))
+    temporaries = dict.fromkeys(t.storage for t in walking.writes(*parts) if t.tensor in here)
+    return Sequence(tuple(parts), tuple(temporaries)) if parts[1:] else parts[0]
 
 
 def _target(nest: Nest) -> Element:
@@ -150,9 +179,7 @@ class _Siblings:
         bodies = [member.body for member in members]
         local, bound = {*self.local, *group.inside}, self.bound | {group.loop.name}
         parts = _Siblings(bodies, group.inside, local, bound, self.kept).parts()
-        here = group.inside.difference(storage.name for storage in walking.declared(*parts))
-        temporaries = dict.fromkeys(t.storage for t in walking.writes(*parts) if t.tensor in here)
-        body = Sequence(tuple(parts), tuple(temporaries)) if parts[1:] else parts[0]
+        body = _with_temporaries(parts, group.inside)
         tile, jam = max(m.tile for m in members), max(m.jam for m in members)
         return replace(members[-1], body=body, tile=tile, jam=jam)
 

@@ -32,7 +32,7 @@ def _following(nest: For, grouped: For) -> For | None:
     assert array
     is_free = not (nest.tile or nest.jam or edge.whole or edge.name in walking.listed_loops(nest))
     has_own = any(element.tensor == array.tensor and element.is_index_array for element in nest.reads)
-    is_plain = update.target.storage.format is None and walking.seekable(nest)
+    is_plain = update.target.storage.format is None and walking.seekable(nest) and not update.sweeps
     if (
         len(array.subscripts) != 2
         or has_own

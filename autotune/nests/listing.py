@@ -35,7 +35,12 @@ def intersects(nest: For) -> bool:
 
 def walks_last_level(nest: For) -> bool:
     """Whether the loop counts through the positions of one level, with no sparse loop inside it."""
-    if not (elements := listing(nest)) or nest.lookup or any(map(_is_sparse, _inner_loops(nest))):
+    if (
+        not (elements := listing(nest))
+        or nest.lookup
+        or nest.sweep
+        or any(map(_is_sparse, _inner_loops(nest)))
+    ):
         return False
     indices = [index for element in elements for index in element.levels]
     if all(index.loops != (nest.loop.name,) for index in indices):

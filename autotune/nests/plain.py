@@ -18,6 +18,7 @@ from autotune.language.extents import Problem
 from autotune.language.types import ElementType
 from autotune.nests.flattening import flattened
 from autotune.nests.identities import with_stored_identity
+from autotune.nests.recurrences import add_recurrence
 from autotune.nests.shapes import tensor_shape
 from autotune.nests.sparsity import format_for
 from autotune.nests.statement import OrderedStatement, Program
@@ -34,7 +35,10 @@ def plain_tree(problem: Problem, order: Sequence[str], as_written: bool = False)
     """`as_written` is for another compiler: it leaves out what only serves, or only limits, our lowering."""
     program = Program(problem, as_written)
     for kernel, own_order in zip(problem.kernel.statements, statement_orders(problem.kernel, order)):
-        _add(OrderedStatement(program, kernel, own_order))
+        if kernel.recurs:
+            add_recurrence(program, kernel, own_order)
+        else:
+            _add(OrderedStatement(program, kernel, own_order))
     return Tree(problem, tuple(program.nests))
 
 

@@ -9,6 +9,7 @@ from autotune.language import formats
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import typed_nodes
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored
+from autotune.language.formats import Format
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
@@ -43,7 +44,12 @@ def _partial_temporaries(tree: Tree, assumed: Collection[str]) -> set[str]:
     partial: set[str] = set()
     for update in walking.updates(*tree.nests):
         target = update.target
-        if target.storage.role != "temporary" or target.storage.format or update.resets:
+        if (
+            target.storage.role != "temporary"
+            or target.storage.format
+            or target.storage.recurs
+            or update.resets
+        ):
             continue
         if REDUCERS[update.reducer].skips_absent and target.tensor not in assumed:
             producers = [u for u in walking.updates_of(target.tensor, *tree.nests) if not u.resets]
@@ -109,7 +115,7 @@ def _with_sparse_result(tree: Tree, target: Element, partial: Collection[str]) -
     building = [nest for nest in tree.nests if walking.updates_of(target.tensor, nest)]
     nest = Sequence(tuple(building)) if building[1:] else building[0]
     adds = REDUCERS[walking.updates_of(target.tensor, nest)[0].reducer].skips_absent
-    if not adds and not _opens_with_its_levels(nest, target):
+    if not (adds or old.recurs) and not _opens_with_its_levels(nest, target):
         # A list of entries is merged by adding them up.
         dense = replace(old, format=None)
         return walking.with_nests(
@@ -118,15 +124,15 @@ def _with_sparse_result(tree: Tree, target: Element, partial: Collection[str]) -
                 n, lambda e: e.stored_in(dense) if e.tensor == target.tensor else e
             ),
         )
-    if adds and (pattern := _pattern(nest, target, partial, tree.problem.kernel.views)):
+    if old.recurs:
+        new = replace(old, pattern=(pattern := _own_pattern(nest)), format=_with_widths_of(pattern, format))
+    elif adds and (pattern := _pattern(nest, target, partial, tree.problem.kernel.views)):
         new = replace(old, pattern=pattern, format=pattern.storage.format)
     elif _opens_with_its_levels(nest, target):
         new = old
     else:
         new = replace(old, format=formats.coo(format.rank, soa=True), in_order=False)
-    built = walking.map_updates(
-        nest, lambda u: replace(u, target=u.target.stored_in(new)) if u.target.tensor == target.tensor else u
-    )
+    built = walking.map_elements(nest, lambda e: e.stored_in(new) if e.tensor == target.tensor else e)
 
     def as_input(element: Element) -> Element:
         if element.tensor != target.tensor:
@@ -142,6 +148,25 @@ def _with_sparse_result(tree: Tree, target: Element, partial: Collection[str]) -
     return replace(tree, nests=(*before, built, *after))
 
 
+def _own_pattern(recurrence: Nest) -> Element:
+    """The guard of the first piece of its output, which is what orders the levels."""
+    finals = (u for u in walking.updates(recurrence) if u.assigns and u.target.storage.format)
+    guards = (
+        factor.condition.access
+        for update in finals
+        for factor in factors(update.value)
+        if isinstance(factor, Guard) and type(factor.condition) is Stored
+        if isinstance(factor.condition.access, Element)
+        and factor.condition.access.levels == update.target.levels
+    )
+    return next(guard for guard in guards if isinstance(guard, Element))
+
+
+def _with_widths_of(pattern: Element, format: Format) -> Format:
+    assert pattern.storage.format
+    return replace(format, coordinate_width=pattern.storage.format.coordinate_width)
+
+
 def _pattern(nest: Nest, target: Element, partial: Collection[str], views: Collection[str]) -> Element | None:
     first, *others = walking.updates_of(target.tensor, nest)
     format = target.storage.format
@@ -154,7 +179,7 @@ def _pattern(nest: Nest, target: Element, partial: Collection[str], views: Colle
             and not element.is_index_array
             and own.format.levels == format.levels
             # The result would take on the operand's smaller form of values with its format.
-            and not own.format.values
+            and not (own.format.values or own.format.restored)
             and element.subscripts == target.subscripts
             and element.tensor not in views
             and always_present(first.value, [element], partial)

@@ -36,7 +36,9 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     again = tuple(phases(exact)[-1])
     earlier = exact.nests[: -len(again)]
     written = {target.tensor: target.storage for target in walking.writes(*again)}
-    if any(s.format for s in written.values()) or any(t.tensor in written for t in walking.writes(*earlier)):
+    if any(s.format or s.recurs for s in written.values()) or any(
+        t.tensor in written for t in walking.writes(*earlier)
+    ):
         return exact
     flow = _Flow(perfect, written, {storage.name for storage in walking.declared(*again)})
     checks = {name: flow.checks(name) for name, storage in written.items() if storage.flagged}

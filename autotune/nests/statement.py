@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 from autotune.language.absence import (
     listed_loops,
@@ -72,6 +74,13 @@ class OrderedStatement:
         self._order = [by_name[local] for local in order]
         self._variable_of = {lookup: variable for variable, lookup in kernel.lookups.items()}
         self._blocks = {loop.name: loop.extent.sample for _, loop in self._order if loop.blocks}
+
+    def in_another_order(self, order: Sequence[str]) -> Self:
+        """Of a statement with no blocks."""
+        other = copy(self)
+        other.formats = {use.access: use.format for use in converted_uses(self.kernel, order)}
+        other._order = sorted(self._order, key=lambda pair: order.index(pair[0]))
+        return other
 
     def in_order(self, variables: frozenset[str]) -> list[str]:
         """A variable that blocks have split comes twice."""

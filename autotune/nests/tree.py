@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 from autotune.language.expression import Call, Expression, walk
 from autotune.language.extents import Problem
@@ -44,6 +45,10 @@ class Update(Node):
     """Of the arithmetic."""
     resets: bool = False
     """Instead, it sets the element to the identity wherever the value is present."""
+    assigns: bool = False
+    """Instead, it sets an element of a recurrence to the value, wherever that is present."""
+    sweeps: tuple[int, ...] = ()
+    """Until fusion, in a recurrence: a number for that, and one for each outer loop that it shares."""
     factored: bool = False
     """Asks that every factor leave the sums that do not change it. A finished tree has done so."""
     nontemporal: bool = False
@@ -65,6 +70,8 @@ class Update(Node):
 class For(Node):
     loop: NestLoop
     body: Nest
+    sweep: Literal["", "forward", "backward", "wavefronts"] = ""
+    """How it must run, if its iterations read what others wrote. Only the rows of a wavefront may share."""
     tile: int = 0
     """How many iterations run side by side in the lanes of vectors."""
     jam: int = 0
@@ -88,6 +95,10 @@ class For(Node):
     @property
     def children(self) -> tuple[Nest, ...]:
         return (self.body,)
+
+    @property
+    def runs_in_turn(self) -> bool:
+        return self.sweep in ("forward", "backward")
 
     @cached_property
     def header(self) -> For:

@@ -55,6 +55,14 @@ _ON_TRUTH = {"any": "sum", "all": "prod"}
 _DOUBLES = {TYPES["f32"]: TYPES["f64"], TYPES["c64"]: TYPES["c128"]}
 
 
+def reduced_as(reducer: str, body: Expression, type: ElementType) -> tuple[str, Expression, ElementType]:
+    """An update's reducer, value and type. `any` and `all` are a sum and a product of truths."""
+    if reducer not in _ON_TRUTH:
+        return reducer, body, type
+    value, guards = without_guards(body)
+    return _ON_TRUTH[reducer], multiply([Call("!=", (value, ZERO)), *guards]), TYPES["bool"]
+
+
 class Updates:
     """Adds the nests of one statement to its program."""
 
@@ -75,7 +83,7 @@ class Updates:
             body = multiply(inner.body if factor is inner else factor for factor in factors(term))
             self.add(target, reducer, variables.union(inner.loops), as_one_term(body))
         else:
-            self.add_nest(variables, Update(target, reducer, self._value(term, term), self._type))
+            self.add_nest(variables, Update(target, reducer, self.value_of(term), self._type))
 
     def add_nest(self, variables: frozenset[str], update: Update) -> None:
         nest = self._statement.nest(variables, update)
@@ -84,6 +92,10 @@ class Updates:
     def total_type(self, free_loops: frozenset[str]) -> ElementType:
         """A sum to one number may have millions of terms, and in f32 would stop growing at 2 ** 24 ones."""
         return _DOUBLES.get(self._type, self._type) if self._ours and not free_loops else self._type
+
+    def value_of(self, term: Expression) -> Expression:
+        """In the tree's terms. It adds the nests of the reductions inside."""
+        return self._value(term, term)
 
     def _value(self, node: Expression, term: Expression) -> Expression:
         match node:
@@ -141,11 +153,9 @@ class Updates:
 
     def _reduced(self, reduction: Reduction, term: Expression) -> Expression:
         """Adds the nests that compute a reduction within a term, and gives its value."""
-        reducer, loops, type = reduction.reducer, reduction.free_loops, self._type
-        value, guards = without_guards(reduction.body)
-        if reducer in _ON_TRUTH:
-            reducer, value, type = _ON_TRUTH[reducer], Call("!=", (value, ZERO)), TYPES["bool"]
-        elif reducer == "sum":
+        reducer, value, type = reduced_as(reduction.reducer, reduction.body, self._type)
+        loops, (value, guards) = reduction.free_loops, without_guards(value)
+        if reduction.reducer == "sum":
             type = self.total_type(loops)
         masks = self._masks(reduction, term)
         body, is_gathered = multiply([value, *guards, *masks]), self._is_gathered(reduction, term)

@@ -68,6 +68,8 @@ class Storage:
     """A sparse result whose structure is found once, when the operands are bound."""
     ranks: int = 1
     """For a `max`: each element keeps so many of its largest values, and reads as the least of them."""
+    recurs: bool = False
+    """A recurrence reads and writes it in place. If it has a format, guards by its `pattern` list its loops."""
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -90,6 +92,8 @@ class Element(Access):
     """The coordinate in each level of the format."""
     bounds: tuple[tuple[Index, Extent], ...] = ()
     """Indices that must lie from 0 up to an extent. Elsewhere the access falls in a view's padding."""
+    part: str = ""
+    """Of a matrix that marks its diagonal: the part outside which this access is absent."""
     places: frozenset[int] = field(default=frozenset(), compare=False)
     """The kernel's accesses that it stands for, counted from 0 and from left to right."""
     written: Access | None = field(default=None, compare=False)
@@ -112,7 +116,12 @@ class Element(Access):
 
     @cached_property
     def sparse(self) -> bool:
-        return self.storage.format is not None and self.storage.format.sparse
+        return self.storage.format is not None and self.storage.format.sparse and not self.storage.recurs
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether it reads a matrix's diagonal that is stored by itself, as a vector would be."""
+        return self.storage.format is not None and self.storage.format.part == "==" and not self.sparse
 
     @cached_property
     def is_index_array(self) -> bool:
@@ -132,7 +141,7 @@ class Element(Access):
     @cached_property
     def kinds(self) -> tuple[type[Level], ...]:
         """Of its levels. They declare what the properties below sum up."""
-        return kinds_of(self.storage.format)
+        return () if self.storage.recurs else kinds_of(self.storage.format)
 
     @cached_property
     def listed_loops(self) -> frozenset[str]:
@@ -188,7 +197,8 @@ class Element(Access):
         )
 
     def __str__(self) -> str:
-        return f"{self.storage.name}[{','.join(map(str, self.subscripts))}]"
+        part = f"{{{self.levels[1]} {self.part} {self.levels[0]}}}" if self.part else ""
+        return f"{self.storage.name}[{','.join(map(str, self.subscripts))}]{part}"
 
 
 @dataclass(frozen=True)
@@ -242,6 +252,18 @@ def when(condition: Expression) -> Expression:
     return Guard(ONE, condition)
 
 
+def entry_of(element: Element) -> Element:
+    """For an element of a sparse recurrence: that of its pattern, at whose position it lies."""
+    pattern = element.storage.pattern
+    assert pattern and pattern.storage.format
+    subscripts = (
+        element.levels[pattern.storage.format.dimensions.index(d)] for d in range(len(element.levels))
+    )
+    return Element(
+        pattern.tensor, tuple(subscripts), pattern.storage, element.levels, element.bounds, element.part
+    )
+
+
 def stored(element: Element) -> Expression:
     """The condition that a sparse element has an entry. Fusion may yet make a computed one dense."""
     return Stored(element) if element.storage.role == "input" else Present.of(element)
@@ -253,6 +275,13 @@ def divisor(value: Expression) -> Expression:
 
 def is_divisor(factor: Expression) -> bool:
     return isinstance(factor, Call) and factor.operator == "/" and factor.arguments[0] == ONE
+
+
+def divided_by(factor: Expression) -> Element | None:
+    """The element, if the factor divides by one or by its conjugate."""
+    divisor = factor.children[1] if is_divisor(factor) else None
+    divisor = divisor.arguments[0] if isinstance(divisor, Call) and divisor.operator == "conj" else divisor
+    return divisor if isinstance(divisor, Element) else None
 
 
 def is_diagonal_guard(factor: Expression) -> bool:

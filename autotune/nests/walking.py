@@ -85,6 +85,11 @@ def threads(nest: Nest) -> int:
     return outer.threads if (outer := outer_loop(nest)) else 1
 
 
+def recurs(nest: Nest) -> bool:
+    """Whether it is a recurrence, in a finished tree."""
+    return any(target.storage.recurs for target in writes(nest))
+
+
 def seekable(*nests: Nest) -> bool:
     """Whether each of their loops can run over any range of its coordinates."""
     return all(element.seekable for element in reads(*nests))

@@ -11,6 +11,7 @@ from autotune.language.kernel import Kernel
 from autotune.ordering.graph import Edge, edges_between, edges_of
 from autotune.ordering.lookups import groupings, with_lookups_placed
 from autotune.ordering.spelling import Order, joined_order, read_order, statement_orders
+from autotune.ordering.sweeps import Conflict, placements_for
 from autotune.ordering.uses import Use, uses_of
 
 
@@ -27,14 +28,15 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Obstacle:
-    use: Use
+    use: Use | None
+    """None for a dependence."""
     reason: str
     removable: bool
 
 
 def opening_edges(kernel: Kernel, output: Use) -> list[Edge]:
     """The loops of all but the last level of an output with a format must open the order."""
-    if output.format is None:
+    if output.format is None or kernel.recurs:
         return []
     edges: list[Edge] = []
     later = list(kernel.loops)
@@ -100,20 +102,35 @@ def obstacles(kernel: Kernel, order: Sequence[str]) -> list[Obstacle]:
             for statement, own in zip(kernel.statements, statement_orders(kernel, order))
             for obstacle in obstacles(statement, own)
         ]
+    if isinstance(orders := _orders_run(kernel, order), Conflict):
+        return [Obstacle(None, orders.reason, False)]
     return [
-        Obstacle(use, _reason(kernel, use, edge), _removable(kernel, use, order))
-        for use, edge in _in_the_way(kernel, order)
+        Obstacle(use, _reason(kernel, use, edge), _removable(kernel, use, own))
+        for own in orders
+        for use, edge in _in_the_way(kernel, own)
     ]
+
+
+def _orders_run(statement: Kernel, order: Sequence[str]) -> Iterable[Sequence[str]] | Conflict:
+    """A recurrence may finish its elements in orders of their own."""
+    if not statement.recurs:
+        return [order]
+    if isinstance(placements := placements_for(statement, tuple(order)), Conflict):
+        return placements
+    return dict.fromkeys([tuple(order), *(placement.order for placement in placements)])
 
 
 def candidate_if_possible(kernel: Kernel, order: Sequence[str]) -> Candidate | None:
     if kernel.is_program:
         return joined(kernel, map(candidate_if_possible, kernel.statements, statement_orders(kernel, order)))
     convert: dict[str, None] = {}
-    for use, _ in _in_the_way(kernel, order):
-        if not _removable(kernel, use, order):
-            return None
-        convert[use.tensor] = None
+    if isinstance(orders := _orders_run(kernel, order), Conflict):
+        return None
+    for own in orders:
+        for use, _ in _in_the_way(kernel, own):
+            if not _removable(kernel, use, own):
+                return None
+            convert[use.tensor] = None
     return Candidate(tuple(order), tuple(convert))
 
 
@@ -142,9 +159,8 @@ def candidate_for(kernel: Kernel, order: Order | Candidate) -> Candidate:
     if candidate := candidate_if_possible(kernel, loops):
         return candidate
     obstacle = next(obstacle for obstacle in obstacles(kernel, loops) if not obstacle.removable)
-    raise KernelError(
-        f"The order {','.join(loops)} has {obstacle.reason}, and {obstacle.use.tensor} cannot be converted."
-    )
+    fixed = f", and {obstacle.use.tensor} cannot be converted" if obstacle.use else ""
+    raise KernelError(f"The order {','.join(loops)} has {obstacle.reason}{fixed}.")
 
 
 def converted_uses(kernel: Kernel, order: Sequence[str]) -> tuple[Use, ...]:

@@ -10,6 +10,7 @@ from random import Random
 from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import candidate_if_possible, constraints
 from autotune.ordering.graph import Edge, Graph
+from autotune.ordering.sweeps import dependence_edges
 
 # The problem is NP-hard, so sets are tried by rising size only up to this many, and then found greedily.
 _MOST_SETS = 600
@@ -38,7 +39,7 @@ class _Edges:
 
     def __init__(self, statement: Kernel) -> None:
         self._loops = statement.loops
-        self._fixed: set[Edge] = set()
+        self._fixed: set[Edge] = set(dependence_edges(statement))
         self.by_tensor: dict[str, set[Edge]] = {}
         for use, edges in constraints(statement):
             (self.by_tensor.setdefault(use.tensor, set()) if use.convertible else self._fixed).update(edges)
@@ -70,7 +71,7 @@ def _greedy_set(edges: _Edges, random: Random) -> frozenset[str]:
 
 
 def _has_candidate(statement: Kernel, graphs: Collection[Graph]) -> bool:
-    """Only blocks can make an order of these graphs impossible: a converted tensor may not follow them."""
+    """An order of these graphs may yet break a dependence, or a converted tensor may not follow its blocks."""
     return any(
         candidate_if_possible(statement, order)
         for graph in graphs

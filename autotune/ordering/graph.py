@@ -1,6 +1,7 @@
 """The iteration graph: an edge from u to v says that loop u must enclose loop v.
 
-The edges are those of MLIR 22, except for constant subscripts, repeated loops and blocks.
+The edges are those of MLIR 22, except for constant subscripts, repeated loops and blocks. A recurrence
+adds those of its dependences.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from functools import cached_property, lru_cache
 from itertools import product
 from random import Random
 
+from autotune.language.kernel import Kernel
+from autotune.ordering.sweeps import dependence_edges
 from autotune.ordering.uses import LevelUse, Use
 
 Edge = tuple[str, str]
@@ -80,8 +83,9 @@ class Graph:
         self._ready: dict[int, list[str]] = {}
 
     @staticmethod
-    def of(loops: Sequence[str], uses: Iterable[Use], parallel: frozenset[str], mask: Mask) -> Graph:
-        return Graph(loops, (edge for use in uses if mask.admits(use) for edge in edges_of(use, parallel)))
+    def of(kernel: Kernel, uses: Iterable[Use], mask: Mask) -> Graph:
+        stored = (edge for use in uses if mask.admits(use) for edge in edges_of(use, kernel.parallel))
+        return Graph(kernel.loops, [*stored, *dependence_edges(kernel)])
 
     def ready(self, placed: Collection[str]) -> list[str]:
         """The loops that may come next, by number."""

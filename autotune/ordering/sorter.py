@@ -83,9 +83,7 @@ def sort(kernel: Kernel, rule: Rule) -> Candidate | None:
     if converts := _stored_graph(kernel, Mask.SPARSE_ONLY).cyclic:
         uses = _with_cycle_broken(kernel, uses, rule)
     for mask in Mask:
-        graph = (
-            Graph.of(kernel.loops, uses, kernel.parallel, mask) if converts else _stored_graph(kernel, mask)
-        )
+        graph = Graph.of(kernel, uses, mask) if converts else _stored_graph(kernel, mask)
         order = _sort_graph(kernel, uses, graph, rule)
         if order is not None and can_build(kernel, uses[-1], order):
             return tidy_candidate(kernel, order)
@@ -95,14 +93,14 @@ def sort(kernel: Kernel, rule: Rule) -> Candidate | None:
 @lru_cache(maxsize=4096)
 def _stored_graph(kernel: Kernel, mask: Mask) -> Graph:
     """With no tensor converted. Every rule sorts the same one."""
-    return Graph.of(kernel.loops, uses_of(kernel), kernel.parallel, mask)
+    return Graph.of(kernel, uses_of(kernel), mask)
 
 
 def _with_cycle_broken(kernel: Kernel, uses: tuple[Use, ...], rule: Rule) -> tuple[Use, ...]:
     for number, use in enumerate(uses[:-1]):
         if use.convertible:
             before, after = uses[:number], uses[number + 1 :]
-            graph = Graph.of(kernel.loops, before + after, kernel.parallel, Mask.SPARSE_ONLY)
+            graph = Graph.of(kernel, before + after, Mask.SPARSE_ONLY)
             if (order := _sort_graph(kernel, uses, graph, rule)) is not None:
                 return (*before, use.following(order), *after)
     return uses

@@ -95,10 +95,18 @@ def uses_of(kernel: Kernel) -> tuple[Use, ...]:
         return tuple(_qualified(kernel, s, use) for s in kernel.statements for use in uses_of(s))
     patterns = (index_pattern(lookup, variable) for variable, lookup in kernel.lookups.items())
     return (
-        *(_use(kernel, access, kernel.formats.get(access.tensor)) for access in kernel.accesses),
+        *(_use(kernel, access, kernel.formats.get(access.tensor)) for access in _walked_accesses(kernel)),
         *(_use(kernel, access, kernel.arriving_format(access.tensor)) for access in patterns),
         _use(kernel, kernel.output, kernel.formats.get(kernel.output.tensor)),
     )
+
+
+def _walked_accesses(statement: Kernel) -> Sequence[Access]:
+    """A sparse recurrence finds its own entries through the input that has its pattern."""
+    output = statement.output
+    if not (pattern := statement.pattern):
+        return statement.accesses
+    return [pattern.read_for(a, output) if a.tensor == output.tensor else a for a in statement.accesses]
 
 
 def index_pattern(lookup: Lookup, variable: str) -> Access:

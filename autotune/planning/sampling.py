@@ -41,11 +41,14 @@ def row_sample(operands: Operands) -> RowSample | None:
     variable = problem.with_dynamic(True).dynamic_dimensions(largest)[kernel.formats[largest].dimensions[0]]
     if variable is None:
         return None
-    period = problem.extents[variable] // _BANDS
+    # In a recurrence, the rows of the sample must keep their diagonal.
+    bands = 1 if kernel.recurs else _BANDS
+    period = problem.extents[variable] // bands
     if not 0 < (band := period * ENTRIES // entries[largest]) <= ENTRIES:
         return None
     # Each band lies in the middle of its period, away from the first rows, which are often unlike the rest.
-    rows = (np.arange(_BANDS)[:, None] * period + (period - band) // 2 + np.arange(band)).ravel()
+    offset = 0 if kernel.recurs else (period - band) // 2
+    rows = (np.arange(bands)[:, None] * period + offset + np.arange(band)).ravel()
     resizable, cut = problem.with_dynamic([variable]), {}
     for name, source in operands.sources.items():
         dimensions = [d for d, tied in enumerate(resizable.dynamic_dimensions(name)) if tied]

@@ -14,12 +14,15 @@ from autotune.compiler.knobs.factor import Factor
 from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import IllegalKnob, Knob, Option, PlanningContext
+from autotune.compiler.knobs.residual import Residual
 from autotune.compiler.knobs.restore import Restore
 from autotune.compiler.knobs.scatter import Scatter
 from autotune.compiler.knobs.store import Store
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.knobs.tile import Tile
+from autotune.compiler.knobs.triangles import Triangles
+from autotune.compiler.knobs.wavefronts import Wavefronts
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.planning.plan import Plan
@@ -35,7 +38,7 @@ WITHIN = 2.5
 """Until its main knobs are chosen, a plan stays in the running at up to this many times the least cost."""
 _WITHIN_AT_THE_END = 1.1
 # These tell most about which order will win. The first kinds have few options, so more plans can try them.
-_QUICK, _MAIN = (Store, Tile, Jam, Factor, Scatter, Inspect), (Restore,)
+_QUICK, _MAIN = (Triangles, Residual, Store, Tile, Jam, Factor, Scatter, Inspect), (Wavefronts, Restore)
 _MINOR = tuple(kind for kind in IN_TURN if kind not in (*_QUICK, *_MAIN, Temporary, Threads))
 DECISIONS = (*_QUICK, *_MAIN, *_MINOR)
 

@@ -102,7 +102,7 @@ class HeldTensor(Prepared):
             else:
                 gather(array, values, sources)
                 # Filling the copy would take half as long again, and can wait until it is read.
-                self._ahead = None if copy_is_used else (array, sources)
+                self._ahead = self._ahead if copy_is_used or form[0].part else (array, sources)
         if self._ahead is None:
             self._values[...] = values
 
@@ -192,7 +192,7 @@ class HeldTensor(Prepared):
         sources = arrays.pop("values").astype(np.uint32)
         if sources.shape != real["values"].shape or sources.max(initial=0) > len(values):
             return None
-        if np.count_nonzero(sources) != len(values):
+        if np.count_nonzero(sources) < len(values) and not format.part:
             return None
         if not all(np.array_equal(array, real[name]) for name, array in arrays.items()):
             return None

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from autotune import forks
 from autotune.errors import located
+from autotune.language import formats
 from autotune.language.kernel import Kernel
+from autotune.storage.checking import checked, values_of
 from autotune.storage.held import HeldTensor
 from autotune.storage.index_arrays import IndexArray
+from autotune.storage.pack import pack
+from autotune.storage.packed import Packed
+from autotune.storage.unpack import compressed_matrix
 
 if TYPE_CHECKING:
     from autotune.storage.statistics import Statistics
@@ -29,4 +35,15 @@ def sparse_statistics(kernel: Kernel, operands: Mapping[str, Any]) -> dict[str, 
                 statistics[name] = statistics_of(
                     operand.arrays if isinstance(operand, HeldTensor) else operand
                 )
+                if kernel.recurs and statistics[name].shape[:1] == statistics[name].shape[1:] != (0,):
+                    statistics[name] = _with_sweeps(statistics[name], operand)
     return statistics
+
+
+def _with_sweeps(statistics: Statistics, operand: Any) -> Statistics:
+    with forks.importing():
+        from autotune.storage.sweep_statistics import sweep_statistics
+    source = operand.source if isinstance(operand, HeldTensor) else checked(operand)
+    if not isinstance(source, Packed):
+        source = pack(source, formats.CSR, values_of(source).dtype, copy=False)
+    return replace(statistics, sweeps=sweep_statistics(compressed_matrix(source)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune import forks
 from autotune.language import formats
 from autotune.language.formats import Format, LevelFormat
 from autotune.levels.layout import Layout, layout_of
@@ -82,7 +83,10 @@ def _with_smaller_values(source: Checked, format: Format, dtype: Any, types: Typ
     values = full.arrays["values"]
     if format.values == CONSTANT and layout_of(format, full.shape).levels[-1].has_gaps:
         # The zeros that fill the gaps are never used.
-        values = pack(source, replace(formats.CSR, triangle=format.triangle), dtype, False).arrays["values"]
+        plain = replace(
+            formats.CSR.permuted(format.dimensions[:2]), triangle=format.triangle, part=format.part
+        )
+        values = pack(source, plain, dtype, False).arrays["values"]
     arrays = {name: aligned_copy(array) for name, array in encoded(values, format.values).items()}
     return Packed(format, full.shape, {**full.arrays, **arrays})
 
@@ -161,13 +165,17 @@ def _is_block_csr(format: Format) -> bool:
 
 
 def _by_routines(pos: Array, crd: Array, values: Array, layout: Layout, types: Types) -> dict[str, Array]:
+    # As bits, so that one routine serves all types of a size.
+    bits = contiguous(values.view(f"u{values.itemsize}")) if values.itemsize <= 8 else values
+    if layout.format.part:
+        with forks.importing():
+            from autotune.storage.parts import part_of
+        pos, crd, bits = part_of(pos, crd, bits, layout.format.part)
     # A routine would truncate an index. So an array whose type may be too narrow is made wider, and checked.
     wide = dict(types)
     for level in layout.levels:
         needed = level.array_types(np.min_scalar_type(len(crd)), np.min_scalar_type(max(level.extent - 1, 0)))
         wide |= {name: np.promote_types(wide[name], type) for name, type in needed.items()}
-    # As bits, so that one routine serves all types of a size.
-    bits = contiguous(values.view(f"u{values.itemsize}")) if values.itemsize <= 8 else values
     rows, columns = (layout.shape[dimension] for dimension in layout.format.dimensions[:2])
     packer = NumPyPacker(rows, columns, len(crd), pos, crd, bits, {**wide, "values": bits.dtype})
     for level in layout.levels:

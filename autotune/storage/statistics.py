@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from autotune.language.formats import includes
 from autotune.levels.layout import least_fill
 from autotune.levels.packing import starts_of_runs
 from autotune.native.arrays import Array
@@ -55,6 +56,17 @@ class Statistics:
     """Likewise, those of the steps that list the other entries."""
     symmetry_of_lengths: float = 1.0
     """For a square matrix, the cosine between its rows' and its columns' lengths. A triangle's is low."""
+    sides: tuple[float, float] = (0.45, 0.45)
+    """For a matrix, the shares of its entries that lie below its diagonal, and above it."""
+    sweeps: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For a square matrix in a recurrence: see `sweep_statistics`."""
+
+    def of_part(self, part: str, rows: int) -> Statistics:
+        """Of the entries whose other dimension compares so with the dimension `rows`."""
+        before, after = self.sides[::-1] if rows else self.sides
+        shares = {"<": before, "==": max(0.0, 1 - before - after), ">": after}
+        share = sum(own for name, own in shares.items() if includes(part, name))
+        return replace(self, entries=max(1.0, self.entries * share))
 
     def prefixes(self, dimensions: Sequence[int]) -> float:
         """How many different coordinates the entries have in these dimensions."""
@@ -120,8 +132,13 @@ def statistics_of(operand: Any) -> Statistics:
     once = np.maximum.accumulate(np.append(-1, places[:-1])) < places
     slots = _slots(outer[0][once], inner[once]) if len(shape) == 2 else ({}, {})
     cosine = _rounded(_cosine(drawn[0], drawn[1], count)) if is_square else 1.0
-    return Statistics(
+    found = Statistics(
         shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill, *slots, cosine
+    )
+    if len(shape) != 2:
+        return found
+    return replace(
+        found, sides=(_rounded(np.mean(drawn[1] < drawn[0])), _rounded(np.mean(drawn[1] > drawn[0])))
     )
 
 

@@ -12,6 +12,8 @@ CONSTANT, TABLE = "constant", "table"
 FORMS = (CONSTANT, "i8", "i16", "f32", TABLE)
 """The quickest to read come first. A table has up to 256 values, and each entry a byte that picks one."""
 CODES = 256
+RECIPROCAL = "reciprocal"
+"""A form for divisors, which is no smaller, and is exact only to rounding."""
 
 
 def encoded(values: Array, form: str) -> dict[str, Array]:
@@ -42,6 +44,8 @@ def _attempt(values: Array, form: str) -> dict[str, Array] | None:
     if form == CONSTANT:
         first = np.append(values[:1], values.dtype.type(0))[:1]
         return {"values": first} if same_bits(values, first) else None
+    if form == RECIPROCAL:
+        return _reciprocals(values)
     if form == TABLE:
         bits = _bits(values)
         table = np.unique(bits[: 16 * CODES])
@@ -52,6 +56,16 @@ def _attempt(values: Array, form: str) -> dict[str, Array] | None:
     with np.errstate(all="ignore"):
         narrow = values.real.astype(TYPES[form].numpy)
         return {"values": narrow} if same_bits(values, narrow.astype(values.dtype)) else None
+
+
+def _reciprocals(values: Array) -> dict[str, Array] | None:
+    """None unless all are normal numbers, since a product would otherwise be far from the quotient."""
+    limits = np.finfo(values.dtype)
+    with np.errstate(all="ignore"):
+        reciprocals = 1 / values
+        sizes = np.abs(reciprocals)
+    is_normal = limits.tiny <= sizes.min(initial=1) and sizes.max(initial=1) <= limits.max
+    return {"values": reciprocals} if is_normal else None
 
 
 def _bits(values: Array) -> Array:

@@ -11,7 +11,9 @@ from autotune.compiler.knobs.narrow import Narrow
 from autotune.compiler.knobs.nontemporal import Nontemporal
 from autotune.compiler.knobs.panel import Panel
 from autotune.compiler.knobs.prefetch import Prefetch
+from autotune.compiler.knobs.reciprocal import Reciprocal
 from autotune.compiler.knobs.repack import Repack
+from autotune.compiler.knobs.residual import Residual
 from autotune.compiler.knobs.restore import Restore
 from autotune.compiler.knobs.scatter import Scatter
 from autotune.compiler.knobs.store import Store
@@ -20,8 +22,10 @@ from autotune.compiler.knobs.symmetric import Symmetric
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.knobs.tile import Tile
+from autotune.compiler.knobs.triangles import Triangles
 from autotune.compiler.knobs.values import Values
 from autotune.compiler.knobs.vector_bits import VectorBits
+from autotune.compiler.knobs.wavefronts import Wavefronts
 
 KNOBS: dict[str, type[Knob]] = {
     knob.name: knob
@@ -35,6 +39,10 @@ KNOBS: dict[str, type[Knob]] = {
         Nontemporal,
         Repack,
         Panel,
+        Triangles,
+        Wavefronts,
+        Reciprocal,
+        Residual,
         Restore,
         Narrow,
         Values,
@@ -54,6 +62,10 @@ KNOBS: dict[str, type[Knob]] = {
 BEFORE_FUSION: tuple[type[Knob], ...] = (
     VectorBits,
     Temporary,
+    Residual,
+    Triangles,
+    Wavefronts,
+    Reciprocal,
     Restore,
     Store,
     Narrow,

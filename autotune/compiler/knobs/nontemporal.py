@@ -42,6 +42,8 @@ def _stores_vectors(nest: Nest, update: Update) -> bool:
     storage = target.storage
     if not (outer and target.loops and (storage.role == "output" or storage.pattern)) or storage.initialised:
         return False
+    if storage.recurs:
+        return False
     if not (walking.written_once(nest, target) or walking.is_elementwise(nest, target)):
         # A stage of its own stores the threads' merged copies, or an identity other than zero.
         is_private = outer.threads > 1 and not walking.is_shared_out(outer, target)

@@ -31,7 +31,9 @@ class Panel(Knob):
         self.require(all(element.window for element in reads), "reordered rows have no panels")
         sliced = any(element.lockstep for element in reads)
         self.require(self.size == WINDOW if sliced else self.size > 0, f"sliced rows need {WINDOW}")
-        for nest in [nest for nest in tree.nests if isinstance(nest, For) and not nest.loop.whole]:
+        for nest in [
+            nest for nest in tree.nests if isinstance(nest, For) and not (nest.loop.whole or nest.sweep)
+        ]:
             copies = [
                 copy for copy in tree.nests if isinstance(copy, Copy) and _serves_only(copy, nest, tree)
             ]

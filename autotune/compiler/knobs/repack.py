@@ -55,7 +55,9 @@ class Repack(Knob):
 
 def repackable(tree: Tree, element: Element) -> bool:
     storage, written = element.storage, element.written
-    plain = not (storage.format or storage.initialised or element.tensor in tree.problem.kernel.views)
+    plain = not (
+        storage.format or storage.initialised or storage.recurs or element.tensor in tree.problem.kernel.views
+    )
     bare = (
         written and all(s.bare for s in written.subscripts) and len(written.loops) == len(written.subscripts)
     )

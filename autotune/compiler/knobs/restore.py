@@ -110,7 +110,11 @@ class Restore(Knob):
     def _restored(self, nest: Nest, matrix: Element) -> Nest | None:
         assert matrix.storage.format
         name, numbers = self._parts
-        format = _format(name, numbers, matrix.storage.format.dimensions)
+        format = replace(
+            _format(name, numbers, matrix.storage.format.dimensions), part=matrix.storage.format.part
+        )
+        if format.part and not format.levels[0].group:
+            return None
         if name not in ("dcsr", "bsr") and not _walks_only(nest, matrix):
             return None
         storage = replace(matrix.storage, format=format)
@@ -135,11 +139,12 @@ def _format(name: str, numbers: list[int], dimensions: tuple[int, ...]) -> Forma
 
 def _matrix(nest: Nest, tensor: str) -> Element | None:
     """The nest's first access to the tensor, if it is a plain matrix and the nest's result is dense."""
-    element = next((element for element in walking.reads(nest) if element.tensor == tensor), None)
-    if element is None or walking.block_extents(nest) or walking.perfect(nest)[1].target.storage.format:
+    element = next((e for e in walking.reads(nest) if e.tensor == tensor and not e.is_diagonal), None)
+    update = walking.perfect(nest)[1]
+    if element is None or walking.block_extents(nest) or update.target.storage.format or update.sweeps:
         return None
     # Nests that count stored positions must agree on them, and a new format would lose the old one's padding.
-    is_counted = Stored(element) in walk(walking.perfect(nest)[1].value)
+    is_counted = Stored(element) in walk(update.value)
     if is_counted and element.storage.format and element.storage.format.pads:
         return None
     plain = len(element.levels) == len(element.loops) == 2 and all(index.bare for index in element.levels)
@@ -154,7 +159,7 @@ def _has_empty_rows(tree: Tree, tensor: str, statistics: Statistics) -> bool:
 
 
 def _is_alone(nest: Nest, matrix: Element) -> bool:
-    return all(element == matrix for element in walking.reads(nest) if element.storage.format)
+    return all(e == matrix for e in walking.reads(nest) if e.storage.format and not e.is_diagonal)
 
 
 def _walks_only(nest: Nest, matrix: Element) -> bool:

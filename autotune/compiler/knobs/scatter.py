@@ -70,6 +70,7 @@ def _can_scatter(nest: Nest, element: Element) -> bool:
         or format.levels[-1].dense
         or not element.compact
         or element.bounds
+        or walking.recurs(nest)
     ):
         return False
     above = {name for index in element.levels[:-1] for name in index.loops}

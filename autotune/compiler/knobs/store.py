@@ -34,7 +34,7 @@ class Store(Knob):
         return self.tensor
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        names = dict.fromkeys(t.tensor for t in walking.writes(*tree.nests) if t.storage.role == "temporary")
+        names = _temporaries(tree)
         self.require(
             self.tensor in names, f"there is no temporary {self.tensor}, only {', '.join(names) or 'none'}"
         )
@@ -45,7 +45,7 @@ class Store(Knob):
 
     @classmethod
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
-        made = {t.tensor: t for t in walking.writes(*tree.nests) if t.storage.role == "temporary"}
+        made = _temporaries(tree)
         whole = [name for name in walking.kept(*tree.nests) if not _may_outgrow_its_entries(made[name], tree)]
         yield tuple(cls(name, "fused") for name in whole)
         yield from ((cls(name, "fused"),) for name in whole)
@@ -68,6 +68,12 @@ class Store(Knob):
     def _dense(self, element: Element) -> Element:
         own = element.tensor == self.tensor
         return element.stored_in(replace(element.storage, format=None)) if own else element
+
+
+def _temporaries(tree: Tree) -> dict[str, Element]:
+    """But for those of a recurrence, whose order decides how much of them is kept."""
+    targets = (update.target for update in walking.updates(*tree.nests) if not update.sweeps)
+    return {target.tensor: target for target in targets if target.storage.role == "temporary"}
 
 
 def _is_dynamic(target: Element) -> bool:

@@ -33,6 +33,8 @@ class Strip(Knob):
             self.loop not in walking.listed_loops(*tree.nests) and 1 < self.width <= _WIDEST_STRIP,
             f"it takes a loop that no sparse level lists, and a width of 2 to {_WIDEST_STRIP}",
         )
+        in_turn = (n for n in walking.walk(*tree.nests) if isinstance(n, For) and n.runs_in_turn)
+        self.require(all(n.loop.name != self.loop for n in in_turn), "each iteration reads what others wrote")
         return walking.with_nests(tree, self._marked)
 
     def _marked(self, nest: Nest) -> Nest:
@@ -41,7 +43,7 @@ class Strip(Knob):
         # A parallel loop goes outside the reductions that enclose it, so that its strip stays in registers.
         for outer in [o for o in around if (o.tile or o.jam) and o.loop.name in update.target.loops]:
             place = around.index(outer)
-            while place and around[place - 1].loop.name not in update.target.loops:
+            while place > len(update.sweeps[1:]) and around[place - 1].loop.name not in update.target.loops:
                 place -= 1
             around.remove(outer)
             around.insert(place, outer)
@@ -56,7 +58,9 @@ def dense_loops(tree: Tree) -> Iterator[tuple[list[For], list[For], Update]]:
     listed = walking.listed_loops(*tree.nests)
     for around, update in map(walking.perfect, tree.nests):
         free = [
-            o for o in around if not (o.loop.name in listed or o.tile or o.jam) and o.loop.extent.sample > 1
+            o
+            for o in around
+            if not (o.loop.name in listed or o.tile or o.jam or o.sweep) and o.loop.extent.sample > 1
         ]
         if free and not (
             update.target.storage.format and update.target.tensor in tree.problem.kernel.outputs

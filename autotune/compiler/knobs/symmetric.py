@@ -57,6 +57,8 @@ def _matrix(tree: Tree, update: Update) -> Element | None:
     if len(sparse) != 1 or sparse[0] not in factors(update.value) or Stored(sparse[0]) in walk(update.value):
         return None
     (matrix,), storage = sparse, update.target.storage
+    if storage.recurs or (matrix.storage.format and matrix.storage.format.part):
+        return None
     plain = (
         len(matrix.loops) == 2 and all(index.bare for index in matrix.subscripts) and len(matrix.levels) == 2
     )

@@ -53,7 +53,7 @@ class Temporary(Knob):
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
         """Each sums one loop out of a product, the shallowest nests first. The tree may have temporaries."""
         found = []
-        for around, update in map(walking.perfect, tree.nests):
+        for around, update in (chain for chain in map(walking.perfect, tree.nests) if not chain[1].sweeps):
             tensors = [factor for factor in factors(update.value) if _places(factor)]
             summed = (outer.loop.name for outer in around if outer.loop.name not in update.target.loops)
             most = len(tensors) - (not any(element.is_index_array for element in update.reads))
@@ -71,7 +71,9 @@ class Temporary(Knob):
             self.places
         )
         unblocked = not any(walking.loops(nest)[loop].whole for loop in loops)
-        return chosen if fits and loops and unblocked and update.reducer == "sum" else []
+        return (
+            chosen if fits and loops and unblocked and update.reducer == "sum" and not update.sweeps else []
+        )
 
 
 def _places(factor: Expression) -> frozenset[int]:

@@ -53,6 +53,9 @@ class Threads(Knob):
     def _shared(self, nest: Nest, cpu: Cpu) -> Nest:
         if not (outer := walking.outer_loop(nest)) or outer.lookup or not _worth_sharing(nest):
             return nest
+        if outer.sweep:
+            has_rounds = any(e.lockstep and e.kinds[0].in_wavefronts and not e.window for e in outer.reads)
+            return replace(outer, threads=self.count) if has_rounds else nest
         targets = list(walking.results(nest).values())
         divisible = all(_divisible(target, outer) for target in targets)
         copied = sum(t.storage.dense_bytes for t in targets if not walking.partitions(outer, t))
@@ -65,6 +68,8 @@ class Threads(Knob):
 
 def _owned_loop(nest: Nest, targets: list[Element]) -> NestLoop | None:
     """A loop of all the results, of which each thread can take a range, and so need no copy of its own."""
+    if walking.recurs(nest):
+        return None
     if isinstance(nest, Panels) or not walking.seekable(nest) or any(t.storage.format for t in targets):
         return None
     loops = walking.loops(nest)

@@ -26,20 +26,24 @@ class Values(Knob):
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
         self.require(self.form in FORMS, f"it takes {', '.join(FORMS)}")
         tensor = next(iter(tree.problem.kernel.sparse_inputs), None)
-        uses = [element for element in walking.reads(*tree.nests) if element.tensor == tensor]
+        uses = [
+            element
+            for element in walking.reads(*tree.nests)
+            if element.tensor == tensor and not element.is_diagonal
+        ]
         self.require(uses, "the kernel has no sparse input")
         self.require(
             not any(
                 target.storage.format
                 for target in walking.writes(*tree.nests)
-                if target.storage.role == "output"
+                if target.storage.role == "output" or target.storage.recurs
             )
             and (self.form != CONSTANT or not any(map(_is_padded_with_zeros, uses))),
             "it needs dense outputs, and a constant cannot stand for the zeros that pad a format",
         )
 
         def changed(element: Element) -> Element:
-            if element.tensor != tensor or not element.storage.format:
+            if element.tensor != tensor or not element.storage.format or element.is_diagonal:
                 return element
             format = replace(element.storage.format, values=self.form)
             return replace(element, storage=replace(element.storage, format=format))

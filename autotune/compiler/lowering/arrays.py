@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Scope
@@ -82,21 +82,23 @@ class Arrays:
             return Tensor(name, format, shape, buffers)
         plain = formats.of_kinds(*["dense"] * len(shape))
         if storage.role != "temporary":
-            return Tensor(name, plain, shape, {"values": self.builder.buffer(name, type, storage.role)})
+            values = self.builder.buffer(name, type, storage.role, recurs=storage.recurs)
+            return Tensor(name, plain, shape, {"values": values})
         scratch, copies = self.scratch_name(storage), self.copies(storage)
         size = whole_lines(self.size(storage))
-        buffers = {"values": self.builder.buffer(scratch, type, "scratch", a.multiply(size, copies))}
+        buffer = partial(
+            self.builder.buffer, role="scratch", size=a.multiply(size, copies), recurs=storage.recurs
+        )
+        buffers = {"values": buffer(scratch, type)}
         if storage.flagged:
-            buffers["flags"] = self.builder.buffer(
-                f"{scratch}.flags", "bool", "scratch", a.multiply(size, copies)
-            )
+            buffers["flags"] = buffer(f"{scratch}.flags", "bool")
         return Tensor(name, plain, shape, buffers, offset=a.multiply(PART if copies > 1 else 0, size))
 
     def number(self, element: Element) -> int:
         return self._numbers.setdefault(element, len(self._numbers))
 
     def cursor(self, element: Element, scope: Scope) -> Cursor:
-        tensor = self.tensor(element.storage)
+        tensor = replace(self.tensor(element.storage), part=element.part)
         if element.storage.format and element.tensor not in self._tree.problem.kernel.views:
             # Naming each size as its loop does shows that the loop runs over the whole of it.
             shape = [spanned(index, scope) or size for index, size in zip(element.subscripts, tensor.shape)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from autotune.language.expression import Expression
@@ -41,6 +42,11 @@ class Cursor(Expression):
     sought: Expr | None = None
     """Where the walk of the next level starts, if that was found ahead of its loop."""
     windows: tuple[WindowStarts, ...] = ()
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for cursors that come to the same position."""
+        return self.tensor.name, self.tensor.part, self.indices
 
     @property
     def window(self) -> WindowStarts | None:

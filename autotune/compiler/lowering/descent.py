@@ -35,6 +35,8 @@ def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) ->
     assert isinstance(level, Listed)
     parent = cursor.position
     begin, end = children_span(builder, cursor, level)
+    if cursor.tensor.part == "==":
+        return cursor.descended(Position(begin), builder.let("found", a.less(begin, end)))
     at = seek(builder, level, parent, (begin, end), coordinate, scope.filters)
     found = builder.let("found", a.all_of(a.less(at, end), a.equal(level.coordinate(at, parent), coordinate)))
     run_end = end_of_run(builder, level, parent, at, end, coordinate) if level.repeats else None

@@ -76,6 +76,19 @@ class LevelIterator(Iterator):
         """Whether it visits every position up to `end`, so that a counted loop can stand in for it."""
         return self._stride == 1 and not self._limited and not self.level.repeats
 
+    @property
+    def reversible(self) -> bool:
+        return self._stride == 1 and not self.level.repeats
+
+    def span(self) -> Range:
+        """The positions that it visits."""
+        if not self._limited:
+            return self.begin, self.end
+        span = self.begin, self.end
+        return self.begin, seek(
+            self._builder, self.level, self._cursor.position, span, self._limit, scan=False
+        )
+
     def stretches(self) -> Iterable[Stretch]:
         return self.level.stretches(self._builder, self._cursor.position, self.begin, self.end)
 

@@ -54,7 +54,7 @@ class PatternOutput(_KnownStructure):
             self._clear(self._pattern.storage)
 
     def write(self, value: MaybeValue, scope: Scope) -> None:
-        at = scope.positions[self._arrays.number(self._pattern)]
+        at = scope.places[self._arrays.cursor(self._pattern, scope).key].at
         self._builder.store(self._values, at, value.or_identity(), None if self._once else "sum")
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
@@ -16,10 +16,11 @@ from autotune.compiler.lowering.work import Work
 from autotune.levels.base import Level, Position
 from autotune.levels.grouped import Grouped
 from autotune.levels.listed import Listed
+from autotune.levels.wavefronts import WholeWavefronts
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import Operand
 from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, TRUE, Expr, Var
+from autotune.loops.ir import FALSE, PART, TRUE, Const, Expr, Var
 from autotune.nests import walking
 from autotune.nests.ranks import rank_name
 from autotune.nests.tree import For
@@ -56,6 +57,8 @@ class Merge:
         for cursor in self.work.cursors:
             if self._has_its_rows_in_slices(cursor):
                 return self._by_slices(cursor.ahead[0][0])
+        if self.nest.sweep == "backward":
+            return self._backward()
         iterators = self._iterators()
         everywhere = self.work.presence(dict.fromkeys(iterators, FALSE)) if iterators else TRUE
         points = lattice(self.work, iterators) if everywhere == FALSE else None
@@ -91,9 +94,27 @@ class Merge:
         nest, inner = self.nest, self.nest.body
         # A look-up is no loop here, so the one that walks its index array takes its mark.
         prefetch = inner.prefetch if isinstance(inner, For) and inner.lookup else 0
-        return self.builder.loop(
-            name, start, stop, loop=self.loop, tile=nest.tile, jam=nest.jam, prefetch=prefetch
-        )
+        marks = {"tile": nest.tile, "jam": nest.jam, "prefetch": prefetch}
+        return self.builder.loop(name, start, stop, loop=self.loop, in_turn=self.nest.runs_in_turn, **marks)
+
+    def _backward(self) -> None:
+        """It follows one level that all the work needs, if there is any. The others are searched."""
+        for cursor in self.work.cursors:
+            is_needed = self.work.presence({cursor.number: FALSE}) == FALSE
+            if is_needed and iterator_kind(cursor, self.loop, self.scope) is LevelIterator:
+                iterator = LevelIterator(self.builder, cursor, self.loop, self.scope)
+                if iterator.reversible:
+                    (stretch,) = iterator.stretches()
+                    with self._counting_down(f"{cursor.tensor.name}.p{cursor.depth}", *iterator.span()) as at:
+                        value, entered = iterator.at_position(stretch, at)
+                        return self._visit(self.builder.let(self.loop, value), {cursor.number: entered})
+        with self._counting_down(self.loop, *self.scope.range(self.loop)) as value:
+            return self._visit(value, {})
+
+    @contextmanager
+    def _counting_down(self, name: str, start: Expr, stop: Expr) -> Generator[Expr, None, None]:
+        with self._marked_loop("turn", 0, a.subtract(stop, start)) as turn:
+            yield self.builder.let(name, a.subtract(a.add(stop, -1), turn))
 
     def _dense(self, iterators: Mapping[int, Iterator]) -> None:
         with self._marked_loop(self.loop, *self.scope.range(self.loop)) as value:
@@ -116,6 +137,7 @@ class Merge:
                 stretch.begin,
                 stretch.end,
                 loop=self.loop,
+                in_turn=self.nest.runs_in_turn,
                 level_size=stretch.readable or (level.positions if level.depth else iterator.end),
                 accumulators=self.nest.accumulators,
                 prefetch=self.nest.prefetch,
@@ -213,9 +235,18 @@ class Merge:
                 row = builder.let(self.loop, level.row(position))
                 self._visit(row, {cursor.number: cursor.descended(position) for cursor in sliced})
 
+        if level.in_wavefronts:
+            with builder.loop("slice", *self._own_slices(level)) as slice_number:
+                return rows(slice_number, height)
         start, stop = self.scope.range(self.loop)
         with builder.loop("slice", a.divide(start, height), a.divide(stop, height)) as slice_number:
             rows(slice_number, height)
         if a.constant(rest := a.binary("%", level.size, height)) != 0:
             with builder.when(a.all_of(a.equal(stop, level.size), a.less(start, stop))):
                 rows(a.divide(level.size, height), rest)
+
+    def _own_slices(self, level: Grouped) -> tuple[Expr, Expr]:
+        if self.nest.threads == 1:
+            return Const(0), level.positions
+        assert isinstance(level, WholeWavefronts)
+        return level.share(self.builder, self.builder.in_rounds(level.rounds), PART, self.nest.threads)

@@ -13,7 +13,8 @@ from autotune.compiler.lowering.descent import step
 from autotune.compiler.lowering.folding import Folding
 from autotune.compiler.lowering.merging import Merge, look_up
 from autotune.compiler.lowering.ranges import bounded, within_extent
-from autotune.compiler.lowering.scope import Scope
+from autotune.compiler.lowering.recurrences import with_final_reads, write_in_place
+from autotune.compiler.lowering.scope import Place, Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.sparse_row import SparseRow
 from autotune.compiler.lowering.work import Work
@@ -41,14 +42,18 @@ class NestLowering:
 
         def started(node: Expression) -> Expression:
             if isinstance(node, Element):
-                return node if node.tensor in pending else self._arrays.cursor(node, scope)
+                return (
+                    node
+                    if node.tensor in pending or node.storage.recurs
+                    else self._arrays.cursor(node, scope)
+                )
             children = [started(child) for child in node.children]
             return Present.of(*children) if isinstance(node, Stored) else node.with_children(children)
 
         self._lower(Work(nest, {id(u): started(u.value) for u in walking.updates(nest)}), sinks, scope)
 
     def _lower(self, work: Work, outer_sinks: Sinks, scope: Scope) -> None:
-        targets = walking.results(work.nest)
+        targets = {name: t for name, t in walking.results(work.nest).items() if not t.storage.recurs}
         sinks = {name: outer_sinks[name] for name in targets}
         computed = {update.target.tensor for update in work.updates}
         sinks |= {name: sink.cleared(scope) for name, sink in sinks.items() if name not in computed}
@@ -66,7 +71,7 @@ class NestLowering:
                 case Sequence() as sequence:
                     self._sequence(sequence, work, sinks, scope)
                 case Update() as update:
-                    self._update(update, work.values[id(update)], sinks[update.target.tensor], scope)
+                    self._update(update, work.values[id(update)], sinks, scope)
 
     def _descended(
         self, work: Work, sinks: dict[str, Sink], scope: Scope, blocks: ExitStack
@@ -88,11 +93,13 @@ class NestLowering:
                 if moved := step(self._builder, cursor, scope, self._loaded[cursor.tensor.name]):
                     work = work.moving({cursor.number: moved})
                     if isinstance(moved, MaybeValue):
-                        scope = replace(
-                            scope, positions={**scope.positions, cursor.number: cursor.position.at}
-                        )
+                        place = Place(cursor.position.at, moved.present)
+                        scope = replace(scope, places={**scope.places, cursor.key: place})
                     break
             else:
+                if (started := with_final_reads(self._arrays, work, scope)) is not work:
+                    work, folded = started, False
+                    continue
                 if folded:
                     return work, scope
                 work, folded = self._folded(work, scope, branches), True
@@ -180,8 +187,12 @@ class NestLowering:
             return self._arrays.cursor(element, scope)
         return sink.value.cast(element.storage.type.name).cast(sink.total.type)
 
-    def _update(self, update: Update, value: Expression, sink: Sink, scope: Scope) -> None:
+    def _update(self, update: Update, value: Expression, sinks: Sinks, scope: Scope) -> None:
         assert isinstance(value, MaybeValue)
+        if update.target.storage.recurs:
+            write_in_place(self._arrays, update, value.cast(update.type.name), scope)
+            return
+        sink = sinks[update.target.tensor]
         if update.resets:
             assert isinstance(sink, DenseSink)
             sink.reset(scope)

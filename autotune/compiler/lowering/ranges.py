@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.work import Work
-from autotune.language.expression import Expression, Guard
+from autotune.language.expression import MIRRORED, Expression, Guard
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import TRUE, Const
 from autotune.nests.loop import NestLoop
 from autotune.nests.values import IndexTest
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 # How far past the compared value the loop starts and stops.
 _STARTS, _STOPS = {">": 1, ">=": 0, "==": 0}, {"<": 0, "<=": 1, "==": 1}
 
@@ -46,7 +45,7 @@ def bounded(builder: Builder, loop: str, work: Work, scope: Scope) -> tuple[Work
     start, stop = scope.range(loop)
     for test in tests:
         rising = test.index.stride(loop) == 1
-        comparison = test.comparison if rising else _MIRRORED[test.comparison]
+        comparison = test.comparison if rising else MIRRORED[test.comparison]
         other = scope.evaluate(test.index.without([loop]) * (-1 if rising else 1))
         start = a.maximum(start, a.add(other, _STARTS[comparison])) if comparison in _STARTS else start
         stop = a.minimum(stop, a.add(other, _STOPS[comparison])) if comparison in _STOPS else stop

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from autotune.language.index import Division, Index
 from autotune.loops.arithmetic import add, binary, multiply
-from autotune.loops.ir import Const, Expr
+from autotune.loops.ir import TRUE, Const, Expr
 from autotune.nests.loop import NestLoop
 
 Range = tuple[Expr, Expr]
+
+
+class Place(NamedTuple):
+    at: Expr
+    is_there: Expr = TRUE
 
 
 @dataclass(frozen=True)
@@ -22,8 +28,8 @@ class Scope:
     values: Mapping[str, Expr] = field(default_factory=dict)
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """For loops that run over only a part of their extent, such as a thread's share or a panel."""
-    positions: Mapping[int, Expr] = field(default_factory=dict)
-    """Of the values that have been reached, by cursor number."""
+    places: Mapping[Hashable, Place] = field(default_factory=dict)
+    """Of the values that have been reached, by their cursors' keys."""
     in_lanes: bool = False
     """Whether an enclosing loop is tiled, so that a condition may differ from lane to lane."""
     filters: bool = False

@@ -12,6 +12,7 @@ from autotune.compiler.lowering.dense_output import DenseOutput, PrivateOutput
 from autotune.compiler.lowering.finiteness import some_not_finite
 from autotune.compiler.lowering.known_structure import InspectedOutput, PatternOutput, PlacedOutput
 from autotune.compiler.lowering.nest import NestLowering
+from autotune.compiler.lowering.recurrences import clear_carried
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import even_stage
 from autotune.compiler.lowering.sinks import Destination
@@ -78,7 +79,11 @@ class _Stages:
 
     def _compute(self, nest: Nest) -> None:
         results = walking.results(nest)
-        destinations = {name: self._destination(nest, target) for name, target in results.items()}
+        destinations = {
+            name: self._destination(nest, t) for name, t in results.items() if not t.storage.recurs
+        }
+        for target in (target for target in results.values() if target.storage.recurs):
+            clear_carried(self._arrays, nest, target)
         self._written.update(target.storage.name for target in results.values())
         for destination in destinations.values():
             destination.before()
@@ -119,7 +124,7 @@ class _Stages:
         loops = [*(loop for copy in copies for loop in copy.loops), *walking.loops(nest).values()]
         filters = any(isinstance(part, For) and part.filters for part in walking.walk(nest))
         scope = replace(self._arrays.scope(loops), filters=filters)
-        if isinstance(outer, For) and outer.threads > 1:
+        if isinstance(outer, For) and outer.threads > 1 and not outer.sweep:
             shares = builder.buffer(shares_name(self._tree, nest), "uint64", "input")
             ends = (builder.let(end, Load(shares, a.add(PART, n))) for n, end in enumerate(["start", "stop"]))
             scope = scope.limiting((outer.divides or outer.loop).name, *ends)

@@ -67,6 +67,7 @@ class Work:
             update.target.tensor
             for update in walking.updates(self.nest)
             if update.target.tensor not in computed and REDUCERS[update.reducer].skips_absent
+            if not update.target.storage.recurs
         }
         if gone := [leaf for leaf in self.leaves if isinstance(leaf, Element) and leaf.tensor in absent]:
             return self.replacing(dict.fromkeys(gone))
@@ -94,7 +95,7 @@ class Work:
 
         def visit(node: Expression) -> T:
             if isinstance(node, Element):
-                return temporaries.get(node.tensor, always)
+                return always if node.storage.recurs else temporaries.get(node.tensor, always)
             if (known := leaf(node)) is not None:
                 return known
             children = {id(child): visit(child) for child in node.children}

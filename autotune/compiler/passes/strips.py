@@ -29,6 +29,8 @@ def unused(name: str, taken: Collection[str]) -> str:
 
 def independent(loop: ir.For) -> bool:
     """Whether iterations affect each other only by updating totals, so that they may be interleaved."""
+    if loop.in_turn:
+        return False
     inside = defined_in(loop.body)
     read = {part.name for part in all_expressions(loop.body) if isinstance(part, Var)}
     reducers: dict[str, str | None] = {}
@@ -40,7 +42,7 @@ def independent(loop: ir.For) -> bool:
                 return False
     stored = {s.buffer for s in walk(loop.body) if isinstance(s, ir.Store | ir.Clear) and not s.buffer.hint}
     loaded = {part.buffer for part in all_expressions(loop.body) if isinstance(part, ir.Load)}
-    return all(_has_own_element(loop, buffer) for buffer in stored & loaded)
+    return all(_has_own_element(loop, buffer) for buffer in stored & loaded if not buffer.recurs)
 
 
 def _has_own_element(loop: ir.For, buffer: ir.Buffer) -> bool:

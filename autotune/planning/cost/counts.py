@@ -21,6 +21,7 @@ from autotune.planning.cost.operations import Operations
 from autotune.planning.cost.paths import Path, paths, row_of
 from autotune.planning.cost.storage import count_conversion, count_copy, count_result, dense_level_bytes
 from autotune.planning.cost.strides import count_strides
+from autotune.planning.cost.sweeps import count_waiting
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.planning.cost.walks import count_walks
 from autotune.storage.statistics import Statistics
@@ -31,6 +32,7 @@ _ALWAYS_FITS = 2**24
 class _CountedPath(NamedTuple):
     """All that does not depend on the rest of the tree."""
 
+    path: Path
     estimate: Estimate
     counts: Counts
     traffic: Traffic
@@ -114,7 +116,7 @@ class Counter:
         needed_bytes = count_result(
             counts, path, estimate, [loop.bit for loop in nest.loops], self._context.calls
         )
-        return _CountedPath(estimate, counts, traffic, needed_bytes)
+        return _CountedPath(path, estimate, counts, traffic, needed_bytes)
 
     def _count_nest(self, counts: Counts, nest: Nest, counted: list[_CountedPath], all_bytes: float) -> None:
         own: Counts = defaultdict(float)
@@ -126,6 +128,7 @@ class Counter:
             count_copy(own, copy, self._cpu.caches, all_bytes)
         if isinstance(nest, Fallback):
             own["copied line"] += sum(s.dense_bytes for s in nest.checked if not s.format) / LINE_BYTES
+        count_waiting(own, [(each.path, each.estimate) for each in counted])
         threads = nest.threads if isinstance(nest, Copy) else walking.threads(nest)
         for term, count in own.items():
             counts[term] += count / threads

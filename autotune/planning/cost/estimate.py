@@ -290,6 +290,8 @@ class Estimate:
         known = statistics.get(element.tensor) or statistics.get(name) or assumed_statistics(_shape(element))
         if element.is_index_array:
             known = _index_statistics(element, statistics.get(element.tensor))
+        if part := element.part or operand.format.part:
+            known = known.of_part(part, operand.format.dimensions[0])
         if operand.format.triangle:
             known = replace(known, entries=(known.entries + known.shape[0]) / 2)
         # A temporary with another operand's entries rules out no iteration that the other lets through.

@@ -182,7 +182,7 @@ def _has_free_lanes(nest: MachineNest) -> bool:
     taken = any(loop.vectors for loop in nest.loops) or last.marks.jam or last.marks.accumulators > 1
     merges = len(nest.estimate.walkers(last.bit)) > 1
     branches = decides_a_bound(last.marks.loop, nest.estimate.update)
-    return last.rolled and not (taken or appends or merges or branches)
+    return last.rolled and not (taken or appends or merges or branches or last.marks.sweep)
 
 
 def _vectorise_dense(nest: MachineNest, loop: MachineLoop) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from autotune.language.expression import Stored, multiply
+from autotune.language.expression import Stored, multiply, walk
 from autotune.language.index import Index
 from autotune.nests import tree, walking
 from autotune.nests.loop import Extent, NestLoop
 from autotune.nests.tree import For, Nest, Update
-from autotune.nests.values import Element, Storage, factors, when
+from autotune.nests.values import Element, Storage, divided_by, entry_of, factors, when
 
 Row = tuple[str, Index]
 """A sparse storage's name, and a coordinate of its first level."""
@@ -31,6 +31,8 @@ class Path:
     """The rows that earlier paths have just been through."""
     permuted: frozenset[str] = frozenset()
     """The loops that go through a matrix's rows in a sorted order, whether or not this update reads it."""
+    searched: tuple[frozenset[str], ...] = ()
+    """The loops of each element that is searched for. Those are left out of the update."""
 
     def scope(self, storage: Storage) -> int:
         return next((depth for own, depth in self.scopes if own.name == storage.name), 0)
@@ -74,6 +76,7 @@ def _path(
     forks = [
         depth for depth, (outer, own) in enumerate(zip(around, inner), 1) if _has_other_loops(outer, own)
     ]
+    update, searched = _without_look_ups(update)
     if any(outer.body is not own for outer, own in zip(around, inner)):
         update = _guarded_by_neighbours(update, around, loops)
     names = {marked.loop.name for marked in loops}
@@ -82,7 +85,37 @@ def _path(
         assert isinstance(in_one_panel, Update)
         update = in_one_panel
     forked = max(forks, default=0)
-    return Path(tuple(loops), update, shared, forked, tuple(scopes.items()), walked)
+    return Path(tuple(loops), update, shared, forked, tuple(scopes.items()), walked, searched=searched)
+
+
+def _without_look_ups(update: Update) -> tuple[Update, tuple[frozenset[str], ...]]:
+    """A diagonal lists no loop, and the values of a sparse recurrence are read as its pattern's would be."""
+    searched, divisors = [], {divided_by(node) for node in walk(update.value)}
+
+    def plain(element: Element) -> Element:
+        storage = element.storage
+        if storage.recurs and storage.pattern:
+            element = entry_of(element)
+            if element not in update.reads:
+                searched.append(element.free_loops)
+                return _as_vector(element)
+        on_diagonal = len(element.levels) == 2 and element.levels[0] == element.levels[1]
+        if storage.format and on_diagonal and (element.part or element in divisors):
+            searched.extend([element.free_loops] * (element.sparse and not element.part))
+            return _as_vector(element)
+        return _as_vector(element) if element.is_diagonal else element
+
+    target, changed = update.target, walking.perfect(walking.map_reads(update, plain))[1]
+    if target.storage.recurs and target.storage.pattern and entry_of(target) not in update.reads:
+        searched.append(target.free_loops)
+    return changed, tuple(searched)
+
+
+def _as_vector(element: Element) -> Element:
+    storage = element.storage
+    return Element.of(
+        Storage(f"{storage.name}.found", storage.shape[:1], storage.type, "input"), element.levels[:1]
+    )
 
 
 def _header(loop: For) -> For:

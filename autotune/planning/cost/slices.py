@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from autotune.planning.cost.estimate import Estimate, Operand
+from autotune.planning.cost.sweeps import wavefront_facts
 from autotune.storage.statistics import key_of
 
 # The longest of a thousand rows lies this many standard deviations out.
@@ -31,6 +32,8 @@ def stretches(estimate: Estimate) -> list[Stretch]:
 def stretches_of(sliced: Operand) -> list[Stretch]:
     assert sliced.statistics and sliced.format
     height, window, slope = sliced.element.lanes, sliced.element.window, sliced.element.kinds[-1].slope
+    if sliced.element.kinds[0].in_wavefronts:
+        return [Stretch(1.0, wavefront_facts(sliced)[0])]
     # Row lengths are taken to be log-normal.
     spread = math.sqrt(math.log(sliced.listings[0].skew))
     if slope is None:

@@ -25,13 +25,16 @@ _PASSES_FOR_A_DIMENSION = 4
 def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence[int], calls: float) -> float:
     """Gives the bytes that the result needs, if it is a temporary or sparse. `calls` share an inspection."""
     storage = path.update.target.storage
+    if storage.recurs and storage.format:
+        return 0.0
     if storage.format:
         needed = _count_sparse_result(counts, storage, estimate, order, calls)
         return 0.0 if path.scope(storage) else needed
     scope = path.scope(storage)
     own = (bit for bit in order[scope:] if bit & estimate.parallel or not estimate.is_lookup(bit))
     opening = list(takewhile(lambda bit: bit & estimate.parallel and not estimate.walkers(bit), own))
-    if sum(opening) != estimate.parallel and not storage.initialised:
+    is_set = storage.initialised or path.update.assigns or path.update.resets
+    if sum(opening) != estimate.parallel and not is_set:
         size = storage.dense_bytes * (1 + storage.flagged / storage.type.size)
         counts["cleared row line" if opening or scope else "cleared line"] += (
             estimate.trips(sum(order[:scope])) * size / LINE_BYTES

@@ -43,6 +43,8 @@ TERMS = {
     "gallop step": Term("the same, where it searches ahead", 3.0),
     "window step": Term("searches for the next window of a compound subscript that holds an entry", 10.0),
     "search": Term("searches within a level", 10.0),
+    "look-up": Term("searches for one element, such as a row's diagonal", 3.0),
+    "sweep wait": Term("nanoseconds that the iterations of a sweep wait for those before", 1.0),
     # Instructions.
     "scalar load": Term("elements and coordinates that are loaded one at a time", 0.1),
     "scalar store": Term("elements that are stored one at a time", 0.2),
@@ -131,7 +133,7 @@ TERMS |= UNTIMED
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
     "overlapping update", "promoted update", "torn line", "guarded slot",
-    "marking update", "workspace entry",
+    "marking update", "workspace entry", "look-up", "sweep wait",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
 """The network does not read these, so they can only add to a cost. It would take one for a sign of a gain."""

@@ -7,6 +7,7 @@ import math
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
 from autotune.planning.cost.paths import Path
+from autotune.planning.cost.sweeps import wavefront_facts
 from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, Counts
 
 # How many rows' lengths a branch predictor can learn.
@@ -18,6 +19,11 @@ _SHORT_STRIDE = 4
 def count_walks(counts: Counts, nest: MachineNest, path: Path) -> None:
     """For all but the loops that it shares with the path before."""
     shared = path.shared
+    for loops in path.searched if nest.loops else ():
+        last = max(
+            depth for depth, loop in enumerate(nest.loops, 1) if depth == 1 or loop.marks.loop.name in loops
+        )
+        counts["look-up"] += nest.loops[last - 1].steps * nest.loops[last - 1].strip
     estimate, outer = nest.estimate, sum(loop.bit for loop in nest.loops[:shared])
     for depth, loop in enumerate(nest.loops[shared:], shared):
         walkers = estimate.walkers(loop.bit)
@@ -69,7 +75,9 @@ def _count_rows(counts: Counts, nest: MachineNest, depth: int, operand: Operand,
     counts["row restart"] += loop.starts - fresh
     counts["slice start" if element.lanes > 1 else "row start"] += fresh
     uneven, rows = operand.statistics.irregularity, nest.estimate.distinct(listing.above) / element.lanes
-    if element.window not in (1, None):
+    if element.kinds[0].in_wavefronts:
+        uneven = wavefront_facts(operand)[2]
+    elif element.window not in (1, None):
         # Sorted rows change their length about once for each length that there is.
         lengths = 2 + 3 * listing.length * math.sqrt(listing.skew - 1)
         uneven *= min(1.0, element.lanes * lengths / element.window)

@@ -1,0 +1,197 @@
+"""The rows of a strict triangle in an order that a sweep can take, as the first level of sliced ELLPACK.
+
+A row depends on those that its columns name. A *wavefront* has rows that depend only on earlier wavefronts,
+and so can run side by side. Each fills whole slices, the last by repeating a row, which is then computed twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from autotune.levels.grouped import Grouped, row_length
+from autotune.levels.packer import Packer
+from autotune.levels.sorting import sort_by_key
+from autotune.loops import arithmetic as a
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Const, Expr, Load, Var
+from autotune.native.arrays import Array, DType
+from autotune.native.routine import Routine
+
+# Wide enough for wavefronts of tens of rows on a grid, narrow enough for their vectors to stay in a cache.
+WINDOW = 8192
+# Fewer entries than this are done before a second thread could start on them.
+SHARED_ENTRIES = 4096
+
+
+class Wavefronts(Grouped):
+    """Each window of rows has wavefronts of its own. In each, the longest row comes first."""
+
+    window: ClassVar[int | None] = WINDOW
+    in_wavefronts = True
+
+    def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
+        return {"pos0": np.dtype(np.uint32), "crd0": np.dtype(np.uint32)}
+
+    def position_count(self, parents: int, stored: int) -> int:
+        return stored
+
+    def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
+        return {"pos0": 2, "crd0": positions}
+
+    def pack_rows(self, packer: Packer) -> None:
+        """From here on, the packer's rows are the slots."""
+        rows, height = packer.rows, self.group
+        fronts, order, spare = (packer.scratch(rows, np.uint32) for _ in range(3))
+        source = packer.pos, packer.crd, fronts, order, spare
+        packer.run(order_by_wavefronts, *source, rows, self.window or rows, backward=self.format.part == ">")
+        slots = (
+            packer.run(count_slices, fronts, order, packer.output("pos0", 2), rows, height=height) * height
+        )
+        packer.run(fill_slices, fronts, order, packer.output("crd0", slots), rows, height=height)
+        self._pack_rounds(packer, fronts, order)
+        packer.rows = slots
+
+    def _pack_rounds(self, packer: Packer, fronts: Array, order: Array) -> None:
+        pass
+
+    def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
+        rows, slots = np.unique(arrays["crd0"], return_index=True)
+        return len(rows), slots, rows.astype(np.int64)
+
+    @property
+    def positions(self) -> Expr:
+        return Load(self.tensor.buffers["pos0"], Const(1))
+
+
+class WholeWavefronts(Wavefronts):
+    """Those of the whole matrix, in *rounds* that threads take together.
+
+    `rounds0` has their number, and then each one's first slice and whether it is shared. A shared round is
+    one wavefront. Any other is a run of small ones, for one thread.
+    """
+
+    window = None
+
+    def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
+        return {**super().array_types(position, coordinate), "rounds0": np.dtype(np.uint32)}
+
+    def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
+        return {**super().array_sizes(parents, positions), "rounds0": self.extent * 2 + 2}
+
+    def _pack_rounds(self, packer: Packer, fronts: Array, order: Array) -> None:
+        rounds = packer.output("rounds0", packer.rows * 2 + 2)
+        packer.run(list_rounds, packer.pos, fronts, order, rounds, packer.rows, height=self.group)
+
+    @property
+    def rounds(self) -> Buffer:
+        return self.tensor.buffers["rounds0"]
+
+    def share(self, code: Builder, number: Expr, part: Expr, threads: int) -> tuple[Expr, Expr]:
+        """The slices that one thread takes in a round."""
+        first, is_shared, end = (Load(self.rounds, a.add(a.multiply(number, 2), n)) for n in (1, 2, 3))
+        count = code.let("slices", a.subtract(end, first))
+
+        def bound(name: str, parts: Expr) -> Expr:
+            taken = a.select(a.equal(is_shared, 0), a.multiply(a.minimum(parts, 1), threads), parts)
+            return code.let(name, a.add(first, a.divide(a.multiply(count, taken), threads)))
+
+        return bound("start", part), bound("stop", a.add(part, 1))
+
+
+@Routine
+def order_by_wavefronts(
+    code: Builder,
+    pos: Buffer,
+    crd: Buffer,
+    fronts: Buffer,
+    order: Buffer,
+    spare: Buffer,
+    rows: Var,
+    window: Var,
+    *,
+    backward: bool,
+) -> None:
+    """`fronts` gets each row's wavefront, counted from 1."""
+    first, last_front = code.declare("first", 0), code.declare("last", 0)
+    with code.repeat_while(a.less(first, rows)):
+        end, longest = code.let("end", a.minimum(a.add(first, window), rows)), code.declare("longest", 0)
+        before = code.let("before", last_front)
+        with code.loop("turn", first, end) as turn:
+            row = code.let("row", a.subtract(a.add(rows, -1), turn) if backward else turn)
+            after = code.declare("after", before)
+            with code.loop("at", Load(pos, row), Load(pos, a.add(row, 1))) as at:
+                code.assign(after, Load(fronts, Load(crd, at)), "max")
+            code.store(fronts, row, a.add(after, 1))
+            code.store(order, turn, row)
+            code.assign(last_front, a.add(after, 1), "max")
+            code.assign(longest, row_length(pos, row), "max")
+        span, depth = (first, end), a.subtract(last_front, before)
+        sort_by_key(code, order, spare, span, lambda r: a.subtract(longest, row_length(pos, r)), longest)
+        sort_by_key(code, order, spare, span, lambda r: a.subtract(Load(fronts, r), before), depth)
+        code.assign(first, end)
+
+
+@Routine
+def count_slices(
+    code: Builder, fronts: Buffer, order: Buffer, bounds: Buffer, rows: Var, *, height: int
+) -> Expr:
+    slices = _for_each_wavefront(code, fronts, order, rows, height, lambda begin, end, slice: None)
+    code.store(bounds, 1, slices)
+    return slices
+
+
+@Routine
+def fill_slices(
+    code: Builder, fronts: Buffer, order: Buffer, slots: Buffer, rows: Var, *, height: int
+) -> None:
+    def fill(begin: Expr, end: Expr, slice: Expr) -> None:
+        with code.loop("slot", 0, a.multiply(a.rounded_up(a.subtract(end, begin), height), height)) as slot:
+            row = Load(order, a.minimum(a.add(begin, slot), a.add(end, -1)))
+            code.store(slots, a.add(a.multiply(slice, height), slot), row)
+
+    _for_each_wavefront(code, fronts, order, rows, height, fill)
+
+
+@Routine
+def list_rounds(
+    code: Builder, pos: Buffer, fronts: Buffer, order: Buffer, rounds: Buffer, rows: Var, *, height: int
+) -> None:
+    count, was_shared = code.declare("count", 0), code.declare("was_shared", 1)
+
+    def add(begin: Expr, end: Expr, slice: Expr) -> None:
+        work = code.declare("work", a.subtract(end, begin))
+        with code.loop("turn", begin, end) as turn:
+            code.assign(work, row_length(pos, Load(order, turn)), "sum")
+        is_shared = code.let("is_shared", a.as_int(a.at_most(SHARED_ENTRIES, work)))
+        with code.when(a.less(0, a.add(is_shared, was_shared))):
+            code.store(rounds, a.add(a.multiply(count, 2), 1), slice)
+            code.store(rounds, a.add(a.multiply(count, 2), 2), is_shared)
+            code.assign(count, a.add(count, 1))
+        code.assign(was_shared, is_shared)
+
+    slices = _for_each_wavefront(code, fronts, order, rows, height, add)
+    code.store(rounds, a.add(a.multiply(count, 2), 1), slices)
+    code.store(rounds, 0, count)
+
+
+def _for_each_wavefront(
+    code: Builder,
+    fronts: Buffer,
+    order: Buffer,
+    rows: Var,
+    height: int,
+    body: Callable[[Expr, Expr, Expr], None],
+) -> Expr:
+    """`body` takes its span of `order`, and its first slice. Gives the number of slices."""
+    begin, slices = code.declare("begin", 0), code.declare("slices", 0)
+    with code.repeat_while(a.less(begin, rows)):
+        front, end = code.let("front", Load(fronts, Load(order, begin))), code.declare("end", begin)
+        with code.repeat_while(a.all_of(a.less(end, rows), a.equal(Load(fronts, Load(order, end)), front))):
+            code.assign(end, a.add(end, 1))
+        body(begin, end, slices)
+        code.assign(slices, a.add(slices, a.rounded_up(a.subtract(end, begin), height)))
+        code.assign(begin, end)
+    return slices

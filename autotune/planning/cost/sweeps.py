@@ -1,0 +1,57 @@
+"""Counts the time that a sweep's iterations wait for each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from autotune.language.expression import walk
+from autotune.nests.values import is_divisor
+from autotune.planning.cost.estimate import Estimate, Operand
+from autotune.planning.cost.paths import Path
+from autotune.planning.cost.terms import TERMS, Counts
+
+# In nanoseconds: from one row's result through a store, a load, a product and the last steps to the next row's.
+_LATENCY = 4.5
+_DIVISION = 2.6
+# How the wavefronts of the whole matrix widen with its windows: between a plane's growth and a cube's.
+_WIDENING = 0.7
+
+
+def sweep_facts(matrix: Operand, is_forward: bool) -> Mapping[str, float]:
+    """Those of `sweep_statistics`, for the triangle that such a sweep of its first level reads."""
+    assert matrix.statistics and matrix.format
+    by_rows = matrix.format.dimensions[0] == 0
+    return matrix.statistics.sweeps.get("below" if is_forward == by_rows else "above", {})
+
+
+def wavefront_facts(sliced: Operand) -> tuple[float, float, float, float]:
+    """The slots for each entry, the rows with the repeated ones, the uneven slices, and a wavefront's rows."""
+    assert sliced.format and sliced.statistics
+    facts, height = sweep_facts(sliced, sliced.format.part == "<"), sliced.element.lanes
+    windows = 1 if sliced.element.window else max(1.0, sliced.statistics.shape[0] / 8192)
+    slots, rows, uneven = (facts.get(f"{name} {height}", 1.0) for name in ("slots", "rows", "uneven"))
+    return slots, rows, uneven, facts.get("width", 1.0) * windows**_WIDENING
+
+
+def count_waiting(counts: Counts, paths: Sequence[tuple[Path, Estimate]]) -> None:
+    """`counts` has all the other work of these paths, which the processor does meanwhile."""
+    finals = [(path, estimate) for path, estimate in paths if path.update.assigns]
+    sweeps = [marks for path, _ in finals[:1] for marks in path.loops if marks.sweep]
+    if not sweeps:
+        return
+    (path, estimate), sweep = finals[0], sweeps[-1]
+    outer = [marks.loop.name for marks in path.loops[: path.loops.index(sweep) + 1]]
+    beside = math.prod(marks.tile or marks.jam or 1 for marks in path.loops[: len(outer) - 1])
+    steps, chained = estimate.trips(estimate.mask(outer)) / beside, 1.0
+    walked = (o for _, own in paths for o in own.sparse if o.element.levels[0] == sweep.loop.index)
+    if matrix := next((o for o in walked if len(o.element.levels) == 2), None):
+        if sweep.sweep == "wavefronts" and matrix.element.lockstep:
+            chained = 1 / wavefront_facts(matrix)[3]
+            counts["thread start"] += steps * chained * (sweep.threads > 1) * sweep.threads
+        else:
+            is_scattered = any(p.update.target.storage.recurs and not p.update.assigns for p, _ in paths)
+            chained = sweep_facts(matrix, (sweep.sweep == "forward") != is_scattered).get("chained", 1.0)
+    latency = _LATENCY + _DIVISION * any(map(is_divisor, walk(path.update.value)))
+    busy = sum(count * TERMS[term].first_guess for term, count in counts.items())
+    counts["sweep wait"] += math.hypot(steps * chained * latency, busy) - busy
