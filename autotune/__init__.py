@@ -63,6 +63,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "linalg":
+        with forks.importing():
+            return import_module("autotune.linalg")
     if name not in _HOMES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")
     with forks.importing():

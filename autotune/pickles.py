@@ -26,6 +26,11 @@ _MAKERS = {
     "bound call": "autotune.runtime.calls:unpickled",
     "shared matrix": "autotune.dropin.linear_operator:SharedMatrix",
     "operator": "autotune.dropin.linear_operator:Operator",
+    "solves": "autotune.linalg.solves:Solves",
+    "solver": "autotune.linalg.solves:Solver",
+    "triangular": "autotune.linalg.solves:Triangular",
+    "factorisation": "autotune.linalg.factorisations:Factorisation",
+    "multigrid": "autotune.linalg.cycles:Multigrid",
     "torch function": "autotune.torch:function",
     "bound torch function": "autotune.torch.functions:unpickled",
 }

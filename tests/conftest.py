@@ -22,6 +22,9 @@ def pytest_generate_tests(metafunc):
         first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
         # Each seed is drawn in two languages, so a run of the default length takes half as many.
         metafunc.parametrize("seed", range(first, first + (count if count > 200 else count // 2)))
+    if "recurrence_seed" in metafunc.fixturenames:
+        first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
+        metafunc.parametrize("recurrence_seed", range(first, first + (count if count > 200 else count // 4)))
     if "program_seed" in metafunc.fixturenames:
         first, count = map(metafunc.config.getoption, ("first_draw", "draws"))
         metafunc.parametrize("program_seed", range(first, first + count // 64))

@@ -52,6 +52,20 @@ def draw_words(random, kernel):
         (0.2, ["filter_loops"]),
         (0.35, [f"threads={pick(2, 3)}"]),
     ]
+    words = [word for chance, words in choices if random.random() < chance for word in words]
+    return [*sweep_words(random, kernel), *words] if kernel.recurs or " if " in kernel.expr else words
+
+
+def sweep_words(random, kernel):
+    height, scope = random.choice([1, 2, 4, 8]), random.choice(["window", "whole"])
+    strips = [f"{random.choice(['tile', 'jam'])}={loop}.sweep:{max(2, height)}" for loop in kernel.loops]
+    choices = [
+        (0.7, ["residual"]),
+        (0.7, ["triangles"]),
+        (0.7, [f"wavefronts={scope}({height})"]),
+        (0.8, strips),
+        (0.5, ["reciprocal"]),
+    ]
     return [word for chance, words in choices if random.random() < chance for word in words]
 
 

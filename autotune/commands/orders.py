@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -15,12 +15,14 @@ from autotune.commands.arguments import KernelArgument
 from autotune.errors import Error, KernelError, SeveralOperationsError, warn
 from autotune.lab.report.console import duration, print_table, printable
 from autotune.lab.report.wording import whose_code
+from autotune.language.dependences import reads_of_output
 from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.admissible import obstacles
 from autotune.ordering.candidates import pool, sample
-from autotune.ordering.spelling import all_orders
+from autotune.ordering.spelling import all_orders, statement_orders
 from autotune.ordering.strategy import Strategy, load_strategy
+from autotune.ordering.sweeps import dependence_edges, directions
 from autotune.planning.learned import Learned
 from autotune.planning.rule.strategy import Rule
 from autotune.planning.search import WITHIN
@@ -122,6 +124,26 @@ def _excluded(kernel: Kernel, candidates: Sequence[Candidate]) -> dict[tuple[str
     return {order: "; ".join(dict.fromkeys(o.reason for o in found)) for order, found in reasons if found}
 
 
+def _directions(kernel: Kernel, candidate: Candidate) -> dict[str, str]:
+    return {
+        kernel.qualified(statement, loop): direction
+        for statement, order in zip(kernel.statements, statement_orders(kernel, candidate.order))
+        for loop, direction in directions(statement, order).items()
+    }
+
+
+def _sweeps(kernel: Kernel, candidate: Candidate) -> str:
+    return ", ".join(f"{loop} {direction}" for loop, direction in _directions(kernel, candidate).items())
+
+
+def _dependences(kernel: Kernel) -> Iterator[str]:
+    for statement in (statement for statement in kernel.statements if statement.recurs):
+        for read in dict.fromkeys(each.read for each in reads_of_output(statement.equations)):
+            edges = (edge for edge, cause in dependence_edges(statement).items() if cause == read)
+            nesting = "".join(f", so {outer} is outside {inner}" for outer, inner in edges)
+            yield f"{statement.output} needs {read}{nesting}"
+
+
 def _as_json(
     kernel: Kernel,
     listed: Sequence[Candidate],
@@ -132,7 +154,10 @@ def _as_json(
     return {
         "kernel": kernel.name,
         "loops": kernel.loops,
-        "candidates": list(map(vars, listed)),
+        "candidates": [
+            vars(c) | ({"directions": _directions(kernel, c)} if kernel.recurs else {}) for c in listed
+        ],
+        **({"dependences": list(_dependences(kernel))} if kernel.recurs else {}),
         "pinned": kernel.pinned,
         "sampled": not complete,
         "strategies": {name: pick and vars(pick) for name, pick in picks.items()},
@@ -154,9 +179,11 @@ def _print(
     print(f"loops: {', '.join(kinds) or 'none'}\n")
     if kernel.pinned:
         print("The file pins its order with `sorted = true`, so every strategy keeps that order.\n")
-    print_table(
-        ["candidate", "converts"], ([",".join(c.order) or "(no loops)", ", ".join(c.convert)] for c in listed)
-    )
+    if kernel.recurs:
+        print("".join(f"dependence: {text}\n" for text in _dependences(kernel)))
+    rows = ([",".join(c.order) or "(no loops)", ", ".join(c.convert), _sweeps(kernel, c)] for c in listed)
+    columns = 3 if kernel.recurs else 2
+    print_table(["candidate", "converts", "directions"][:columns], (row[:columns] for row in rows))
     if not complete:
         print("These are the strategies' picks and a seeded sample of the other orders.")
     print()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from autotune.differentiation.invariance import cancelling_shifts
 from autotune.differentiation.program import Pattern, Program, renamed
+from autotune.differentiation.recurrences import require_dense
 from autotune.differentiation.scatters import with_plain_scatters
 from autotune.differentiation.terms import guarded, summed, unguarded, varies
 from autotune.differentiation.uniform import is_varying, lifted
@@ -27,6 +29,8 @@ class Flattened:
         self.program, self.varying = Program(kernel.tensors, kernel.sparse_inputs, type), set(wanted)
         self.own_types: dict[str, ElementType] = {}
         """The arithmetic of the statements that pass no gradient, by their tensors."""
+        self.steps: dict[str, Assignment] = {}
+        """Each recurrence that passes a gradient, by the tensor that is one more step of it."""
         self._constant = cancelling_shifts(kernel)
         for statement in kernel.statements:
             self._restate(statement)
@@ -45,6 +49,12 @@ class Flattened:
         program.scatters(output, sizes)
         if flows := is_varying(statement, self.varying) and output.tensor not in self._constant:
             right = lifted(right, statement.arithmetic, self._type, self.varying)
+        if flows and written.recurs:
+            require_dense(output, output.tensor in statement.formats)
+            self._add(Assignment(output, right), flows=False)
+            self.varying.add(tensor := output.tensor)
+            output = replace(output, tensor=program.new_tensor(f"{tensor}_step"))
+            self.steps[output.tensor] = program.statements[tensor]
         is_rounded = self._is_rounded(output.tensor)
         for part in with_plain_scatters(Assignment(output, right), sizes, program, is_rounded):
             self._add(part, flows and varies(part.right, self.varying))

@@ -10,6 +10,7 @@ from autotune import limits
 from autotune.differentiation.constants import Ones, Readers, with_extents_settled
 from autotune.differentiation.flattening import Flattened
 from autotune.differentiation.program import Extent, Pattern, Seen, indexed, renamed
+from autotune.differentiation.recurrences import passed_back
 from autotune.differentiation.saving import following_saved_patterns, saved_formats
 from autotune.differentiation.scatters import unshadowed
 from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
@@ -93,6 +94,7 @@ class _Derivation:
         self._kernel, self._wanted, self._type = kernel, wanted, type
         flat = Flattened(kernel, wanted, type)
         self._program, self._varying, self._own_types = flat.program, flat.varying, flat.own_types
+        self._steps = flat.steps
         self._is_complex = type.kind == "complex"
         self._shares: dict[str, list[_Share]] = defaultdict(list)
         self._formats: dict[str, Format] = dict(kernel.formats)
@@ -113,11 +115,24 @@ class _Derivation:
             seeds[seed.tensor] = output.tensor
             self._shares[output.tensor].append(_Share(output, Term((seed,)), output.loops))
         for statement in reversed(forward):
-            if self._shares[statement.output.tensor]:
+            if recurrence := self._steps.get(statement.output.tensor):
+                self._solve_transposed(recurrence, statement.output)
+            if self._shares[statement.output.tensor] and not statement.recurs:
                 for share in self._with_common_sums(list(self._through(statement))):
                     self._shares[share.access.tensor].append(self._scattered(share))
         results = {self._input_gradient(name): name for name in self._wanted if self._shares[name]}
         return self._finished(seeds, results, saved) if results else None
+
+    def _solve_transposed(self, recurrence: Assignment, step: Access) -> None:
+        """Gives one step of the recurrence the total gradient of its output."""
+        output = recurrence.output
+        if self._shares[output.tensor]:
+            total = replace(output, tensor=self._program.new_tensor(f"d{output.tensor}_total"))
+            self._shares[output.tensor] += (
+                _Share(*own) for own in passed_back(recurrence, total, self._is_complex)
+            )
+            self._program.assign(total, self._total(output, ()))
+            self._shares[step.tensor].append(_Share(step, Term((total,)), step.loops))
 
     def _stored_like(self, tensor: str, stem: str) -> str:
         name = self._program.new_tensor(stem, sparse_input=tensor in self._kernel.formats)
@@ -157,8 +172,9 @@ class _Derivation:
     def _through(self, statement: Assignment) -> Iterator[_Share]:
         output, scope = statement.output, statement.output.loops
         value, conditions = unguarded(statement.right)
-        is_exact_copy = isinstance(value, Call) and output.tensor not in self._types and not output.lookups
-        rule = ChainRule(self._varying, self._is_complex, {value: output} if is_exact_copy else {})
+        known = self._steps[output.tensor].output if output.tensor in self._steps else output
+        is_exact_copy = isinstance(value, Call) and known.tensor not in self._types and not output.lookups
+        rule = ChainRule(self._varying, self._is_complex, {value: known} if is_exact_copy else {})
         total = self._intermediate_gradient(self._program.whole(output))
         gradient = Term((replace(output, tensor=total.tensor),)).where(*conditions)
         if isinstance(value, Reduction):

@@ -59,28 +59,12 @@ class SharedMatrix:
         return pickles.reduced("shared matrix", held=self.held, dtype=self.dtype, threads=self.threads)
 
 
-class Operator(LinearOperator):
-    """Takes real or complex vectors, and blocks of any width. Several threads may multiply at once."""
+class CheckedOperator(LinearOperator):
+    """It checks the tensors that it is given, and hands a plain vector straight to `_product`."""
 
-    def __init__(self, matrix: SharedMatrix, transposed: bool = False, conjugated: bool = False) -> None:
-        super().__init__(matrix.dtype, matrix.held.shape[::-1] if transposed else matrix.held.shape)
-        self._matrix, self._transposed = matrix, transposed
-        self._conjugated = conjugated and matrix.dtype.kind == "c"
+    def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        super().__init__(dtype, shape)
         self._vector_shape = self.shape[1:]
-
-    def update(self, values: Any) -> None:
-        """Takes new values: a sparse array with the same pattern, or its `data`. `T` and `H` follow."""
-        if self._transposed or self._conjugated:
-            raise DataError("This is a transpose or an adjoint. Update the operator that it came from.")
-        held = self._matrix.held
-        held.assign(held.values_from(values))
-        for product in self._matrix.products.values():
-            product.follow_values()
-
-    @property
-    def schedules(self) -> dict[str, str]:
-        """For each kind of product that it has done, the schedule that does the next."""
-        return {_described(Kind(*kind)): product.schedule for kind, product in self._matrix.products.items()}
 
     def matvec(self, x: Any) -> Any:
         # SciPy's checks and reshaping take as long as a small product.
@@ -108,6 +92,40 @@ class Operator(LinearOperator):
     def __rmul__(self, x: Any) -> Any:
         return super().__rmul__(_checked_if_tensor(x))
 
+    def _product(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _matvec(self, x: Any) -> Array:
+        return self._product(numeric_array(x).reshape(-1))
+
+
+class Operator(CheckedOperator):
+    """Takes real or complex vectors, and blocks of any width. Several threads may multiply at once."""
+
+    def __init__(self, matrix: SharedMatrix, transposed: bool = False, conjugated: bool = False) -> None:
+        super().__init__(matrix.dtype, matrix.held.shape[::-1] if transposed else matrix.held.shape)
+        self._matrix, self._transposed = matrix, transposed
+        self._conjugated = conjugated and matrix.dtype.kind == "c"
+
+    @property
+    def own_matrix(self) -> HeldTensor | None:
+        """None for a transpose or an adjoint."""
+        return None if self._transposed or self._conjugated else self._matrix.held
+
+    def update(self, values: Any) -> None:
+        """Takes new values: a sparse array with the same pattern, or its `data`. `T` and `H` follow."""
+        if self._transposed or self._conjugated:
+            raise DataError("This is a transpose or an adjoint. Update the operator that it came from.")
+        held = self._matrix.held
+        held.assign(held.values_from(values))
+        for product in self._matrix.products.values():
+            product.follow_values()
+
+    @property
+    def schedules(self) -> dict[str, str]:
+        """For each kind of product that it has done, the schedule that does the next."""
+        return {_described(Kind(*kind)): product.schedule for kind, product in self._matrix.products.items()}
+
     def __reduce__(self) -> tuple[Any, ...]:
         return pickles.reduced(
             "operator", matrix=self._matrix, transposed=self._transposed, conjugated=self._conjugated
@@ -117,9 +135,6 @@ class Operator(LinearOperator):
         kind = self._transposed, self._conjugated, x.dtype, x.shape[1:]
         product = self._matrix.products.get(kind) or self._matrix.product(Kind(*kind))
         return product.times(x)
-
-    def _matvec(self, x: Any) -> Array:
-        return self._product(numeric_array(x).reshape(-1))
 
     def _matmat(self, block: Any) -> Any:
         if not is_sparse(block):

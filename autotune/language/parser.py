@@ -152,7 +152,7 @@ class _Builder:
         return statement
 
     def _start(self, output: Access, symbol: str, right: Expression) -> Assignment:
-        right = with_kept_groups(grouped(_with_shifts_marked(right), False), output.loops)
+        right = with_kept_groups(grouped(_with_shifts_marked(right, output.tensor), False), output.loops)
         return Assignment(output, _within_limits(right), symbol == "+=")
 
     def _choice(self, *branches: Expression) -> Expression:
@@ -272,14 +272,14 @@ def _count_of(top: Access, arguments: Sequence[Expression]) -> int:
     raise KernelError(f"{top} takes a value and a whole number above 0, as in {top}(v, 10).")
 
 
-def _with_shifts_marked(right: Expression) -> Expression:
+def _with_shifts_marked(right: Expression, output: str) -> Expression:
     """Beside `x[i+1]`, `x[i]` becomes `x[i+0]`, since `i` cannot then run over all of `x`."""
     shifted = {
         (access.tensor, dimension, loop)
         for access in accesses(right)
         for dimension, index in enumerate(access.subscripts)
         for loop in index.loops
-        if not index.bare and (index.stride(loop) or 0) > 0
+        if not index.bare and (index.stride(loop) or 0) > 0 and access.tensor != output
     }
 
     def marked(node: Expression) -> Expression:

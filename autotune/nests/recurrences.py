@@ -17,7 +17,6 @@ from autotune.language.equations import Equation
 from autotune.language.expression import Access, Expression, Reduction, Sum, accesses, multiply
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
-from autotune.language.types import ElementType
 from autotune.nests import walking
 from autotune.nests.flattening import flattened
 from autotune.nests.identities import with_stored_identity
@@ -149,24 +148,24 @@ class _Recurrence:
 
     def _update(self, placement: Placement) -> Update:
         equation, statement = placement.equation, self._statement.in_another_order(placement.order)
-        reducer, value, type = self._combined(equation)
+        reducer, value = self._combined(equation)
         term = multiply([value, *(flattened(when(condition), ()) for condition in equation.conditions)])
         found = _Values(statement, equation.type).value_of(term)
         update = Update(
-            statement.element(equation.target), reducer, found, type, assigns=not equation.reduction
+            statement.element(equation.target), reducer, found, equation.type, assigns=not equation.reduction
         )
         if not self._pattern:
             return update
         update = self._pattern.following(update, placement.loops)
         return self._unmasked(update, placement) if self._is_row(update.target) else update
 
-    def _combined(self, equation: Equation) -> tuple[str, Expression, ElementType]:
+    def _combined(self, equation: Equation) -> tuple[str, Expression]:
         kernel = self._kernel
         value = worked_through(equation.value, kernel.formats, equation.type)
         if not equation.reduction:
-            return "sum", Sum((flattened(value, kernel.output.loops), ZERO)), equation.type
+            return "sum", Sum((flattened(value, kernel.output.loops), ZERO))
         flat = flattened(equation.reduction.with_children([value]), kernel.output.loops)
-        return reduced_as(equation.reduction.reducer, flat.children[0], equation.type)
+        return reduced_as(equation.reduction.reducer, flat.children[0], equation.type)[:2]
 
     def _is_row(self, target: Element) -> bool:
         return any(reset.target.tensor == target.tensor for _, reset in self._before)

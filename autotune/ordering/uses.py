@@ -106,7 +106,13 @@ def _walked_accesses(statement: Kernel) -> Sequence[Access]:
     output = statement.output
     if not (pattern := statement.pattern):
         return statement.accesses
-    return [pattern.read_for(a, output) if a.tensor == output.tensor else a for a in statement.accesses]
+
+    def walked(read: Access) -> Access:
+        # That is stored anew in any case, so a shift does not keep it from being converted.
+        subscripts = (Index.of(*index.loops) if len(index.loops) == 1 else index for index in read.subscripts)
+        return pattern.read_for(replace(read, subscripts=tuple(subscripts)), output)
+
+    return [walked(access) if access.tensor == output.tensor else access for access in statement.accesses]
 
 
 def index_pattern(lookup: Lookup, variable: str) -> Access:

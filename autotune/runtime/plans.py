@@ -14,7 +14,7 @@ import numpy as np
 from autotune import forks, installed
 from autotune.cache import cached
 from autotune.codegen.cpu import host
-from autotune.language.extents import Problem
+from autotune.language.extents import Problem, infer_problem
 from autotune.language.kernel import Kernel
 from autotune.runtime.code import Code, StoredSchedule, problem_key
 from autotune.storage.checking import Checked, Prepared
@@ -22,11 +22,15 @@ from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.held import HeldTensor
 from autotune.storage.operand_statistics import sparse_statistics
 from autotune.storage.operands import digest_of
+from autotune.storage.value_facts import ValueFacts
 
 if TYPE_CHECKING:
     from autotune.planning.learned import Learned
     from autotune.planning.planner import Planner
     from autotune.storage.statistics import Statistics
+
+# A call on fewer takes little longer than the Python around it.
+_FEW_ENTRIES = 2**13
 
 
 def bound_plan(
@@ -59,6 +63,31 @@ def rough_plan(problem: Problem, operands: Mapping[str, Any], threads: int) -> C
         )
 
     return Code(*cached(("rough plan", rough_key(problem, operands, threads)), plan))
+
+
+def similar_plan(problem: Problem, held: Mapping[str, HeldTensor], threads: int) -> Code:
+    """For bound calls on matrices like these: it is made for the first such, and serves them all.
+
+    The extents must be dynamic. Small matrices all share a plain order, which takes no planning.
+    """
+    kernel = problem.kernel
+
+    def plain() -> tuple[Problem, StoredSchedule]:
+        with forks.importing():
+            from autotune.ordering.candidates import pool
+        sample = infer_problem(kernel, {}, _FEW_ENTRIES).with_dynamic(True)
+        first = pool(kernel).candidates[0]
+        return sample, StoredSchedule.plain(first.order, first.convert, 1)
+
+    if sum(matrix.count for matrix in held.values()) + max(problem.extents.values()) < _FEW_ENTRIES:
+        return Code(*cached(("plain plan", kernel.key), plain))
+    statistics, sources = sparse_statistics(kernel, held), {name: own.source for name, own in held.items()}
+    values = ValueFacts.of_first(kernel, sources)
+    likeness = [own.likeness for own in statistics.values()], values and (values.forms, values.look_symmetric)
+    key = "similar plan", rough_key(problem, held, threads), likeness
+    return Code(
+        *cached(key, lambda: (problem, _best(_planner(problem, statistics, None, threads, True, sources))))
+    )
 
 
 def saving_plan(

@@ -23,6 +23,7 @@ from autotune.language.types import TYPES
 from autotune.memory import require_memory
 from autotune.native.arrays import Array, aligned_copy, empty
 from autotune.storage import sources
+from autotune.storage.dominance import divided_matrices, with_dominant_diagonal
 from autotune.storage.operand_statistics import sparse_statistics
 from autotune.storage.operands import Operands, problem_for, require_names
 from autotune.storage.statistics import Statistics
@@ -85,6 +86,7 @@ def inputs_for(kernel: Kernel, matrix: Any = None, bound: Mapping[str, Any] | No
     if not (missing := [tensor for tensor in kernel.inputs if tensor not in given.arrays]):
         return given
     generated = {tensor: _generated(given.problem, tensor) for tensor in missing}
+    generated |= {t: with_dominant_diagonal(generated[t]) for t in _divided(kernel) if t in generated}
     note = f"{', '.join(missing)} {'are' if missing[1:] else 'is'} generated from a fixed seed"
     return Inputs(given.problem, given.arrays | generated, (*given.notes, note))
 
@@ -111,11 +113,20 @@ def given_inputs(kernel: Kernel, matrix: Any, bound: Mapping[str, Any]) -> Input
                 f"{tensor} has generated values, since {kernel.type_of(tensor)} cannot hold the matrix's"
             )
     problem = problem_for(kernel, given)
+    for tensor in (tensor for tensor in _divided(kernel) if tensor in given and tensor not in bound):
+        given[tensor] = with_dominant_diagonal(given[tensor])
+        notes.append(
+            f"{tensor} has a new diagonal that outweighs its rows, since the recurrence divides by it"
+        )
     if changed := [
         f"{v} = {problem.extents[v]:,}" for v, n in kernel.sizes.items() if problem.extents[v] != n
     ]:
         notes.append(f"the data overrides the stated sizes with {', '.join(changed)}")
     return Inputs(problem, given, tuple(notes))
+
+
+def _divided(kernel: Kernel) -> list[str]:
+    return [tensor for tensor in divided_matrices(kernel) if not kernel.type_of(tensor).exact]
 
 
 def _give_matrix(kernel: Kernel, name: str, matrix: Any, given: dict[str, Any]) -> list[str]:

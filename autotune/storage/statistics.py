@@ -61,6 +61,23 @@ class Statistics:
     sweeps: dict[str, dict[str, float]] = field(default_factory=dict)
     """For a square matrix in a recurrence: see `sweep_statistics`."""
 
+    @property
+    def likeness(self) -> list[int]:
+        """Equal for matrices that are alike in what decides how they are best stored."""
+        shares = [self.irregularity, self.line_novelty[0], *self.sides, *self.aligned_slots.values()]
+        shares += [facts.get(name, 0) for facts in self.sweeps.values() for name in ("chained", "slots 4")]
+        sizes = [
+            self.entries / max(1, *self.shape),
+            *self.skew,
+            *(f.get("width", 1) for f in self.sweeps.values()),
+        ]
+        is_narrow = max(self.shape) <= 2**16
+        return [
+            is_narrow,
+            *(round(4 * share) for share in shares),
+            *(round(2 * math.log2(1 + n)) for n in sizes),
+        ]
+
     def of_part(self, part: str, rows: int) -> Statistics:
         """Of the entries whose other dimension compares so with the dimension `rows`."""
         before, after = self.sides[::-1] if rows else self.sides

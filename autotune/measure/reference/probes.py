@@ -34,6 +34,8 @@ from autotune.storage.unpack import to_entries
 # Of a type's digits, the share that one product may fill. The rest is room for the sum.
 _SHARE_OF_DIGITS = 0.55
 _SHARE_OF_TRUE = 0.25
+# A row then sums to at most 1/8, which is half the least divisor that is drawn.
+_DAMPING = 16
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,27 @@ class Probe:
                 # A format such as 2:4 may only have room for the entries that are not zero.
                 arrays[name] = operand.copy()
                 arrays[name].data = np.where(old == 0, 0, values)
+                arrays[name] = self._damped(arrays[name])
                 continue
             if name in conditions or "bool" in (self.kernel.dtype, self.kernel.type_of(name).name):
                 values = values * (random.random(old.shape) < _SHARE_OF_TRUE)
-            arrays[name] = np.asarray(values, self.kernel.type_of(name).numpy)
+            arrays[name] = self._damped(np.asarray(values, self.kernel.type_of(name).numpy))
         return arrays
+
+    def _damped(self, operand: Any) -> Any:
+        """A square matrix gets a positive diagonal that outweighs the rest, so that a recurrence's errors die out."""
+        is_square = operand.ndim == 2 and operand.shape[0] == operand.shape[1]
+        if not (self.kernel.recurs and is_square and operand.dtype.kind in "fc"):
+            return operand
+        if sparse.issparse(operand):
+            (rows, columns), values = operand.tocoo().coords, operand.data
+        else:
+            (rows, columns), values = np.indices(operand.shape).reshape(2, -1), operand.reshape(-1)
+        longer = np.maximum(np.bincount(rows)[rows], np.bincount(columns)[columns])
+        # Powers of two keep the values exact in any type.
+        damped = values / 2 ** np.ceil(np.log2(_DAMPING * longer))
+        values[...] = np.where(rows == columns, 1 + np.abs(values.real), damped)
+        return operand
 
     def _values(self, random: np.random.Generator, shape: tuple[int, ...], type: ElementType) -> Array:
         most = min(self.most, 2 ** _digits(type) - 1)
@@ -87,7 +105,7 @@ class Probe:
 def probes(kernel: Kernel) -> Iterator[Probe]:
     """The most telling first. With large whole numbers, a term that is lost hardly ever goes unseen."""
     nodes = [node for statement in kernel.statements for node in walk(statement.right)]
-    if any(map(_wants_small_values, nodes)):
+    if any(map(_wants_small_values, nodes)) or kernel.recurs:
         yield Probe(kernel, 8, 0.25)
     else:
         most = max(1, int(2 ** (_digits(kernel.arithmetic) * _SHARE_OF_DIGITS / _degree(kernel))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from autotune.language.expression import (
     Access,
     Call,
     Expression,
+    Guard,
     PointsTo,
     Reduction,
     Stored,
@@ -37,13 +38,14 @@ from autotune.measure.reference.accesses import (
     pattern_name,
     sparse_tensor,
 )
-from autotune.measure.reference.algebra import where_empty, with_explicit_sums
+from autotune.measure.reference.algebra import ONE, where_empty, with_explicit_sums
 from autotune.measure.reference.backgrounds import Backgrounds
 from autotune.measure.reference.evaluation import Evaluator
 from autotune.measure.reference.expected import Expected, ExpectedTensor
 from autotune.measure.reference.fields import Field, concatenated
 from autotune.measure.reference.operations import converted
 from autotune.measure.reference.reductions import identity
+from autotune.measure.reference.sequential import Recurrence
 from autotune.measure.reference.values import Numbers, Precision, ValueField, common_exactness
 
 _MOST_POINTS = 2**22
@@ -79,8 +81,8 @@ def expected_result(
         for step in problem.statements:
             statement, output = _Statement(step, tensors, random_signs), step.kernel.output
             memory = Precision(kernel.type_of(output.tensor))
-            value = statement.value()
-            stored = statement.as_stored(value, memory)
+            value = statement.solved(memory) if step.kernel.recurs else statement.value()
+            stored = value.numbers if step.kernel.recurs else statement.as_stored(value, memory)
             value = value.renamed({loop: dimension(number) for number, loop in enumerate(output.loops)})
             if output.tensor in kernel.outputs:
                 outputs.append(ExpectedTensor.of(output.tensor, value, stored, problem.shapes[output.tensor]))
@@ -147,7 +149,11 @@ class _Statement:
         # Constants are worked through in each part that is summed alike.
         terms = [] if right else list(map(_with_patterns, kernel.terms.values()))
         listed = [*kernel.formats, *map(pattern_name, kernel.index_arrays)]
-        guarded = list(map(Backgrounds(listed, problem.extents, self.computing).guarded, terms))
+        guarded = (
+            terms
+            if kernel.recurs
+            else list(map(Backgrounds(listed, problem.extents, self.computing).guarded, terms))
+        )
         right = right or (_with_patterns(kernel.right) if guarded == terms else add(guarded))
         self._right: Expression = with_explicit_sums(right, output.loops)
         if kernel.adds and kernel.arithmetic.kind == "bool" != kernel.type_of(output.tensor).kind:
@@ -165,6 +171,28 @@ class _Statement:
     def value(self) -> ValueField:
         whole = range(self._extents[self._divided]) if self._divided else range(1)
         return self._in_windows(whole).spanning(self._output.loops, self._extents)
+
+    def solved(self, memory: Precision) -> ValueField:
+        """Of a statement that reads its own output. A sparse one has the entries that its guards let through."""
+        kernel, entries = self._problem.kernel, None
+        evaluator = partial(
+            Evaluator, self._read, self._extents, {}, random_signs=(), reserve=lambda domain: None
+        )
+        if self._output.tensor in kernel.formats:
+            right, guards = kernel.right, ONE
+            while isinstance(right, Guard):
+                right, guards = right.value, Guard(guards, right.condition)
+            entries = evaluator(self.computing).value(guards).listing(self._output.loops).pattern
+        masks = (entries,) if entries else ()
+
+        def whole(node: Expression, precision: Precision) -> ValueField:
+            return evaluator(precision).value(node, masks)
+
+        value = Recurrence(self._output, self._extents, entries, memory, whole).solved(
+            self._right, self.computing
+        )
+        self.met_infinity = not np.isfinite(value.parts[0]).all()
+        return value
 
     def as_stored(self, value: ValueField, memory: Precision) -> Numbers:
         """A `min` or `max` over nothing has the identity of the type in memory."""

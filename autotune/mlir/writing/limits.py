@@ -26,6 +26,9 @@ def require_affine(problem: Problem) -> None:
     if arrays := problem.kernel.index_arrays:
         raise KernelError(f"MLIR has no subscripts from index arrays, such as {arrays[0]}. {_INSTEAD}")
     for statement in problem.statements:
+        if statement.kernel.recurs:
+            output = statement.kernel.output.tensor
+            raise KernelError(f"MLIR's sparsifier has no recurrences, and {output} reads itself. {_INSTEAD}")
         for node in walk(statement.kernel.right):
             if isinstance(node, Top) or gives_index(node):
                 name = node.reducer if isinstance(node, Reduction) else "top"

@@ -1,0 +1,8 @@
+"""Triangular solves, preconditioners and conjugate gradients. Their numerical work is all kernels of the language."""
+
+from autotune.linalg.conjugate_gradients import cg
+from autotune.linalg.cycles import multigrid
+from autotune.linalg.factorisations import ic0, ilu0
+from autotune.linalg.solves import triangular
+
+__all__ = ["cg", "ic0", "ilu0", "multigrid", "triangular"]
