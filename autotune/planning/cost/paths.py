@@ -99,8 +99,7 @@ def _without_look_ups(update: Update) -> tuple[Update, tuple[frozenset[str], ...
             if element not in update.reads:
                 searched.append(element.free_loops)
                 return _as_vector(element)
-        on_diagonal = len(element.levels) == 2 and element.levels[0] == element.levels[1]
-        if storage.format and on_diagonal and (element.part or element in divisors):
+        if _is_on_diagonal(element) and (element.part or element in divisors):
             searched.extend([element.free_loops] * (element.sparse and not element.part))
             return _as_vector(element)
         return _as_vector(element) if element.is_diagonal else element
@@ -109,6 +108,10 @@ def _without_look_ups(update: Update) -> tuple[Update, tuple[frozenset[str], ...
     if target.storage.recurs and target.storage.pattern and entry_of(target) not in update.reads:
         searched.append(target.free_loops)
     return changed, tuple(searched)
+
+
+def _is_on_diagonal(element: Element) -> bool:
+    return bool(element.storage.format) and len(element.levels) == 2 and len(set(element.levels)) == 1
 
 
 def _as_vector(element: Element) -> Element:
@@ -159,7 +162,7 @@ def _guarded_by_neighbours(update: Update, around: Sequence[For], loops: list[Fo
     for depth, outer in reversed(list(enumerate(around, 1))):
         if outer.loop.name in listed:
             continue
-        for element in walking.reads(outer):
+        for element in (element for element in walking.reads(outer) if not _is_on_diagonal(element)):
             if outer.loop.name in element.listed_loops and _decided_by(element, names[:depth]):
                 guards.append(when(Stored(element)))
                 listed |= element.listed_loops
