@@ -33,14 +33,18 @@ class OwnPattern:
         self._output = tuple(statement.indices[loop] for loop in statement.kernel.output.loops)
         self._dimensions = [pattern.input.loops.index(loop) for loop in loops]
         """Of the input, as the levels that the values lie in hold them."""
-        values = Updates(statement, statement.kernel.arithmetic)
-        tests = [values.value_of(flattened(when(test), ())) for test in pattern.tests]
+        tests = list(map(self.test, pattern.tests))
         levels = [self._input.subscripts[dimension] for dimension in self._dimensions]
         parts = ((test, part_tested(test, *levels)) for test in tests if len(levels) == 2)
         guard, self._part = next((pair for pair in parts if pair[1]), (None, ""))
         self.part_guards = [guard] if guard else []
         """The one that the input is stored without the other entries of."""
         self._tests = [test for test in tests if test is not guard]
+
+    def test(self, condition: Expression) -> Expression:
+        """A test of indices, as a guard in the tree's terms."""
+        values = Updates(self._statement, self._statement.kernel.arithmetic)
+        return when(values.value_of(flattened(condition, ())))
 
     def storage_for(self, output: Storage) -> Storage:
         """Under a test that no part of the input stands for, the values are a temporary."""

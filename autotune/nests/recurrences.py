@@ -13,8 +13,19 @@ from typing import Literal
 
 from autotune.errors import KernelError
 from autotune.language.background import worked_through
+from autotune.language.dimensions import unlinked_dimensions
 from autotune.language.equations import Equation
-from autotune.language.expression import Access, Expression, Reduction, Sum, accesses, multiply
+from autotune.language.expression import (
+    Access,
+    Call,
+    Expression,
+    LoopIndex,
+    Reduction,
+    Sum,
+    accesses,
+    multiply,
+    rewritten,
+)
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
 from autotune.nests import walking
@@ -23,6 +34,7 @@ from autotune.nests.identities import with_stored_identity
 from autotune.nests.loop import NestLoop
 from autotune.nests.patterns import OwnPattern
 from autotune.nests.shapes import tensor_shape
+from autotune.nests.splitting import split_at_diagonal
 from autotune.nests.statement import OrderedStatement, Program
 from autotune.nests.tree import For, Nest, Update
 from autotune.nests.updates import Updates, reduced_as
@@ -36,7 +48,10 @@ def add_recurrence(program: Program, kernel: Kernel, order: Sequence[str]) -> No
         raise KernelError(f"{output} reads itself, so as a min or a max it must be stored in its own dtype.")
     placements = placements_for(kernel, tuple(order))
     assert not isinstance(placements, Conflict)
-    _Recurrence(_Statement(program, kernel, order), placements).add()
+    is_sparse_matrix = kernel.pattern and len(kernel.output.loops) == 2
+    _Recurrence(
+        _Statement(program, kernel, order), split_at_diagonal(placements) if is_sparse_matrix else placements
+    ).add()
 
 
 class _Statement(OrderedStatement):
@@ -91,12 +106,12 @@ class _Recurrence:
         values = self._pattern.storage_for(output) if self._pattern else replace(output, recurs=True)
         self._statement.own[name] = values, list(range(len(output.shape)))
         for placement in self._placements:
-            if placement.equation.reduction:
+            if placement.equation.reduction and placement.equation.target.tensor not in self._statement.own:
                 self._declare_partial(placement)
         steps = [(placement, self._update(placement)) for placement in self._placements]
         if self._pattern:
             steps = [
-                (own, self._pattern.with_parts(u, own.loops[: len(own.sweeps)]))
+                (own, self._pattern.with_parts(u, own.loops[: len(own.sweeps) - own.is_split]))
                 for own, u in self._with_own_row(steps)
             ]
         for resets, is_last in ((self._before, False), (self._after, True)):
@@ -114,7 +129,7 @@ class _Recurrence:
         users = [
             n
             for n, p in enumerate(placements)
-            if p is producer or equation.target in accesses(p.equation.value)
+            if equation.target in (p.equation.target, *accesses(p.equation.value))
         ]
         paths = [list(zip(placements[n].sweeps, placements[n].loops)) for n in users]
         common = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*paths))))
@@ -144,10 +159,13 @@ class _Recurrence:
         assert self._pattern
         final = self._finals[0]
         update = Update(row, reducer, self._pattern.guard(final.loops), row.storage.type, resets=True)
-        return final._replace(sweeps=final.sweeps[:depth]), update
+        return final._replace(sweeps=final.sweeps[:depth], is_split=False), update
 
     def _update(self, placement: Placement) -> Update:
-        equation, statement = placement.equation, self._statement.in_another_order(placement.order)
+        equation, statement = (
+            _on_outer_loops(placement, self._kernel),
+            self._statement.in_another_order(placement.order),
+        )
         reducer, value = self._combined(equation)
         term = multiply([value, *(flattened(when(condition), ()) for condition in equation.conditions)])
         found = _Values(statement, equation.type).value_of(term)
@@ -186,7 +204,8 @@ class _Recurrence:
         assert self._pattern
         (final, *others), output = self._finals, self._statement.element(self._kernel.output)
         depth = len(output.levels) - 1
-        if others or not 0 < depth <= len(final.sweeps):
+        is_one_row = all(own.is_split and own.loops == final.loops for own in others)
+        if not (is_one_row and 0 < depth <= len(final.sweeps)):
             return steps
         extent = self._statement.extents[final.loops[-1]]
         name = self._program.fresh(f"{output.tensor}.row")
@@ -203,9 +222,14 @@ class _Recurrence:
             )
         if changed == steps:
             return steps
-        place, target = self._placements.index(final), Element.of(row, output.levels[-1:])
-        value = multiply([output, self._pattern.guard(final.loops)])
-        changed.insert(place + 1, (final, Update(target, "sum", value, final.equation.type, assigns=True)))
+        target, value = (
+            Element.of(row, output.levels[-1:]),
+            multiply([output, self._pattern.guard(final.loops)]),
+        )
+        for piece in reversed(self._finals):
+            tests = [self._pattern.test(test) for test in piece.equation.conditions[: piece.is_split]]
+            copy = Update(target, "sum", multiply([value, *tests]), final.equation.type, assigns=True)
+            changed.insert(self._placements.index(piece) + 1, (piece, copy))
         self._after.append(self._reset(target, "sum", depth))
         return changed
 
@@ -229,3 +253,20 @@ class _Recurrence:
                 own = For(NestLoop(name, statement.extents[sweep.loop]), own.body, sweep=direction)
             shared.append(own)
         return walking.with_indices(walking.nested([*shared, *inner.values()], update), names)
+
+
+def _on_outer_loops(placement: Placement, kernel: Kernel) -> Equation:
+    """Under a test such as `i == j`, reads of the output take the outer loop, and so list those between."""
+    equation, groups, outer = placement.equation, unlinked_dimensions(kernel).groups, {}
+    for condition in equation.conditions if kernel.pattern and not placement.is_split else ():
+        match condition:
+            case Call("==", (LoopIndex(first), LoopIndex(second))) if groups[first] == groups[second]:
+                first, second = sorted((first, second), key=placement.order.index)
+                outer[second] = Index.of(first)
+
+    def moved(node: Expression) -> Expression:
+        if not (isinstance(node, Access) and node.tensor == kernel.output.tensor):
+            return node
+        return Access(node.tensor, tuple(outer.get(index.bare or "", index) for index in node.subscripts))
+
+    return replace(equation, value=rewritten(equation.value, moved)) if outer else equation

@@ -10,20 +10,29 @@ from __future__ import annotations
 
 import cmath
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum
+from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored, Sum
 from autotune.language.operators import OPERATORS
 from autotune.nests import walking
 from autotune.nests.loop import Extent, NestLoop
 from autotune.nests.phases import phases
 from autotune.nests.presence import observed, with_presence
 from autotune.nests.tree import Copy, Fallback, Nest, Tree, Update
-from autotune.nests.values import Element, Storage, always_present, elements_in, factors, needed_elements
+from autotune.nests.values import (
+    Element,
+    IndexTest,
+    Storage,
+    always_present,
+    elements_in,
+    factors,
+    needed_elements,
+)
 
 # The tree does not know how many entries a sparse operand has.
 _TYPICAL_ROW = 8
@@ -32,6 +41,8 @@ _TYPICAL_ROW = 8
 def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     """`with_presence(fused)`, or a quicker tree that falls back on it. `perfect` is `fused` before fusion."""
     exact = with_presence(fused)
+    if quick := _without_flags_in_own_rows(exact):
+        return quick
     # Only what the last native call computes can be computed again.
     again = tuple(phases(exact)[-1])
     earlier = exact.nests[: -len(again)]
@@ -52,6 +63,37 @@ def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     checked = tuple(dict.fromkeys(storage for own in assumed.values() for storage in own))
     fallback = Fallback(checked, again, tuple(map(_backup, flow.added_to)))
     return replace(quick, nests=(*quick.nests, fallback)) if checked else quick
+
+
+def _without_flags_in_own_rows(exact: Tree) -> Tree | None:
+    """A sparse recurrence may multiply a dense copy of its row by its other entries, so those are checked."""
+    last = exact.nests[-1:]
+    rows = {t.storage for t in walking.writes(*last) if t.storage.recurs and t.storage.flagged}
+    if not rows:
+        return None
+    output = next(u.target.storage for u in walking.updates(*last) if u.assigns and u.target.storage.pattern)
+    readers = (u for u in walking.updates(*last) if any(e.storage in rows for e in u.reads))
+    if not all(_multiplies_two_entries(update, rows, output) for update in readers):
+        return None
+    quick = walking.with_storages(exact, {row: replace(row, flagged=False) for row in rows})
+    return replace(quick, nests=(*quick.nests, Fallback((output,), last)))
+
+
+def _multiplies_two_entries(update: Update, rows: Collection[Storage], output: Storage) -> bool:
+    def entries(value: Expression) -> list[Storage | None]:
+        """None stands for any other factor that may not be finite."""
+        match value:
+            case Element():
+                return [value.storage]
+            case Product() | Call("conj"):
+                return [entry for child in value.children for entry in entries(child)]
+            case Guard(_, Stored() | IndexTest()) | Number(1 | -1):
+                return []
+        return [None]
+
+    found = Counter(entries(update.value))
+    is_pair = any(found == Counter([row, output]) for row in rows)
+    return is_pair and update.reducer == "sum" and update.type == output.type and not update.assigns
 
 
 class _Flow:

@@ -45,6 +45,8 @@ class Placement(NamedTuple):
     """Of all the statement's loops."""
     sweeps: tuple[Sweep, ...] = ()
     """They run the first of its own loops."""
+    is_split: bool = False
+    """Whether the last of them keeps to one side of the diagonal, for all its equations."""
 
     @property
     def loops(self) -> list[str]:

@@ -12,26 +12,26 @@ from autotune.compiler.lowering.scope import Place, Scope
 from autotune.compiler.lowering.sharing import fill
 from autotune.compiler.lowering.work import Work
 from autotune.loops import arithmetic as a
-from autotune.loops.ir import FALSE, TRUE, Buffer, Const, Load
+from autotune.loops.ir import FALSE, TRUE, Buffer, Const, Expr, Load
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Update
-from autotune.nests.values import Element, entry_of
+from autotune.nests.values import Element, Storage, entry_of
 
 
 def clear_carried(arrays: Arrays, nest: Nest, target: Element) -> None:
     """Before the nest, unless that sets the tensor's elements itself."""
     first, *_ = updates = walking.updates_of(target.tensor, nest)
     if not any(update.assigns or update.resets for update in updates):
-        pattern = target.storage.pattern
-        size = arrays.tensor(pattern.storage).levels[-1].positions if pattern else arrays.size(target.storage)
-        with arrays.builder.stage(f"clear {target.storage.name}"):
-            fill(arrays.builder, _values(arrays, target), Const(0), size, first.reducer)
+        storage = target.storage
+        with arrays.builder.stage(f"clear {storage.name}"):
+            values, size = values_in_place(arrays, storage), size_in_place(arrays, storage)
+            fill(arrays.builder, values, Const(0), size, first.reducer)
 
 
 def write_in_place(arrays: Arrays, update: Update, value: MaybeValue, scope: Scope) -> None:
     """It needs no sink, which could not serve updates of one tensor that have different subscripts."""
     builder, target = arrays.builder, update.target
-    values = _values(arrays, target)
+    values = values_in_place(arrays, target.storage)
     flags = None if target.storage.pattern else arrays.tensor(target.storage).flags
     combines = not (update.assigns or update.resets)
     with builder.when(value.present if combines else value.exists):
@@ -60,14 +60,18 @@ def with_final_reads(arrays: Arrays, work: Work, scope: Scope) -> Work:
         elif element.free_loops <= scope.values.keys():
             at, is_there = _place(arrays, element, scope)
             loaded = arrays.builder.guarded(
-                element.tensor.lower(), is_there, Load(_values(arrays, element), at), 0
+                element.tensor.lower(), is_there, Load(values_in_place(arrays, element.storage), at), 0
             )
             started[element] = MaybeValue(loaded, is_there)
     return work.replacing(dict(started.items())) if started else work
 
 
-def _values(arrays: Arrays, element: Element) -> Buffer:
-    storage = element.storage
+def size_in_place(arrays: Arrays, storage: Storage) -> Expr:
+    pattern = storage.pattern
+    return arrays.tensor(pattern.storage).levels[-1].positions if pattern else arrays.size(storage)
+
+
+def values_in_place(arrays: Arrays, storage: Storage) -> Buffer:
     if storage.pattern:
         return arrays.builder.buffer(f"{storage.name}.values", storage.type.name, "output", recurs=True)
     return arrays.tensor(storage).values

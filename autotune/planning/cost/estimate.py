@@ -108,6 +108,15 @@ _Presence = Operand | _Diagonal | list[list["_Presence"]]
 """An operand, a diagonal, or groups of parts: a value is present where some part of every group is."""
 
 
+def _each_once(groups: Iterable[list[_Presence]]) -> _Presence:
+    """An operand that a product needs twice rules out no more than once."""
+    found: list[list[_Presence]] = []
+    for group in groups:
+        for own in group[0] if len(group) == 1 and isinstance(group[0], list) else [group]:
+            found += [own] * (own not in found)
+    return found
+
+
 class Estimate:
     """`statistics` are by tensor. A sparse one that has none gets assumed ones."""
 
@@ -214,7 +223,7 @@ class Estimate:
             return _Diagonal(self.mask(value.free_loops), 1 / longest)
         if not isinstance(value, Element):
             parts = {id(child): self._read(child, statistics) for child in value.children}
-            return [[parts[id(child)] for child in group] for group in absence_causes(value)]
+            return _each_once([parts[id(child)] for child in group] for group in absence_causes(value))
         if not (operand := next((known for known in self.inputs if known.element == value), None)):
             self.inputs.append(operand := self._input(value, statistics))
         return operand
