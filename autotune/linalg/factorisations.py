@@ -11,13 +11,13 @@ from scipy import sparse
 
 from autotune import limits, pickles
 from autotune.dropin.expressions import evaluate
-from autotune.dropin.traits import usable
 from autotune.errors import DataError
 from autotune.linalg.matrices import compressed, require_diagonal, square
+from autotune.linalg.programs import bound_to
 from autotune.linalg.solves import Solver, Solves, Triangle
-from autotune.native.arrays import Array, DType
-from autotune.storage.checking import checked, numeric_array
-from autotune.storage.foreign import is_sparse
+from autotune.native.arrays import Array
+from autotune.runtime.calls import BoundCall
+from autotune.storage.checking import checked
 from autotune.storage.held import HeldTensor
 from autotune.storage.values import converted
 
@@ -35,10 +35,11 @@ _METHODS = {
         else (A[i,j] - sum[k](F[i,k] * conj(F[j,k]) if k < j)) / F[j,j]) if A[i,j] and j <= i""",
         [Triangle(lower=True), Triangle(lower=True, transposed=True, conjugated=True)],
         True,
-        "The matrix is not positive definite, or needs a larger diagonal, as in A + 0.1 * diags(A.diagonal()).",
+        "The matrix is not positive definite, or needs a larger diagonal, as in A + diags(A.diagonal() / 8).",
     ),
     "ilu0": _Method(
-        """F[i,j] = (A[i,j] - sum[k](F[i,k] * F[k,j] if k < i and k < j)) / (F[j,j] if j < i else 1) if A[i,j]""",
+        """F[i,j] = ((A[i,j] - sum[k](F[i,k] * F[k,j] if k < i and k < j))
+        / (F[j,j] if j < i else 1)) if A[i,j]""",
         [Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)],
         False,
         "ILU(0) does not pivot: reorder the rows, or add to the diagonal.",
@@ -47,7 +48,7 @@ _METHODS = {
 
 
 def ic0(A: Any, *, threads: int = 1) -> Factorisation:
-    """A preconditioner from the incomplete Cholesky factor of a Hermitian matrix, of which it reads the lower triangle."""
+    """A preconditioner from the incomplete Cholesky factor. It reads the lower triangle of a Hermitian `A`."""
     return _factored("ic0", A, threads)
 
 
@@ -57,19 +58,21 @@ def ilu0(A: Any, *, threads: int = 1) -> Factorisation:
 
 
 def _factored(method: str, given: Any, threads: int) -> Factorisation:
+    threads = limits.checked_threads(threads)
     operand, dtype = square(given, method)
     matrix = compressed(checked(operand))
-    takes_data = getattr(operand, "format", None) == matrix.format and np.may_share_memory(
-        operand.data, matrix.data
-    )
-    factors = _factors(method, matrix, dtype)
+    is_as_given = getattr(operand, "format", None) == matrix.format
+    takes_data = is_as_given and np.may_share_memory(operand.data, matrix.data)
+    matrix.data = converted(matrix.data, dtype)
+    # In one matrix, without the lower factor's diagonal if that is of ones.
+    factors = evaluate(_METHODS[method].text, A=matrix)
     _require_pivots(method, factors, factors.diagonal())
-    solves = Solves(HeldTensor(factors, dtype), _METHODS[method].triangles, limits.checked_threads(threads))
+    solves = Solves(HeldTensor(factors, dtype, copy=False), _METHODS[method].triangles, threads)
     return Factorisation(method, solves, matrix.indptr.copy(), matrix.indices.copy(), takes_data)
 
 
 class Factorisation(Solver):
-    """It solves with the product of the factors. Of the matrix, it keeps only the pattern."""
+    """It solves with the product of the factors. Until an `update`, it keeps only the matrix's pattern."""
 
     def __init__(self, method: str, solves: Solves, indptr: Array, indices: Array, takes_data: bool) -> None:
         super().__init__(solves)
@@ -86,8 +89,9 @@ class Factorisation(Solver):
         return sparse.tril(both, format="csr"), upper
 
     def update(self, values: Any) -> None:
-        """Factors new values: a sparse array with the same pattern, or its `data`. After an error, the old stay."""
-        factors = _factors(self._method, self._matrix_of(usable(values)), self.dtype)
+        """Factors a sparse array with the same pattern, or its `data`. After an error, the old factors stay."""
+        self._factoring.update(A=values)
+        factors = self._factoring()
         _require_pivots(self._method, factors, factors.data[self._diagonal])
         self._solves.assign(factors.data)
 
@@ -96,39 +100,21 @@ class Factorisation(Solver):
         return pickles.reduced("factorisation", method=self._method, solves=self._solves, **pattern)
 
     @cached_property
+    def _factoring(self) -> BoundCall:
+        kind = sparse.csc_array if self._solves.held.by_columns else sparse.csr_array
+        # Values that differ, so that the plan relies on none.
+        matrix = kind(
+            (np.arange(len(self._indices), dtype=self.dtype), self._indices, self._indptr), self.shape
+        )
+        held = HeldTensor(matrix, self.dtype, self._takes_data, copy=False)
+        return bound_to(held, _METHODS[self._method].text, self.dtype, {}, sparse_output="F")
+
+    @cached_property
     def _diagonal(self) -> Array:
         """Its positions in the factors."""
         factors = compressed(self._solves.held.source)
-        return np.flatnonzero(
-            factors.indices
-            == np.repeat(np.arange(self.shape[0], dtype=factors.indices.dtype), np.diff(factors.indptr))
-        )
-
-    def _matrix_of(self, values: Any) -> Any:
-        kind = sparse.csc_array if self._solves.held.by_columns else sparse.csr_array
-        if is_sparse(values):
-            matrix = compressed(checked(values))
-            matrix = matrix if isinstance(matrix, kind) else kind(matrix)
-            is_same = matrix.shape == self.shape and np.array_equal(matrix.indptr, self._indptr)
-            if not (is_same and np.array_equal(matrix.indices, self._indices)):
-                raise DataError(
-                    f"Its pattern differs from the one that was factored. For another, call {self._method} again."
-                )
-            return matrix
-        if not self._takes_data:
-            raise DataError("Only a sorted CSR or CSC array can be updated by its data. Pass a sparse array.")
-        if (data := numeric_array(values)).shape != self._indices.shape:
-            raise DataError(
-                f"The new values have the shape {data.shape}, but its data has {self._indices.shape}."
-            )
-        return kind((data, self._indices, self._indptr), self.shape)
-
-
-def _factors(method: str, matrix: Any, dtype: DType) -> Any:
-    """In one matrix. A lower factor's unit diagonal is left out."""
-    if matrix.dtype != dtype:
-        matrix = type(matrix)((converted(matrix.data, dtype), matrix.indices, matrix.indptr), matrix.shape)
-    return evaluate(_METHODS[method].text, A=matrix)
+        rows = np.arange(self.shape[0], dtype=factors.indices.dtype)
+        return np.flatnonzero(factors.indices == np.repeat(rows, np.diff(factors.indptr)))
 
 
 def _require_pivots(method: str, factors: Any, pivots: Array) -> None:

@@ -15,15 +15,16 @@ from autotune.runtime.plans import similar_plan
 from autotune.runtime.specialising import TYPICAL_WIDTH
 from autotune.storage.held import HeldTensor
 
+_Pairs = tuple[tuple[str, str], ...]
+
 
 class Program:
-    """Its matrix is `A`. `{j}` stands where a block has its second subscript. With no matrix it has only vectors."""
+    """Its matrix, if any, is `A`. `{j}` stands where a block has its second subscript."""
 
     def __init__(
         self, text: str, matrix: HeldTensor | None, threads: int, outputs: tuple[str, ...] = ()
     ) -> None:
-        self._text, self._threads, self._outputs = text, threads, outputs
-        self._bound = {"A": matrix} if matrix else {}
+        self._text, self._matrix, self._threads, self._outputs = text, matrix, threads, outputs
         self._calls: dict[tuple[DType, int], BoundCall] = {}
 
     def __call__(self, out: Any = None, **dense: Array) -> Any:
@@ -42,16 +43,30 @@ class Program:
             call.follow_values()
 
     def _bind(self, first: Array, dense: Mapping[str, Array]) -> BoundCall:
-        matrix = self._bound.get("A")
-        stored = matrix and ("csc" if matrix.by_columns else "csr", matrix.dtype)
-        kernel = _kernel(self._text.format(j=",j" * (first.ndim - 1)), first.dtype, stored, self._outputs)
+        text = self._text.format(j=",j" * (first.ndim - 1))
         shapes = {name: (*x.shape[:1], *[TYPICAL_WIDTH] * (x.ndim - 1)) for name, x in dense.items()}
-        problem = infer_problem(kernel, shapes | {name: held.shape for name, held in self._bound.items()})
-        return BoundCall(similar_plan(problem.with_dynamic(True), self._bound, self._threads), self._bound)
+        return bound_to(self._matrix, text, first.dtype, shapes, self._threads, self._outputs)
+
+
+def bound_to(
+    matrix: HeldTensor | None,
+    text: str,
+    dtype: DType,
+    shapes: Mapping[str, tuple[int, ...]],
+    threads: int = 1,
+    outputs: tuple[str, ...] = (),
+    sparse_output: str = "",
+) -> BoundCall:
+    """`shapes` are those of the dense operands. A sparse output has the matrix's format."""
+    bound = {"A": matrix} if matrix else {}
+    format = "csc" if matrix and matrix.by_columns else "csr"
+    formats = tuple((name, format) for name in (*bound, sparse_output) if name)
+    types = tuple((name, type_for(held.dtype).name) for name, held in bound.items() if held.dtype != dtype)
+    kernel = _kernel(text, formats, type_for(dtype).name, types, outputs)
+    problem = infer_problem(kernel, {**shapes, **{name: held.shape for name, held in bound.items()}})
+    return BoundCall(similar_plan(problem.with_dynamic(True), bound, threads), bound)
 
 
 @lru_cache(maxsize=256)
-def _kernel(text: str, dtype: DType, stored: tuple[str, DType] | None, outputs: tuple[str, ...]) -> Kernel:
-    formats = {"A": stored[0]} if stored else {}
-    types = {"A": type_for(stored[1]).name} if stored and stored[1] != dtype else {}
-    return Kernel(text, formats, dtype=type_for(dtype).name, types=types, outputs=outputs or None)
+def _kernel(text: str, formats: _Pairs, dtype: str, types: _Pairs, outputs: tuple[str, ...]) -> Kernel:
+    return Kernel(text, dict(formats), dtype=dtype, types=dict(types), outputs=outputs or None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +15,7 @@ from autotune.errors import DataError, MisfitError, located
 from autotune.language.extents import Problem
 from autotune.language.formats import Format
 from autotune.levels.packing import starts_of_runs
-from autotune.native.arrays import Array, aligned_copy
+from autotune.native.arrays import Array, aligned_copy, contiguous
 from autotune.native.indexing import equal, gather
 from autotune.storage.checking import Checked, Prepared, checked, numeric_array, values_of, with_values
 from autotune.storage.entries import Entries, sort_order
@@ -34,10 +34,11 @@ _Form = tuple[Format, tuple[tuple[str, DType], ...]]
 class HeldTensor(Prepared):
     """Its values stay in the order in which the caller's array had them, with any duplicates."""
 
-    def __init__(self, operand: Any, dtype: DType, takes_data: bool = True) -> None:
+    def __init__(self, operand: Any, dtype: DType, takes_data: bool = True, copy: bool = True) -> None:
+        """Without `copy`, it takes over the arrays, which nothing else may write to."""
         operand = adopted(operand)
         self._takes_data = takes_data and getattr(operand, "format", None) in _WITH_INDEX_ARRAYS
-        self._arrays = _private_copy(_with_index_arrays(operand), dtype)
+        self._arrays = _own_arrays(_with_index_arrays(operand), dtype, aligned_copy if copy else contiguous)
         self._source = checked(self._arrays)
         self._values = values_of(self._source)
         may_move = self._takes_data and isinstance(self._source, Entries) and sparse.issparse(operand)
@@ -266,13 +267,13 @@ def _index_arrays(operand: Any) -> tuple[Any, ...]:
     return tuple(operand.coords) if operand.format == "coo" else (operand.indptr, operand.indices)
 
 
-def _private_copy(operand: Any, dtype: DType) -> SparseArrays:
+def _own_arrays(operand: Any, dtype: DType, taken: Callable[[Array], Array]) -> SparseArrays:
     # What is no array of integers stays as it is, for the check to refuse.
     indices = tuple(
-        aligned_copy(array) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array
+        taken(array) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array
         for array in _index_arrays(operand)
     )
-    shape, data = tuple(map(int, operand.shape)), aligned_copy(converted(numeric_array(operand.data), dtype))
+    shape, data = tuple(map(int, operand.shape)), taken(converted(numeric_array(operand.data), dtype))
     if operand.format == "coo":
         return SparseArrays("coo", shape, data, indices)
     axes = getattr(operand, "compressed_axes", ())
