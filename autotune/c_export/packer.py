@@ -57,7 +57,10 @@ class CPacker(Packer):
         values = self.scratch(count, numbers)
         self.allocations, self.lines = self.lines, []
         """Of `pos`, `crd` and `values`, which the header fills before `lines` run."""
-        super().__init__(rows, columns, count, pos, crd, values, {**form.index_types, "values": numbers})
+        ends = Pointer(f"({pos} + 1)", pos.type, rows)
+        super().__init__(
+            rows, columns, count, pos, ends, crd, values, {**form.index_types, "values": numbers}
+        )
         self.source_rows = rows
         for level in form.levels:
             level.pack_rows(self)

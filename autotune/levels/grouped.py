@@ -38,7 +38,7 @@ class Grouped(Level):
         return {"crd0": self.extent}
 
     def pack_rows(self, packer: Packer) -> None:
-        packer.run(order_by_length, packer.pos, packer.output("crd0", packer.rows), packer.rows)
+        packer.run(order_by_length, packer.pos, packer.ends, packer.output("crd0", packer.rows), packer.rows)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         return self.extent, np.arange(self.extent), arrays["crd0"].astype(np.int64)
@@ -52,19 +52,19 @@ class Grouped(Level):
         return Load(self.tensor.buffers["crd0"], add(multiply(position.at, self.group), position.lane))
 
 
-def row_length(pos: Buffer, row: Expr) -> Expr:
-    return subtract(Load(pos, add(row, 1)), Load(pos, row))
+def row_length(pos: Buffer, ends: Buffer, row: Expr) -> Expr:
+    return subtract(Load(ends, row), Load(pos, row))
 
 
 @Routine
-def order_by_length(code: Builder, pos: Buffer, order: Buffer, rows: Var) -> None:
+def order_by_length(code: Builder, pos: Buffer, ends: Buffer, order: Buffer, rows: Var) -> None:
     """Within each window, the longest row comes first, and rows of one length keep their order."""
     spare = code.buffer("spare", order.dtype, "local", WINDOW)
     with code.loop("first", 0, rows, step=WINDOW) as first:
         end, longest = code.let("end", minimum(add(first, WINDOW), rows)), code.declare("longest", 0)
         with code.loop("row", first, end) as row:
             code.store(order, row, row)
-            code.assign(longest, row_length(pos, row), "max")
+            code.assign(longest, row_length(pos, ends, row), "max")
         sort_by_key(
-            code, order, spare, (first, end), lambda r: subtract(longest, row_length(pos, r)), longest
+            code, order, spare, (first, end), lambda r: subtract(longest, row_length(pos, ends, r)), longest
         )

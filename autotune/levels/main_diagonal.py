@@ -36,9 +36,8 @@ class MainDiagonal(Dense):
         return parents
 
     def pack_rows(self, packer: Packer) -> None:
-        packer.run(
-            spread_diagonal, packer.pos, packer.values, packer.output("values", packer.rows), packer.rows
-        )
+        diagonal = packer.output("values", packer.rows)
+        packer.run(spread_diagonal, packer.pos, packer.ends, packer.values, diagonal, packer.rows)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         return 1, parents, parents
@@ -48,6 +47,8 @@ class MainDiagonal(Dense):
 
 
 @Routine
-def spread_diagonal(code: Builder, pos: Buffer, values: Buffer, diagonal: Buffer, rows: Var) -> None:
-    with code.loop("row", 0, rows) as row, code.when(a.less(Load(pos, row), Load(pos, a.add(row, 1)))):
+def spread_diagonal(
+    code: Builder, pos: Buffer, ends: Buffer, values: Buffer, diagonal: Buffer, rows: Var
+) -> None:
+    with code.loop("row", 0, rows) as row, code.when(a.less(Load(pos, row), Load(ends, row))):
         code.store(diagonal, row, Load(values, Load(pos, row)))

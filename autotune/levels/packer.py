@@ -30,6 +30,8 @@ class Packer(ABC):
     columns: Count
     entries: Count
     pos: Handle
+    ends: Handle
+    """Of the rows. That is where the next one starts, except in a part for wavefronts or for a diagonal."""
     crd: Handle
     values: Handle
     """They are only moved, so any type may stand in for theirs. A gap is left as zero."""

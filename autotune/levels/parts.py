@@ -22,41 +22,49 @@ def part_of_row(pos: Buffer, diagonal: Buffer, row: Expr, part: str) -> tuple[Ex
 @Routine
 def mark_diagonal(code: Builder, pos: Buffer, crd: Buffer, diagonal: Buffer, rows: Var) -> None:
     with code.loop("row", 0, rows) as row:
-        at, end = code.declare("at", Load(pos, row)), code.let("end", Load(pos, a.add(row, 1)))
-        with code.repeat_while(a.all_of(a.less(at, end), a.less(Load(crd, at), row))):
-            code.assign(at, a.add(at, 1))
-        is_there = a.all_of(a.less(at, end), a.equal(Load(crd, at), row))
-        code.store(diagonal, a.multiply(row, 2), at)
-        code.store(diagonal, a.add(a.multiply(row, 2), 1), a.add(at, a.as_int(is_there)))
+        for side, mark in enumerate(_marks(code, pos, crd, row)[1:3]):
+            code.store(diagonal, a.add(a.multiply(row, 2), side), mark)
 
 
 @Routine
-def count_part(
-    code: Builder, pos: Buffer, diagonal: Buffer, kept_pos: Buffer, rows: Var, *, part: str
+def bound_part(
+    code: Builder, pos: Buffer, crd: Buffer, begins: Buffer, ends: Buffer, rows: Var, *, part: str
 ) -> Expr:
+    """Gives the number of its entries."""
     total = code.declare("total", 0)
     with code.loop("row", 0, rows) as row:
-        begin, end = part_of_row(pos, diagonal, row, part)
+        begin, end = map(_marks(code, pos, crd, row).__getitem__, PARTS[part])
+        code.store(begins, row, begin)
+        code.store(ends, row, end)
         code.assign(total, a.add(total, a.subtract(end, begin)))
-        code.store(kept_pos, a.add(row, 1), total)
     return total
 
 
 @Routine
-def copy_part(
+def copy_rows(
     code: Builder,
-    pos: Buffer,
+    begins: Buffer,
+    ends: Buffer,
     crd: Buffer,
     values: Buffer,
-    diagonal: Buffer,
+    kept_pos: Buffer,
     kept_crd: Buffer,
     kept_values: Buffer,
     rows: Var,
-    *,
-    part: str,
 ) -> None:
     free = code.declare("free", 0)
-    with code.loop("row", 0, rows) as row, code.loop("at", *part_of_row(pos, diagonal, row, part)) as at:
-        code.store(kept_crd, free, Load(crd, at))
-        code.store(kept_values, free, Load(values, at))
-        code.assign(free, a.add(free, 1))
+    with code.loop("row", 0, rows) as row:
+        with code.loop("at", Load(begins, row), Load(ends, row)) as at:
+            code.store(kept_crd, free, Load(crd, at))
+            code.store(kept_values, free, Load(values, at))
+            code.assign(free, a.add(free, 1))
+        code.store(kept_pos, a.add(row, 1), free)
+
+
+def _marks(code: Builder, pos: Buffer, crd: Buffer, row: Expr) -> list[Expr]:
+    """The four of `PARTS`."""
+    at, end = code.declare("at", Load(pos, row)), code.let("end", Load(pos, a.add(row, 1)))
+    with code.repeat_while(a.all_of(a.less(at, end), a.less(Load(crd, at), row))):
+        code.assign(at, a.add(at, 1))
+    is_there = a.all_of(a.less(at, end), a.equal(Load(crd, at), row))
+    return [Load(pos, row), at, a.add(at, a.as_int(is_there)), end]

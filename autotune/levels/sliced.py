@@ -48,9 +48,9 @@ class Sliced(Compressed):
         height, rows, order = self.group, packer.rows, packer.arrays["crd0"]
         slices = (rows + (height - 1)) // height
         steps, ends = packer.output("pos1", slices + 1), packer.output("end1", slices * height)
-        positions = packer.run(count_steps, packer.pos, order, steps, slices, height) * height
+        positions = packer.run(count_steps, packer.pos, packer.ends, order, steps, slices, height) * height
         sliced = packer.output("crd1", positions), packer.output("values", positions)
-        source = packer.pos, packer.crd, packer.values
+        source = packer.pos, packer.ends, packer.crd, packer.values
         packer.run(spread_rows, *source, order, steps, ends, *sliced, rows, height=height)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
@@ -79,11 +79,13 @@ class Sliced(Compressed):
 
 
 @Routine
-def count_steps(code: Builder, pos: Buffer, order: Buffer, steps: Buffer, slices: Var, height: Var) -> Expr:
+def count_steps(
+    code: Builder, pos: Buffer, ends: Buffer, order: Buffer, steps: Buffer, slices: Var, height: Var
+) -> Expr:
     """A slice takes as many as its first row, which is its longest, has entries."""
     total = code.declare("total", 0)
     with code.loop("slice", 0, slices) as slice:
-        code.assign(total, add(total, row_length(pos, Load(order, multiply(slice, height)))))
+        code.assign(total, add(total, row_length(pos, ends, Load(order, multiply(slice, height)))))
         code.store(steps, add(slice, 1), total)
     return total
 
@@ -92,11 +94,12 @@ def count_steps(code: Builder, pos: Buffer, order: Buffer, steps: Buffer, slices
 def spread_rows(
     code: Builder,
     pos: Buffer,
+    ends: Buffer,
     crd: Buffer,
     values: Buffer,
     order: Buffer,
     steps: Buffer,
-    ends: Buffer,
+    sliced_ends: Buffer,
     sliced_crd: Buffer,
     sliced_values: Buffer,
     rows: Var,
@@ -109,8 +112,8 @@ def spread_rows(
         step = code.declare("step", Load(steps, slice))
         with code.when(less(slot, rows)):
             row, lane = code.let("row", Load(order, slot)), subtract(slot, multiply(slice, height))
-            with code.loop("p", Load(pos, row), Load(pos, add(row, 1))) as p:
+            with code.loop("p", Load(pos, row), Load(ends, row)) as p:
                 code.store(sliced_crd, add(multiply(step, height), lane), Load(crd, p))
                 code.store(sliced_values, add(multiply(step, height), lane), Load(values, p))
                 code.assign(step, add(step, 1))
-        code.store(ends, slot, step)
+        code.store(sliced_ends, slot, step)

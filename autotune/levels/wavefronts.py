@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from autotune.levels.grouped import Grouped, row_length
-from autotune.levels.packer import Packer
+from autotune.levels.packer import Handle, Packer
 from autotune.levels.sorting import sort_by_key
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
@@ -21,7 +21,7 @@ from autotune.native.arrays import Array, DType
 from autotune.native.routine import Routine
 
 # Wide enough for wavefronts of tens of rows on a grid, narrow enough for their vectors to stay in a cache.
-WINDOW = 8192
+WINDOW = 16384
 # Fewer entries than this are done before a second thread could start on them.
 SHARED_ENTRIES = 4096
 
@@ -42,20 +42,22 @@ class Wavefronts(Grouped):
         return {"pos0": 2, "crd0": positions}
 
     def pack_rows(self, packer: Packer) -> None:
+        self._pack_slots(packer, *self._ordered(packer))
+
+    def _ordered(self, packer: Packer) -> tuple[Handle, Handle]:
+        """Each row's wavefront, and the rows in their order."""
+        fronts, order, spare = (packer.scratch(packer.rows, np.uint32) for _ in range(3))
+        arrays = packer.pos, packer.ends, packer.crd, fronts, order, spare
+        window, backward = self.window or packer.rows, self.format.part == ">"
+        packer.run(order_by_wavefronts, *arrays, packer.rows, window, backward=backward)
+        return fronts, order
+
+    def _pack_slots(self, packer: Packer, fronts: Handle, order: Handle) -> None:
         """From here on, the packer's rows are the slots."""
         rows, height = packer.rows, self.group
-        fronts, order, spare = (packer.scratch(rows, np.uint32) for _ in range(3))
-        source = packer.pos, packer.crd, fronts, order, spare
-        packer.run(order_by_wavefronts, *source, rows, self.window or rows, backward=self.format.part == ">")
-        slots = (
-            packer.run(count_slices, fronts, order, packer.output("pos0", 2), rows, height=height) * height
-        )
-        packer.run(fill_slices, fronts, order, packer.output("crd0", slots), rows, height=height)
-        self._pack_rounds(packer, fronts, order)
-        packer.rows = slots
-
-    def _pack_rounds(self, packer: Packer, fronts: Array, order: Array) -> None:
-        pass
+        slices = packer.run(count_slices, fronts, order, packer.output("pos0", 2), rows, height=height)
+        packer.rows = slices * height
+        packer.run(fill_slices, fronts, order, packer.output("crd0", packer.rows), rows, height=height)
 
     def unpack(self, arrays: Mapping[str, Array], parents: Array) -> tuple[Array | int, Array, Array]:
         rows, slots = np.unique(arrays["crd0"], return_index=True)
@@ -81,9 +83,10 @@ class WholeWavefronts(Wavefronts):
     def array_sizes(self, parents: int, positions: int) -> dict[str, int]:
         return {**super().array_sizes(parents, positions), "rounds0": self.extent * 2 + 2}
 
-    def _pack_rounds(self, packer: Packer, fronts: Array, order: Array) -> None:
-        rounds = packer.output("rounds0", packer.rows * 2 + 2)
-        packer.run(list_rounds, packer.pos, fronts, order, rounds, packer.rows, height=self.group)
+    def pack_rows(self, packer: Packer) -> None:
+        ordered, rounds = self._ordered(packer), packer.output("rounds0", packer.rows * 2 + 2)
+        packer.run(list_rounds, packer.pos, packer.ends, *ordered, rounds, packer.rows, height=self.group)
+        self._pack_slots(packer, *ordered)
 
     @property
     def rounds(self) -> Buffer:
@@ -105,6 +108,7 @@ class WholeWavefronts(Wavefronts):
 def order_by_wavefronts(
     code: Builder,
     pos: Buffer,
+    ends: Buffer,
     crd: Buffer,
     fronts: Buffer,
     order: Buffer,
@@ -122,14 +126,16 @@ def order_by_wavefronts(
         with code.loop("turn", first, end) as turn:
             row = code.let("row", a.subtract(a.add(rows, -1), turn) if backward else turn)
             after = code.declare("after", before)
-            with code.loop("at", Load(pos, row), Load(pos, a.add(row, 1))) as at:
+            with code.loop("at", Load(pos, row), Load(ends, row)) as at:
                 code.assign(after, Load(fronts, Load(crd, at)), "max")
             code.store(fronts, row, a.add(after, 1))
             code.store(order, turn, row)
             code.assign(last_front, a.add(after, 1), "max")
-            code.assign(longest, row_length(pos, row), "max")
+            code.assign(longest, row_length(pos, ends, row), "max")
         span, depth = (first, end), a.subtract(last_front, before)
-        sort_by_key(code, order, spare, span, lambda r: a.subtract(longest, row_length(pos, r)), longest)
+        sort_by_key(
+            code, order, spare, span, lambda r: a.subtract(longest, row_length(pos, ends, r)), longest
+        )
         sort_by_key(code, order, spare, span, lambda r: a.subtract(Load(fronts, r), before), depth)
         code.assign(first, end)
 
@@ -157,14 +163,22 @@ def fill_slices(
 
 @Routine
 def list_rounds(
-    code: Builder, pos: Buffer, fronts: Buffer, order: Buffer, rounds: Buffer, rows: Var, *, height: int
+    code: Builder,
+    pos: Buffer,
+    ends: Buffer,
+    fronts: Buffer,
+    order: Buffer,
+    rounds: Buffer,
+    rows: Var,
+    *,
+    height: int,
 ) -> None:
     count, was_shared = code.declare("count", 0), code.declare("was_shared", 1)
 
     def add(begin: Expr, end: Expr, slice: Expr) -> None:
         work = code.declare("work", a.subtract(end, begin))
         with code.loop("turn", begin, end) as turn:
-            code.assign(work, row_length(pos, Load(order, turn)), "sum")
+            code.assign(work, row_length(pos, ends, Load(order, turn)), "sum")
         is_shared = code.let("is_shared", a.as_int(a.at_most(SHARED_ENTRIES, work)))
         with code.when(a.less(0, a.add(is_shared, was_shared))):
             code.store(rounds, a.add(a.multiply(count, 2), 1), slice)

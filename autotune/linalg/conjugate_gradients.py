@@ -40,7 +40,7 @@ def cg(
 ) -> tuple[Array, int]:
     """`scipy.sparse.linalg.cg`. It gives the solution, and 0 or the number of iterations that did not suffice."""
     threads = limits.checked_threads(threads)
-    system = _System(A, threads)
+    system = _System(A, threads, copy=M is not None or callback is not None)
     b = _vector(b, "b", system.size)
     dtype = solver_type(system.dtype, b.dtype)
     b, precondition = b.astype(dtype), _preconditioner(M, system.size, dtype)
@@ -72,13 +72,14 @@ def cg(
 
 
 class _System:
-    def __init__(self, A: Any, threads: int) -> None:
+    def __init__(self, A: Any, threads: int, copy: bool) -> None:
+        """It needs a `copy` if the caller's code runs meanwhile, which could change what has been checked."""
         self._program: Program | None = None
         if isinstance(A, Operator) and (own := A.own_matrix):
             A = own.arrays
         if is_sparse(A):
             given, self.dtype = square(A, "cg")
-            held = HeldTensor(given, self.dtype)
+            held = HeldTensor(given, self.dtype, copy=copy)
             self.size, self._program = held.shape[0], Program(_PRODUCT, held, threads, ("q", "d"))
             return
         self._operator = aslinearoperator(A)

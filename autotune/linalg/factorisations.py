@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,20 +12,28 @@ from scipy import sparse
 
 from autotune import limits, pickles
 from autotune.dropin.expressions import evaluate
+from autotune.dropin.traits import usable
 from autotune.errors import DataError
+from autotune.language import formats
+from autotune.levels.base import ranges
 from autotune.linalg.matrices import compressed, require_diagonal, square
 from autotune.linalg.programs import bound_to
 from autotune.linalg.solves import Solver, Solves, Triangle
 from autotune.native.arrays import Array
 from autotune.runtime.calls import BoundCall
-from autotune.storage.checking import checked
+from autotune.storage.checking import checked, numeric_array, values_of
+from autotune.storage.foreign import is_sparse
 from autotune.storage.held import HeldTensor
+from autotune.storage.pack import pack
+from autotune.storage.unpack import compressed_matrix
 from autotune.storage.values import converted
 
 
 class _Method(NamedTuple):
     text: str
     triangles: Sequence[Triangle]
+    part: str
+    """Of the matrix, which it reads."""
     needs_positive: bool
     advice: str
 
@@ -34,6 +43,7 @@ _METHODS = {
         """F[i,j] = (sqrt(real(A[i,i] - sum[k](F[i,k] * conj(F[i,k]) if k < i))) if i == j
         else (A[i,j] - sum[k](F[i,k] * conj(F[j,k]) if k < j)) / F[j,j]) if A[i,j] and j <= i""",
         [Triangle(lower=True), Triangle(lower=True, transposed=True, conjugated=True)],
+        "<=",
         True,
         "The matrix is not positive definite, or needs a larger diagonal, as in A + diags(A.diagonal() / 8).",
     ),
@@ -41,6 +51,7 @@ _METHODS = {
         """F[i,j] = ((A[i,j] - sum[k](F[i,k] * F[k,j] if k < i and k < j))
         / (F[j,j] if j < i else 1)) if A[i,j]""",
         [Triangle(lower=True, unit_diagonal=True), Triangle(lower=False)],
+        "",
         False,
         "ILU(0) does not pivot: reorder the rows, or add to the diagonal.",
     ),
@@ -68,15 +79,16 @@ def _factored(method: str, given: Any, threads: int) -> Factorisation:
     factors = evaluate(_METHODS[method].text, A=matrix)
     _require_pivots(method, factors, factors.diagonal())
     solves = Solves(HeldTensor(factors, dtype, copy=False), _METHODS[method].triangles, threads)
-    return Factorisation(method, solves, matrix.indptr.copy(), matrix.indices.copy(), takes_data)
+    return Factorisation(method, solves, matrix.indptr.copy() if takes_data else None)
 
 
 class Factorisation(Solver):
-    """It solves with the product of the factors. Until an `update`, it keeps only the matrix's pattern."""
+    """It solves with the product of the factors. Of the matrix, it keeps only where the rows start."""
 
-    def __init__(self, method: str, solves: Solves, indptr: Array, indices: Array, takes_data: bool) -> None:
+    def __init__(self, method: str, solves: Solves, indptr: Array | None) -> None:
+        """`indptr` is None if the order of the matrix's `data` is not known."""
         super().__init__(solves)
-        self._method, self._indptr, self._indices, self._takes_data = method, indptr, indices, takes_data
+        self._method, self._indptr = method, indptr
 
     @property
     def factors(self) -> tuple[Any, Any]:
@@ -90,23 +102,47 @@ class Factorisation(Solver):
 
     def update(self, values: Any) -> None:
         """Factors a sparse array with the same pattern, or its `data`. After an error, the old factors stay."""
-        self._factoring.update(A=values)
+        self._factoring.update(
+            A=self._part_of(values) if is_sparse(values := usable(values)) else self._part_of_data(values)
+        )
         factors = self._factoring()
         _require_pivots(self._method, factors, factors.data[self._diagonal])
         self._solves.assign(factors.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        pattern = {"indptr": self._indptr, "indices": self._indices, "takes_data": self._takes_data}
-        return pickles.reduced("factorisation", method=self._method, solves=self._solves, **pattern)
+        return pickles.reduced("factorisation", method=self._method, solves=self._solves, indptr=self._indptr)
+
+    def _part_of(self, matrix: Any) -> Any:
+        if not (part := _METHODS[self._method].part):
+            return matrix
+        source = checked(square(matrix, self._method)[0])
+        return compressed_matrix(
+            pack(source, replace(formats.CSR, part=part), values_of(source).dtype, False)
+        )
+
+    def _part_of_data(self, values: Any) -> Array:
+        data = numeric_array(values)
+        if self._indptr is None:
+            raise DataError("Only a sorted CSR or CSC array can be updated by its data. Pass a sparse array.")
+        if data.shape != (shape := (int(self._indptr[-1]),)):
+            raise DataError(f"The new values have the shape {data.shape}, but its data has {shape}.")
+        return data.take(self._places, mode="clip") if len(data) > self._solves.held.count else data
+
+    @cached_property
+    def _places(self) -> Array:
+        """Of the lower triangle in the matrix's data. It starts each row, or ends each column."""
+        assert self._indptr is not None
+        lengths = np.diff(compressed(self._solves.held.source).indptr)
+        return ranges(
+            self._indptr[1:] - lengths if self._solves.held.by_columns else self._indptr[:-1], lengths
+        )
 
     @cached_property
     def _factoring(self) -> BoundCall:
-        kind = sparse.csc_array if self._solves.held.by_columns else sparse.csr_array
+        matrix = compressed(self._solves.held.source)
         # Values that differ, so that the plan relies on none.
-        matrix = kind(
-            (np.arange(len(self._indices), dtype=self.dtype), self._indices, self._indptr), self.shape
-        )
-        held = HeldTensor(matrix, self.dtype, self._takes_data, copy=False)
+        matrix.data = np.sqrt(np.arange(matrix.nnz, dtype=self.dtype))
+        held = HeldTensor(matrix, self.dtype, copy=False)
         return bound_to(held, _METHODS[self._method].text, self.dtype, {}, sparse_output="F")
 
     @cached_property

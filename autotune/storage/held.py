@@ -35,7 +35,7 @@ class HeldTensor(Prepared):
     """Its values stay in the order in which the caller's array had them, with any duplicates."""
 
     def __init__(self, operand: Any, dtype: DType, takes_data: bool = True, copy: bool = True) -> None:
-        """Without `copy`, it takes over the arrays, which nothing else may write to."""
+        """Without `copy`, it uses the arrays themselves, which nothing else may then write to."""
         operand = adopted(operand)
         self._takes_data = takes_data and getattr(operand, "format", None) in _WITH_INDEX_ARRAYS
         self._arrays = _own_arrays(_with_index_arrays(operand), dtype, aligned_copy if copy else contiguous)

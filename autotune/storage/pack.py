@@ -167,17 +167,17 @@ def _is_block_csr(format: Format) -> bool:
 def _by_routines(pos: Array, crd: Array, values: Array, layout: Layout, types: Types) -> dict[str, Array]:
     # As bits, so that one routine serves all types of a size.
     bits = contiguous(values.view(f"u{values.itemsize}")) if values.itemsize <= 8 else values
-    if layout.format.part:
-        with forks.importing():
-            from autotune.storage.parts import part_of
-        pos, crd, bits = part_of(pos, crd, bits, layout.format.part)
     # A routine would truncate an index. So an array whose type may be too narrow is made wider, and checked.
     wide = dict(types)
     for level in layout.levels:
         needed = level.array_types(np.min_scalar_type(len(crd)), np.min_scalar_type(max(level.extent - 1, 0)))
         wide |= {name: np.promote_types(wide[name], type) for name, type in needed.items()}
     rows, columns = (layout.shape[dimension] for dimension in layout.format.dimensions[:2])
-    packer = NumPyPacker(rows, columns, len(crd), pos, crd, bits, {**wide, "values": bits.dtype})
+    packer = NumPyPacker(rows, columns, len(crd), pos, pos[1:], crd, bits, {**wide, "values": bits.dtype})
+    if layout.format.part:
+        with forks.importing():
+            from autotune.storage.parts import keep_part
+        keep_part(packer, layout.format.part, copy=layout.format.kinds == formats.CSR.kinds)
     for level in layout.levels:
         level.pack_rows(packer)
     return {**packer.arrays, "values": packer.arrays["values"].view(values.dtype)}

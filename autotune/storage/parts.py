@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from autotune.levels.parts import copy_part, count_part, mark_diagonal
-from autotune.native.arrays import Array, empty, zeros
+from autotune.levels.packer import NumPyPacker
+from autotune.levels.parts import bound_part, copy_rows
+from autotune.native.arrays import empty, zeros
+
+_WHAT = "A part of the matrix"
 
 
-def part_of(pos: Array, crd: Array, values: Array, part: str) -> tuple[Array, Array, Array]:
-    """The arrays are checked, sorted, and as a routine takes them."""
-    rows, what = len(pos) - 1, "A part of the matrix"
-    diagonal, kept_pos = empty((2 * rows,), pos.dtype, what), zeros(rows + 1, pos.dtype, what)
-    mark_diagonal(pos, crd, diagonal, rows)
-    if (count := count_part(pos, diagonal, kept_pos, rows, part=part)) == len(crd):
-        return pos, crd, values
-    kept = empty((count,), crd.dtype, what), empty((count,), values.dtype, what)
-    copy_part(pos, crd, values, diagonal, *kept, rows, part=part)
-    return kept_pos, *kept
+def keep_part(packer: NumPyPacker, part: str, copy: bool) -> None:
+    """Without `copy`, the other entries stay between the packer's rows."""
+    pos, crd, values, rows = packer.pos, packer.crd, packer.values, packer.rows
+    begins, ends = (empty((rows,), pos.dtype, _WHAT) for _ in range(2))
+    packer.entries = bound_part(pos, crd, begins, ends, rows, part=part)
+    if not copy:
+        packer.pos, packer.ends = begins, ends
+    elif packer.entries < len(crd):
+        packer.pos = zeros(rows + 1, pos.dtype, _WHAT)
+        packer.ends = packer.pos[1:]
+        packer.crd, packer.values = (empty((packer.entries,), old.dtype, _WHAT) for old in (crd, values))
+        copy_rows(begins, ends, crd, values, packer.pos, packer.crd, packer.values, rows)

@@ -43,7 +43,7 @@ def _of_triangle(rows: Array, columns: Array, count: int) -> dict[str, float]:
     pos = np.append(0, np.cumsum(np.bincount(rows[is_near], minlength=count))).astype(np.uint32)
     fronts, *scratch = (np.zeros(count, np.uint32) for _ in range(3))
     order_by_wavefronts(
-        pos, columns[is_near].astype(np.uint32), fronts, *scratch, count, count, backward=False
+        pos, pos[1:], columns[is_near].astype(np.uint32), fronts, *scratch, count, count, backward=False
     )
     nearest = np.cumsum(lengths)[lengths > 0] - 1
     order = np.argsort(fronts.astype(np.int64) * (len(rows) + 1) - lengths)

@@ -83,6 +83,8 @@ def count_conversion(
         term = "transposed entry" if new.kinds == CSR.kinds else "repacked entry"
     rows = min(max(statistics.shape), math.inf if new.levels[0].dense else _HYPERSPARSE * statistics.entries)
     counts[term] += (statistics.entries + rows) / calls
+    if term == "transposed entry" and new.restored:
+        counts["re-stored entry"] += (statistics.entries + rows) / calls
     counts["conversion"] += 1 / calls
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from autotune.language.expression import walk
+from autotune.levels.wavefronts import WINDOW
 from autotune.nests.values import is_divisor
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.paths import Path
@@ -29,7 +30,7 @@ def wavefront_facts(sliced: Operand) -> tuple[float, float, float, float]:
     """The slots for each entry, the rows with the repeated ones, the uneven slices, and a wavefront's rows."""
     assert sliced.format and sliced.statistics
     facts, height = sweep_facts(sliced, sliced.format.part == "<"), sliced.element.lanes
-    windows = 1 if sliced.element.window else max(1.0, sliced.statistics.shape[0] / 8192)
+    windows = 1 if sliced.element.window else max(1.0, sliced.statistics.shape[0] / WINDOW)
     slots, rows, uneven = (facts.get(f"{name} {height}", 1.0) for name in ("slots", "rows", "uneven"))
     return slots, rows, uneven, facts.get("width", 1.0) * windows**_WIDENING
 
