@@ -64,6 +64,9 @@ def copy_rows(
 def _marks(code: Builder, pos: Buffer, crd: Buffer, row: Expr) -> list[Expr]:
     """The four of `PARTS`."""
     at, end = code.declare("at", Load(pos, row)), code.let("end", Load(pos, a.add(row, 1)))
+    # The rows of a lower triangle need no scan.
+    with code.when(a.all_of(a.less(at, end), a.at_most(Load(crd, last := a.add(end, -1)), row))):
+        code.assign(at, last)
     with code.repeat_while(a.all_of(a.less(at, end), a.less(Load(crd, at), row))):
         code.assign(at, a.add(at, 1))
     is_there = a.all_of(a.less(at, end), a.equal(Load(crd, at), row))

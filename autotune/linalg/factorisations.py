@@ -16,7 +16,7 @@ from autotune.dropin.traits import usable
 from autotune.errors import DataError
 from autotune.language import formats
 from autotune.levels.base import ranges
-from autotune.linalg.matrices import compressed, require_diagonal, square
+from autotune.linalg.matrices import compressed, diagonal_of, require_diagonal, square
 from autotune.linalg.programs import bound_to
 from autotune.linalg.solves import Solver, Solves, Triangle
 from autotune.native.arrays import Array
@@ -77,8 +77,9 @@ def _factored(method: str, given: Any, threads: int) -> Factorisation:
     matrix.data = converted(matrix.data, dtype)
     # In one matrix, without the lower factor's diagonal if that is of ones.
     factors = evaluate(_METHODS[method].text, A=matrix)
-    _require_pivots(method, factors, factors.diagonal())
-    solves = Solves(HeldTensor(factors, dtype, copy=False), _METHODS[method].triangles, threads)
+    held = HeldTensor(factors, dtype, copy=False)
+    _require_pivots(method, factors, diagonal_of(held.source))
+    solves = Solves(held, _METHODS[method].triangles, threads)
     return Factorisation(method, solves, matrix.indptr.copy() if takes_data else None)
 
 

@@ -10,7 +10,8 @@ from autotune.dropin.promotion import promoted
 from autotune.dropin.traits import traits_of, usable
 from autotune.errors import DataError
 from autotune.language import formats
-from autotune.native.arrays import DType
+from autotune.levels.main_diagonal import diagonal_format
+from autotune.native.arrays import Array, DType
 from autotune.storage.checking import Checked, shape_of, values_of
 from autotune.storage.pack import pack
 from autotune.storage.packed import Packed
@@ -39,6 +40,12 @@ def compressed(source: Checked) -> Any:
         source if isinstance(source, Packed) else pack(source, formats.CSR, values_of(source).dtype, False)
     )
     return compressed_matrix(packed)
+
+
+def diagonal_of(source: Checked) -> Array:
+    """With a zero where it has no entry."""
+    rows = source.format.dimensions[0] if isinstance(source, Packed) else 0
+    return pack(source, diagonal_format(rows), values_of(source).dtype, False).arrays["values"]
 
 
 def require_diagonal(matrix: Any, row: int, advice: str) -> None:
