@@ -30,7 +30,6 @@ _MAKERS = {
     "solver": "autotune.linalg.solves:Solver",
     "triangular": "autotune.linalg.solves:Triangular",
     "factorisation": "autotune.linalg.factorisations:Factorisation",
-    "multigrid": "autotune.linalg.cycles:Multigrid",
     "torch function": "autotune.torch:function",
     "bound torch function": "autotune.torch.functions:unpickled",
 }

@@ -23,19 +23,10 @@ from autotune.storage.dominance import with_dominant_diagonal
 
 # Those of the standard suite's square matrices that come from a discretised equation.
 MATRICES = (
-    "Averous/epb1", "Bai/dw8192", "Bai/mhd3200a", "Boeing/crystm03", "Cannizzo/sts4098", "DIMACS10/delaunay_n16",
-    "DRIVCAV/cavity14", "Engwirda/airfoil_2d", "FIDAP/ex31", "Garon/garon1", "HB/bcsstk13", "HB/bcsstk25",
-    "Hohn/fd18", "MaxPlanck/shallow_water1", "TKK/cyl6", "TOKAMAK/utm5940",
+    "Averous/epb1", "Bai/dw8192", "Bai/mhd3200a", "Boeing/crystm03", "Cannizzo/sts4098",
+    "DIMACS10/delaunay_n16", "DRIVCAV/cavity14", "Engwirda/airfoil_2d", "FIDAP/ex31", "Garon/garon1",
+    "HB/bcsstk13", "HB/bcsstk25", "Hohn/fd18", "MaxPlanck/shallow_water1", "TKK/cyl6", "TOKAMAK/utm5940",
 )  # fmt: skip
-SYMMETRIC_SWEEP = """
-u[i] = sum[k](A[i,k] * x[k] if k > i)
-y[i] = (b[i] - u[i] - sum[k](A[i,k] * y[k] if k < i)) / A[i,i]
-z[i] = y[i] + (u[i] - sum[k](A[i,k] * z[k] if k > i)) / A[i,i]
-"""
-SWEEP_AND_RESIDUAL = """
-y[i] = (b[i] - sum[k](A[i,k] * y[k] if k < i) - sum[k](A[i,k] * x[k] if k > i)) / A[i,i]
-r[i] = b[i] - A[i,k] * y[k]
-"""
 _SOLVES = 3
 
 
@@ -164,14 +155,13 @@ def sweeps() -> None:
         b, x = (common.dense(A.shape[0], seed=seed) for seed in range(2))
         operands, expected, theirs = {"A": A, "b": b, "x": x}, x.copy(), x.copy()
         pyamg.relaxation.relaxation.gauss_seidel(A, expected, b, sweep="symmetric")
-        ours = autotune.compile(autotune.Kernel(SYMMETRIC_SWEEP), operands).bind(**operands)
+        ours = autotune.compile(autotune.load_kernel("symgs"), operands).bind(**operands)
         calls = {"MKL": mkl.symmetric_sweep(A, b, theirs), "autotune": ours}
         times = common.checked_race(f"a symmetric sweep on {side}³", calls, expected)
         symmetric[f"{side}³"] = times["MKL"] / times["autotune"]
-        both = autotune.compile(autotune.Kernel(SWEEP_AND_RESIDUAL, outputs=["y", "r"]), operands).bind(
-            **operands
-        )
-        apart = [autotune.Kernel(text) for text in SWEEP_AND_RESIDUAL.strip().splitlines()]
+        kernel = autotune.load_kernel("gauss-seidel")
+        both = autotune.compile(kernel, operands).bind(**operands)
+        apart = [autotune.Kernel(text) for text in kernel.expr.split(";")]
         sweep = autotune.compile(apart[0], operands).bind(**operands)
         later = {"A": A, "b": b, "y": sweep()}
         residual = autotune.compile(apart[1], later).bind(**later)
@@ -182,15 +172,26 @@ def sweeps() -> None:
     common.summary("a sweep fused with its residual, over the two apart", fused)
 
 
+def threads() -> None:
+    ratios = {}
+    for name in common.HUGE_MATRICES:
+        A = _dominant(name)
+        b = common.dense(A.shape[0])
+        calls = {str(count): partial(linalg.triangular(A, threads=count).matvec, b) for count in (1, 2)}
+        times = common.checked_race(f"threads on {name}", calls, calls["1"]())
+        ratios[name] = times["1"] / times["2"]
+    common.summary("a triangular solve on two threads, over one", ratios)
+
+
 def memory() -> None:
     A = _dominant(common.HUGE_MATRICES[0], symmetric=True)
     b, size = common.dense(A.shape[0]), A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
-    jobs = {name: lambda make=getattr(linalg, name): make(A) @ b for name in ("triangular", "ic0", "ilu0")}
-    jobs["cg"] = lambda: linalg.cg(A, b, maxiter=5)
+    jobs = {"triangular": lambda: linalg.triangular(A) @ b, "cg": lambda: linalg.cg(A, b, maxiter=5)}
+    jobs |= {"ic0": lambda: linalg.ic0(A) @ b, "ilu0": lambda: linalg.ilu0(A) @ b}
     ratios = {name: common.peak_bytes(job) / size for name, job in jobs.items()}
     print_each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
     common.row(f"peak memory at {A.nnz:,} entries, over the matrix's", len(ratios), print_each, "", "3")
 
 
 if __name__ == "__main__":
-    common.command([triangular, factors, solves, cycles, sweeps, memory], __doc__)()
+    common.command([triangular, factors, solves, cycles, sweeps, threads, memory], __doc__)()

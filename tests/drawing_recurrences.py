@@ -34,7 +34,7 @@ class Drawn:
         return self.drawing.operands(self.formats, size)
 
     def expected(self, arrays, size):
-        """A recurrence is computed again and again until nothing changes, which takes no knowledge of its order."""
+        """A recurrence is repeated until nothing changes, which takes no knowledge of its order."""
         extents = {loop: self.drawing.width if loop == "c" else size for loop in "ijklc"}
         scope = {"np": np, "n": size, "at": _at, "prod": np.prod, **arrays}
         wide = np.result_type(_DTYPES[self.dtype], np.int64 if self.dtype == "i64" else np.float64)

@@ -6,6 +6,9 @@ from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import IllegalKnob
 from autotune.compiler.schedule import Knobs, Schedule
 
+OF_SWEEPS = {"triangles", "wavefronts", "reciprocal", "residual"}
+"""The knobs that drawing_recurrences.py is there for."""
+
 
 def draw_words(random, kernel):
     """Several spellings of every knob, legal or not. Those that later ones may depend on come first."""

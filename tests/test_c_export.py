@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from cases.indexed import CASES as INDEXED
+from cases.recurrences import CASES as RECURRENCES
 from scipy import sparse
 from test_suite import MEANINGS, drawn
 
@@ -616,7 +617,7 @@ def run_any(folder, kernel, operands, dynamic=(), order=None, **knobs):
         arguments.append(f"F_ARRAYS_{name}({name})" if name in kernel.patterned_inputs else name)
     for name in kernel.outputs:
         shape = problem.shapes[name]
-        if name in kernel.formats:
+        if name in kernel.formats and not (kernel.recurs and "exactly the entries of" in prose(header)):
             struct = f"f_{name}" if f"struct f_{name}_result" in text else "f"
             before.append(f"static struct {struct}_result {name}[1];")
             after += [f"SHOW({name}->pos1, {shape[0] + 1});"]
@@ -678,6 +679,31 @@ def test_index_arrays_and_ranks(tmp_path, case, choice):
             sparse.csr_array((found[2], *(x.astype(int) for x in found[1::-1])), expected.shape).toarray()
         ]
     np.testing.assert_allclose(np.ravel(found), expected.ravel(), 1e-12, 1e-12)
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("number", "order", "options"),
+    [
+        *((number, None, {}) for number in range(len(RECURRENCES))),
+        (0, "ki", {"dynamic": ["i"], "triangles": True}),
+        (0, "ik", {"dynamic": ["i"], "triangles": True, "wavefronts": "window(4)", "narrow": True}),
+        (1, "ikj", {"triangles": True, "wavefronts": "window(2)"}),
+        (2, None, {"triangles": True, "residual": True}),
+        (4, "ijk", {"dynamic": ["i"]}),
+        (5, "ijk", {"dynamic": ["i"]}),
+    ],
+)
+def test_a_recurrence(tmp_path, number, order, options):
+    _, arguments, operands, expected = RECURRENCES[number]
+    kernel = Kernel(**arguments)
+    if "csc" in arguments["formats"].values():
+        kernel = kernel.replace(formats={"A": "csr"})
+    found = run_any(tmp_path, kernel, operands, order=order, **options)
+    if kernel.outputs[0] in kernel.formats:
+        expected = sparse.csr_array(expected[0]).data
+        found = found[0][: len(expected)]
+    np.testing.assert_allclose(np.ravel(found), np.ravel(expected), 1e-12, 1e-12)
 
 
 @needs_cc

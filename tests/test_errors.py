@@ -46,7 +46,7 @@ def test_a_syntax_error_points_at_its_place():
         ("y[i] = A[i,k] *", "column 16: it ends too soon"),
         ("y[i] = A[i*k]", "column 12: unexpected 'k'"),
         ("y[i] = 2", "has no tensor"),
-        ("y[i] = y[i] + x[i]", "y is the output"),
+        ("y[i] = y[i] + x[i]", "reads the very element that it gives"),
         ("y[i,i] = x[i]", "must be a loop of its own"),
         ("y[i+1] = x[i]", "must be a loop of its own"),
         ("y[i] = A[i] * A[i,k]", "A has two ranks"),

@@ -12,7 +12,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs(path, capsys):
     for package in re.findall(
-        r"^(?:import|from) (pyamg|torch|torch_geometric)\b", path.read_text(), re.MULTILINE
+        r"^(?:import|from) (pyamg|skfem|torch|torch_geometric)\b", path.read_text(), re.MULTILINE
     ):
         pytest.importorskip(package)
     runpy.run_path(str(path), run_name="__main__")

@@ -26,6 +26,8 @@ ORDERS = {
     "triangles": "i,k,j",
     "mttkrp": "i,k,l,j",
     "conv2d": "i,j,p,q",
+    "trsv-t": "k,i",
+    "ilu0": "i,k,j",
 }
 
 

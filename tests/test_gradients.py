@@ -2,7 +2,7 @@
 
 import pytest
 
-from autotune import Kernel
+from autotune import Kernel, KernelError
 
 torch = pytest.importorskip("torch")
 
@@ -17,6 +17,7 @@ E[i,k] = exp(S[i,k] - m[i]) if A[i,k]
 z[i]   = E[i,k]
 O[i,j] = E[i,k] * V[k,j] / z[i]
 """
+SUBSTITUTION = "y[i] = (b[i] - sum[k](A[i,k] * y[k] if k < i)) / d[i]"
 EDGE_ATTENTION = """
 S[e,h] = sum[j](Q[dst[e],h,j] * K[src[e],h,j])
 m[dst[e],h] = max[e](S[e,h])
@@ -98,6 +99,19 @@ CASES = [
         "y[i] = log1p(a[i]) * expm1(b[i]) + log2(a[i]) * erf(b[i]) + leaky_relu(a[i] - 0.8, b[i])"
         " + 3 * a[i] % b[i] + a[i] * (sign(b[i]) + floor(b[i]) + ceil(b[i]) + round(b[i]) + a[i] // b[i])",
         {"a": "6", "b": "6"},
+    ),
+    case("substitution", SUBSTITUTION, {"A": "csr 5 5", "b": "5", "d": "5"}),
+    case(
+        "backward on a block",
+        "Y[i,j] = B[i,j] - sum[k](conj(A[k,i]) * Y[k,j] if k > i); t[] = Y[i,j] ** 2",
+        {"A": "csc 5 5", "B": "5 3"},
+    ),
+    case(
+        "sweep",
+        "y[i] = (b[i] - sum[k](A[i,k] * y[k] if k < i) - sum[k](A[i,k] * x[k] if k > i)) / A[i,i];"
+        "r[i] = b[i] - A[i,k] * y[k]",
+        {"A": "5 5", "b": "5", "x": "5"},
+        outputs=["y", "r"],
     ),
     case("shifted", "d[i] = x[i+1] * x[i]; t[] = tanh(d[i] * d[i+2])", {"x": "7"}),
     case("absent", "y[i] = exp(A[i,k] * x[k]) + sqrt(A[i,k] * x[k])", {"A": A, "x": "5"}),
@@ -233,3 +247,36 @@ def test_the_backward_pass_of_attention_follows_the_entries():
     weights = weights / torch.zeros(n).index_add(0, rows, weights)[rows]
     loss = torch.zeros(n, 2).index_add(0, rows, weights[:, None] * v[columns]).square().sum()
     torch.testing.assert_close(found, torch.autograd.grad(loss, (q, k, v)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize("bound", [False, True])
+def test_a_triangular_solve_has_the_gradients_of_pytorchs(dtype, bound):
+    full = torch.rand(40, 40, dtype=dtype) * (torch.rand(40, 40) < 0.2) + 3 * torch.eye(40)
+    matrix, weights = Sparse.of(full.to_sparse_csr()), torch.rand(40, 3, dtype=dtype)
+    values, B = matrix.values.clone().requires_grad_(), torch.rand(40, 3, dtype=dtype, requires_grad=True)
+    solve = function("Y[i,j] = (B[i,j] - sum[k](A[i,k] * Y[k,j] if k < i)) / A[i,i]")
+    found = solve.bind(A=matrix)(B=B) if bound else solve(A=matrix.with_values(values), B=B)
+    dense = torch.zeros_like(full).masked_scatter(full != 0, values)
+    expected = torch.linalg.solve_triangular(dense, B, upper=False)
+    torch.testing.assert_close(found, expected)
+    wanted = [B] if bound else [B, values]
+    torch.testing.assert_close(*(torch.autograd.grad(Y, wanted, weights) for Y in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    ("expr", "reason"),
+    [
+        ("y[i] = b[i] + sum[k](A[i,k] * tanh(y[k]) if k < i)", "only one that is linear"),
+        ("y[i] = max(b[i], max[k](y[k] + A[i,k] if A[i,k] and k < i))", "recurrence.* has no gradient"),
+        (
+            "F[i,j] = (A[i,j] * b[i] - sum[k](F[i,k] * F[k,j] if k < i and k < j)) if A[i,j]",
+            "output is sparse",
+        ),
+    ],
+)
+def test_a_recurrence_with_no_gradient_is_refused_by_name_only_if_one_is_needed(expr, reason):
+    layer, A, b = function(expr), random_operand("csr 5 5", torch.float64), torch.rand(5, dtype=torch.float64)
+    assert layer(A=A, b=b).shape[0] == 5
+    with pytest.raises(KernelError, match=reason):
+        layer(A=A, b=b.requires_grad_()).to_dense().sum().backward()

@@ -45,6 +45,10 @@ CASES = {
     "temporary": (CHAIN, "i,j,k,l", "temporary=2:3", "temporary=1:2:3"),
     "store": (SOFTMAX, "i,k;i,k;i,k", "", "store=E:whole"),
     "filter_loops": ("conv1d", "i,p", "", "filter_loops"),
+    "triangles": ("trsv", "i,k", "", "triangles"),
+    "wavefronts": ("trsv", "i,k", "triangles", "wavefronts=window(4)"),
+    "reciprocal": ("trsv", "i,k", "triangles", "reciprocal"),
+    "residual": ("gauss-seidel", "i,k;i,k", "", "residual"),
     "threads": ("spmv-t", "i,k", "", "threads=2"),
 }
 

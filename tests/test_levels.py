@@ -1,5 +1,8 @@
 """What every kind of level must do, whichever format it is in."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,9 +12,11 @@ from autotune.language.format_parser import parse_format
 from autotune.levels.aligned import aligned_format
 from autotune.levels.bitmap import blocked_format
 from autotune.levels.layout import layout_of
+from autotune.levels.main_diagonal import diagonal_format
 from autotune.levels.sliced import sliced_format
 from autotune.levels.tensor import KINDS
 from autotune.levels.unmerged import tiled_format
+from autotune.levels.wavefronts import WINDOW
 from autotune.storage.checking import checked
 from autotune.storage.pack import pack
 from autotune.storage.unpack import to_entries
@@ -24,10 +29,41 @@ FORMATS = [
     blocked_format(2, 3),
     *(aligned_format((0, 1), kind, height) for kind in ("diagonals", "columns") for height in (2, 8)),
 ]
+PARTS = [
+    *(replace(parse_format("csc", 2), part=part) for part in ("<", "<=", ">=", ">")),
+    *(diagonal_format(rows) for rows in (0, 1)),
+    *(
+        replace(sliced_format((0, 1), height, kind), part=part)
+        for kind, height, part in product(("wavefronts", "whole_wavefronts"), (1, 4), "<>")
+    ),
+]
+COMPARISONS = {"<": np.less, "<=": np.less_equal, "==": np.equal, ">=": np.greater_equal, ">": np.greater}
 
 
 def test_every_kind_is_tested():
-    assert {kind for format in FORMATS for kind in format.kinds} == set(KINDS)
+    assert {kind for format in FORMATS + PARTS for kind in format.kinds} == set(KINDS)
+
+
+@pytest.mark.parametrize(("size", "count"), [(7, 0), (7, 30), (300, 900)])
+@pytest.mark.parametrize("format", PARTS, ids=str)
+def test_a_part_has_the_entries_on_its_side_of_the_diagonal(format, size, count):
+    matrix, indices = entries_with_duplicates((size, size), count), np.indices((size, size))
+    rows, columns = indices[list(format.dimensions)]
+    for source in (matrix, matrix.tocsr(), matrix.tocsc()):
+        found = to_entries(pack(checked(source), format, float)).to_dense(float)
+        np.testing.assert_array_equal(found, matrix.toarray() * COMPARISONS[format.part](columns, rows))
+
+
+@pytest.mark.parametrize("format", [f for f in PARTS if "wavefronts" in f.kinds[0]], ids=str)
+def test_a_row_in_wavefronts_needs_only_earlier_slices(format):
+    size, height = WINDOW + 500, format.levels[0].group
+    matrix = sparse.random_array((size, size), density=4 / size, format="csr", rng=0)
+    slots = pack(checked(matrix), format, float).arrays["crd0"]
+    slice_of = np.full(size, -1)
+    slice_of[slots] = np.arange(len(slots)) // height
+    assert np.array_equal(slice_of[slots], np.arange(len(slots)) // height) and slice_of.min() == 0
+    rows, columns = (sparse.tril(matrix, -1) if format.part == "<" else sparse.triu(matrix, 1)).coords
+    assert (slice_of[columns] < slice_of[rows]).all()
 
 
 @pytest.mark.parametrize(("shape", "count"), [((7, 10), 0), ((7, 10), 40), ((1100, 9), 900)])

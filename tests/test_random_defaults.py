@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from drawing_matrices import arriving, draw_pattern, draw_values, matrix_on, pick
 from drawing_pipelines import Entries, Pipeline, Rows
+from drawing_schedules import OF_SWEEPS
 from drawing_surroundings import Surrounded, batches_of_seeds, checked_draws
 from scipy import sparse
 
@@ -22,7 +23,9 @@ pytest_generate_tests = batches_of_seeds
 
 def test_no_schedule_changes_a_value(seeds):
     chosen = checked_draws(Draw(seed, WAYS[seed % len(WAYS)]) for seed in seeds)
-    wanted = {*KNOBS, *FORMATS, *FORMS} - ({"vector_bits"} if cpu.host().vector_bits <= 256 else set())
+    wanted = (
+        {*KNOBS, *FORMATS, *FORMS} - OF_SWEEPS - ({"vector_bits"} if cpu.host().vector_bits <= 256 else set())
+    )
     assert len(seeds) < 200 or not wanted - chosen.keys(), f"Never chosen: {wanted - chosen.keys()}"
 
 

@@ -11,7 +11,7 @@ from brute_force import BruteForce
 from drawing import draw
 from drawing_indexed import IndexedDrawing
 from drawing_programs import Drawing, draw_program
-from drawing_schedules import draw_knobs
+from drawing_schedules import OF_SWEEPS, draw_knobs
 from running import compile_checked, dense, results_of, run_checked
 
 import autotune
@@ -87,8 +87,8 @@ def test_the_draws_reach_every_knob_and_feature():
         seen["adds"] += program.kernel.statements[-1].adds
         seen["rows"] += 1024 < max(problem.extents.values(), default=0) < 65536
         seen["columns"] += max(problem.extents.values(), default=0) > 65536
-    # These two hold only for operands with special values, which the draws do not have.
-    assert KNOBS.keys() - seen.keys() == {"values", "symmetric"}
+    # Two hold only for operands with special values, which the draws do not have.
+    assert KNOBS.keys() - seen.keys() <= {"values", "symmetric", *OF_SWEEPS}
     assert {"f64", "f32", "c128", "c64", "i64", "i32", "bool"} <= seen.keys()
     assert min(seen.values()) > 0, seen
 

@@ -167,6 +167,19 @@ def test_an_operator_multiplies_and_takes_new_values(name):
             require_equal(op @ x, 2 * dense @ x)
 
 
+def test_a_solver_solves_and_takes_new_values():
+    solve, factored, transpose = (
+        pickle.loads((FOLDER.parent / "3" / "solvers" / f"{name}.pickle").read_bytes())
+        for name in ("triangular", "ic0", "ilu0-transpose")
+    )
+    # A tridiagonal matrix has no fill, so its incomplete factors are complete.
+    band = np.triu(np.tril(D + D.T, 1), -1) + 20 * np.eye(N)
+    np.testing.assert_allclose([np.tril(D) @ (solve @ x), band @ (factored @ x)], [x, x], atol=1e-9)
+    np.testing.assert_allclose((band + np.eye(N, k=1)).T @ (transpose @ x), x, atol=1e-9)
+    solve.update(2 * A.data), factored.update(2 * sparse.csr_array(band).data)
+    np.testing.assert_allclose([np.tril(D) @ (solve @ x), band @ (factored @ x)], [x / 2] * 2, atol=1e-9)
+
+
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize(
     ("name", "in_torch", "dtype"),

@@ -5,7 +5,9 @@ from random import Random
 import numpy as np
 import pytest
 from cases.indexed import scatter
+from cases.recurrences import incomplete_lu
 from drawing_edges import largest_in_rows
+from numpy.linalg import solve
 from running import dense, run_checked
 from scipy import signal, sparse
 from test_mlir_support import as_operands, expected, random_arrays, small_problem
@@ -79,7 +81,35 @@ INDEXED_MEANINGS = {
     "group-sums": lambda A, label: scatter(np.add, 0, (20, A.shape[1]), label, A.toarray()),
     "nearest-neighbours": lambda A, B: largest_in_rows(A @ B, 10).toarray(),
 }
-SUMS_OF_PRODUCTS = [kernel for kernel in SUITE if kernel.name not in MEANINGS | INDEXED_MEANINGS]
+
+
+def swept(A, b, x):
+    return solve(np.tril(A), b - np.triu(A, 1) @ x)
+
+
+def incomplete_cholesky(A):
+    F = incomplete_lu(np.tril(A) + np.tril(A, -1).T)
+    return (np.tril(F, -1) + np.eye(len(A))) * np.sqrt(np.diag(F))
+
+
+RECURRENCES = {
+    "trsv": lambda A, b: solve(np.tril(A), b),
+    "trsv-t": lambda A, b: solve(np.tril(A).T, b),
+    "trsm": lambda A, B: solve(np.tril(A), B),
+    "gauss-seidel": lambda A, b, x: (swept(A, b, x), b - A @ swept(A, b, x)),
+    "symgs": lambda A, b, x: solve(np.triu(A), b - np.tril(A, -1) @ swept(A, b, x)),
+    "ic0": incomplete_cholesky,
+    "ilu0": incomplete_lu,
+}
+SUMS_OF_PRODUCTS = [k for k in SUITE if k.name not in MEANINGS | INDEXED_MEANINGS | RECURRENCES]
+
+
+@pytest.mark.parametrize("name", RECURRENCES)
+def test_a_bundled_recurrence_on_a_matrix_with_no_diagonal(name):
+    inputs = inputs_for(load_kernel(name), sparse.csr_array(thinned((13, 13)) * (1 - np.eye(13))))
+    found = autotune.compile(inputs.problem.kernel, inputs.arrays)(**inputs.arrays)
+    wanted = RECURRENCES[name](**{name: dense(array) for name, array in inputs.arrays.items()})
+    np.testing.assert_allclose(dense(found), wanted, 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize("name", INDEXED_MEANINGS)

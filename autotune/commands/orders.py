@@ -175,7 +175,8 @@ def _print(
     excluded: Mapping[tuple[str, ...], str],
 ) -> None:
     print(printable(kernel.expr if kernel.name == kernel.expr else f"{kernel.name}: {kernel.expr}"))
-    kinds = (f"{loop} ({'parallel' if loop in kernel.parallel else 'reduction'})" for loop in kernel.loops)
+    of_output = "output" if kernel.recurs else "parallel"
+    kinds = (f"{loop} ({of_output if loop in kernel.parallel else 'reduction'})" for loop in kernel.loops)
     print(f"loops: {', '.join(kinds) or 'none'}\n")
     if kernel.pinned:
         print("The file pins its order with `sorted = true`, so every strategy keeps that order.\n")

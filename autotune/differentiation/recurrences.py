@@ -1,7 +1,7 @@
 """The gradient through a linear recurrence, which is the transposed recurrence.
 
-If y = f(y), the total gradient g of y is that from its later readers, plus what f passes back from g itself. For
-a triangular solve that is a solve with the transpose. The inputs then get g as through one step of f.
+If y = f(y), the total gradient g of y is that from its later readers, plus what f passes back from g.
+For a triangular solve that is a solve with the transpose. The inputs then get g as through one step of f.
 """
 
 from __future__ import annotations

@@ -102,7 +102,9 @@ def require_orderable(equations: Sequence[Equation]) -> None:
             and is_orderable([*reads[: count - 1], replace(dependence, cases=cases)], equations)
         )
         guard = next(guards, None)
-        advice = f"A guard would do: {read} if {guard}. Or" if guard else "Compare indices in a guard, or"
+        advice = (
+            f"A guard would do: {read} if {guard}. Or" if guard else "No comparison of its loops would do, so"
+        )
         raise KernelError(
             f"{read} reads the statement's own output, but no guard shows that it is an earlier element. "
             f"{advice} give the output another name."

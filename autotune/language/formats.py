@@ -10,8 +10,8 @@ DENSE_KINDS = ("dense", "batch")
 KINDS = (*DENSE_KINDS, "compressed", "loose_compressed", "singleton", "structured")
 WIDTHS = (8, 16, 32, 64)
 PARTS = {"": (0, 3), "<": (0, 1), "<=": (0, 2), "==": (1, 2), ">=": (1, 3), ">": (2, 3)}
-"""The parts of a matrix, by how a column compares with its row. Each lies between two of a row's four marks: its
-start, its diagonal's start and end, and its end."""
+"""The parts of a matrix, by how a column compares with its row. Each lies between two of a row's four marks:
+its start, its diagonal's start and end, and its end."""
 
 
 def includes(part: str, other: str) -> bool:
@@ -67,7 +67,7 @@ class Format:
     indexing: bool = False
     """Whether it holds an index array, as a pattern whose last dimension is the array's value."""
     part: str = ""
-    """Of a matrix, only the entries are stored whose second level's coordinate compares so with the first's."""
+    """A matrix keeps only the entries whose coordinate in level 1 compares so with that in level 0."""
     marks_diagonal: bool = False
     """Whether a compressed matrix also says where each row's diagonal starts and ends."""
 

@@ -53,6 +53,8 @@ class Level(ABC):
     """Coordinates are permuted within aligned runs of this many: 1 if they are in order, None if anywhere."""
     in_wavefronts: ClassVar[bool] = False
     """Whether its slices come in an order that a sweep can take. The data then decides their number."""
+    packs_from_ends: ClassVar[bool] = False
+    """Whether its format's packing reads where each row ends, so that other entries may lie between."""
     slope: ClassVar[int | None] = None
     """If the rows of a slice can share one coordinate: how far it moves from each row to the next."""
     in_bounds: ClassVar[bool] = False

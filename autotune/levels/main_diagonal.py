@@ -28,6 +28,8 @@ def diagonal_format(rows: int) -> Format:
 
 
 class MainDiagonal(Dense):
+    packs_from_ends = True
+
     def __init__(self, tensor: Tensor, depth: int) -> None:
         super().__init__(tensor, depth)
         self.size = Const(1)

@@ -31,7 +31,7 @@ class Packer(ABC):
     entries: Count
     pos: Handle
     ends: Handle
-    """Of the rows. That is where the next one starts, except in a part for wavefronts or for a diagonal."""
+    """Of the rows. That is where the next one starts, unless a level `packs_from_ends`."""
     crd: Handle
     values: Handle
     """They are only moved, so any type may stand in for theirs. A gap is left as zero."""

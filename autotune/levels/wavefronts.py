@@ -1,7 +1,7 @@
 """The rows of a strict triangle in an order that a sweep can take, as the first level of sliced ELLPACK.
 
 A row depends on those that its columns name. A *wavefront* has rows that depend only on earlier wavefronts,
-and so can run side by side. Each fills whole slices, the last by repeating a row, which is then computed twice.
+and so can run side by side. Each fills whole slices, the last by repeating a row and its work.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Wavefronts(Grouped):
     """Each window of rows has wavefronts of its own. In each, the longest row comes first."""
 
     window: ClassVar[int | None] = WINDOW
-    in_wavefronts = True
+    in_wavefronts = packs_from_ends = True
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {"pos0": np.dtype(np.uint32), "crd0": np.dtype(np.uint32)}

@@ -1,4 +1,4 @@
-"""Triangular solves, preconditioners and conjugate gradients. Their numerical work is all kernels of the language."""
+"""Triangular solves, preconditioners and conjugate gradients, all written as kernels of the language."""
 
 from autotune.linalg.conjugate_gradients import cg
 from autotune.linalg.cycles import multigrid

@@ -38,7 +38,7 @@ def cg(
     callback: Callable[[Array], object] | None = None,
     threads: int = 1,
 ) -> tuple[Array, int]:
-    """`scipy.sparse.linalg.cg`. It gives the solution, and 0 or the number of iterations that did not suffice."""
+    """`scipy.sparse.linalg.cg`. It gives the solution, and 0 or the iterations that did not suffice."""
     threads = limits.checked_threads(threads)
     system = _System(A, threads, copy=M is not None or callback is not None)
     b = _vector(b, "b", system.size)

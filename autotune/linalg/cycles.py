@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune import limits, pickles
+from autotune import limits
 from autotune.dropin.linear_operator import CheckedOperator
 from autotune.errors import DataError
 from autotune.linalg.matrices import compressed, solver_type
@@ -56,13 +56,8 @@ class Multigrid(CheckedOperator):
     def __init__(self, hierarchy: Any, cycle: str, threads: int) -> None:
         finest = hierarchy.levels[0].A
         super().__init__(finest.dtype, finest.shape)
-        self._hierarchy, self._cycle, self._threads = hierarchy, cycle, threads
+        self._hierarchy, self._cycle = hierarchy, cycle
         self._levels = [_Level(level, threads) for level in hierarchy.levels[:-1]]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.reduced(
-            "multigrid", hierarchy=self._hierarchy, cycle=self._cycle, threads=self._threads
-        )
 
     def _product(self, b: Array) -> Array:
         b = numeric_array(b)

@@ -59,7 +59,7 @@ _METHODS = {
 
 
 def ic0(A: Any, *, threads: int = 1) -> Factorisation:
-    """A preconditioner from the incomplete Cholesky factor. It reads the lower triangle of a Hermitian `A`."""
+    """A preconditioner from the incomplete Cholesky factor. It reads a Hermitian `A`'s lower triangle."""
     return _factored("ic0", A, threads)
 
 
@@ -102,7 +102,7 @@ class Factorisation(Solver):
         return sparse.tril(both, format="csr"), upper
 
     def update(self, values: Any) -> None:
-        """Factors a sparse array with the same pattern, or its `data`. After an error, the old factors stay."""
+        """Factors a sparse array with the same pattern, or its `data`. An error leaves the old factors."""
         self._factoring.update(
             A=self._part_of(values) if is_sparse(values := usable(values)) else self._part_of_data(values)
         )

@@ -37,7 +37,7 @@ class Triangle(NamedTuple):
 
 
 def triangular(A: Any, lower: bool = True, unit_diagonal: bool = False, *, threads: int = 1) -> Triangular:
-    """A `LinearOperator` that solves with one triangle of a copy of the sparse matrix `A`. It ignores the other.
+    """A `LinearOperator` that solves with one triangle of a copy of `A`, and ignores the other.
 
     With `unit_diagonal`, it takes ones for the diagonal.
     """
@@ -51,7 +51,7 @@ def triangular(A: Any, lower: bool = True, unit_diagonal: bool = False, *, threa
 
 
 class Solves:
-    """With several triangles of one matrix in turn. An operator shares them with its transpose and its adjoint."""
+    """With triangles of one matrix, in turn. An operator shares them with its transpose and its adjoint."""
 
     def __init__(self, held: HeldTensor, triangles: Sequence[Sequence[bool]], threads: int) -> None:
         self.held, self.triangles, self.threads = held, [Triangle(*each) for each in triangles], threads

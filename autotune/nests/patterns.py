@@ -55,7 +55,7 @@ class OwnPattern:
         return values
 
     def finished(self, values: Storage, output: Storage) -> Storage:
-        """Where later statements find the output. A temporary's entries that pass the tests are copied there."""
+        """Where later statements find the output. The entries that pass any tests are copied there."""
         statement, kernel = self._statement, self._statement.kernel
         values, format = replace(values, recurs=False), statement.formats[kernel.output]
         if not self._tests:
@@ -73,7 +73,7 @@ class OwnPattern:
         return when(Stored(self._entry(self._input.subscripts, loops)))
 
     def following(self, update: Update, loops: Sequence[str]) -> Update:
-        """With a guard for each read of the output, and the input read in the pattern's storage where it can be."""
+        """With a guard for each read of the output. The input is read from the pattern where it can be."""
 
         def guarded(element: Element) -> Expression:
             if element.tensor == self._input.tensor and self._is_among_entries(element):
@@ -103,7 +103,7 @@ class OwnPattern:
         return update
 
     def with_parts(self, update: Update, swept: Collection[str]) -> Update:
-        """Has the marks of the diagonal find it, and bound each walk that a guard confines to one side of it."""
+        """Uses the diagonal's marks to find it, and to bound each walk that a guard keeps to one side."""
         shared = [self._statement.indices[loop] for loop in swept]
         for entry in dict.fromkeys(
             e for e in update.reads if e.storage.format and e.storage.format.marks_diagonal

@@ -125,7 +125,7 @@ def _with_sparse_result(tree: Tree, target: Element, partial: Collection[str]) -
             ),
         )
     if old.recurs:
-        new = replace(old, pattern=(pattern := _own_pattern(nest)), format=_with_widths_of(pattern, format))
+        new = replace(old, pattern=(guard := _own_pattern(nest)), format=_with_widths_of(guard, format))
     elif adds and (pattern := _pattern(nest, target, partial, tree.problem.kernel.views)):
         new = replace(old, pattern=pattern, format=pattern.storage.format)
     elif _opens_with_its_levels(nest, target):

@@ -1,7 +1,7 @@
 """A recurrence to perfect nests, one for each equation, with the marks by which fusion joins them.
 
-A partial result whose producer and readers stand side by side is an ordinary temporary. Any other is *carried*
-from one iteration of a sweep to the next, and like the output it is read and written in place.
+A partial result whose producer and readers stand side by side is an ordinary temporary. Any other is
+*carried* from one iteration of a sweep to the next, and like the output it is read and written in place.
 """
 
 from __future__ import annotations
@@ -123,7 +123,7 @@ class _Recurrence:
         self._program.computed[name] = self._pattern.finished(values, output) if self._pattern else values
 
     def _declare_partial(self, producer: Placement) -> None:
-        """With a sparse output, a carried one is a dense row if that will do, or else has the output's entries."""
+        """A carried one has a sparse output's entries, unless a dense row will do."""
         equation, placements = producer.equation, self._placements
         assert equation.reduction
         users = [
@@ -200,7 +200,7 @@ class _Recurrence:
         return replace(update, value=multiply([*others, *self._pattern.part_guards]))
 
     def _with_own_row(self, steps: list[tuple[Placement, Update]]) -> list[tuple[Placement, Update]]:
-        """Where a sum meets the row that is being finished with another, a dense copy of it spares a merge."""
+        """Where a sum meets the current row with another one, a dense copy of it spares a merge."""
         assert self._pattern
         (final, *others), output = self._finals, self._statement.element(self._kernel.output)
         depth = len(output.levels) - 1
@@ -249,8 +249,8 @@ class _Recurrence:
                 repeats = sum(earlier.loop == sweep.loop for earlier in placement.sweeps[:depth])
                 name = f"{statement.indices[sweep.loop]}.sweep{repeats or ''}"
                 names[own.loop.name] = Index.of(name)
-                direction = "backward" if sweep.direction == "backward" else "forward"
-                own = For(NestLoop(name, statement.extents[sweep.loop]), own.body, sweep=direction)
+                loop = NestLoop(name, statement.extents[sweep.loop])
+                own = For(loop, own.body, sweep="backward" if sweep.direction == "backward" else "forward")
             shared.append(own)
         return walking.with_indices(walking.nested([*shared, *inner.values()], update), names)
 

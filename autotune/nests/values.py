@@ -69,7 +69,7 @@ class Storage:
     ranks: int = 1
     """For a `max`: each element keeps so many of its largest values, and reads as the least of them."""
     recurs: bool = False
-    """A recurrence reads and writes it in place. If it has a format, guards by its `pattern` list its loops."""
+    """A recurrence reads and writes it in place. If it is sparse, guards by its `pattern` list its loops."""
 
     def __hash__(self) -> int:
         return hash(self.name)

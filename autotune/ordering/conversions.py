@@ -71,7 +71,7 @@ def _greedy_set(edges: _Edges, random: Random) -> frozenset[str]:
 
 
 def _has_candidate(statement: Kernel, graphs: Collection[Graph]) -> bool:
-    """An order of these graphs may yet break a dependence, or a converted tensor may not follow its blocks."""
+    """An order may yet break a dependence, or a converted tensor may not follow its blocks."""
     return any(
         candidate_if_possible(statement, order)
         for graph in graphs

@@ -152,10 +152,10 @@ class _Fitting:
     ) -> tuple[Sweep, list[Dependence]]:
         loops = [[*placement.loops, ""][min(depth, len(placement.loops))] for placement in self._placements]
         own = {loops[member] for member in members}
-        if "" not in own and len({self._groups[loop] for loop in own}) == 1:
-            if shared := shared_loop(cycle, loops):
-                direction = "forward" if shared[0] == "any" and len(own) > 1 else shared[0]
-                return Sweep(next(self._numbers), min(own, key=self._order.index), direction), shared[1]
+        have_one_extent = "" not in own and len({self._groups[loop] for loop in own}) == 1
+        if have_one_extent and (shared := shared_loop(cycle, loops)):
+            direction = "forward" if shared[0] == "any" and len(own) > 1 else shared[0]
+            return Sweep(next(self._numbers), min(own, key=self._order.index), direction), shared[1]
         reads = [each for each in cycle if each.read.tensor == self._output]
         late = (d for d in reads if "" not in own and d.where(loops[d.writer], ">", loops[d.reader]))
         raise _Unordered(f"{next(late, reads[0]).read} read before it is final")

@@ -25,7 +25,7 @@ def divided_matrices(kernel: Kernel) -> list[str]:
 
 
 def with_dominant_diagonal(matrix: Any) -> Any:
-    """Each element of the diagonal is positive, and outweighs the rest of its row and of its column together."""
+    """Each element of the diagonal is positive, and outweighs the rest of its row and column together."""
     entries = sparse.coo_array(matrix)
     rows, columns, values = (array[entries.row != entries.col] for array in (*entries.coords, entries.data))
     size, places = entries.shape[0], np.arange(entries.shape[0])

@@ -177,7 +177,7 @@ def _by_routines(pos: Array, crd: Array, values: Array, layout: Layout, types: T
     if layout.format.part:
         with forks.importing():
             from autotune.storage.parts import keep_part
-        keep_part(packer, layout.format.part, copy=layout.format.kinds == formats.CSR.kinds)
+        keep_part(packer, layout.format.part, copy=not any(level.packs_from_ends for level in layout.levels))
     for level in layout.levels:
         level.pack_rows(packer)
     return {**packer.arrays, "values": packer.arrays["values"].view(values.dtype)}

@@ -18,7 +18,7 @@ _MOST_ENTRIES = 2**17
 def sweep_statistics(matrix: Any) -> dict[str, dict[str, float]]:
     """For the triangles "below" and "above" the diagonal of a checked matrix in CSR or CSC.
 
-    - `chained`: how much of the row before a row waits for: 1 if it reads that, 1/2 if the one before, and so on.
+    - `chained`: the mean of 1/d, where a row reads the one d before it and none nearer.
     - `width`: the rows of a wavefront.
     - By the height of a slice, as in `slots 4`: the `slots` for each entry, the `rows` with those that are
       repeated, and the share of slices that are `uneven`, in that their length differs from the last one's.

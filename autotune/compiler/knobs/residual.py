@@ -31,7 +31,7 @@ _MOST_LOOPS = 4
 class Residual(Knob):
     """Fuses a later product with the sweep that already computes a part of it.
 
-    A sweep sums `A[i,k] * y[k]` for `k < i`. It keeps those sums, and the residual walks only the other entries.
+    A sweep sums `A[i,k] * y[k]` for `k < i`. It keeps those sums, so the residual walks only the rest.
     """
 
     name = "residual"
@@ -62,9 +62,9 @@ def _fusions(tree: Tree) -> Iterator[Tree]:
         ]
         final = updates[readers[0]]
         is_simple = len(readers) == 1 and final.assigns and not final.target.storage.format
-        if late > readers[0] and is_simple and later.type == partial.type and _may_be_split(later, tree):
-            if names := _same_sum(tree.nests[early], tree.nests[late]):
-                yield _fused(tree, partial, readers[0], late, names)
+        suits = late > readers[0] and is_simple and later.type == partial.type and _may_be_split(later, tree)
+        if suits and (names := _same_sum(tree.nests[early], tree.nests[late])):
+            yield _fused(tree, partial, readers[0], late, names)
 
 
 def _may_be_split(update: Update, tree: Tree) -> bool:
@@ -78,7 +78,7 @@ def _may_be_split(update: Update, tree: Tree) -> bool:
 
 
 def _same_sum(early: Nest, late: Nest) -> dict[str, Index] | None:
-    """The later nest's loop for each of the earlier one's, if they differ only by one guard and by numbers."""
+    """The later nest's loop for each of the earlier one's, if only a guard and numbers differ."""
     (own, partial), (theirs, later) = walking.perfect(early), walking.perfect(late)
     value, guards = without_guards(partial.value)
     if len(guards) != 1 or not isinstance(guards[0].children[1], IndexTest):
@@ -87,9 +87,9 @@ def _same_sum(early: Nest, late: Nest) -> dict[str, Index] | None:
     for loops in permutations(theirs) if len(own) == len(theirs) <= _MOST_LOOPS else ():
         names = {old.loop.name: new.loop.index for old, new in zip(own, loops)}
         is_alike = all(old.loop.extent.sample == new.loop.extent.sample for old, new in zip(own, loops))
-        if is_alike and partial.target.substituted(names, {}).free_loops == later.target.free_loops:
-            if Counter(map(_as_written, factors(substituted(value, names, {})))) == wanted:
-                return names if value.free_loops == names.keys() else None
+        is_alike &= partial.target.substituted(names, {}).free_loops == later.target.free_loops
+        if is_alike and Counter(map(_as_written, factors(substituted(value, names, {})))) == wanted:
+            return names if value.free_loops == names.keys() else None
     return None
 
 

@@ -19,7 +19,7 @@ from autotune.nests.values import Element, divided_by, factors, needed_elements
 
 @dataclass(frozen=True)
 class Triangles(Knob):
-    """Stores apart each triangle of a matrix that a guard such as `k < i` picks, and a diagonal that divides."""
+    """Stores apart each triangle that a guard such as `k < i` picks, and a diagonal that divides."""
 
     name = "triangles"
     example = True

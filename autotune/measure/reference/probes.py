@@ -72,7 +72,7 @@ class Probe:
         return arrays
 
     def _damped(self, operand: Any) -> Any:
-        """A square matrix gets a positive diagonal that outweighs the rest, so that a recurrence's errors die out."""
+        """A square matrix gets a dominant, positive diagonal, so that a recurrence's errors die out."""
         is_square = operand.ndim == 2 and operand.shape[0] == operand.shape[1]
         if not (self.kernel.recurs and is_square and operand.dtype.kind in "fc"):
             return operand

@@ -173,16 +173,18 @@ class _Statement:
         return self._in_windows(whole).spanning(self._output.loops, self._extents)
 
     def solved(self, memory: Precision) -> ValueField:
-        """Of a statement that reads its own output. A sparse one has the entries that its guards let through."""
+        """Of a recurrence. A sparse one has the entries that its guards let through."""
         kernel, entries = self._problem.kernel, None
         evaluator = partial(
             Evaluator, self._read, self._extents, {}, random_signs=(), reserve=lambda domain: None
         )
         if self._output.tensor in kernel.formats:
-            right, guards = kernel.right, ONE
-            while isinstance(right, Guard):
-                right, guards = right.value, Guard(guards, right.condition)
-            entries = evaluator(self.computing).value(guards).listing(self._output.loops).pattern
+            entries = (
+                evaluator(self.computing)
+                .value(_outer_guards(kernel.right))
+                .listing(self._output.loops)
+                .pattern
+            )
         masks = (entries,) if entries else ()
 
         def whole(node: Expression, precision: Precision) -> ValueField:
@@ -244,3 +246,8 @@ class _Statement:
         value = evaluator.value(self._right)
         self.met_infinity |= evaluator.met_infinity
         return value
+
+
+def _outer_guards(value: Expression) -> Expression:
+    """1 under the guards that are around all of the value."""
+    return Guard(_outer_guards(value.value), value.condition) if isinstance(value, Guard) else ONE

@@ -12,7 +12,7 @@ from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.paths import Path
 from autotune.planning.cost.terms import TERMS, Counts
 
-# In nanoseconds: from one row's result through a store, a load, a product and the last steps to the next row's.
+# In nanoseconds: from one row's result to the next one's, through a store, a load, a product and a sum.
 _LATENCY = 4.5
 _DIVISION = 2.6
 # How the wavefronts of the whole matrix widen with its windows: between a plane's growth and a cube's.
@@ -27,7 +27,7 @@ def sweep_facts(matrix: Operand, is_forward: bool) -> Mapping[str, float]:
 
 
 def wavefront_facts(sliced: Operand) -> tuple[float, float, float, float]:
-    """The slots for each entry, the rows with the repeated ones, the uneven slices, and a wavefront's rows."""
+    """The slots for each entry, the slots for each row, the share of uneven slices, and the width."""
     assert sliced.format and sliced.statistics
     facts, height = sweep_facts(sliced, sliced.format.part == "<"), sliced.element.lanes
     windows = 1 if sliced.element.window else max(1.0, sliced.statistics.shape[0] / WINDOW)
