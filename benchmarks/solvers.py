@@ -27,6 +27,8 @@ MATRICES = (
     "DIMACS10/delaunay_n16", "DRIVCAV/cavity14", "Engwirda/airfoil_2d", "FIDAP/ex31", "Garon/garon1",
     "HB/bcsstk13", "HB/bcsstk25", "Hohn/fd18", "MaxPlanck/shallow_water1", "TKK/cyl6", "TOKAMAK/utm5940",
 )  # fmt: skip
+# The shared matrices that keep SciPy's cg busy for a second, and the iterations that do so.
+STIFF = {"Cannizzo/sts4098": 18_000, "HB/bcsstk13": 20_000, "HB/bcsstk25": 5_500}
 _SOLVES = 3
 
 
@@ -86,13 +88,18 @@ def _problems() -> dict[str, Callable[[], Any]]:
     }
 
 
-def _timed_solves(case: str, solves: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
-    """Each one's best of a few turns, with its set-up. Our first also warms the cache."""
+def _best_times(solves: Mapping[str, Callable[[], Any]]) -> tuple[dict[str, float], dict[str, Any]]:
+    """Each one's best of a few turns, with its set-up, and its result. Our first also warms the cache."""
     times, results = dict.fromkeys(solves, np.inf), {"autotune": solves["autotune"]()}
     for name in [*solves] * _SOLVES:
         start = time.perf_counter()
         results[name] = solves[name]()
         times[name] = min(times[name], time.perf_counter() - start)
+    return times, results
+
+
+def _timed_solves(case: str, solves: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
+    times, results = _best_times(solves)
     (x, failed), (expected, _) = results["autotune"], results["SciPy"]
     assert not failed and np.linalg.norm(x - expected) < 1e-5 * np.linalg.norm(expected), case
     return common.logged(case, times)
@@ -120,6 +127,20 @@ def solves() -> None:
     common.summary("`cg` with `ic0`, over SciPy's with ilupp", preconditioned, "2")
     common.summary("a multigrid cycle on those problems, over pyamg's", cycles, "2.5")
     common.summary("`cg` with `multigrid` on a hierarchy that is built, over SciPy's with pyamg", whole)
+
+
+def stiff() -> None:
+    """These do not converge in a second, and rounding soon parts the iterates, so early ones are checked."""
+    ratios = {}
+    for name, iterations in STIFF.items():
+        A = native.with_32_bit_indices(sparse.csr_array(common.load(name)))
+        b, solvers = common.dense(A.shape[0]), {"SciPy": scipy_linalg.cg, "autotune": linalg.cg}
+        common.require_close(*(cg(A, b, maxiter=5)[0] for cg in solvers.values()), name)
+        calls = {own: partial(cg, A, b, rtol=1e-12, maxiter=iterations) for own, cg in solvers.items()}
+        times, results = _best_times(calls)
+        assert {steps for _, steps in results.values()} == {iterations}
+        ratios[name] = common.logged(f"cg on {name}", times)["SciPy"] / times["autotune"]
+    common.summary("a second of `cg` on real stiffness matrices, over SciPy's", ratios, "2")
 
 
 def _solved(cg: Callable[..., Any], preconditioner: Callable[[Any], Any], source: Any) -> Any:
@@ -194,4 +215,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    common.command([triangular, factors, solves, cycles, sweeps, threads, memory], __doc__)()
+    common.command([triangular, factors, solves, stiff, cycles, sweeps, threads, memory], __doc__)()

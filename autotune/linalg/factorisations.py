@@ -17,7 +17,7 @@ from autotune.errors import DataError
 from autotune.language import formats
 from autotune.levels.base import ranges
 from autotune.linalg.matrices import compressed, diagonal_of, require_diagonal, square
-from autotune.linalg.programs import bound_to
+from autotune.linalg.programs import planned
 from autotune.linalg.solves import Solver, Solves, Triangle
 from autotune.native.arrays import Array
 from autotune.runtime.calls import BoundCall
@@ -144,7 +144,8 @@ class Factorisation(Solver):
         # Values that differ, so that the plan relies on none.
         matrix.data = np.sqrt(np.arange(matrix.nnz, dtype=self.dtype))
         held = HeldTensor(matrix, self.dtype, copy=False)
-        return bound_to(held, _METHODS[self._method].text, self.dtype, {}, sparse_output="F")
+        code = planned(_METHODS[self._method].text, held, self.dtype, {}, sparse_output="F")
+        return BoundCall(code, {"A": held})
 
     @cached_property
     def _diagonal(self) -> Array:
