@@ -161,6 +161,7 @@ def test_ic0_reads_only_the_lower_triangle():
         *((method, [[1, 0, 1], [0, 1, 0]], r"square matrix.*\(2, 3\)") for method in (triangular, ic0, ilu0)),
         (lambda A: cg(A, [1, 1]), [[1, 0, 1], [0, 1, 0]], "cg needs a square matrix"),
         (lambda A: cg(A, [1, 1, 1]), [[1, 0], [0, 1]], "b has the shape"),
+        (lambda A: cg(A, [1], [1j]), [[1]], "x0: It is complex"),
         (multigrid, [[1]], "a solver that pyamg has built"),
     ],
 )
@@ -174,7 +175,12 @@ def test_a_failed_update_keeps_the_old_factors(method):
     A, b = poisson(5), waves(25)
     M = method(A)
     before = M @ b
-    for values, message in (0 * A.data, "pivot in row 0"), (A.data[1:], "shape"), (A @ A, "pattern"):
+    for values, message in (
+        (0 * A.data, "pivot in row 0"),
+        (A.data[1:], "shape"),
+        (A @ A, "pattern"),
+        (A.toarray(), "dense matrix"),
+    ):
         with pytest.raises(DataError, match=message):
             M.update(values)
         np.testing.assert_array_equal(M @ b, before)
@@ -259,6 +265,17 @@ def test_a_cycle_on_blocks_or_on_one_level_is_that_of_pyamg():
     for hierarchy in (pyamg.smoothed_aggregation_solver(A, modes), pyamg.ruge_stuben_solver(poisson(2))):
         B = waves(hierarchy.levels[0].A.shape[0], 2)
         assert_close(multigrid(hierarchy) @ B, hierarchy.aspreconditioner() @ B)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_steps_that_pyamg_runs_take_any_type_and_keep_their_matrix(dtype):
+    A, b = poisson(12, dtype), waves(144).astype(dtype)
+    hierarchy = pyamg.ruge_stuben_solver(A, presmoother="sor", coarse_solver="splu")
+    M, expected = multigrid(hierarchy), hierarchy.aspreconditioner() @ b
+    for level in hierarchy.levels:
+        level.A.data *= 2
+    for factor in (np.float64(1), np.complex128(2 - 1j)):
+        assert_close(M @ (factor * b), factor * expected, 1e-5)
 
 
 def test_multigrid_takes_as_many_iterations_as_pyamg():

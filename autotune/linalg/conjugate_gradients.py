@@ -158,14 +158,22 @@ def _preconditioner(M: Any, size: int, dtype: DType) -> _Preconditioner:
     operator: LinearOperator = aslinearoperator(M)
     if operator.shape != (size, size):
         raise DataError(f"M has the shape {operator.shape}, but the matrix has {(size, size)}.")
-    return lambda r: converted(operator.matvec(r), dtype)
+
+    def precondition(r: Array) -> Array:
+        z = operator.matvec(r)
+        with located("M"):
+            return converted(z, dtype)
+
+    return precondition
 
 
 def _first_guess(x0: Any, b: Array, precondition: _Preconditioner) -> Array:
     if x0 is None:
         return zeros(len(b), b.dtype, "A vector")
     if not isinstance(x0, str):
-        return aligned_copy(converted(_vector(x0, "x0", len(b)), b.dtype))
+        given = _vector(x0, "x0", len(b))
+        with located("x0"):
+            return aligned_copy(converted(given, b.dtype))
     if x0 != "Mb":
         raise DataError(f'x0 is "{x0}", but must be a vector or "Mb".')
     return aligned_copy(precondition(b.copy()) if precondition else b)

@@ -56,7 +56,7 @@ class Multigrid(CheckedOperator):
     def __init__(self, hierarchy: Any, cycle: str, threads: int) -> None:
         finest = hierarchy.levels[0].A
         super().__init__(finest.dtype, finest.shape)
-        self._hierarchy, self._cycle = hierarchy, cycle
+        self._cycle, self._coarse_solver = cycle, _in_pyamg(hierarchy.coarse_solver, hierarchy.levels[-1].A)
         self._levels = [_Level(level, threads) for level in hierarchy.levels[:-1]]
 
     def _product(self, b: Array) -> Array:
@@ -66,7 +66,7 @@ class Multigrid(CheckedOperator):
     def _cycled(self, depth: int, cycle: str, x: Array | None, b: Array) -> Array:
         """None stands for a guess of zero."""
         if depth == len(self._levels):
-            return np.asarray(self._hierarchy.coarse_solver(self._hierarchy.levels[-1].A, b), b.dtype)
+            return self._coarse_solver(b)
         level, coarse_x = self._levels[depth], None
         x, residual = level.presmoothed(x, b)
         coarse_b = level.restrict(x=residual)
@@ -100,8 +100,8 @@ class _Level:
     def _smoother(self, theirs: Any) -> _Smoother:
         kind, iterations = self._kind_of(theirs)
 
-        def in_pyamg(x: Array, b: Array) -> Array:
-            theirs(self._level.A, x, b)
+        def in_place(A: Any, x: Array, b: Array) -> Array:
+            theirs(A, x, b)
             return x
 
         def in_kernels(x: Array, b: Array) -> Array:
@@ -111,7 +111,7 @@ class _Level:
             return x
 
         if not kind:
-            return in_pyamg
+            return _in_pyamg(in_place, self._level.A)
         program = Program(_SMOOTHERS[kind], self._matrix, self._threads)
         return in_kernels
 
@@ -137,6 +137,20 @@ class _Level:
     def _is_pointwise(self) -> bool:
         has_blocks = getattr(self._level.A, "blocksize", (1, 1)) != (1, 1)
         return not has_blocks and bool(compressed(self._matrix.source).diagonal().all())
+
+
+def _in_pyamg(step: Callable[..., Array], matrix: Any) -> Callable[..., Array]:
+    """A linear step of pyamg's, on a copy of its matrix. It takes only vectors of that matrix's type."""
+    own = matrix.copy()
+
+    def in_any_type(*vectors: Array) -> Array:
+        dtype = vectors[0].dtype
+        if dtype.kind == "c" and own.dtype.kind != "c":
+            real, imaginary = (in_any_type(*map(part, vectors)) for part in (np.real, np.imag))
+            return real + 1j * imaginary
+        return np.asarray(step(own, *(np.ascontiguousarray(x, own.dtype) for x in vectors)), dtype)
+
+    return in_any_type
 
 
 def _held(matrix: Any) -> HeldTensor:

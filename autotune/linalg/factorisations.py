@@ -122,7 +122,9 @@ class Factorisation(Solver):
         )
 
     def _part_of_data(self, values: Any) -> Array:
-        data = numeric_array(values)
+        """A dense matrix is passed on, for the call to refuse."""
+        if (data := numeric_array(values)).shape == self.shape:
+            return data
         if self._indptr is None:
             raise DataError("Only a sorted CSR or CSC array can be updated by its data. Pass a sparse array.")
         if data.shape != (shape := (int(self._indptr[-1]),)):

@@ -121,6 +121,8 @@ class HeldTensor(Prepared):
         return pickles.reduced("held operand", **vars(self.arrays), takes_data=self._takes_data and shows)
 
     def _from_data(self, data: Array) -> Array:
+        if data.ndim == 2 and data.shape == self.shape:
+            raise DataError("A dense matrix has no pattern. Pass a sparse array with the one that was bound.")
         if not self._takes_data:
             raise DataError(
                 "The order of its data is not known: it was bound in a form that keeps no list of its "
