@@ -226,6 +226,12 @@ class Drawing:
         value = self.sum_of(self.read("A", *entry), terms)
         if self.dtype != "i64" and self.chance(0.8):
             value = _joined(f"{{}} / ({{}} if {b} {before} {a} else 1)", value, own(b, b))
+        if self.chance(0.35):
+            squares = _joined("{} * {}", own(a, "k"), self.function_of(own(self.pick(a, a, b), "k")))
+            pivot = self.sum_of(
+                self.read("A", a, a), [self.reduction("k", squares, _same(f"k {before} {a}"))]
+            )
+            value = _joined("{} if {} else {}", pivot, _same(self.pick("i == j", "j == i")), value)
         guard = self.entry("A", *entry)
         tests = [f"{b} {before}= {a}"] * is_half + [self.pick("i - j < 3", "i + j != 3")] * self.chance(0.12)
         for test in tests:
@@ -240,7 +246,7 @@ class Drawing:
 
     def program(self):
         kind, statements, formats = self.random.random(), [], {}
-        if kind < 0.68:
+        if kind < 0.55:
             rest = ["c"] * self.chance(0.3)
             start = self.read("B", "i", "c") if rest else self.read("b", "i")
             if not rest and self.chance(0.08):

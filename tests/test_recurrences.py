@@ -144,6 +144,14 @@ def test_an_infinite_entry_of_a_factor_leaves_alone_the_rows_that_do_not_meet_it
         np.testing.assert_array_equal(dense(autotune.compile(kernel, {"A": A}, candidate)(A=A)), A.toarray())
 
 
+def test_a_sweep_that_visits_absent_entries_finishes_the_diagonal_only_once():
+    expr = "F[i,j] = (A[i,j] - max(0, max[k](F[i,k] * F[j,k] if k > j))) if A[i,j] and j >= i"
+    kernel, A = Kernel(expr, {"A": "csr", "F": "csr"}), sparse.csr_array([[1, 0, 0], [0, 9, 2], [0, 0, 1.0]])
+    for candidate in autotune.orders(kernel, convert=True):
+        found = autotune.compile(kernel, {"A": A}, candidate)(A=A)
+        assert found.toarray().tolist() == [[1, 0, 0], [0, 5, 2], [0, 0, 1]]
+
+
 def test_the_check_allows_for_growing_errors_and_still_catches_a_wrong_element():
     A, b = grid(30), np.cos(np.arange(900))
     operands, lower = {"A": A.astype("f4"), "b": b.astype("f4")}, sparse.tril(A.astype("f4"), format="csr")

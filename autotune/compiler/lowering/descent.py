@@ -36,7 +36,9 @@ def step(builder: Builder, cursor: Cursor, scope: Scope, loaded: ElementType) ->
     parent = cursor.position
     begin, end = children_span(builder, cursor, level)
     if cursor.tensor.part == "==":
-        return cursor.descended(Position(begin), builder.let("found", a.less(begin, end)))
+        is_on_diagonal = TRUE if coordinate == parent.at else a.equal(coordinate, parent.at)
+        found = builder.let("found", a.all_of(a.less(begin, end), is_on_diagonal))
+        return cursor.descended(Position(begin), found)
     at = seek(builder, level, parent, (begin, end), coordinate, scope.filters)
     found = builder.let("found", a.all_of(a.less(at, end), a.equal(level.coordinate(at, parent), coordinate)))
     run_end = end_of_run(builder, level, parent, at, end, coordinate) if level.repeats else None
