@@ -12,6 +12,7 @@ __version__ = "0.2.0"
 _old_pickles.install()
 
 if TYPE_CHECKING:
+    from autotune.dropin.accelerated import accelerate
     from autotune.dropin.expressions import einsum, evaluate
     from autotune.dropin.linear_operator import operator
     from autotune.kernel_files import load_kernel
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `autotune --help` does not wait for SciPy and LLVM.
 _HOMES = {
+    "accelerate": "dropin.accelerated",
     "einsum": "dropin.expressions",
     "evaluate": "dropin.expressions",
     "operator": "dropin.linear_operator",
@@ -50,6 +52,7 @@ __all__ = [
     "KernelError",
     "LimitError",
     "ToolError",
+    "accelerate",
     "compile",
     "einsum",
     "evaluate",

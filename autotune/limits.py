@@ -2,6 +2,7 @@
 
 from numbers import Integral
 
+from autotune import system
 from autotune.errors import KernelError, LimitError
 
 MAX_LOOPS = 16
@@ -29,6 +30,12 @@ def require_within(amount: int, limit: int, what: str) -> None:
 
 
 def checked_threads(threads: object) -> int:
-    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= int(threads) <= MAX_THREADS:
-        raise KernelError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}.")
-    return int(threads)
+    """-1 stands for every core that the process may use."""
+    count = int(threads) if isinstance(threads, Integral) and not isinstance(threads, bool) else 0
+    if count == -1:
+        return min(system.usable_cores(), MAX_THREADS)
+    if not 1 <= count <= MAX_THREADS:
+        raise KernelError(
+            f"threads is {threads!r}, but must be -1 or a whole number from 1 to {MAX_THREADS}."
+        )
+    return count

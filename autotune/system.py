@@ -56,6 +56,11 @@ def cpu_model() -> str:
     return found[1].strip() if found else platform.machine()
 
 
+def usable_cores() -> int:
+    """Those that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cache_sizes() -> tuple[int, ...]:
     """The data caches' sizes in bytes, nearest first. Typical ones stand in where the system does not say."""
     sizes = list(TYPICAL_CACHES)

@@ -7,9 +7,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import click
 import common
 import numpy as np
 from common import checked_race, logged, race, row, summary, timer
@@ -20,7 +22,7 @@ import autotune
 from autotune.lab.report.console import duration
 
 _PRODUCTS_FOR_EACH_UPDATE = 20
-_MOST_PRODUCTS_BEFORE_RESTORING = 2500
+_SECONDS_OF_PRODUCTS = (0, 0.05, 0.1, 0.2, 0.3, 0.45, 0.7, 2)
 _SCRIPT = """
 import sys, time
 import numpy as np
@@ -65,8 +67,8 @@ def direct() -> None:
 
 def _restored(a: Any, x: np.ndarray) -> Any:
     op = autotune.operator(a)
-    for _ in range(_MOST_PRODUCTS_BEFORE_RESTORING):
-        op @ x
+    while op @ x is not None and "SciPy's" in op.schedules.values():
+        pass
     return op
 
 
@@ -141,6 +143,32 @@ def solver() -> None:
         summary(f"CG that takes SciPy a second, whole run, {state}, over SciPy", over_scipy, aim)
 
 
+def first_run() -> None:
+    """Whole processes, with their imports of SciPy, since no ratio could hold for one product alone."""
+    least, longest = {}, {}
+    for name, a in _matrices(5):
+        product, ratios = race({"SciPy": timer(partial(a.dot, np.ones(a.shape[1])))})["SciPy"], {}
+        for seconds in _SECONDS_OF_PRODUCTS:
+            products = f"for _ in range({1 + int(seconds / product)}): A @ x"
+            theirs, ours = (
+                _whole_process(a, start + products)
+                for start in ("", "import autotune; A = autotune.operator(A)\n")
+            )
+            ratios[seconds] = theirs / ours
+        click.echo(
+            f"{name}: {', '.join(f'{seconds} s {ratio:.2f}' for seconds, ratio in ratios.items())}", err=True
+        )
+        least[name], longest[name] = min(ratios.values()), ratios[_SECONDS_OF_PRODUCTS[-1]]
+    summary("operator with an empty cache, at the worst count of products, over SciPy", least, "0.6")
+    summary("the same for two seconds' worth", longest, "1.3")
+
+
+def _whole_process(a: Any, statements: str) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        sparse.save_npz(file := Path(scratch, "matrix.npz"), a, compressed=False)
+        return timer(lambda: _in_a_new_process(statements, file, Path(scratch)))(1)
+
+
 def _seconds_to_solve(a: Any) -> float:
     b = common.dense(a.shape[0])
     return min(timer(lambda: cg(a, b, rtol=0, maxiter=100))(1) for _ in range(3))
@@ -149,10 +177,10 @@ def _seconds_to_solve(a: Any) -> float:
 def overhead() -> None:
     a, x = sparse.eye_array(4, format="csr"), np.ones(4)
     compiled = autotune.compile(autotune.load_kernel("spmv"), {"A": a, "x": x})
-    partial = compiled.bind(A=a)
+    with_matrix = compiled.bind(A=a)
     calls = {
         "call(), all bound": compiled.bind(A=a, x=x),
-        "call(x=x)": lambda: partial(x=x),
+        "call(x=x)": lambda: with_matrix(x=x),
         "f(A=A, x=x)": lambda: compiled(A=a, x=x),
         "einsum": lambda: autotune.einsum("ik,k", a, x),
         "SciPy's A @ x": lambda: a @ x,
@@ -165,4 +193,4 @@ def overhead() -> None:
 
 
 if __name__ == "__main__":
-    common.command([direct, operator, solver, overhead], __doc__)()
+    common.command([direct, operator, solver, first_run, overhead], __doc__)()

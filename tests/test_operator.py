@@ -9,7 +9,7 @@ from scipy.sparse import linalg
 
 import autotune
 from autotune.dropin import products
-from autotune.runtime import specialising
+from autotune.runtime import payback
 
 RANDOM = np.random.default_rng(0)
 SIZE = 100
@@ -46,11 +46,13 @@ def require_same(found, right):
         ("csr", "u2", "u2"),
     ],
 )
-def test_every_product_is_scipys(format, of_matrix, of_vectors):
+@pytest.mark.parametrize("switched", [False, True])
+def test_every_product_is_scipys(monkeypatch, switched, format, of_matrix, of_vectors):
+    monkeypatch.setattr(payback.Payback, "is_reached_by", lambda *_: switched)
     a = matrix(of_matrix, format)
     op = autotune.operator(a)
     assert isinstance(op, linalg.LinearOperator) and (op.shape, op.dtype) == (a.shape, a.dtype)
-    for width in [(), (1,), (3,), (17,), (0,)]:
+    for width in [(), (3,), *[(1,), (17,), (0,)] * (not switched or format == "csc")]:
         x, y = values(20, *width, dtype=of_vectors), np.asfortranarray(values(30, *width, dtype=of_vectors))
         require_same(op @ x, a @ x)
         require_same(op.T @ y, a.T @ y)
@@ -114,7 +116,7 @@ def test_the_eigensolvers_and_the_functions_of_a_matrix(dtype):
 
 
 def test_it_re_stores_after_a_count_of_calls_and_still_follows_new_values(monkeypatch):
-    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 0)
+    monkeypatch.setattr(payback, "_COST_OF_PLANNING", 0)
     line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(120, 120))
     a, x = sparse.kronsum(line, line, format="csr"), values(120**2)
     switches = []
@@ -123,7 +125,7 @@ def test_it_re_stores_after_a_count_of_calls_and_still_follows_new_values(monkey
         for _ in range(60):
             require_same(op @ x, a @ x)
             schedules.append(op.schedules["A @ float64 vector"])
-        switches.append(schedules.count("i,k"))
+        switches.append(schedules.count("SciPy's"))
     assert 1 < switches[0] == switches[1] < 60
     transposed, b = op.T, a.copy()
     for _ in range(2):

@@ -48,18 +48,21 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("product", "not_needed"),
     [
-        ("autotune.operator(A) @ x", ["lark", "autotune.planning"]),
+        ("autotune.operator(A) @ x", ["llvmlite.binding", *COMPILER]),
+        ("autotune.accelerate(A) @ x", ["lark", "autotune.planning"]),
         ("autotune.einsum('ik,k', A, x)", ["lark"]),
         ("autotune.evaluate('y[i] = A[i,k] * x[k]', A=A, x=x)", []),
         ("autotune.compile(autotune.load_kernel('spmv'), dict(A=A, x=x)).bind(A=A)(x=x)", []),
     ],
-    ids=["operator", "einsum", "evaluate", "compile"],
+    ids=["operator", "accelerate", "einsum", "evaluate", "compile"],
 )
 def test_a_hit_needs_no_parser_planner_or_compiler(product, not_needed):
     cold, warm = imported_by(product), imported_by(product)
     assert cold.isdisjoint([*NEVER, *not_needed])
     # The level kinds, which re-store a bound matrix, are written in the loop IR.
-    assert warm & {*NEVER, *COMPILER} <= ({"autotune.loops"} if "bind" in product else set())
+    assert warm & {*NEVER, *COMPILER} <= (
+        {"autotune.loops"} if "bind" in product or "accelerate" in product else set()
+    )
 
 
 def test_a_pickle_is_small_and_loads_with_the_cache_or_without(tmp_path, monkeypatch):

@@ -1,1 +1,1 @@
-"""The one-line forms: `einsum`, `evaluate` and `operator`, which take formats and types from the operands."""
+"""The one-line forms, such as `einsum` and `operator`, which take formats and types from the operands."""

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from autotune import limits, pickles
-from autotune.dropin.products import Kind, Product, product_type
+from autotune.dropin.products import Kind, SharedMatrix, product_type
 from autotune.dropin.promotion import promoted, type_for
 from autotune.dropin.traits import traits_of, usable
 from autotune.errors import DataError
-from autotune.language import formats
 from autotune.language.types import TYPES
 from autotune.native.arrays import Array, DType
 from autotune.storage.checking import numeric_array, shape_of
@@ -38,25 +37,8 @@ def operator(A: Any, *, threads: int = 1, budget: float | None = None) -> Operat
     matrix = SharedMatrix(HeldTensor(given, stored.numpy), dtype, threads)
     if budget is not None:
         x = np.ones(shape[1], dtype if dtype.kind in "fc" else float)
-        matrix.product(Kind(False, False, x.dtype, ())).restore(x, budget)
+        matrix.product(Kind(False, False, x.dtype, ())).tune(x, budget)
     return Operator(matrix)
-
-
-class SharedMatrix:
-    """What an operator shares with its transpose and its adjoint."""
-
-    def __init__(self, held: HeldTensor, dtype: DType, threads: int) -> None:
-        self.held, self.dtype, self.threads = held, dtype, threads
-        self.products: dict[tuple[Any, ...], Product] = {}
-
-    def product(self, kind: Kind) -> Product:
-        if kind not in self.products:
-            format = formats.CSC if self.held.by_columns else formats.CSR
-            self.products[kind] = Product(self.held, format, self.dtype, kind, self.threads)
-        return self.products[kind]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.reduced("shared matrix", held=self.held, dtype=self.dtype, threads=self.threads)
 
 
 class CheckedOperator(LinearOperator):
@@ -116,10 +98,7 @@ class Operator(CheckedOperator):
         """Takes new values: a sparse array with the same pattern, or its `data`. `T` and `H` follow."""
         if self._transposed or self._conjugated:
             raise DataError("This is a transpose or an adjoint. Update the operator that it came from.")
-        held = self._matrix.held
-        held.assign(held.values_from(values))
-        for product in self._matrix.products.values():
-            product.follow_values()
+        self._matrix.update(values)
 
     @property
     def schedules(self) -> dict[str, str]:
@@ -132,9 +111,7 @@ class Operator(CheckedOperator):
         )
 
     def _product(self, x: Array) -> Array:
-        kind = self._transposed, self._conjugated, x.dtype, x.shape[1:]
-        product = self._matrix.products.get(kind) or self._matrix.product(Kind(*kind))
-        return product.times(x)
+        return self._matrix.times(x, self._transposed, self._conjugated)
 
     def _matmat(self, block: Any) -> Any:
         if not is_sparse(block):

@@ -1,31 +1,31 @@
-"""One kind of product with a held matrix: plain at first, and re-stored once that would have paid."""
+"""The products with a held matrix. Each kind runs SciPy's routine until compiling for it would have paid."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune.cache import cached
-from autotune.dropin.promotion import arithmetic_of_products, promoted, type_for
-from autotune.language.expression import Access, Call, multiply
-from autotune.language.extents import Problem, infer_problem
-from autotune.language.formats import Format
-from autotune.language.index import Index
-from autotune.language.kernel import Kernel
-from autotune.language.statement import Assignment
+import numpy as np
+
+from autotune import forks, pickles
+from autotune.dropin.promotion import promoted, type_for
+from autotune.language import formats
 from autotune.native.arrays import Array, DType
-from autotune.runtime.calls import BoundCall
-from autotune.runtime.code import Code, StoredSchedule
-from autotune.runtime.compiling import tune
-from autotune.runtime.plans import bound_plan
-from autotune.runtime.specialising import TYPICAL_WIDTH, Payback
+from autotune.runtime.payback import Payback
 from autotune.storage.held import HeldTensor
-from autotune.storage.operand_statistics import sparse_statistics
+from autotune.storage.packed import Packed, index_types
+from autotune.storage.unpack import compressed_matrix
+
+if TYPE_CHECKING:
+    from autotune.dropin.product_code import ProductCode
+    from autotune.runtime.calls import BoundCall
 
 # In visits to an entry.
 _WORTH_THREADS = 48_000
-# The plain code reads every extent in each call, so all matrices share it.
-_SAMPLE_ROWS = 2**14
+# A solver that shrinks its block would otherwise compile for every width.
+_MOST_COMPILED_AT_ONCE = 8
 
 
 class Kind(NamedTuple):
@@ -42,26 +42,61 @@ def product_type(*factors: DType) -> DType:
     return type_for(promoted(*factors)).for_sums.numpy
 
 
+class SharedMatrix:
+    """What a matrix shares with its transpose and its adjoint."""
+
+    def __init__(self, held: HeldTensor, dtype: DType, threads: int, at_once: bool = False) -> None:
+        """`dtype` is the matrix's in NumPy. With `at_once`, a product is compiled at its first use."""
+        self.held, self.dtype, self.threads, self._at_once = held, dtype, threads, at_once
+        self.products: dict[tuple[Any, ...], Product] = {}
+
+    def times(self, x: Array, transposed: bool, conjugated: bool = False) -> Array:
+        kind = transposed, conjugated, x.dtype, x.shape[1:]
+        return (self.products.get(kind) or self.product(Kind(*kind))).times(x)
+
+    def product(self, kind: Kind) -> Product:
+        at_once = self._at_once and len(self.products) < _MOST_COMPILED_AT_ONCE
+        return self.products.setdefault(kind, Product(self.held, self.dtype, kind, self.threads, at_once))
+
+    def update(self, values: Any) -> None:
+        self.held.assign(self.held.values_from(values))
+        for product in self.products.values():
+            product.follow_values()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickles.reduced(
+            "shared matrix", held=self.held, dtype=self.dtype, threads=self.threads, at_once=self._at_once
+        )
+
+
 class Product:
-    def __init__(self, matrix: HeldTensor, format: Format, dtype: DType, kind: Kind, threads: int) -> None:
-        """`dtype` is the matrix's in NumPy, and `format` the one in which it needs no converting."""
-        self._matrix, self._format, self._kind, self._threads = matrix, format, kind, threads
-        self._dtype = product_type(dtype, kind.dtype)
+    def __init__(self, matrix: HeldTensor, dtype: DType, kind: Kind, threads: int, at_once: bool) -> None:
+        self._matrix, self._kind, self._dtype = matrix, kind, product_type(dtype, kind.dtype)
         visits = matrix.count + matrix.shape[0]
-        self._work = visits * math.prod(kind.columns)
-        self._payback: Payback | None = Payback(held_entries=visits)
-        self._values_change = False
-        self._call = BoundCall(self._plain(threads if self._work >= _WORTH_THREADS else 1), {"A": matrix})
+        self._work, self._threads, self._values_change = visits * math.prod(kind.columns), threads, False
+        self._payback = None if at_once else Payback(held_entries=visits)
+        shares = threads > 1 and self._work >= _WORTH_THREADS
+        self._call: BoundCall | _InSciPy
+        if at_once:
+            self._call = self._code.similar(threads)
+        elif shares or matrix.dtype != dtype or not all(map(_is_in_scipy, (dtype, kind.dtype))):
+            self._call = self._code.plain(threads if shares else 1)
+        else:
+            self._call = _InSciPy(matrix, kind)
 
     def times(self, x: Array) -> Array:
         if self._payback and self._payback.is_reached_by(self._work):
-            self.restore(x)
+            self._payback = None
+            self._call = self._code.predicted(self._threads, self._values_change)
         y: Array = self._call(x=x)
         return y
 
+    def tune(self, x: Array, budget: float) -> None:
+        self._payback, self._call = None, self._code.tuned(self._threads, x, budget)
+
     @property
     def schedule(self) -> str:
-        return str(self._call.code.schedule)
+        return "SciPy's" if isinstance(self._call, _InSciPy) else str(self._call.code.schedule)
 
     def follow_values(self) -> None:
         self._call.follow_values()
@@ -69,40 +104,32 @@ class Product:
             self._payback.count_update()
         self._values_change = True
 
-    def restore(self, x: Array, budget: float | None = None) -> None:
-        """Goes over to the schedule that is predicted for this very matrix or, with a budget, measured."""
-        self._payback = None
-        kernel, operands = self._call.code.problem.kernel, {"A": self._matrix.arrays, "x": x}
-        problem = infer_problem(kernel, {"A": self._matrix.shape, "x": x.shape})
-        if budget is None:
-            statistics = sparse_statistics(kernel, operands)
-            schedule = bound_plan(problem, statistics, {"A": self._matrix.source}, self._threads)
-        else:
-            tuned = tune(kernel, operands, budget, self._threads)
-            schedule = StoredSchedule(tuned.order, tuned.convert, tuned.knobs)
-        code = Code(problem, schedule)
-        self._call = BoundCall(code.for_any_values if self._values_change else code, {"A": self._matrix})
-
-    def _plain(self, threads: int) -> Code:
-        kind, format = self._kind, self._format
-        columns = ("j",) if kind.columns else ()
-        given, made = ("i", "k") if kind.transposed else ("k", "i")
-        dtypes = {"A": self._matrix.dtype, "x": kind.dtype, "y": self._dtype}
-
-        def plan() -> tuple[Problem, StoredSchedule]:
-            entry = _access("A", "i", "k")
-            factors = Call("conj", (entry,)) if kind.conjugated else entry, _access("x", given, *columns)
-            statement = Assignment(_access("y", made, *columns), multiply(factors))
-            arithmetic = arithmetic_of_products(type_for(self._dtype)).name
-            types = {name: type_for(dtype).name for name, dtype in dtypes.items()}
-            other = {name: type for name, type in types.items() if type != arithmetic}
-            kernel = Kernel(statement, {"A": format}, dtype=arithmetic, types=other)
-            shapes = {"A": (_SAMPLE_ROWS,) * 2, "x": (_SAMPLE_ROWS, *[TYPICAL_WIDTH] * len(columns))}
-            order = (*("ik"[dimension] for dimension in format.dimensions), *columns)
-            return infer_problem(kernel, shapes).with_dynamic(True), StoredSchedule.plain(order, (), threads)
-
-        return Code(*cached(("product", format, dtypes, given, kind.conjugated, columns, threads), plan))
+    @cached_property
+    def _code(self) -> ProductCode:
+        with forks.importing():
+            from autotune.dropin.product_code import ProductCode
+        return ProductCode(self._matrix, self._kind, self._dtype)
 
 
-def _access(tensor: str, *loops: str) -> Access:
-    return Access(tensor, tuple(map(Index.of, loops)))
+class _InSciPy:
+    """It is about as fast as our plain code, and needs no compiler."""
+
+    def __init__(self, matrix: HeldTensor, kind: Kind) -> None:
+        self._matrix, self._kind = matrix, kind
+        self.follow_values()
+
+    def __call__(self, x: Array) -> Array:
+        return self._times(x.conj()).conj() if self._kind.conjugated else self._times(x)
+
+    def follow_values(self) -> None:
+        # A form follows new values for as long as it is kept.
+        if not isinstance(source := self._matrix.source, Packed):
+            format = formats.CSC if self._matrix.by_columns else formats.CSR
+            source = self._matrix.packed(format, index_types(format, self._matrix.shape))
+        self._form = source
+        matrix = compressed_matrix(self._form)
+        self._times: Callable[[Array], Array] = (matrix.T if self._kind.transposed else matrix).__matmul__
+
+
+def _is_in_scipy(dtype: DType) -> bool:
+    return dtype.kind in "biufc" and dtype != np.float16

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,13 @@ def stated_type(stated: Any) -> DType:
         raise KernelError(f'Unknown dtype "{stated}". Choose from: {", ".join(TYPES)}.') from None
 
 
+@cache
+def has_type(dtype: DType) -> bool:
+    return dtype.name in _BY_NUMPY_NAME
+
+
 def type_for(dtype: DType) -> ElementType:
-    if dtype.name not in _BY_NUMPY_NAME:
+    if not has_type(dtype):
         raise DataError(
             f"Kernels have no type for {dtype}. Convert it to one of {', '.join(_BY_NUMPY_NAME)}."
         )

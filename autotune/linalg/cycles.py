@@ -146,8 +146,7 @@ def _in_pyamg(step: Callable[..., Array], matrix: Any) -> Callable[..., Array]:
     def in_any_type(*vectors: Array) -> Array:
         dtype = vectors[0].dtype
         if dtype.kind == "c" and own.dtype.kind != "c":
-            real, imaginary = (in_any_type(*map(part, vectors)) for part in (np.real, np.imag))
-            return real + 1j * imaginary
+            return in_any_type(*(x.real for x in vectors)) + 1j * in_any_type(*(x.imag for x in vectors))
         return np.asarray(step(own, *(np.ascontiguousarray(x, own.dtype) for x in vectors)), dtype)
 
     return in_any_type

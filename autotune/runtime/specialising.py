@@ -1,8 +1,4 @@
-"""When general code, which reads its extents in each call, gives way to code for the operands at hand.
-
-It does once its calls have cost as much as specialising would, so a short run never pays for that, and a long
-one pays at most twice. Only counts decide, and never the clock, so that a run repeats exactly.
-"""
+"""Direct calls start with general code, which reads its extents in each call, and later get their own."""
 
 from __future__ import annotations
 
@@ -16,38 +12,13 @@ import numpy as np
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.runtime.calls import BoundCall
+from autotune.runtime.payback import Payback
 from autotune.runtime.plans import entries_of, magnitude, rough_key, rough_plan
 from autotune.storage.operands import problem_for
-
-# Costs, in visits to an entry, which take about a nanosecond each.
-_COST_OF_PLANNING = 10**8
-_COST_OF_A_CALL = 2000
-_PASSES_TO_RESTORE = 40
-# New values take this many more passes to reach a re-stored matrix than a plain one.
-_PASSES_TO_UPDATE = 3
 
 TYPICAL_WIDTH = 16
 """General code is made for this, whichever small extent it meets first."""
 _MOST_FAMILIES, _MOST_IN_A_FAMILY = 256, 32
-
-
-class Payback:
-    """Counts the calls of general code against the cost of planning, compiling and re-storing.
-
-    A held matrix times a vector gets there after about 40 + 10⁸ / entries calls.
-    """
-
-    def __init__(self, held_entries: int = 0) -> None:
-        self._held_entries = held_entries
-        self._cost_left = _COST_OF_PLANNING + _PASSES_TO_RESTORE * held_entries
-
-    def is_reached_by(self, work: int) -> bool:
-        """Counts the call that is about to be made, so one that is large enough never runs general code."""
-        self._cost_left -= work + _COST_OF_A_CALL
-        return self._cost_left <= 0
-
-    def count_update(self) -> None:
-        self._cost_left += _PASSES_TO_UPDATE * self._held_entries
 
 
 class DirectCall:

@@ -58,12 +58,12 @@ class HeldTensor(Prepared):
     @property
     def arrays(self) -> SparseArrays:
         """The copy, as a sparse operand."""
-        self._catch_up()
+        self.catch_up()
         return self._arrays
 
     @property
     def source(self) -> Checked:
-        self._catch_up()
+        self.catch_up()
         return self._source
 
     def packed(self, format: Format, types: Mapping[str, DType]) -> Packed:
@@ -107,7 +107,8 @@ class HeldTensor(Prepared):
         if self._ahead is None:
             self._values[...] = values
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
+        """Gives the copy the latest values."""
         self._was_read = True
         if self._ahead is not None:
             stored, sources = self._ahead

@@ -34,10 +34,11 @@ run_options = arguments.together(
     ),
     click.option(
         "--threads",
-        type=click.IntRange(1, limits.MAX_THREADS),
+        type=int,
+        callback=lambda context, option, count: limits.checked_threads(count),
         default=1,
         show_default=True,
-        help="Run each call on this many threads.",
+        help="Run each call on this many threads; -1 for every core.",
     ),
     click.option(
         "--filter-loops",

@@ -1,0 +1,81 @@
+"""Tall data matrices: products through `operator`, and scikit-learn's fits through `accelerate`."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import common
+import numpy as np
+from scipy import sparse
+from sklearn import decomposition, linear_model
+
+import autotune
+
+_TURNS = 3
+_ESTIMATORS: dict[str, tuple[Callable[[], Any], str]] = {
+    "LogisticRegression": (partial(linear_model.LogisticRegression, max_iter=60), "classes_"),
+    "Ridge": (partial(linear_model.Ridge, tol=1e-8), "coef_"),
+    "TruncatedSVD": (partial(decomposition.TruncatedSVD, 12, random_state=0), "singular_values_"),
+    "NMF": (partial(decomposition.NMF, 12, max_iter=30, random_state=0), "reconstruction_err_"),
+    "PCA": (partial(decomposition.PCA, 12, random_state=0), "singular_values_"),
+}
+
+
+def _with_columns(lengths: np.ndarray, columns: np.ndarray, width: int) -> Any:
+    rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns.astype(np.int32))), (len(lengths), width))
+
+
+def _tall() -> Iterator[tuple[str, Any]]:
+    random = np.random.default_rng(0)
+    lengths, frequencies = random.lognormal(4, 0.6, 50_000).astype(int), 1 / np.arange(10, 9010)
+    words = random.choice(9000, lengths.sum(), p=random.permutation(frequencies / frequencies.sum()))
+    yield "counts of words", (counts := _with_columns(lengths, words, 9000))
+    weights = counts * np.log(len(lengths) / (1 + counts.count_nonzero(axis=0)))
+    yield "tf-idf", sparse.csr_array(weights / np.sqrt((weights**2).sum(axis=1))[:, None])
+    scattered = _with_columns(np.full(500_000, 8), random.integers(20_000, size=4_000_000), 20_000)
+    scattered.data = random.random(scattered.nnz)
+    yield "eight features a row", scattered
+
+
+def products() -> None:
+    ratios = {}
+    for name, X in _tall():
+        op = autotune.operator(X)
+        for width, side in ((width, side) for width in (1, 12, 22) for side in ("X", "X.T")):
+            ours, theirs = (op, X) if side == "X" else (op.T, X.T)
+            B = common.dense(*[theirs.shape[1], width][: 1 + (width > 1)])
+            while ours @ B is not None and "SciPy's" in op.schedules.values():
+                pass
+            calls = {"SciPy": partial(theirs.dot, B), "autotune": partial(ours.dot, B)}
+            case = f"{name}: {side} @ {width}"
+            times = common.checked_race(f"{case} [{[*op.schedules.values()][-1]}]", calls, theirs @ B)
+            ratios[case] = times["SciPy"] / times["autotune"]
+    common.summary("products with a tall matrix and its transpose, over SciPy", ratios, "1.9; none under 1.3")
+
+
+def fits() -> None:
+    """Each fit makes its own copy, and stores it again. Our first also warms the cache."""
+    ratios = {}
+    warnings.simplefilter("ignore")
+    for name, X in _tall():
+        scores = X @ common.dense(X.shape[1]) + common.dense(X.shape[0])
+        labels = scores > np.median(scores)
+        for title, (make, fitted) in _ESTIMATORS.items():
+            times, found = {"SciPy": np.inf, "autotune": np.inf}, {}
+            for own in ["autotune", *[*times] * _TURNS]:
+                start = time.perf_counter()
+                found[own] = make().fit(autotune.accelerate(X) if own == "autotune" else X, labels)
+                times[own] = min(times[own], time.perf_counter() - start)
+            case = f"{title} on {name}"
+            assert np.allclose(*(getattr(fit, fitted) for fit in found.values()), 1e-4, 1e-6), case
+            ratios[case] = common.logged(case, times)["SciPy"] / times["autotune"]
+    common.summary("a whole fit, over one on SciPy's array", ratios, "1.3; none under 1")
+
+
+if __name__ == "__main__":
+    common.command([products, fits], __doc__)()
