@@ -15,7 +15,7 @@ from sklearn import decomposition, linear_model
 
 import autotune
 
-_TURNS = 3
+_TURNS = 2
 _ESTIMATORS: dict[str, tuple[Callable[[], Any], str]] = {
     "LogisticRegression": (partial(linear_model.LogisticRegression, max_iter=60), "classes_"),
     "Ridge": (partial(linear_model.Ridge, tol=1e-8), "coef_"),

@@ -91,7 +91,7 @@ def test_a_statement_that_cannot_be_ordered_names_the_read(expr, message):
     [
         "triangles reciprocal narrow accumulators=4",
         "triangles wavefronts=window(1)",
-        "triangles wavefronts=window(8) tile=i.sweep:8 reciprocal",
+        "triangles wavefronts=window(8) tile=i.sweep:8 reciprocal stream=512",
         "triangles wavefronts=window(4) jam=i.sweep:4",
         "triangles wavefronts=whole(4) tile=i.sweep:4 threads=3",
     ],

@@ -6,7 +6,7 @@ and so can run side by side. Each fills whole slices, the last by repeating a ro
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -16,14 +16,19 @@ from autotune.levels.packer import Handle, Packer
 from autotune.levels.sorting import sort_by_key
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import Buffer, Const, Expr, Load, Var
+from autotune.loops.ir import Buffer, Const, Expr, Load, Prefetch, Var
 from autotune.native.arrays import Array, DType
 from autotune.native.routine import Routine
+from autotune.system import CACHE_LINE
 
 # Wide enough for wavefronts of tens of rows on a grid, narrow enough for their vectors to stay in a cache.
-WINDOW = 16384
+WINDOW = 8192
 # Fewer entries than this are done before a second thread could start on them.
 SHARED_ENTRIES = 4096
+# Slices of fewer rows would fetch each cache line many times.
+_FEWEST_FETCHING = 4
+# The rows of an average slice are counted in such parts, to keep a division out of the loop.
+_PACE_UNIT = 2**16
 
 
 class Wavefronts(Grouped):
@@ -66,6 +71,17 @@ class Wavefronts(Grouped):
     @property
     def positions(self) -> Expr:
         return Load(self.tensor.buffers["pos0"], Const(1))
+
+    def fetch_ahead(self, code: Builder, slice: Expr, vectors: Sequence[Buffer]) -> None:
+        """A slice's share of the next window. The processor cannot follow a wavefront's many streams."""
+        if not (vectors and self.window and self.group >= _FEWEST_FETCHING):
+            return
+        pace = a.divide(a.multiply(self.size, _PACE_UNIT), a.maximum(self.positions, 1))
+        turn = a.add(a.divide(a.multiply(slice, pace), _PACE_UNIT), self.window)
+        row = code.let("ahead", a.subtract(self.size, turn) if self.format.part == ">" else turn)
+        for vector in vectors:
+            for offset in range(0, self.group, CACHE_LINE // vector.element_bytes):
+                code.emit(Prefetch(vector, a.add(row, offset)))
 
 
 class WholeWavefronts(Wavefronts):

@@ -16,11 +16,11 @@ from autotune.compiler.lowering.work import Work
 from autotune.levels.base import Level, Position
 from autotune.levels.grouped import Grouped
 from autotune.levels.listed import Listed
-from autotune.levels.wavefronts import WholeWavefronts
+from autotune.levels.wavefronts import Wavefronts, WholeWavefronts
 from autotune.loops import arithmetic as a
 from autotune.loops.arithmetic import Operand
 from autotune.loops.builder import Builder
-from autotune.loops.ir import FALSE, PART, TRUE, Const, Expr, Var
+from autotune.loops.ir import FALSE, PART, TRUE, Buffer, Const, Expr, Var
 from autotune.nests import walking
 from autotune.nests.ranks import rank_name
 from autotune.nests.tree import For
@@ -48,6 +48,8 @@ class Merge:
     nest: For
     scope: Scope
     body: Callable[[Work, Scope], None]
+    streamed: Sequence[Buffer] = ()
+    """For a sweep in wavefronts: the vectors whose next window it fetches meanwhile."""
 
     @property
     def loop(self) -> str:
@@ -236,7 +238,9 @@ class Merge:
                 self._visit(row, {cursor.number: cursor.descended(position) for cursor in sliced})
 
         if level.in_wavefronts:
+            assert isinstance(level, Wavefronts)
             with builder.loop("slice", *self._own_slices(level)) as slice_number:
+                level.fetch_ahead(builder, slice_number, self.streamed)
                 return rows(slice_number, height)
         start, stop = self.scope.range(self.loop)
         with builder.loop("slice", a.divide(start, height), a.divide(stop, height)) as slice_number:

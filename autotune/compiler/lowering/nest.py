@@ -22,7 +22,7 @@ from autotune.language.absence import Present
 from autotune.language.expression import Expression, Stored
 from autotune.language.types import ElementType
 from autotune.loops import arithmetic as a
-from autotune.loops.ir import TRUE, Binary, Expr
+from autotune.loops.ir import TRUE, Binary, Buffer, Expr
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Sequence, Update
 from autotune.nests.values import Element, Storage
@@ -136,7 +136,7 @@ class NestLowering:
             left, limited = (
                 bounded(self._builder, nest.loop.name, work, limited) if seekable else (work, limited)
             )
-            Merge(self._builder, left, nest, limited, body).emit()
+            Merge(self._builder, left, nest, limited, body, self._streamed(nest)).emit()
 
         if nest.lookup and (array := self._at_its_value(nest.lookup, work)):
             look_up(self._builder, work, array, nest.loop.name, scope, body)
@@ -144,6 +144,15 @@ class NestLowering:
             emit(scope)
         else:
             within_extent(self._builder, nest.loop, scope, emit)
+
+    def _streamed(self, nest: For) -> list[Buffer]:
+        streams = any(isinstance(part, For) and part.stream for part in walking.walk(nest))
+        if nest.sweep != "wavefronts" or not streams:
+            return []
+        local, row = set(walking.declared(nest)), nest.loop.index
+        vectors = (e for e in walking.elements(nest) if set(e.subscripts) == {row} and not e.sparse)
+        storages = dict.fromkeys(e.storage for e in vectors if e.storage not in local)
+        return [self._arrays.tensor(storage).values for storage in storages]
 
     def _at_its_value(self, array: Element, work: Work) -> Cursor | None:
         number = self._arrays.number(array)
