@@ -40,6 +40,7 @@ _WITHIN_AT_THE_END = 1.1
 # These tell most about which order will win. The first kinds have few options, so more plans can try them.
 _QUICK, _MAIN = (Triangles, Residual, Store, Tile, Jam, Factor, Scatter, Inspect), (Wavefronts, Restore)
 _MINOR = tuple(kind for kind in IN_TURN if kind not in (*_QUICK, *_MAIN, Temporary, Threads))
+_STRIPS = (Tile, Jam)
 DECISIONS = (*_QUICK, *_MAIN, *_MINOR)
 
 
@@ -97,12 +98,17 @@ class Search:
         return plan
 
     def _taking(self, plan: Plan, kind: type[Knob], option: Option) -> Plan:
-        """If that makes a later knob illegal, as slices do a panel's size, this takes its first option."""
+        """If that makes a later knob illegal, as slices do a panel's size, this takes its first option.
+
+        An earlier strip gives way to the one that slices bring.
+        """
         changed = plan.taking(kind, option)
-        later = (other for other, _ in plan.options if other in _MINOR and other is not kind)
-        for other in () if self._is_legal(changed) else later:
+        yielding = (*_MINOR, *(_STRIPS if kind in _MAIN else ()))
+        others = (other for other, _ in plan.options if other in yielding and other is not kind)
+        for other in () if self._is_legal(changed) else others:
             if self._is_legal(without := changed.taking(other, ())):
-                return without.taking(other, next(iter(self.options(without, other)), ()))
+                options = [] if other in _STRIPS else self.options(without, other)
+                return without.taking(other, next(iter(options), ()))
         return changed
 
     def _is_legal(self, plan: Plan) -> bool:

@@ -49,10 +49,19 @@ def count_waiting(counts: Counts, paths: Sequence[tuple[Path, Estimate]]) -> Non
     if matrix := next((o for o in walked if len(o.element.levels) == 2), None):
         if sweep.sweep == "wavefronts" and matrix.element.lockstep:
             chained = 1 / wavefront_facts(matrix)[3]
-            counts["thread start"] += steps * chained * (sweep.threads > 1) * sweep.threads
+            _count_sharing(counts, matrix, steps * chained, sweep.threads)
         else:
             is_scattered = any(p.update.target.storage.recurs and not p.update.assigns for p, _ in paths)
             chained = sweep_facts(matrix, (sweep.sweep == "forward") != is_scattered).get("chained", 1.0)
     latency = _LATENCY + _DIVISION * any(map(is_divisor, walk(path.update.value)))
     busy = sum(count * TERMS[term].first_guess for term, count in counts.items())
     counts["sweep wait"] += math.hypot(steps * chained * latency, busy) - busy
+
+
+def _count_sharing(counts: Counts, matrix: Operand, wavefronts: float, threads: int) -> None:
+    """Threads meet after each wavefront, and a cache line that another one wrote misses all their caches."""
+    assert matrix.statistics
+    counts["thread start"] += wavefronts * threads * (threads > 1)
+    lines = matrix.statistics.entries * matrix.statistics.line_novelty[0] * (threads - 1) / threads
+    for term in ("L2 miss", "L2 jump", "L3 miss", "L3 jump"):
+        counts[term] += lines
