@@ -205,6 +205,7 @@ def threads() -> None:
 
 
 def memory() -> None:
+    """It runs first, since after large solves the allocator keeps more of what is freed."""
     A = _dominant(common.HUGE_MATRICES[0], symmetric=True)
     b, size = common.dense(A.shape[0]), A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
     jobs = {"triangular": lambda: linalg.triangular(A) @ b, "cg": lambda: linalg.cg(A, b, maxiter=5)}
@@ -215,4 +216,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    common.command([triangular, factors, solves, stiff, cycles, sweeps, threads, memory], __doc__)()
+    common.command([memory, triangular, factors, solves, stiff, cycles, sweeps, threads], __doc__)()

@@ -9,6 +9,7 @@ from scipy import sparse
 from autotune import Kernel
 from autotune.measure.harness import Trial
 from autotune.planning.planners import planner_for
+from autotune.planning.search import Search
 from autotune.planning.tuning import FINALISTS, Tuning
 from autotune.progress import silent
 from autotune.runtime.compiling import choice_for
@@ -64,6 +65,20 @@ def test_it_finds_the_knobs_that_gain_together(wanted):
     tuning, tried = searched(seconds)
     assert set(wanted) <= set(str(tuning.best()[0].knobs).split())
     assert len(tried) < 200
+
+
+def test_a_strip_that_gains_a_little_gives_way_to_slices_that_gain_more():
+    kernel = Kernel("q[i] = A[i,k] * p[k] + 0; d[] = p[i] * q[i]", {"A": "csr"}, outputs=["q", "d"])
+    operands = {"A": sparse.eye_array(500, format="csr"), "p": np.ones(500)}
+    own = planner_for(problem_for(kernel, operands), choice_for(kernel, operands))
+
+    def cost(plan):
+        knobs = str(plan.schedule.knobs)
+        gain = 0.98 ** ("jam=q.i" in knobs) * 0.5 ** ("restore=sliced(8)" in knobs)
+        return gain if own.predicted_cost(plan) < np.inf else np.inf
+
+    search = Search(own.search.problem, own.search.context, cost)
+    assert "restore=sliced(8)" in str(search.with_knobs(own.starts[:1]).schedule)
 
 
 def test_the_prediction_is_a_finalist_however_many_seem_a_little_faster():
