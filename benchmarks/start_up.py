@@ -37,7 +37,7 @@ _FRONT_ENDS = {
     "pick": f"autotune.pick({_KERNEL}, operands=dict(A=A, B=B))",
     "einsum": "autotune.einsum('ik,kj', A, B)",
     "evaluate": f"autotune.evaluate('{_SPMM}', A=A, B=B)",
-    "operator": "autotune.operator(A) @ x",
+    "accelerate": "autotune.accelerate(A) @ x",
 }
 _TENSORS = """
 import torch
@@ -69,6 +69,7 @@ def _cold_and_warm(title: str, timed: str, setup: str = "", aim: str = "at most 
 def front_ends() -> None:
     for title, timed in _FRONT_ENDS.items():
         _cold_and_warm(title, timed)
+    _cold_and_warm("operator, which compiles nothing at first", "autotune.operator(A) @ x", aim="")
 
 
 def pytorch() -> None:

@@ -18,7 +18,7 @@ from autotune.codegen import cpu
 from autotune.compiler import driver
 from autotune.planning.planner import Planner
 from autotune.planning.search import DECISIONS
-from autotune.runtime import specialising
+from autotune.runtime import payback
 
 BATCH = 1000
 SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop", "values")
@@ -60,7 +60,7 @@ class Surrounded:
         if not self.is_huge and self.random.random() < 0.8:
             first = pick(self.random, 64, 256, 1024)
             patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
-            patch.setattr(specialising, "_COST_OF_PLANNING", 0)
+            patch.setattr(payback, "_COST_OF_PLANNING", 0)
         cpu.host.cache_clear()
         if self.random.random() < 0.5:
             self.plan_at_random(patch)

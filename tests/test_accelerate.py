@@ -70,6 +70,13 @@ def test_any_other_format_becomes_csr(format):
     require_same(X @ x, A @ x)
 
 
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3), (4, 0), (4, 3)])
+def test_a_matrix_with_no_entries(shape):
+    A = sparse.csr_array(shape)
+    for B in (np.ones(shape[1]), np.ones((shape[1], 0))):
+        require_same(accelerate(A) @ B, A @ B)
+
+
 DERIVED = [
     *("M.copy()", "2 * M", "M + M", "M @ M.T", "M[:3]", "M[[2, 0]][:, 1:]", "M.astype('f4')", "M.conj()"),
     *("M.tocsr(copy=True)", "M.tocoo()", "abs(M)", "M.power(2)", "M > 1", "M.transpose(copy=True)"),

@@ -13,7 +13,7 @@ from autotune import installed
 from autotune.codegen.cpu import host
 from autotune.compiler import driver
 from autotune.planning import planners
-from autotune.runtime import code, specialising, tune
+from autotune.runtime import code, payback, tune
 
 SPMV = autotune.load_kernel("spmv")
 A, X = sparse.random_array((30, 30), density=0.2, format="csr", rng=0), np.arange(30.0)
@@ -101,7 +101,7 @@ def test_twenty_widths_take_two_compiles(plans, compiles):
 
 
 def test_a_steady_width_gets_its_own_code_after_a_count_of_calls(plans, monkeypatch):
-    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 30_000)
+    monkeypatch.setattr(payback, "_COST_OF_PLANNING", 30_000)
     counts = []
     for width in [2, *[5] * 20]:
         assert_allclose(autotune.einsum("ik,kj", A, block(width)), A @ block(width))
@@ -111,7 +111,7 @@ def test_a_steady_width_gets_its_own_code_after_a_count_of_calls(plans, monkeypa
 
 
 def test_a_call_that_repays_its_own_code_plans_no_general_code(plans, monkeypatch):
-    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 5000)
+    monkeypatch.setattr(payback, "_COST_OF_PLANNING", 5000)
     for width in (2, 100):
         assert_allclose(autotune.einsum("ik,kj", A, block(width)), A @ block(width))
     assert [plan.problem.extents["j"] for plan in plans] == [2, 100]

@@ -210,6 +210,16 @@ def through_operator(draw):
         op.update(draw.given()["A0"].data)
 
 
+@accepting(through_operator.accepts)
+def through_accelerate(draw):
+    X = autotune.accelerate(draw.given()["A0"], threads=draw.threads)
+    side = X.T if "A0[k" in draw.pipeline.text else X
+    for _ in range(2):
+        draw.check(side @ draw.operands["X1"])
+        draw.draw_again(draw.operands)
+        X.update(draw.given()["A0"])
+
+
 @accepting(lambda pipeline: True)
 def through_torch(draw):
     import torch
@@ -249,7 +259,8 @@ def through_torch(draw):
 
 WAYS = [
     *[through_compile] * 19,
-    *[through_operator] * 14,
+    *[through_operator] * 11,
+    *[through_accelerate] * 3,
     *[through_evaluate] * 10,
     *[through_einsum] * 6,
     through_tune,

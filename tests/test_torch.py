@@ -11,7 +11,7 @@ from autotune import DataError, Kernel, KernelError
 
 torch = pytest.importorskip("torch")
 
-from autotune.runtime import specialising  # noqa: E402
+from autotune.runtime import payback  # noqa: E402
 from autotune.torch import Sparse, function  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
@@ -107,7 +107,7 @@ def test_a_new_process_plans_neither_pass_again(plans):
 
 
 def test_a_steady_width_gets_its_own_code_in_both_passes(plans, monkeypatch):
-    monkeypatch.setattr(specialising, "_COST_OF_PLANNING", 10_000)
+    monkeypatch.setattr(payback, "_COST_OF_PLANNING", 10_000)
     dense, layer = matrix(5, 6), function(SPMM)
     for width in [2, *[3] * 9]:
         b = torch.randn(6, width, requires_grad=True)

@@ -159,6 +159,7 @@ def test_a_stated_dtype_overrides_and_einsum_keeps_numpys_types():
         B, big = A.astype(dtype), np.full(3, np.iinfo(dtype).max, dtype)
         assert_same(autotune.einsum("ik,k", B, big), np.einsum("ik,k", B.toarray(), big))
         assert_same(autotune.operator(B) @ big, B @ big)
+        assert_same(autotune.accelerate(B) @ big, B @ big)
     assert_same(autotune.operator(A) @ A.T, (A @ A.T).toarray())
 
 

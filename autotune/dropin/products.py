@@ -122,13 +122,15 @@ class _InSciPy:
         return self._times(x.conj()).conj() if self._kind.conjugated else self._times(x)
 
     def follow_values(self) -> None:
+        format = formats.CSC if self._matrix.by_columns else formats.CSR
+        if not isinstance(form := self._matrix.source, Packed):
+            form = self._matrix.packed(format, index_types(format, self._matrix.shape))
         # A form follows new values for as long as it is kept.
-        if not isinstance(source := self._matrix.source, Packed):
-            format = formats.CSC if self._matrix.by_columns else formats.CSR
-            source = self._matrix.packed(format, index_types(format, self._matrix.shape))
-        self._form = source
-        matrix = compressed_matrix(self._form)
-        self._times: Callable[[Array], Array] = (matrix.T if self._kind.transposed else matrix).__matmul__
+        self._form = form
+        # SciPy's own transpose would copy arrays that are views of a larger buffer.
+        other = formats.CSR if self._matrix.by_columns else formats.CSC
+        side = Packed(other, form.shape[::-1], form.arrays) if self._kind.transposed else form
+        self._times: Callable[[Array], Array] = compressed_matrix(side).__matmul__
 
 
 def _is_in_scipy(dtype: DType) -> bool:
