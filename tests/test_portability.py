@@ -17,7 +17,8 @@ import autotune
 A, X = autotune.load_tensor("graph"), np.arange(160.0 * 8).reshape(160, 8)
 kernel = autotune.Kernel("Y[i,j] = A[i,k] * X[k,j]")
 call = pickle.loads(pickle.dumps(autotune.compile(kernel, {"A": A, "X": X}).bind(A=A)))
-for found in (call(X=X), autotune.einsum("ik,kj", A, X, threads=2), autotune.operator(A) @ X, autotune.accelerate(A) @ X):
+products = autotune.operator(A) @ X, autotune.accelerate(A) @ X
+for found in (call(X=X), autotune.einsum("ik,kj", A, X, threads=2), *products):
     assert np.allclose(found, A @ X)
 with pytest.raises(autotune.ToolError, match="needs fork"):
     autotune.tune(kernel, {"A": A, "X": X})

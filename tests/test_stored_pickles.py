@@ -167,6 +167,13 @@ def test_an_operator_multiplies_and_takes_new_values(name):
             require_equal(op @ x, 2 * dense @ x)
 
 
+def test_an_accelerated_array_and_its_transpose_multiply_and_take_new_values():
+    X, transpose = pickle.loads((FOLDER.parent / "3" / "operators" / "accelerated.pickle").read_bytes())
+    require_equal((X @ x, transpose @ B), (D @ x, D.T @ B))
+    X.update(2 * A.data)
+    require_equal((X @ x, transpose @ B, X), (2 * D @ x, 2 * D.T @ B, 2 * D))
+
+
 def test_a_solver_solves_and_takes_new_values():
     solve, factored, transpose = (
         pickle.loads((FOLDER.parent / "3" / "solvers" / f"{name}.pickle").read_bytes())
