@@ -153,8 +153,9 @@ def test_a_bundled_kernel_in_the_wider_language_matches_numpy(name):
 def test_the_suite_is_described_and_leaves_a_choice():
     assert len(SUITE) >= 40
     assert all(kernel.description for kernel in SUITE)
-    direct = [sum(not candidate.convert for candidate in orders(kernel)) for kernel in SUITE]
-    assert 2 * sum(count >= 3 for count in direct) >= len(SUITE)
+    direct = [sum(not candidate.convert for candidate in orders(k)) for k in SUITE if not k.recurs]
+    assert 2 * sum(count >= 3 for count in direct) >= len(direct)
+    assert all(len(orders(kernel, convert=True)) > 1 for kernel in SUITE if kernel.recurs)
 
 
 @pytest.mark.parametrize("name", ["conv1d", "conv2d", "conv2d-strided", "conv2d-channels"])
