@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 import common
+import generated
 import numpy as np
-from scipy import sparse
 from sklearn import decomposition, linear_model
 
 import autotune
@@ -25,21 +25,10 @@ _ESTIMATORS: dict[str, tuple[Callable[[], Any], str]] = {
 }
 
 
-def _with_columns(lengths: np.ndarray, columns: np.ndarray, width: int) -> Any:
-    rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    return sparse.csr_array((np.ones(len(rows)), (rows, columns.astype(np.int32))), (len(lengths), width))
-
-
 def _tall() -> Iterator[tuple[str, Any]]:
-    random = np.random.default_rng(0)
-    lengths, frequencies = random.lognormal(4, 0.6, 50_000).astype(int), 1 / np.arange(10, 9010)
-    words = random.choice(9000, lengths.sum(), p=random.permutation(frequencies / frequencies.sum()))
-    yield "counts of words", (counts := _with_columns(lengths, words, 9000))
-    weights = counts * np.log(len(lengths) / (1 + counts.count_nonzero(axis=0)))
-    yield "tf-idf", sparse.csr_array(weights / np.sqrt((weights**2).sum(axis=1))[:, None])
-    scattered = _with_columns(np.full(500_000, 8), random.integers(20_000, size=4_000_000), 20_000)
-    scattered.data = random.random(scattered.nnz)
-    yield "eight features a row", scattered
+    yield "counts of words", (counts := generated.counts_of_words())
+    yield "tf-idf", generated.tf_idf(counts)
+    yield "eight features a row", generated.eight_features_a_row()
 
 
 def products() -> None:
