@@ -27,7 +27,7 @@ def draw_words(random, kernel):
 
     plain = [name for name in kernel.tensors if name not in kernel.formats] or ["none"]
     storages = ["dcsr", "bsr(2,3)", "sliced(1)", "sliced(4)", "sliced(8)"]
-    storages += ["diagonals(4)", "columns(4)", "tiles(2,4)", "reordered"]
+    storages += ["diagonals(4)", "columns(4)", "columns(2)", "stripes(3)", "tiles(2,4)", "reordered"]
     choices = [
         (0.6, [f"temporary={places()}" for _ in range(8)]),
         (0.3, ["factor"]),
@@ -48,6 +48,7 @@ def draw_words(random, kernel):
         (0.35, [f"repack={':'.join({pick(*plain): None for _ in range(2)})}"]),
         (0.3, [f"panel={pick(2, 8, 1024)}"]),
         (0.25, ["narrow"]),
+        (0.5, [f"wave={pick(1, 4, 1024)}"]),
         (0.3, ["nontemporal"]),
         (0.4, [f"scatter={pick(2, 4)}"]),
         (0.4, ["gallop"]),

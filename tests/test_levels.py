@@ -9,8 +9,8 @@ from scipy import sparse
 from test_storage import MATRIX_FORMATS, entries_with_duplicates
 
 from autotune.language.format_parser import parse_format
-from autotune.levels.aligned import aligned_format
 from autotune.levels.bitmap import blocked_format
+from autotune.levels.consecutive import consecutive_format
 from autotune.levels.layout import layout_of
 from autotune.levels.main_diagonal import diagonal_format
 from autotune.levels.sliced import sliced_format
@@ -27,7 +27,8 @@ FORMATS = [
     sliced_format((0, 1), 1, "reordered"),
     tiled_format((0, 1), 4, 8),
     blocked_format(2, 3),
-    *(aligned_format((0, 1), kind, height) for kind in ("diagonals", "columns") for height in (2, 8)),
+    *(consecutive_format((0, 1), "diagonals", height) for height in (2, 8)),
+    *(consecutive_format((0, 1), "columns", height) for height in (1, 3, 4)),
 ]
 PARTS = [
     *(replace(parse_format("csc", 2), part=part) for part in ("<", "<=", ">=", ">")),
@@ -87,6 +88,8 @@ def test_packed_arrays_have_the_stated_types_and_sizes_and_unpack_again(format, 
         sizes = layout.array_sizes(stored)
         if "skip1" in arrays:
             sizes["crd1"] -= int(arrays["skip1"][-1]) * format.levels[1].group
+        if "first1" in arrays:
+            sizes["values"] = int(arrays["first1"][-1])
         assert {name: len(array) for name, array in arrays.items()} == sizes
 
 

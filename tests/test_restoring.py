@@ -28,6 +28,9 @@ STORAGES = [
     "restore=bsr(2,3)",
     "restore=diagonals(32) tile=i:32",
     "restore=sliced(8) tile=i:8",
+    "restore=columns(4) jam=i:4 narrow prefetch=4",
+    "restore=columns(3) jam=i:3",
+    "restore=stripes(16) narrow prefetch=4",
 ]
 KERNELS = {
     "y[i] = A[i,k] * x[k]": ("i,k", lambda a, x, b: a @ x),
@@ -155,7 +158,9 @@ def test_a_table_holds_up_to_256_values():
         run(SPMV, "i,k", f"{STORAGES[0]} values=table", A=a, x=x)
 
 
-@pytest.mark.parametrize("storage", ["", "threads=2", STORAGES[0], f"{STORAGES[0]} values=f32", STORAGES[-1]])
+@pytest.mark.parametrize(
+    "storage", ["", "threads=2", STORAGES[0], f"{STORAGES[0]} values=f32", "restore=sliced(8) tile=i:8"]
+)
 def test_one_triangle_serves_a_symmetric_matrix(storage):
     a, x = matrix(61, 61), vector(61)
     np.testing.assert_array_equal(run(SPMV, "i,k", f"{storage} symmetric", A=a + a.T, x=x), (a + a.T) @ x)

@@ -22,6 +22,7 @@ from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.knobs.narrow import Narrow
 from autotune.compiler.knobs.threads import Threads
+from autotune.compiler.knobs.wave import Wave
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, located
 from autotune.language.extents import Problem
@@ -33,6 +34,10 @@ _MATH_CALL = re.compile(
     r"|cbrt|erfc?|[lt]gamma|hypot|ldexp|fma|fmod|fmin|fmax|floor|ceil|trunc|round(?:even)?|l*rint|nearbyint)f?)(?:@|$)",
     re.MULTILINE,
 )
+
+
+NEED_BINDING = (Inspect, Wave)
+"""The knobs that rest on what `bind` finds in the operands' patterns."""
 
 
 def unsuited_knobs(problem: Problem, schedule: Schedule, cpu: Cpu) -> dict[Knob, str]:
@@ -79,8 +84,10 @@ def llvm_ir(problem: Problem, schedule: Schedule, cpu: Cpu, name: str, dynamic: 
 def _compiled(
     problem: Problem, schedule: Schedule, cpu: Cpu, name: str, dynamic: Sequence[str] = ()
 ) -> tuple[Any, str]:
-    if schedule.knobs.of(Inspect):
-        raise KernelError("An exported function has no `bind`, so it cannot have the knob inspect.")
+    if unbound := schedule.knobs.of(*NEED_BINDING):
+        raise KernelError(
+            f"An exported function has no `bind`, so it cannot have the knob {unbound[0].name}."
+        )
     if threads := schedule.knobs.of(Threads):
         raise KernelError(
             f"An exported function runs on one thread, but the knobs have {threads[0]}. Leave that knob out."

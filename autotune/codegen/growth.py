@@ -30,7 +30,16 @@ def instructions(body: Body) -> int:
 
 
 def most_copies(body: Body) -> int:
-    return max(1, _MOST_INSTRUCTIONS // max(1, instructions(body)))
+    """Where constant bits say which lanes run a statement, only those are copied, each to half the lanes."""
+    for_some = tuple(statement for statement in walk(body) if _is_for_some_lanes(statement))
+    return max(1, _MOST_INSTRUCTIONS // max(1, instructions(for_some) // 2 or instructions(body)))
+
+
+def _is_for_some_lanes(statement: ir.Statement) -> bool:
+    match statement:
+        case ir.If(ir.Binary("bit", ir.Const())):
+            return True
+    return False
 
 
 def most_copies_of_each(body: Body, is_copied: Callable[[ir.For], object]) -> int:

@@ -40,36 +40,52 @@ def _target() -> Any:
 
 
 @cache
-def _machine(cpu: Cpu) -> Any:
-    return _target().create_target_machine(cpu.name, cpu.features, opt=3, reloc="pic", codemodel="small")
+def _machine(cpu: Cpu, level: int = 3) -> Any:
+    return _target().create_target_machine(cpu.name, cpu.features, opt=level, reloc="pic", codemodel="small")
 
 
-def optimise(text: str, cpu: Cpu, vectorise: bool = False) -> Any:
-    """`vectorise` turns on O3 with LLVM's own vectorisers. Our code arrives vectorised, and needs neither."""
-    machine = _machine(cpu)
-    context = llvm.create_context()
+def _parsed(text: str, cpu: Cpu) -> Any:
+    machine, context = _machine(cpu), llvm.create_context()
     module = llvm.parse_assembly(text, context)
     # In a reference cycle the collector could free the context first, and the module then twice.
     weakref.finalize(module, lambda outliving: None, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
-    with llvm.create_pass_builder(machine, options) as builder:
-        passes = builder.getModulePassManager()
-        passes.run(module, builder)
-        # llvmlite's close() finds an empty _dispose first, and would leak about 80 KiB a module.
-        NewPassManager._dispose(passes)
-        passes.detach()
     return module
 
 
-def object_code(module: Any, cpu: Cpu) -> bytes:
-    """Position-independent, so it serves both the JIT and a C linker."""
+def optimise(text: str, cpu: Cpu, vectorise: bool = False) -> Any:
+    """`vectorise` turns on O3 with LLVM's own vectorisers. Our code arrives vectorised, and needs neither."""
+    options = llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = vectorise
+    with llvm.create_pass_builder(_machine(cpu), options) as builder:
+        return _after(builder.getModulePassManager(), builder, _parsed(text, cpu))
+
+
+def tidy(text: str, cpu: Cpu) -> Any:
+    """Only puts variables in registers. That is enough for code that waits for memory, and takes a tenth."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    with llvm.create_pass_builder(_machine(cpu), llvm.create_pipeline_tuning_options()) as builder:
+        return _after(passes, builder, _parsed(text, cpu))
+
+
+def _after(passes: Any, builder: Any, module: Any) -> Any:
+    passes.run(module, builder)
+    # llvmlite's close() finds an empty _dispose first, and would leak about 80 KiB a module.
+    NewPassManager._dispose(passes)
+    passes.detach()
+    return module
+
+
+def object_code(module: Any, cpu: Cpu, level: int = 3) -> bytes:
+    """Position-independent, so it serves both the JIT and a C linker. Level 0 takes a third of the time."""
     if "apple" not in module.triple:
         module = module.clone()
         module.link_in(llvm.parse_assembly(_ROOM_FOR_ADDRESSES, module._context))
-    return _machine(cpu).emit_object(module)
+    return _machine(cpu, level).emit_object(module)
 
 
 def assembly(module: Any, cpu: Cpu) -> str:

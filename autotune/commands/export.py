@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from autotune import folders
-from autotune.c_export.export import llvm_ir, unsuited_knobs, write_object
+from autotune.c_export.export import NEED_BINDING, llvm_ir, unsuited_knobs, write_object
 from autotune.c_export.names import function_name
 from autotune.c_export.targets import target_cpu
 from autotune.codegen.cpu import Cpu
@@ -119,9 +119,8 @@ def _for_any_input(problem: Problem, schedule: Schedule, cpu: Cpu, asked: Knobs)
     unsuited = {k: why for k, why in unsuited_knobs(problem, schedule, cpu).items() if k not in asked}
     for knob, reason in unsuited.items():
         click.echo(f"Note: the knob {knob} is left out, since {reason}. --knob '{knob}' keeps it.", err=True)
-    # A C function has no `bind` to find the structure in.
-    inspection = () if asked.of(Inspect) else schedule.knobs.of(Inspect)
-    return replace(schedule, knobs=schedule.knobs.without([*unsuited, *inspection]))
+    unbound = (knob for knob in schedule.knobs.of(*NEED_BINDING) if knob not in asked)
+    return replace(schedule, knobs=schedule.knobs.without([*unsuited, *unbound]))
 
 
 def _sorts(problem: Problem, schedule: Schedule, cpu: Cpu) -> bool:

@@ -8,17 +8,19 @@ from collections.abc import Iterable
 from autotune.codegen.module import entry_name
 from autotune.compiler.lowering.arrays import extent_variable, sample_shape
 from autotune.compiler.lowering.known_structure import structure_of
-from autotune.compiler.lowering.stages import shares_name
+from autotune.compiler.lowering.stages import has_shares, shares_name
 from autotune.execution.interface import Interface, Phase, Port
 from autotune.execution.shares import Sharing
+from autotune.execution.waves import WaveSteps
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.loops.ir import Program
 from autotune.nests import walking
 from autotune.nests.phases import phases, structure_is_fixed
 from autotune.nests.presence import needs_points
-from autotune.nests.tree import Nest, Tree
+from autotune.nests.tree import For, Nest, Tree
 from autotune.nests.values import Element
+from autotune.nests.waves import guides, waves
 from autotune.storage.packed import index_types
 
 
@@ -37,16 +39,19 @@ def interface_of(tree: Tree, program: Program) -> Interface:
         _ports(given, kernel),
         tuple(port for port in outputs if port.format is None),
         tuple(_phase(number, nests, kernel) for number, nests in enumerate(phases(tree))),
-        {shares_name(tree, nest): Sharing.of(tree, nest) for nest in tree.nests if _has_shares(nest)},
+        {shares_name(tree, wave[0]): _sharing(tree, wave) for wave in waves(tree.nests) if has_shares(wave)},
         max(stage.threads for stage in program.stages),
         structure_is_fixed(tree),
         needs_points(tree),
     )
 
 
-def _has_shares(nest: Nest) -> bool:
-    """The threads of a sweep find theirs in its wavefronts."""
-    return (outer := walking.outer_loop(nest)) is not None and outer.threads > 1 and not outer.sweep
+def _sharing(tree: Tree, wave: list[Nest]) -> Sharing | WaveSteps:
+    if not isinstance(last := wave[-1], For) or not last.trails:
+        return Sharing.of(tree, last)
+    by_nest = (filter(None, guides(nest, wave[:place])) for place, nest in enumerate(wave) if place)
+    rows = (frozenset((e.tensor, e.subscripts.index(e.levels[0])) for e in own) for own in by_nest)
+    return WaveSteps(last.loop.extent, last.trails, tuple(rows))
 
 
 def _phase(number: int, nests: list[Nest], kernel: Kernel) -> Phase:

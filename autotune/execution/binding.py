@@ -111,7 +111,7 @@ class Binding:
         index_arrays = [name for name in self._kernel.index_arrays if name in free]
         others = [port for port in ports if port.tensor not in index_arrays]
         # More than their slots depends on the entries of these.
-        studied = {sharing.guide[0] for sharing in interface.sharing.values() if sharing.guide}
+        studied = {tensor for sharing in interface.sharing.values() for tensor in sharing.studied}
         studied.update(self._kernel.patterned_inputs if self._structures else ())
         patterns = {port.pattern for phase in interface.phases for port in phase.builds}
         targets = {name: result for name, result in self._dense.items() if isinstance(result, AddedResult)}

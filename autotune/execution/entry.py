@@ -39,7 +39,7 @@ class _Runtime:
         text = Template(template).substitute(
             PADDINGS | system.native_calls(), INTERRUPTED=words.INTERRUPTED, PAUSE=pause
         )
-        code = cached(("entry", text, cpu), lambda: jit.object_code(jit.optimise(text, cpu), cpu))
+        code = cached(("entry", text, cpu), lambda: jit.object_code(jit.tidy(text, cpu), cpu, level=0))
         # The loader would not find Python's functions in a program that has loaded libpython privately.
         wanted = re.findall(r"^declare .* @(Py\w+)", text, re.MULTILINE)
         jit.define_symbols(

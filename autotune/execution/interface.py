@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from autotune.execution.shares import Sharing
+    from autotune.execution.waves import WaveSteps
     from autotune.language.extents import Problem
     from autotune.language.formats import Format
     from autotune.language.types import ElementType
@@ -78,7 +79,7 @@ class Interface(NamedTuple):
     operands: tuple[Port, ...]
     dense_outputs: tuple[Port, ...]
     phases: tuple[Phase, ...]
-    sharing: Mapping[str, Sharing]
+    sharing: Mapping[str, Sharing | WaveSteps]
     """By the name of the buffer that takes the shares."""
     threads: int
     structure_is_fixed: bool

@@ -48,6 +48,11 @@ class Sharing:
         multiple = max((element.lanes for element in reads), default=1)
         return Sharing(outer.threads, loop.extent, multiple, next(guides, None), loop.extent.block)
 
+    @property
+    def studied(self) -> set[str]:
+        """The operands whose patterns decide the bounds."""
+        return {self.guide[0]} if self.guide else set()
+
     def bounds(self, operands: Operands, symbols: Mapping[str, int]) -> Array:
         """Where each thread's range starts, and where the last one ends."""
         extent = self.extent.value(symbols)

@@ -178,6 +178,13 @@ def coo(rank: int, soa: bool = False) -> Format:
     return Format((LevelFormat(0, "compressed", unique=rank == 1), *singletons))
 
 
+def striped(dimensions: Sequence[int], width: int | None) -> Format:
+    """Stripes of so many columns, each in CSR."""
+    rows, columns = dimensions
+    within = LevelFormat(columns, "compressed", width, within_block=True)
+    return Format((LevelFormat(columns, "dense", width), LevelFormat(rows, "dense"), within))
+
+
 def bsr(rows: int, columns: int) -> Format:
     blocks = LevelFormat(0, "dense", rows), LevelFormat(1, "compressed", columns)
     return Format((*blocks, LevelFormat(0, "dense", rows, True), LevelFormat(1, "dense", columns, True)))

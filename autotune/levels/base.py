@@ -13,7 +13,7 @@ import numpy as np
 
 from autotune.levels.packer import Packer
 from autotune.levels.packing import Packing
-from autotune.loops.arithmetic import constant, rounded_up
+from autotune.loops.arithmetic import constant, multiply, rounded_up
 from autotune.loops.builder import Builder
 from autotune.loops.ir import TRUE, Const, Expr, Var
 from autotune.native.arrays import Array, DType
@@ -112,6 +112,11 @@ class Level(ABC):
     @abstractmethod
     def positions(self) -> Expr:
         """How many the whole level has."""
+
+    @property
+    def value_count(self) -> Expr:
+        """Of the tensor, if this is its last level."""
+        return multiply(self.positions, self.tensor.levels[0].group or 1)
 
     @contextmanager
     def appending(self, builder: Builder, parent: Expr, next: Var | None) -> Iterator[None]:

@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
+from autotune.language.formats import Format, LevelFormat
 from autotune.levels.base import Position
 from autotune.levels.grouped import Grouped
 from autotune.levels.packer import Packer
-from autotune.loops.arithmetic import add, multiply
-from autotune.loops.ir import Expr
+from autotune.loops.arithmetic import add, minimum, multiply, subtract
+from autotune.loops.builder import Builder
+from autotune.loops.ir import Buffer, Expr, Load, Var
 from autotune.native.arrays import Array, DType
+
+
+def consecutive_format(dimensions: Sequence[int], kind: str, height: int) -> Format:
+    """`kind` is that of the second level."""
+    outer, inner = dimensions
+    return Format((LevelFormat(outer, "consecutive", group=height), LevelFormat(inner, kind, group=height)))
+
+
+@contextmanager
+def entries_of_slice(
+    code: Builder, pos: Buffer, rows: Var, slice: Expr, height: int
+) -> Iterator[tuple[Var, Var]]:
+    """Loops over the lanes of a slice, and over the positions of each lane's row."""
+    with code.loop("lane", 0, minimum(height, subtract(rows, multiply(slice, height)))) as lane:
+        row = add(multiply(slice, height), lane)
+        with code.loop("p", Load(pos, row), Load(pos, add(row, 1))) as p:
+            yield lane, p
 
 
 class Consecutive(Grouped):

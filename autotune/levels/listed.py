@@ -13,7 +13,7 @@ from autotune.levels.layout import coordinate_array
 from autotune.levels.packing import Packing, starts_of_runs
 from autotune.loops.arithmetic import add, multiply
 from autotune.loops.builder import Builder
-from autotune.loops.ir import Buffer, Expr, Load
+from autotune.loops.ir import TRUE, Buffer, Expr, Load
 from autotune.native.arrays import Array, DType
 
 
@@ -23,8 +23,10 @@ class Stretch(NamedTuple):
     begin: Expr
     end: Expr
     coordinate: Callable[[Expr], Expr]
-    is_full: bool = False
-    """Whether it is known to hold no padding."""
+    child: Callable[[Expr], Position] | None = None
+    """In place of the level's own, where the stretch knows more."""
+    serves_row: Expr = TRUE
+    """In a slice, whether the row has its entries."""
     readable: Expr | None = None
     """How far `coordinate` may be read ahead, if not to the end of the level."""
 

@@ -68,7 +68,12 @@ class Sliced(Compressed):
         if self.group > 1:
             last_slot = add(multiply(parent.at, self.group), self.group - 1)
             middle = builder.let(f"{self.tensor.name}.padded", Load(self.tensor.buffers["end1"], last_slot))
-            yield Stretch(begin, middle, lambda at: self.coordinate(at, parent), is_full=True)
+            yield Stretch(
+                begin,
+                middle,
+                lambda at: self.coordinate(at, parent),
+                lambda at: Position(self.child(at, parent).at),
+            )
             begin = middle
         yield from super().stretches(builder, parent, begin, end)
 

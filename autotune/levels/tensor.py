@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from autotune.language.formats import Format
-from autotune.levels.aligned import Columns, Diagonals
 from autotune.levels.base import Level
 from autotune.levels.bitmap import Bitmap
+from autotune.levels.columns import Columns
 from autotune.levels.compressed import Compressed
 from autotune.levels.consecutive import Consecutive
 from autotune.levels.dense import Dense
+from autotune.levels.diagonals import Diagonals
 from autotune.levels.grouped import Grouped
 from autotune.levels.loose_compressed import LooseCompressed
 from autotune.levels.main_diagonal import MainDiagonal
@@ -85,7 +86,7 @@ class Tensor:
         """How many different positions `value_at` can be given."""
         if self.format.values == "constant" or not self.levels:
             return Const(1)
-        return multiply(self.levels[-1].positions, self.levels[0].group or 1)
+        return self.levels[-1].value_count
 
     def value_at(self, at: Expr) -> Expr:
         """It is decoded, where a knob has stored the values in a smaller form."""

@@ -41,6 +41,7 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
     "|": operator.or_,
     "<<": operator.lshift,
     ">>": lambda left, right: left % 2**64 >> right,
+    "bit": lambda left, right: left >> right & 1,
 }
 _RIGHT_IDENTITIES = {"+": 0, "-": 0, "*": 1, "//": 1, ">>": 0}
 
@@ -121,7 +122,7 @@ def binary(op: str, first: Operand, second: Operand) -> Expr:
     left, right = _alike(first, second)
     a, b = constant(left), constant(right)
     if a is not None and b is not None and op in _FOLDS:
-        return number(_FOLDS[op](a, b), "bool" if op in COMPARISONS else "index")
+        return number(_FOLDS[op](a, b), "bool" if op in (*COMPARISONS, "bit") else "index")
     # Adding 0.0 is not idle: it turns -0.0 into 0.0.
     neutral = _RIGHT_IDENTITIES.get(op) if op == "*" or element(type_of(left)).exact else None
     if isinstance(right, Const) and right.value == neutral:

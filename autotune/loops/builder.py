@@ -11,6 +11,7 @@ from typing import Any
 from autotune.loops import ir
 from autotune.loops.arithmetic import Operand, cast, expr
 from autotune.loops.ir import Body, Buffer, Expr, Statement, Var
+from autotune.loops.traversal import rewrite_loops
 
 
 class Builder:
@@ -95,6 +96,12 @@ class Builder:
         self._rare_condition = condition
         yield
         self._rare_condition = None
+
+    @contextmanager
+    def left_alone(self) -> Iterator[None]:
+        """No pass touches the loops that are made meanwhile."""
+        with self._nested(lambda body: list(rewrite_loops(body, lambda loop: (replace(loop, loop=None),)))):
+            yield
 
     @contextmanager
     def loop(self, name: str, start: Operand, stop: Operand, **fields: Any) -> Iterator[Var]:

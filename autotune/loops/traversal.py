@@ -124,7 +124,14 @@ def renamed(body: Body, values: Mapping[str, Expr]) -> Body:
             statement = replace(statement, var=var)
         return map_bodies(statement, lambda inner: renamed(inner, values))
 
-    return tuple(map(rename, body))
+    return tuple(kept for statement in body for kept in _taken(rename(statement)))
+
+
+def _taken(statement: Statement) -> Body:
+    """Of a branch whose condition has become constant, only one side is left."""
+    if isinstance(statement, ir.If) and isinstance(statement.condition, ir.Const):
+        return statement.body if statement.condition.value else statement.otherwise
+    return (statement,)
 
 
 def rewrite_loops(body: Body, change: Callable[[ir.For], Body | None]) -> Body:

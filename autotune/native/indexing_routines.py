@@ -5,13 +5,13 @@ from __future__ import annotations
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import Buffer, Expr, Load, Var
-from autotune.native.routine import Routine
+from autotune.native.routine import Routine, vectorised
 
 # Few enough that their coordinates are still in the first-level cache for the second pass.
 _PARENTS_AT_A_TIME = 256
 
 
-@Routine
+@vectorised
 def is_canonical(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: Var, room: Var) -> Expr:
     """1 if all coordinates are in range and rise under each parent.
 
@@ -23,7 +23,7 @@ def is_canonical(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: 
     return a.as_int(sound)
 
 
-@Routine
+@vectorised
 def is_in_range(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: Var, room: Var) -> Expr:
     """As `is_canonical`, but the coordinates need not rise."""
     sound, entries = _positions_are_sound(code, pos, parents, room)
@@ -36,7 +36,7 @@ def is_in_range(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: V
     return a.as_int(sound)
 
 
-@Routine
+@vectorised
 def gather(code: Builder, out: Buffer, values: Buffer, sources: Buffer, count: Var) -> None:
     with code.loop("p", 0, count) as p:
         source = code.let("source", Load(sources, p))

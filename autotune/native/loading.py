@@ -43,4 +43,6 @@ def _compiled(routine: Routine, kinds: Kinds, constants: dict[str, Hashable]) ->
 
     cpu = host()
     text = emit(routine.program(kinds, constants), cpu, cpu.vector_bits, c_name=_ENTRY)
-    return jit.object_code(jit.optimise(text, cpu, vectorise=True), cpu)
+    return jit.object_code(
+        jit.optimise(text, cpu, vectorise=True) if routine.is_vectorised else jit.tidy(text, cpu), cpu
+    )

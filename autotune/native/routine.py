@@ -29,8 +29,8 @@ class Routine:
     Nothing checks bounds. Arrays must be contiguous, and one that is written must overlap no other.
     """
 
-    def __init__(self, write: Callable[..., Expr | None]) -> None:
-        self.write, self.__doc__ = write, write.__doc__
+    def __init__(self, write: Callable[..., Expr | None], is_vectorised: bool = False) -> None:
+        self.write, self.__doc__, self.is_vectorised = write, write.__doc__, is_vectorised
         self._loaded: dict[Hashable, Callable[..., int]] = {}
 
     def __call__(self, *arguments: Any, **constants: Hashable) -> int:
@@ -70,6 +70,11 @@ class Routine:
         with code.stage(self.write.__name__):
             code.store(result, 0, self.write(code, *arguments, **constants) or 0)
         return code.program()
+
+
+def vectorised(write: Callable[..., Expr | None]) -> Routine:
+    """A routine whose loops repay all of LLVM's passes."""
+    return Routine(write, is_vectorised=True)
 
 
 def _type_name(dtype: DType) -> str:

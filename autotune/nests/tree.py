@@ -79,6 +79,8 @@ class For(Node):
     threads: int = 1
     divides: NestLoop | None = None
     """The loop inside whose range the threads share out, if not this one's."""
+    trails: int = 0
+    """For an outermost loop in a wave: it follows the nest before, so many iterations at a time."""
     vector_bits: int = 0
     """0 is the CPU's width. All loops of an outermost nest have the same."""
     accumulators: int = 1

@@ -26,8 +26,8 @@ _LISTED_WITH_LOOKUPS = 120
 # However large the kernel, this many candidates that are on offer are all priced.
 _MOST_OFFERED = 64
 _SPLITS, _PARTIAL_SPLITS = 3, 2
-# Another order, or repacking, seldom gains more than this. A split may yet gain from both.
-_WITHIN = 8
+# Repacking gains up to about this, where a stride is a power of two.
+_WITHIN = 64
 
 
 def ordered(search: Search, start: Plan, offered: Sequence[Candidate]) -> list[Plan]:
@@ -56,7 +56,7 @@ def ordered(search: Search, start: Plan, offered: Sequence[Candidate]) -> list[P
 def shaped(search: Search, start: Plan, offered: Sequence[Candidate], movable: Collection[str]) -> list[Plan]:
     """The same for each likely split. An order comes with `movable` tensors repacked, if that pays."""
     first = replace(start, candidate=(offered or likely_orders(search.problem.kernel))[0])
-    splits = search.shortlist(_splits(search, first), _SPLITS, _WITHIN**2)
+    splits = search.shortlist(_splits(search, first), _SPLITS, _WITHIN)
     plans = [plan for split in splits for plan in ordered(search, split, offered)]
     if search.problem.kernel.lookups:
         # A scatter that sorts its entries may be the dearest order, and the cheapest once it is inspected.

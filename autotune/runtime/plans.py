@@ -21,7 +21,6 @@ from autotune.storage.checking import Checked, Prepared
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
 from autotune.storage.held import HeldTensor
 from autotune.storage.operand_statistics import sparse_statistics
-from autotune.storage.operands import digest_of
 from autotune.storage.value_facts import ValueFacts
 
 if TYPE_CHECKING:
@@ -41,7 +40,8 @@ def bound_plan(
     model: Learned | None = None,
 ) -> StoredSchedule:
     """For calls with these very sparse operands bound. Re-storing them depends on patterns and values."""
-    key = "bound plan", problem_key(problem), statistics, digest_of(sources), threads, planner_key(model)
+    values = ValueFacts.of_first(problem.kernel, sources)
+    key = "bound plan", problem_key(problem), statistics, values, threads, planner_key(model)
     return cached(key, lambda: _best(_planner(problem, statistics, model, threads, True, sources)))
 
 
@@ -82,8 +82,7 @@ def similar_plan(problem: Problem, held: Mapping[str, HeldTensor], threads: int)
     if sum(matrix.count for matrix in held.values()) + max(problem.extents.values()) < _FEW_ENTRIES:
         return Code(*cached(("plain plan", kernel.key), plain))
     statistics, sources = sparse_statistics(kernel, held), {name: own.source for name, own in held.items()}
-    values = ValueFacts.of_first(kernel, sources)
-    likeness = [own.likeness for own in statistics.values()], values and (values.forms, values.look_symmetric)
+    likeness = [own.likeness for own in statistics.values()], ValueFacts.of_first(kernel, sources)
     key = "similar plan", rough_key(problem, held, threads), likeness
     return Code(
         *cached(key, lambda: (problem, _best(_planner(problem, statistics, None, threads, True, sources))))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from autotune import forks
 from autotune.language import formats
@@ -24,7 +25,7 @@ from autotune.native.arrays import (
     was_allocated_here,
     zeros,
 )
-from autotune.storage.checking import Checked
+from autotune.storage.checking import Checked, with_values
 from autotune.storage.entries import Entries, expand_positions, sort_order
 from autotune.storage.packed import Packed, require_width
 from autotune.storage.triangle import halved_triangle
@@ -79,6 +80,9 @@ def _usable(array: Array, borrowed: list[Array] | None) -> bool:
 
 
 def _with_smaller_values(source: Checked, format: Format, dtype: Any, types: Types | None) -> Packed:
+    is_whole = (format.restored or format.is_csr_or_csc) and not (format.triangle or format.part)
+    if is_whole and isinstance(source, Packed) and _is_compressed_matrix(source.format):
+        return _encoded_first(source, format, dtype, types)
     full = pack(source, replace(format, values=""), dtype, True, types)
     values = full.arrays["values"]
     if format.values == CONSTANT and layout_of(format, full.shape).levels[-1].has_gaps:
@@ -89,6 +93,15 @@ def _with_smaller_values(source: Checked, format: Format, dtype: Any, types: Typ
         values = pack(source, plain, dtype, False).arrays["values"]
     arrays = {name: aligned_copy(array) for name, array in encoded(values, format.values).items()}
     return Packed(format, full.shape, {**full.arrays, **arrays})
+
+
+def _encoded_first(source: Packed, format: Format, dtype: Any, types: Types | None) -> Packed:
+    """Where each entry is stored as it comes, the smaller values are fewer bytes to move."""
+    values = source.arrays["values"][: source.arrays["pos1"][-1]]
+    arrays = encoded(values.astype(dtype, copy=False), format.values)
+    moved = np.zeros(len(values), np.uint8) if format.values == CONSTANT else arrays.pop("values")
+    packed = pack(with_values(source, moved), replace(format, values=""), moved.dtype, True, types)
+    return Packed(format, packed.shape, packed.arrays | {name: aligned_copy(x) for name, x in arrays.items()})
 
 
 def _is_compressed_matrix(format: Format) -> bool:
@@ -102,11 +115,26 @@ def _fits_compressed_rows(layout: Layout, entries: int) -> bool:
 
 
 def _from_compressed_matrix(source: Packed, layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:
+    if (
+        layout.format.levels
+        == formats.striped(source.format.dimensions, layout.format.levels[0].block).levels
+    ):
+        return _in_stripes(compressed_matrix(source), layout)
     if source.format.dimensions[0] == layout.format.dimensions[0]:
         return _from_rows(source.arrays, layout, dtype, types)
     if _fits_compressed_rows(layout, len(source.arrays["values"])):
         return _from_rows(_counted_into_rows(compressed_matrix(source), layout), layout, dtype, types)
     return _by_sorting(to_entries(source), layout, dtype, types)
+
+
+def _in_stripes(matrix: Any, layout: Layout) -> dict[str, Array]:
+    """They are the rows of one tall matrix, which a counting sort makes."""
+    stripes, rows, width = (level.extent for level in layout.levels)
+    require_memory(16 * stripes * rows + 32 * matrix.nnz, f"Sorting into {stripes:,} stripes")
+    stripe, within = np.divmod(matrix.indices, width)
+    tall_rows = stripe * np.int64(rows) + expand_positions(matrix.indptr)
+    tall = sparse.coo_array((matrix.data, (tall_rows, within)), (stripes * rows, width)).tocsr()
+    return {"pos2": tall.indptr, "crd2": tall.indices, "values": tall.data}
 
 
 def _from_entries(entries: Entries, layout: Layout, dtype: Any, types: Types) -> dict[str, Array]:

@@ -27,6 +27,8 @@ SHORT_STRETCH = 128
 BLOCK_SIZES = (2, 3, 4, 6)
 _LARGEST_SUBSET = 3
 SLICE_HEIGHTS = (8, 4)
+# Each further row would double the loops of the format `columns`.
+SHARING_ROWS = 4
 # A sample cannot tell more than this share of the rows from all of them, and most matrices have no empty row.
 _NEARLY_ALL = 0.85
 _PAIRS_BY_CHANCE = 20
@@ -51,9 +53,13 @@ class Statistics:
     block_fill: dict[str, float] = field(default_factory=dict)
     """For a matrix, by block size: the share of its nonempty square blocks that entries fill."""
     aligned_slots: dict[str, float] = field(default_factory=dict)
-    """For a matrix in slices, by slope and height as in "1,8": the slots of aligned steps, for each entry."""
+    """For a matrix in slices, by `diagonals_key`: the slots of aligned steps, for each entry."""
     listed_slots: dict[str, float] = field(default_factory=dict)
     """Likewise, those of the steps that list the other entries."""
+    shared_columns: tuple[float, float] = (1.0, SHARING_ROWS)
+    """For a matrix in slices of `SHARING_ROWS`: their columns for each entry, and the sets in each slice."""
+    bandwidths: tuple[float, float] = (1.0, 1.0)
+    """For a square matrix, how far its entries reach below its diagonal and above it, over its side."""
     symmetry_of_lengths: float = 1.0
     """For a square matrix, the cosine between its rows' and its columns' lengths. A triangle's is low."""
     sides: tuple[float, float] = (0.45, 0.45)
@@ -65,6 +71,7 @@ class Statistics:
     def likeness(self) -> list[int]:
         """Equal for matrices that are alike in what decides how they are best stored."""
         shares = [self.irregularity, self.line_novelty[0], *self.sides, *self.aligned_slots.values()]
+        shares.append(self.shared_columns[0])
         shares += [facts.get(name, 0) for facts in self.sweeps.values() for name in ("chained", "slots 4")]
         sizes = [
             self.entries / max(1, *self.shape),
@@ -101,6 +108,11 @@ class Statistics:
 
 def key_of(dimensions: Sequence[int]) -> str:
     return ",".join(map(str, sorted(dimensions)))
+
+
+def diagonals_key(height: int) -> str:
+    """Stored statistics have the slope of a step before the height."""
+    return f"1,{height}"
 
 
 def statistics_of(operand: Any) -> Statistics:
@@ -147,15 +159,20 @@ def statistics_of(operand: Any) -> Statistics:
     novelty, line_novelty = _novelty(inner, length), _novelty(inner >> 3, length)
     # The stretches of a small matrix overlap.
     once = np.maximum.accumulate(np.append(-1, places[:-1])) < places
-    slots = _slots(outer[0][once], inner[once]) if len(shape) == 2 else ({}, {})
     cosine = _rounded(_cosine(drawn[0], drawn[1], count)) if is_square else 1.0
-    found = Statistics(
-        shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill, *slots, cosine
-    )
+    found = Statistics(shape, count, distinct, skew, _rounded(irregularity), novelty, line_novelty, fill)
     if len(shape) != 2:
         return found
+    aligned, listed = _slots(outer[0][once], inner[once])
+    below, above = (np.maximum(0, drawn[side] - drawn[1 - side]) for side in (0, 1))
     return replace(
-        found, sides=(_rounded(np.mean(drawn[1] < drawn[0])), _rounded(np.mean(drawn[1] > drawn[0])))
+        found,
+        aligned_slots=aligned,
+        listed_slots=listed,
+        shared_columns=_shared_columns(outer[0][once], inner[once]),
+        bandwidths=(_rounded(below.max() / shape[0]), _rounded(above.max() / shape[1])),
+        symmetry_of_lengths=cosine,
+        sides=(_rounded(np.mean(below > 0)), _rounded(np.mean(above > 0))),
     )
 
 
@@ -267,16 +284,22 @@ def _slots(rows: Array, columns: Array) -> tuple[dict[str, float], dict[str, flo
     for height in SLICE_HEIGHTS:
         slices = np.cumsum(starts_of_runs([rows // height], len(rows))) - 1
         lanes = rows % height
-        for slope in (0, 1):
-            _, line, fill = np.unique(
-                _hashed([slices, columns - lanes * slope]), return_inverse=True, return_counts=True
-            )
-            left = (slices * height + lanes)[fill[line] < least_fill(height)]
-            lengths = np.bincount(left, minlength=(slices[-1] + 1) * height).reshape(-1, height)
-            key, slots = key_of([slope, height]), height / len(rows)
-            aligned[key] = _rounded(slots * np.count_nonzero(fill >= least_fill(height)))
-            listed[key] = _rounded(slots * lengths.max(axis=1).sum())
+        _, line, fill = np.unique(_hashed([slices, columns - lanes]), return_inverse=True, return_counts=True)
+        left = (slices * height + lanes)[fill[line] < least_fill(height)]
+        lengths = np.bincount(left, minlength=(slices[-1] + 1) * height).reshape(-1, height)
+        key, slots = diagonals_key(height), height / len(rows)
+        aligned[key] = _rounded(slots * np.count_nonzero(fill >= least_fill(height)))
+        listed[key] = _rounded(slots * lengths.max(axis=1).sum())
     return aligned, listed
+
+
+def _shared_columns(rows: Array, columns: Array) -> tuple[float, float]:
+    slices, lanes = np.divmod(rows, SHARING_ROWS)
+    _, firsts, step = np.unique(_hashed([slices, columns]), return_index=True, return_inverse=True)
+    members = np.zeros(len(firsts), np.int64)
+    np.bitwise_or.at(members, step, 1 << lanes)
+    sets = len(np.unique(slices[firsts] << SHARING_ROWS | members))
+    return _rounded(len(firsts) / len(rows)), _rounded(sets / len(np.unique(slices)))
 
 
 def _rounded(value: Any) -> float:

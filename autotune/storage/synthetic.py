@@ -15,18 +15,19 @@ _BYTES_PER_ENTRY = 48
 
 
 def mesh(entries: int, random: np.random.Generator) -> sparse.csr_array:
-    """The seven-point stencil on a cube, numbered in natural order."""
+    """The seven-point stencil of Poisson's equation on a cube, numbered in natural order."""
     # A cube has 7 s^3 - 6 s^2 entries.
     side = max(2, round((entries / 7) ** (1 / 3) + 2 / 7))
-    line = sparse.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(side, side))
-    return sparse.kronsum(sparse.kronsum(line, line, format="csr"), line, format="csr")
-
-
-def stencil(entries: int, random: np.random.Generator) -> sparse.csr_array:
-    """The mesh with the values of Poisson's equation: 6 on the diagonal, and -1 beside it."""
-    matrix = mesh(entries, random)
-    matrix.data = np.where(matrix.data > 1, 6.0, -1.0)
-    return matrix
+    offsets = np.array([-(side**2), -side, -1, 0, 1, side, side**2], np.int32)
+    inside = np.ones((side, side, side, len(offsets)), bool)
+    for axis in range(3):
+        faces = np.moveaxis(inside, axis, 0)
+        faces[0, ..., axis] = faces[-1, ..., -1 - axis] = False
+    inside = inside.reshape(side**3, -1)
+    columns = np.add.outer(np.arange(side**3, dtype=np.int32), offsets)[inside]
+    values = np.broadcast_to(np.where(offsets, -1.0, 6.0), inside.shape)[inside]
+    starts = np.append(0, np.cumsum(inside.sum(axis=1))).astype(np.int32)
+    return sparse.csr_array((values, columns, starts), shape=(side**3, side**3))
 
 
 def powerlaw(entries: int, random: np.random.Generator) -> sparse.csr_array:
@@ -45,7 +46,7 @@ def uniform(entries: int, random: np.random.Generator) -> sparse.csr_array:
 
 GENERATORS: dict[str, Callable[[int, np.random.Generator], sparse.csr_array]] = {
     "mesh": mesh,
-    "stencil": stencil,
+    "stencil": mesh,
     "powerlaw": powerlaw,
     "uniform": uniform,
 }
@@ -71,7 +72,7 @@ def generate(kind: str, entries: int) -> sparse.csr_array:
     random = np.random.default_rng(0)
     matrix = GENERATORS[kind](entries, random)
     matrix.sum_duplicates()
-    if GENERATORS[kind] is not stencil:
+    if kind != "stencil":
         matrix.data = random.uniform(0.5, 1.5, matrix.nnz)
     return matrix
 

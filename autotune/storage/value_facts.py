@@ -18,7 +18,7 @@ _SAMPLE = 1024
 _PROBES = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ValueFacts:
     """Each is found when it is first asked for."""
 
@@ -30,6 +30,10 @@ class ValueFacts:
         """Of the kernel's first sparse input, if that comes in levels."""
         source = operands.get(tensor := next(iter(kernel.sparse_inputs), ""))
         return ValueFacts(source, kernel.type_of(tensor).numpy) if isinstance(source, Packed) else None
+
+    def __repr__(self) -> str:
+        """All that a plan takes from the values, so it serves in a key."""
+        return f"{self.forms}, {self.look_symmetric}"
 
     @cached_property
     def forms(self) -> list[str]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from autotune.errors import UnfitValues
 from autotune.language.types import TYPES
-from autotune.native.arrays import Array
+from autotune.native.arrays import Array, DType
 
 CONSTANT, TABLE = "constant", "table"
 FORMS = (CONSTANT, "i8", "i16", "f32", TABLE)
 """The quickest to read come first. A table has up to 256 values, and each entry a byte that picks one."""
 CODES = 256
+# So many values, and what is made of them, stay in a cache.
+_CHUNK = 2**15
 RECIPROCAL = "reciprocal"
 """A form for divisors, which is no smaller, and is exact only to rounding."""
 
@@ -24,10 +28,9 @@ def encoded(values: Array, form: str) -> dict[str, Array]:
 
 
 def fits(values: Array, form: str) -> bool:
-    """Whether the form holds these values, and a zero for padding, in fewer bytes."""
+    """Whether the form holds these values in fewer bytes."""
     smaller = values.itemsize > max(1, stored_bytes(values.itemsize, form))
-    padded = values if form == CONSTANT else np.append(values, values.dtype.type(0))
-    return smaller and _attempt(padded, form) is not None
+    return smaller and _attempt(values, form) is not None
 
 
 def stored_bytes(plain_bytes: int, form: str) -> int:
@@ -43,19 +46,37 @@ def same_bits(values: Array, others: Array) -> bool:
 def _attempt(values: Array, form: str) -> dict[str, Array] | None:
     if form == CONSTANT:
         first = np.append(values[:1], values.dtype.type(0))[:1]
-        return {"values": first} if same_bits(values, first) else None
+        return (
+            {"values": first} if all(same_bits(values[chunk], first) for chunk in _chunks(values)) else None
+        )
     if form == RECIPROCAL:
         return _reciprocals(values)
-    if form == TABLE:
-        bits = _bits(values)
-        table = np.unique(bits[: 16 * CODES])
-        table = table if len(table) > CODES else np.unique(bits)
-        if len(table) > CODES:
-            return None
-        return {"values": np.searchsorted(table, bits).astype(np.uint8), "table": table.view(values.dtype)}
+    return _coded(values) if form == TABLE else _narrowed(values, TYPES[form].numpy)
+
+
+def _chunks(values: Array) -> Iterator[slice]:
+    return (slice(first, first + _CHUNK) for first in range(0, len(values), _CHUNK))
+
+
+def _narrowed(values: Array, dtype: DType) -> dict[str, Array] | None:
+    narrow = np.empty(len(values), dtype)
     with np.errstate(all="ignore"):
-        narrow = values.real.astype(TYPES[form].numpy)
-        return {"values": narrow} if same_bits(values, narrow.astype(values.dtype)) else None
+        for chunk in _chunks(values):
+            narrow[chunk] = values[chunk].real
+            if not same_bits(values[chunk], narrow[chunk].astype(values.dtype)):
+                return None
+    return {"values": narrow}
+
+
+def _coded(values: Array) -> dict[str, Array] | None:
+    """The code 0 stands for zero, which pads a format."""
+    table, codes = _bits(np.zeros(1, values.dtype)), np.empty(len(values), np.uint8)
+    for chunk in _chunks(values):
+        if len(table := np.union1d(table, _bits(values[chunk]))) > CODES:
+            return None
+    for chunk in _chunks(values):
+        codes[chunk] = np.searchsorted(table, _bits(values[chunk]))
+    return {"values": codes, "table": table.view(values.dtype)}
 
 
 def _reciprocals(values: Array) -> dict[str, Array] | None:

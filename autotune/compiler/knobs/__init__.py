@@ -25,6 +25,7 @@ from autotune.compiler.knobs.tile import Tile
 from autotune.compiler.knobs.triangles import Triangles
 from autotune.compiler.knobs.values import Values
 from autotune.compiler.knobs.vector_bits import VectorBits
+from autotune.compiler.knobs.wave import Wave
 from autotune.compiler.knobs.wavefronts import Wavefronts
 
 KNOBS: dict[str, type[Knob]] = {
@@ -39,6 +40,7 @@ KNOBS: dict[str, type[Knob]] = {
         Nontemporal,
         Repack,
         Panel,
+        Wave,
         Triangles,
         Wavefronts,
         Reciprocal,
@@ -89,6 +91,7 @@ AFTER_FUSION: tuple[type[Knob], ...] = (
     Prefetch,
     Stream,
     Nontemporal,
+    Wave,
 )
 """These rewrite the finished tree, in this order."""
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
@@ -15,21 +16,22 @@ from autotune.compiler.knobs.tile import Tile
 from autotune.language import formats
 from autotune.language.expression import Stored, walk
 from autotune.language.formats import Format
-from autotune.levels.aligned import OFFSETS, aligned_format
 from autotune.levels.bitmap import blocked_format
+from autotune.levels.consecutive import consecutive_format
+from autotune.levels.diagonals import OFFSETS
 from autotune.levels.sliced import sliced_format
 from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
-from autotune.storage.statistics import SLICE_HEIGHTS, Statistics
+from autotune.storage.statistics import SHARING_ROWS, SLICE_HEIGHTS, Statistics
 
 _SPELLING = re.compile(
-    r"(dcsr|reordered)|(bsr)\(([1-8]),([1-8])\)|(sliced|diagonals|columns)\((1|2|4|8|16|32)\)"
-    r"|(tiles)\(([1-9]\d{0,4}),([1-9]\d{0,4})\)"
+    r"(dcsr|reordered)|(bsr)\(([1-8]),([1-8])\)|(sliced|diagonals)\((1|2|4|8|16|32)\)"
+    r"|(columns)\([1-4]\)|(stripes)\([1-9]\d{0,4}\)|(tiles)\(([1-9]\d{0,4}),([1-9]\d{0,4})\)"
 )
 _BLOCKS = ((2, 2), (3, 3), (4, 4), (6, 6), (2, 1), (4, 1))
-_SLICES = (*product(("sliced", "diagonals", "columns"), SLICE_HEIGHTS), ("sliced", 16), ("sliced", 1))
+_SLICES = (*product(("sliced", "diagonals"), SLICE_HEIGHTS), ("sliced", 16), ("sliced", 1))
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class Restore(Knob):
         self.require(set(tensors) <= set(inputs), f"the sparse inputs are {', '.join(inputs)}")
         self.require(
             _SPELLING.fullmatch(format) and max(self._parts[1], default=0) <= OFFSETS,
-            "it takes dcsr; bsr(r,c) up to 8 by 8; sliced(h), diagonals(h) or columns(h) with h a "
-            "power of two up to 32; reordered; or tiles(r,c) up to 65536 by 65536",
+            "it takes dcsr; bsr(r,c) up to 8 by 8; sliced(h) or diagonals(h) with h a power of two "
+            "up to 32; columns(h) up to 4; reordered; stripes(c) or tiles(r,c) up to 65536",
         )
         return reduce(self._with_restored, dict.fromkeys(tensors or inputs[:1]), tree)
 
@@ -69,12 +71,16 @@ class Restore(Knob):
             return
         for kind, height in _SLICES:
             yield cls._in_slices(tree, matrices, kind, height)
+        if all(map(_picks_rows_of_fixed_width, (n for n in tree.nests if _matrix(n, matrices[0])))):
+            yield cls._in_slices(tree, matrices[:1], "columns", SHARING_ROWS)
         yield cls._for(tree, [t for t in matrices if _has_empty_rows(tree, t, context.statistics[t])], "dcsr")
         first = matrices[0]
         if any(_can_slice(nest, first) for nest in tree.nests):
             # A tile's rows of a vector fill a quarter of the second-level cache.
             yield cls._for(tree, [first], f"tiles({min(OFFSETS, context.cpu.caches[1] // 32)},{OFFSETS})")
             yield cls._for(tree, [first], "reordered")
+            for width in _stripe_widths(tree, first, context):
+                yield cls._for(tree, [first], f"stripes({width})")
         if all(_is_alone(nest, matrix) for nest in tree.nests if (matrix := _matrix(nest, first))):
             yield from (cls._for(tree, [first], f"bsr({rows},{columns})") for rows, columns in _BLOCKS)
 
@@ -119,6 +125,8 @@ class Restore(Knob):
             return None
         storage = replace(matrix.storage, format=format)
         nest = walking.map_reads(nest, lambda e: e.stored_in(storage) if e == matrix else e)
+        if name == "stripes":
+            return _in_stripes(nest, matrix, *numbers)
         return _in_blocks(nest, matrix, format) if format.blocked else nest
 
 
@@ -132,9 +140,11 @@ def _format(name: str, numbers: list[int], dimensions: tuple[int, ...]) -> Forma
             return sliced_format(dimensions, numbers[0])
         case "reordered":
             return sliced_format(dimensions, 1, name)
+        case "stripes":
+            return formats.striped(dimensions, *numbers)
         case "tiles":
             return tiled_format(dimensions, *numbers)
-    return aligned_format(dimensions, name, *numbers)
+    return consecutive_format(dimensions, name, *numbers)
 
 
 def _matrix(nest: Nest, tensor: str) -> Element | None:
@@ -179,11 +189,44 @@ def _ends_in_a_row(nest: Nest) -> bool:
     return walking.perfect(nest)[0][-1].loop.name in walking.listed_loops(nest)
 
 
+def _picks_rows_of_fixed_width(nest: Nest) -> bool:
+    """A width that is read at run time would repeat the loops of all the sets for each of its bits."""
+    inner = walking.perfect(nest)[0][1:]
+    dense = [outer.loop for outer in inner if outer.loop.name not in walking.listed_loops(nest)]
+    return any(outer.tile for outer in inner) and not any(loop.extent.symbol for loop in dense)
+
+
 def _strip(nest: Nest, height: int) -> Knob:
     """The rows of a slice share a vector, unless a dense loop inside has the lanes."""
     around = walking.perfect(nest)[0]
     across_lanes = _ends_in_a_row(nest) and not any(outer.tile for outer in around)
     return (Tile if across_lanes else Jam)(around[0].loop.name, height)
+
+
+def _stripe_widths(tree: Tree, tensor: str, context: PlanningContext) -> Iterator[int]:
+    """At which the rows that a stripe picks fill half the second cache, or a quarter of the last.
+
+    There may be no more stripes than a row has entries, since each takes room for every row.
+    """
+    nest, matrix = next((nest, matrix) for nest in tree.nests if (matrix := _matrix(nest, tensor)))
+    if any(extent.symbol for extent in matrix.storage.shape):
+        return
+    (row, column), caches = matrix.levels, context.cpu.caches
+    rows, columns = (matrix.storage.shape[matrix.subscripts.index(index)].sample for index in (row, column))
+    picked = {e.storage for e in walking.elements(nest) if column in e.subscripts and not e.storage.format}
+    row_bytes = max(1, sum(storage.dense_bytes for storage in picked) // max(1, columns))
+    for room in (caches[1] // 2, caches[-1] // 4):
+        width = min(OFFSETS, max(1, room // row_bytes))
+        if 1 < math.ceil(columns / width) <= context.statistics[tensor].entries / max(1, rows):
+            yield width
+
+
+def _in_stripes(nest: Nest, matrix: Element, width: int) -> Nest:
+    """The loop over the stripes goes outermost."""
+    (column,) = matrix.levels[1].loops
+    around, update = walking.perfect(walking.with_split(nest, column, width))
+    stripes, _ = walking.loops(nest)[column].split(width)
+    return walking.nested(sorted(around, key=lambda outer: outer.loop != stripes), update)
 
 
 def _in_blocks(nest: Nest, matrix: Element, format: Format) -> Nest:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import replace
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Range, Scope
@@ -94,9 +93,7 @@ class LevelIterator(Iterator):
 
     def at_position(self, stretch: Stretch, at: Expr) -> tuple[Expr, Cursor]:
         value = a.subtract(stretch.coordinate(at), self._base)
-        child = self.level.child(at, self._cursor.position)
-        if stretch.is_full:
-            child = replace(child, is_entry=TRUE)
+        child = stretch.child(at) if stretch.child else self.level.child(at, self._cursor.position)
         return value, self._cursor.descended(child, TRUE)
 
     def start(self) -> LevelIterator:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 
@@ -148,7 +148,8 @@ class Merge:
                 value, cursor = iterator.at_position(stretch, at)
                 scope = self.scope.binding(self.loop, self.builder.let(self.loop, value))
                 ranked = scope.binding(rank_name(self.loop), a.subtract(at, iterator.begin))
-                self.body(self.work.moving({**dict.fromkeys(iterators), min(point): cursor}), ranked)
+                with self.builder.when(stretch.serves_row):
+                    self.body(self.work.moving({**dict.fromkeys(iterators), min(point): cursor}), ranked)
         return True
 
     def _until_one_ends(
@@ -231,8 +232,8 @@ class Merge:
         builder, height = self.builder, level.group
         sliced = list(filter(self._has_its_rows_in_slices, self.work.cursors))
 
-        def rows(slice_number: Expr, count: Operand) -> None:
-            with self._marked_loop("lane", 0, count) as lane:
+        def rows(slice_number: Expr, lanes: AbstractContextManager[Var]) -> None:
+            with lanes as lane:
                 position = Position(slice_number, lane=lane)
                 row = builder.let(self.loop, level.row(position))
                 self._visit(row, {cursor.number: cursor.descended(position) for cursor in sliced})
@@ -241,13 +242,17 @@ class Merge:
             assert isinstance(level, Wavefronts)
             with builder.loop("slice", *self._own_slices(level)) as slice_number:
                 level.fetch_ahead(builder, slice_number, self.streamed)
-                return rows(slice_number, height)
+                return rows(slice_number, self._marked_loop("lane", 0, height))
         start, stop = self.scope.range(self.loop)
         with builder.loop("slice", a.divide(start, height), a.divide(stop, height)) as slice_number:
-            rows(slice_number, height)
+            rows(slice_number, self._marked_loop("lane", 0, height))
         if a.constant(rest := a.binary("%", level.size, height)) != 0:
-            with builder.when(a.all_of(a.equal(stop, level.size), a.less(start, stop))):
-                rows(a.divide(level.size, height), rest)
+            # The last few rows would take as much code again in strips, or in vectors of their own.
+            with (
+                builder.when(a.all_of(a.equal(stop, level.size), a.less(start, stop))),
+                builder.left_alone() if self.nest.tile else nullcontext(),
+            ):
+                rows(a.divide(level.size, height), builder.loop("lane", 0, rest))
 
     def _own_slices(self, level: Grouped) -> tuple[Expr, Expr]:
         if self.nest.threads == 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -13,18 +13,19 @@ from autotune.compiler.lowering.finiteness import some_not_finite
 from autotune.compiler.lowering.known_structure import InspectedOutput, PatternOutput, PlacedOutput
 from autotune.compiler.lowering.nest import NestLowering
 from autotune.compiler.lowering.recurrences import clear_carried
-from autotune.compiler.lowering.scope import Scope
+from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.sharing import even_stage
 from autotune.compiler.lowering.sinks import Destination
 from autotune.compiler.lowering.sparse_output import SparseOutput
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
-from autotune.loops.ir import PART, Load, Program
+from autotune.loops.ir import PART, Expr, Load, Program
 from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.ranks import with_rows_by_rank
 from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Tree, Update
 from autotune.nests.values import Element
+from autotune.nests.waves import waves
 
 
 def lower(tree: Tree, vector_bits: int) -> Program:
@@ -35,14 +36,20 @@ def lower(tree: Tree, vector_bits: int) -> Program:
     for number, nests in enumerate(phases(tree)):
         builder.phase = number
         backups = nests[-1].backups if isinstance(nests[-1], Fallback) else ()
-        for nest in (*backups, *nests):
-            stages.add(nest)
+        for wave in waves((*backups, *nests)):
+            stages.add(*wave)
     return builder.program()
 
 
 def shares_name(tree: Tree, nest: Nest) -> str:
-    """The input that says where each thread's share of this nest's outer loop starts."""
+    """The input that says where each thread's share of this nest's outer loop starts, or each step's."""
     return f"thread.shares.{next(place for place, other in enumerate(tree.nests) if other is nest)}"
+
+
+def has_shares(wave: Sequence[Nest]) -> bool:
+    """The threads of a sweep find theirs in its wavefronts."""
+    outer = walking.outer_loop(wave[0])
+    return len(wave) > 1 or (outer is not None and outer.threads > 1 and not outer.sweep)
 
 
 class _Stages:
@@ -51,21 +58,21 @@ class _Stages:
         self._arrays = Arrays(builder, tree, local_suffix)
         self._written: set[str] = set()
 
-    def add(self, nest: Nest) -> None:
-        self._mark_stages(nest)
+    def add(self, nest: Nest, *trailing: Nest) -> None:
+        self._mark_stages(nest, *trailing)
         match nest:
             case Copy():
                 self._copy(nest)
             case Fallback():
                 self._fall_back(nest)
             case _:
-                self._compute(nest)
+                self._compute(nest, *trailing)
 
-    def _mark_stages(self, nest: Nest) -> None:
-        """Some marks hold for all the stages that the nest needs."""
-        self.builder.vector_bits = walking.vector_bits(nest) or self._vector_bits
+    def _mark_stages(self, *nests: Nest) -> None:
+        """Some marks hold for all the stages that the nests need."""
+        self.builder.vector_bits = walking.vector_bits(*nests) or self._vector_bits
         self.builder.nontemporal = any(
-            isinstance(part, Update | Copy) and part.nontemporal for part in walking.walk(nest)
+            isinstance(part, Update | Copy) and part.nontemporal for part in walking.walk(*nests)
         )
 
     def _fall_back(self, fallback: Fallback) -> None:
@@ -77,24 +84,33 @@ class _Stages:
             for nest in exact.nests:
                 again.add(nest)
 
-    def _compute(self, nest: Nest) -> None:
+    def _compute(self, *wave: Nest) -> None:
+        destinations = [self._destinations(nest) for nest in wave]
+        for destination in (each for own in destinations for each in own.values()):
+            destination.before()
+        names = (target.storage.name for nest in wave for target in walking.results(nest).values())
+        with (
+            self.builder.stage(f"compute {', '.join(names)}", walking.threads(wave[0])),
+            ExitStack() as opened,
+        ):
+            sinks = [
+                {name: opened.enter_context(d.sink()) for name, d in own.items()} for own in destinations
+            ]
+            for nest, own, share in zip(wave, sinks, opened.enter_context(self._shares(wave))):
+                with self._stretch(nest, share) as scope:
+                    NestLowering(self._arrays).emit(
+                        nest.body if isinstance(nest, Panels) else nest, own, scope
+                    )
+        for destination in (each for own in destinations for each in own.values()):
+            destination.after()
+
+    def _destinations(self, nest: Nest) -> dict[str, Destination]:
         results = walking.results(nest)
-        destinations = {
-            name: self._destination(nest, t) for name, t in results.items() if not t.storage.recurs
-        }
+        found = {name: self._destination(nest, t) for name, t in results.items() if not t.storage.recurs}
         for target in (target for target in results.values() if target.storage.recurs):
             clear_carried(self._arrays, nest, target)
         self._written.update(target.storage.name for target in results.values())
-        for destination in destinations.values():
-            destination.before()
-        title = f"compute {', '.join(target.storage.name for target in results.values())}"
-        with self.builder.stage(title, walking.threads(nest)), ExitStack() as opened:
-            sinks = {name: opened.enter_context(d.sink()) for name, d in destinations.items()}
-            lowering = NestLowering(self._arrays)
-            with self._stretch(nest) as scope:
-                lowering.emit(nest.body if isinstance(nest, Panels) else nest, sinks, scope)
-        for destination in destinations.values():
-            destination.after()
+        return found
 
     def _destination(self, nest: Nest, target: Element) -> Destination:
         storage, outer = target.storage, walking.outer_loop(nest)
@@ -117,17 +133,35 @@ class _Stages:
             Copying(self._arrays, copy).emit(scope.limiting(longest.name, *share))
 
     @contextmanager
-    def _stretch(self, nest: Nest) -> Iterator[Scope]:
-        """The stretch of the outer loop that the nest runs over: this thread's share, a panel at a time."""
+    def _shares(self, wave: Sequence[Nest]) -> Iterator[Sequence[Range | None]]:
+        """Of each nest's outer loop: the range of this thread, or of this step of the wave."""
+        builder, outer, count = self.builder, walking.outer_loop(wave[0]), len(wave)
+        if not (outer and has_shares(wave)):
+            yield [None]
+            return
+        shares = builder.buffer(shares_name(self._tree, wave[0]), "uint64", "input")
+
+        def share(at: Expr) -> Range:
+            return builder.let("start", Load(shares, at)), builder.let("stop", Load(shares, a.add(at, count)))
+
+        if not isinstance(last := wave[-1], For) or not last.trails:
+            yield [share(PART)]
+            return
+        with builder.loop(
+            "step", 0, a.rounded_up(self._arrays.extent(outer.loop.extent), last.trails)
+        ) as step:
+            yield [share(a.add(a.multiply(step, count), place)) for place in range(count)]
+
+    @contextmanager
+    def _stretch(self, nest: Nest, share: Range | None) -> Iterator[Scope]:
+        """The stretch of the outer loop that the nest runs over: its share, a panel at a time."""
         builder, outer = self.builder, walking.outer_loop(nest)
         copies = [part for part in nest.children if isinstance(part, Copy)]
         loops = [*(loop for copy in copies for loop in copy.loops), *walking.loops(nest).values()]
         filters = any(isinstance(part, For) and part.filters for part in walking.walk(nest))
         scope = replace(self._arrays.scope(loops), filters=filters)
-        if isinstance(outer, For) and outer.threads > 1 and not outer.sweep:
-            shares = builder.buffer(shares_name(self._tree, nest), "uint64", "input")
-            ends = (builder.let(end, Load(shares, a.add(PART, n))) for n, end in enumerate(["start", "stop"]))
-            scope = scope.limiting((outer.divides or outer.loop).name, *ends)
+        if outer and share:
+            scope = scope.limiting((outer.divides or outer.loop).name, *share)
         if not isinstance(nest, Panels):
             yield scope
             return

@@ -77,10 +77,16 @@ class Caches:
         self._touched: dict[int, tuple[list[float], float]] = {}
         self._missed: dict[tuple[int, int], list[Misses]] = {}
 
-    def count(self, counts: Counts, traffic: Traffic, all_bytes: float) -> None:
-        """`all_bytes` is what the whole call touches, which comes between two calls' uses of a line."""
+    def count(self, counts: Counts, traffic: Traffic, all_bytes: float, recent: Mapping[str, float]) -> None:
+        """`all_bytes` is what the whole call touches, which comes between two calls' uses of a line.
+
+        Of that, only a share has come since the `recent` storages' lines were used.
+        """
         lines, footprint = self._lines(0)
-        distances = (self._between_sweeps(operand, max(footprint, all_bytes)) for operand in self._operands)
+        distances = (
+            self._between_sweeps(o, max(footprint, all_bytes) * recent.get(o.element.storage.name, 1.0))
+            for o in self._operands
+        )
         by_loop, outer = [list(map(self._cyclic, lines, distances))], 0
         for loop in traffic.order:
             misses = self._misses(outer, loop)

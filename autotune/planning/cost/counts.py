@@ -13,7 +13,8 @@ from autotune.compiler.passes.nontemporal import NARROWEST_BYTES
 from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.ranks import with_rows_by_rank
-from autotune.nests.tree import Copy, Fallback, Nest, Tree
+from autotune.nests.tree import Copy, Fallback, For, Nest, Tree
+from autotune.nests.waves import guides, waves
 from autotune.planning.cost.caches import Caches, Traffic
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.machine_loops import MachineNest, machine_nests
@@ -59,8 +60,9 @@ class Counter:
         counted = [path for own in by_nest for path in own]
         sizes = {o.element.storage.name: o.bytes for path in counted for o in path.estimate.inputs}
         sizes |= {e.storage.name: e.storage.dense_bytes for e in walking.writes(*tree.nests) if not e.sparse}
-        for nest, own in zip(tree.nests, by_nest):
-            self._count_nest(counts, nest, own, sum(sizes.values()))
+        recent = (own for wave in waves(tree.nests) for own in _recently_used(wave, statistics))
+        for nest, own, used in zip(tree.nests, by_nest, recent):
+            self._count_nest(counts, nest, own, sum(sizes.values()), used)
         needed = {path.estimate.update.target.tensor: path.needed_bytes for path in counted}
         needed_bytes = sum(needed.values()) + self._count_conversions(counts, tree, counted)
         if needed_bytes > _ALWAYS_FITS:
@@ -118,12 +120,19 @@ class Counter:
         )
         return _CountedPath(path, estimate, counts, traffic, needed_bytes)
 
-    def _count_nest(self, counts: Counts, nest: Nest, counted: list[_CountedPath], all_bytes: float) -> None:
+    def _count_nest(
+        self,
+        counts: Counts,
+        nest: Nest,
+        counted: list[_CountedPath],
+        all_bytes: float,
+        recent: Mapping[str, float],
+    ) -> None:
         own: Counts = defaultdict(float)
         for path in counted:
             for term, count in path.counts.items():
                 own[term] += count
-            self._caches[path.estimate].count(own, path.traffic, all_bytes)
+            self._caches[path.estimate].count(own, path.traffic, all_bytes, recent)
         for copy in (part for part in (nest, *nest.children) if isinstance(part, Copy)):
             count_copy(own, copy, self._cpu.caches, all_bytes)
         if isinstance(nest, Fallback):
@@ -167,6 +176,21 @@ class Counter:
         return memory.available_bytes()
 
 
+def _recently_used(wave: list[Nest], statistics: Mapping[str, Statistics]) -> Iterator[dict[str, float]]:
+    """For each nest: the storages that those ahead of it use, and the share of the call that lies between."""
+    yield {}
+    for place, nest in enumerate(wave[1:], 1):
+        assert isinstance(nest, For)
+        lags = [
+            known.bandwidths[1 - matrix.subscripts.index(matrix.levels[0])] if known else 1.0
+            for matrix in filter(None, guides(nest, wave[:place]))
+            for known in [statistics.get(matrix.tensor)]
+        ]
+        lag = max(lags, default=0.0) + nest.trails / max(1, nest.loop.extent.sample)
+        names = (element.storage.name for element in walking.elements(*wave[:place]))
+        yield dict.fromkeys(names, min(1.0, len(wave) * lag))
+
+
 def _traffic(path: Path, nest: MachineNest) -> Traffic:
     """A tiled loop runs across the lanes, as an innermost one does. Sparse rows stay where they are."""
     leading = 0
@@ -182,7 +206,7 @@ def _traffic(path: Path, nest: MachineNest) -> Traffic:
         prefetched=sum(loop.bit for loop in nest.loops if loop.marks.prefetch),
         streamed=any(loop.marks.stream for loop in nest.loops),
         bypassing_bytes=_bypassing_bytes(nest) if path.update.nontemporal else 0,
-        padding=nest.stretch.padding,
+        padding=nest.stretch.padding * nest.stretch.fill,
     )
 
 

@@ -80,7 +80,8 @@ class Operations:
                 counts[term] += share * steps[bit] * amount
 
     def _place(self, loops: int) -> _Place:
-        place = _Place(None, 1.0, None)
+        stretch = self.nest.stretch
+        place = _Place(None, 1.0 if stretch.matrix_loops & ~loops else stretch.fill, None)
         for loop in self.nest.loops:
             if loop.bit & loops:
                 place.loop = loop if loop.rolled else place.loop
@@ -280,7 +281,7 @@ class Operations:
             width = (
                 min(across.strip, across.marks.tile or across.strip) if (across := everything.across) else 1
             )
-            size = jammed * width * sum(1 for _ in walk(update.value))
+            size = jammed * self.nest.stretch.fill * width * sum(1 for _ in walk(update.value))
             self._add(everything, "long step", (1 - _LONGEST_STEP / size) * everything.registers)
         if update.target.storage.flagged:
             self._add(everything, "flag store", total.elements if update.target.loops else total.copies)

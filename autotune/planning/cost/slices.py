@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.sweeps import wavefront_facts
-from autotune.storage.statistics import key_of
+from autotune.storage.statistics import diagonals_key
 
 # The longest of a thousand rows lies this many standard deviations out.
 _LONGEST = 3.1
@@ -22,6 +22,12 @@ class Stretch(NamedTuple):
     """The slots of all kinds, for each entry."""
     slope: int | None = None
     """For an aligned step: how far its coordinate moves from one row to the next."""
+    fill: float = 1.0
+    """The share of the slots that are stored and computed. The code leaves the others out."""
+    matrix_loops: int = 0
+    """Those that tell whether a slot is left out."""
+    sets: float = 1.0
+    """How many loops with some steps each slice has."""
 
 
 def stretches(estimate: Estimate) -> list[Stretch]:
@@ -41,7 +47,11 @@ def stretches_of(sliced: Operand) -> list[Stretch]:
         longest = math.exp(_LONGEST * spread - spread**2 / 2)
         rows = min(window or math.inf, sliced.statistics.shape[sliced.format.dimensions[0]])
         return [Stretch(1.0, min(height, 1 + (height - 1) / 2 * longest / max(1, rows)))]
-    key = key_of([slope, height])
+    if slope == 0:
+        columns, sets = sliced.statistics.shared_columns
+        padding = max(1.0, height * columns)
+        return [Stretch(1.0, padding, slope, 1 / padding, sliced.loops, sets)]
+    key = diagonals_key(height)
     aligned, listed = sliced.statistics.aligned_slots.get(key, 0.0), sliced.statistics.listed_slots.get(key)
     slots = aligned + (height if listed is None else listed)
     both = Stretch(aligned / slots, slots, slope), Stretch(1 - aligned / slots, slots)

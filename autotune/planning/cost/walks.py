@@ -74,6 +74,10 @@ def _count_rows(counts: Counts, nest: MachineNest, depth: int, operand: Operand,
         fresh = min(fresh, previous.starts)
     counts["row restart"] += loop.starts - fresh
     counts["slice start" if element.lanes > 1 else "row start"] += fresh
+    sets = nest.stretch.sets
+    if element.lockstep and nest.stretch.slope == 0:
+        counts["slice start"] += loop.starts * (sets - 1)
+        counts["loop start"] += loop.starts * (2**element.lanes - 2)
     uneven, rows = operand.statistics.irregularity, nest.estimate.distinct(listing.above) / element.lanes
     if element.kinds[0].in_wavefronts:
         uneven = wavefront_facts(operand)[2]
@@ -85,8 +89,8 @@ def _count_rows(counts: Counts, nest: MachineNest, depth: int, operand: Operand,
     counts["lone slot"] += loop.steps * (element.lanes > 2 * side_by_side)
     if element.window != 1:
         counts["sorted row" if element.window else "reordered row"] += fresh * element.lanes
-    counts["uneven loop"] += loop.starts * uneven
-    counts["row exit"] += fresh * uneven * rows / (rows + _PREDICTED_ROWS)
+    counts["uneven loop"] += loop.starts * sets * uneven
+    counts["row exit"] += fresh * sets * uneven * sets * rows / (sets * rows + _PREDICTED_ROWS)
     counts["row remainder"] += loop.starts * (loop.marks.accumulators > 1)
 
 

@@ -100,7 +100,9 @@ def from_coordinates(
                 f"outside {base} to {extent + base - 1}. Correct the entry or the stated shape."
             )
     index_type = np.int32 if max(shape) < 2**31 else np.int64
-    from_zero = tuple((column - base).astype(index_type, copy=False) for column in coordinates)
+    from_zero = tuple(
+        (column - base if base else column).astype(index_type, copy=False) for column in coordinates
+    )
     return canonical(
         sparse.coo_array((_widened(values, dtype), from_zero), shape=tuple(map(int, shape))), dtype
     )
@@ -117,21 +119,25 @@ def from_scipy(tensor: Any, dtype: DType | None) -> Any:
             tensor.shape, (rows[inside], columns[inside]), tensor.data[diagonals, columns][inside], dtype
         )
     if tensor.format in ("csr", "csc", "bsr"):
-        outer_coordinates(tensor.indptr, len(tensor.indptr) - 1, len(tensor.indices))
+        _require_rising(tensor.indptr, len(tensor.indptr) - 1, len(tensor.indices))
         tensor.check_format(full_check=True)
     require_size(tensor.shape, tensor.nnz)
     require_room(tensor.ndim, tensor.nnz)
-    listed = tensor.tocoo()
+    listed = tensor.tocoo(copy=False)
     return from_coordinates(listed.shape, listed.coords, listed.data, dtype)
 
 
 def outer_coordinates(positions: np.ndarray, extent: int, entries: int, base: int = 0) -> np.ndarray:
     """The row of each entry of a CSR matrix, or the column for CSC."""
+    _require_rising(positions, extent, entries, base)
+    return np.repeat(np.arange(base, extent + base), np.diff(positions).astype(np.int64))
+
+
+def _require_rising(positions: np.ndarray, extent: int, entries: int, base: int = 0) -> None:
     if len(positions) != extent + 1:
         raise DataError(f"There are {len(positions):,} positions, but the shape calls for {extent + 1:,}.")
     if positions[0] != base or positions[-1] != entries + base or (positions[1:] < positions[:-1]).any():
         raise DataError(f"The positions do not rise from {base} to {entries + base:,}. The file is damaged.")
-    return np.repeat(np.arange(base, extent + base), np.diff(positions).astype(np.int64))
 
 
 def mirrored(

@@ -115,6 +115,8 @@ def _read(path: Path, dtype: DType | None) -> Tensor:
         name, data = _main_member(_ARCHIVES[name](io.BytesIO(data)))
     elif name == "matrix_market" and isinstance(data, mmap.mmap) and path.suffix == ".mtx":
         return matrix_market.read(data, dtype, path if str(path).isprintable() else None)
+    elif name == "numpy_files" and isinstance(data, mmap.mmap):
+        return import_module("autotune.storage.readers.numpy_files").read(data, dtype, path)
     return import_module(f"autotune.storage.readers.{name}").read(data, dtype)
 
 

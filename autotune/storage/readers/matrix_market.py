@@ -102,7 +102,7 @@ def _read_as_table(data: text.Contents, header: _Header, dtype: DType | None) ->
 def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
     """SciPy's reading of the unchecked text, or None where it fails or might crash."""
     # SciPy runs off its buffer on a line that has no newline, or has a NUL before it.
-    if data[-1:] != b"\n" or data.find(b"\0", 0) >= 0:
+    if data[-1:] != b"\n" or text.has_nul(data):
         return None
     if header.dense or not 0 < header.entries < len(data):
         return None

@@ -1,6 +1,8 @@
 """NumPy's .npy, and the .npz of SciPy, of pydata/sparse or of one dense array. Nothing is unpickled."""
 
 import io
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 from scipy import sparse
@@ -18,9 +20,11 @@ from autotune.storage.values import DType
 _INDEX_ARRAYS = ("shape", "indptr", "indices", "row", "col", "coords", "offsets")
 
 
-def read(data: Contents, dtype: DType | None) -> Tensor:
+def read(data: Contents, dtype: DType | None, path: Path | None = None) -> Tensor:
+    """`path` is a file that holds just `data`, and spares a copy of that."""
     try:
-        return _read(data, dtype)
+        with path.open("rb") if path else io.BytesIO(data) as file:
+            return _read(data, file, dtype)
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
@@ -30,11 +34,11 @@ def read(data: Contents, dtype: DType | None) -> Tensor:
         ) from None
 
 
-def _read(data: Contents, dtype: DType | None) -> Tensor:
+def _read(data: Contents, file: IO[bytes], dtype: DType | None) -> Tensor:
     if not data[:6].startswith((b"\x93NUMPY", b"PK")):
         raise DataError("This is no NumPy file. Write one with numpy.save or scipy.sparse.save_npz.")
     require_memory(2 * len(data), "Reading the file")
-    stored = np.load(io.BytesIO(data), allow_pickle=False)
+    stored = np.load(file, allow_pickle=False)
     if isinstance(stored, np.ndarray):
         return canonical.dense(stored, dtype)
     unpacking.require_room(sum(member.file_size for member in stored.zip.infolist()))
@@ -52,4 +56,5 @@ def _read(data: Contents, dtype: DType | None) -> Tensor:
     if "fill_value" in stored:
         entries = to_entries(checked(from_pydata(stored)))
         return canonical.from_coordinates(entries.shape, entries.coordinates, entries.values, dtype)
-    return canonical.from_scipy(sparse.load_npz(io.BytesIO(data)), dtype)
+    file.seek(0)
+    return canonical.from_scipy(sparse.load_npz(file), dtype)

@@ -77,7 +77,7 @@ def checked_body(data: Contents, header: Line | None, coordinates: int, value: V
     spans = list(_spans(data, header.end if header else text_start(data)))
 
     def count(span: slice) -> int | None:
-        return count_plain_lines(data[span], coordinates, value)
+        return count_plain_lines(_taken(data, span), coordinates, value)
 
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
         counts = list(threads.map(count, spans) if len(spans) > 1 else map(count, spans))
@@ -155,6 +155,18 @@ def numbers(words: list[bytes], number: type) -> np.ndarray:
             wanted = "a whole number of 64 bits" if number is int else "a number"
             raise DataError(f"Item {place + 1:,}, {quoted(word)}, is not {wanted}.") from None
     return parsed
+
+
+def has_nul(data: Contents) -> bool:
+    return any(b"\0" in _taken(data, span) for span in _spans(data, 0))
+
+
+def _taken(data: Contents, span: slice) -> bytes:
+    """A mapped file lets go of the pages again, since its text is larger than its matrix."""
+    block = data[span]
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
+    return block
 
 
 def _spans(data: Contents, start: int) -> Iterator[slice]:

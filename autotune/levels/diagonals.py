@@ -1,8 +1,8 @@
-"""The levels `diagonals` and `columns`, which store a slice of rows with fewer coordinates to load.
+"""The level `diagonals`, which stores a slice of rows with fewer coordinates to load.
 
-The rows of a slice step together, one entry each. In an *aligned* step the entries lie on one diagonal, or in
-one column, so the step has one coordinate, and a dense operand is read with one load. The slice's other
-entries follow in *listed* steps, as 16-bit offsets from the step's base.
+The rows of a slice step together, one entry each. In an *aligned* step the entries lie on one diagonal, so
+the step has one coordinate, and a dense operand is read with one load. The slice's other entries follow in
+*listed* steps, as 16-bit offsets from the step's base.
 
 - `pos1[2 * s]`, `pos1[2 * s + 1]`: the first aligned and the first listed step of slice `s`.
 - `base1[step]`: the coordinate of the first row's entry, or what the offsets count from.
@@ -12,17 +12,14 @@ entries follow in *listed* steps, as 16-bit offsets from the step's base.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from autotune.language import formats
-from autotune.language.formats import Format
 from autotune.levels.base import Position, ranges
 from autotune.levels.bitmap import are_entries, word_type
 from autotune.levels.compressed import Compressed
+from autotune.levels.consecutive import entries_of_slice
 from autotune.levels.layout import least_fill
 from autotune.levels.listed import Stretch
 from autotune.levels.packer import Packer
@@ -34,23 +31,13 @@ from autotune.native.arrays import Array, DType
 from autotune.native.routine import Routine
 
 OFFSETS = 2**16
-_UNPLACED = _FAR = 2**62
+_UNPLACED, _FAR = 2**32 - 1, 2**62
 
 
-def aligned_format(dimensions: Sequence[int], kind: str, height: int) -> Format:
-    outer, inner = dimensions
-    return Format(
-        (
-            formats.LevelFormat(outer, "consecutive", group=height),
-            formats.LevelFormat(inner, kind, group=height),
-        )
-    )
-
-
-class Aligned(Compressed):
+class Diagonals(Compressed):
     has_gaps = True
     compact = seekable = False
-    slope: ClassVar[int]
+    slope = 1
 
     def array_types(self, position: DType, coordinate: DType) -> dict[str, DType]:
         return {
@@ -70,12 +57,10 @@ class Aligned(Compressed):
         height, rows, columns, pos, crd = self.group, packer.rows, packer.columns, packer.pos, packer.crd
         slices = (rows + (height - 1)) // height
         bounds, skips = packer.output("pos1", slices * 2 + 1), packer.output("skip1", slices)
-        bases, places = (packer.scratch(packer.entries, np.uint64) for _ in range(2))
+        bases, places = (packer.scratch(packer.entries, type) for type in (np.uint64, np.uint32))
         lines = (packer.scratch(columns + height, type) for type in (np.uint8, np.uint32))
         plan = bounds, skips, bases, places
-        listed = packer.run(
-            choose_steps, pos, crd, *lines, *plan, rows, columns, height=height, slope=self.slope
-        )
+        listed = packer.run(choose_steps, pos, crd, *lines, *plan, rows, columns, height=height)
         steps = packer.last(bounds)
         lengths = {"base1": steps, "bits1": steps, "crd1": listed * height, "values": steps * height}
         outputs = (packer.output(name, length) for name, length in lengths.items())
@@ -89,7 +74,7 @@ class Aligned(Compressed):
             ranges(bounds[2 * own_slice], lengths),
             *np.repeat([own_slice, lane], lengths, 1),
         )
-        listed, offsets = step >= bounds[2 * own_slice + 1], lane * self.slope
+        listed, offsets = step >= bounds[2 * own_slice + 1], lane.copy()
         offsets[listed] = arrays["crd1"][((step - arrays["skip1"][own_slice]) * height + lane)[listed]]
         positions, coordinates = step * height + lane, arrays["base1"][step].astype(np.int64) + offsets
         kept = are_entries(arrays["bits1"], positions, height)
@@ -112,9 +97,7 @@ class Aligned(Compressed):
     def stretches(self, builder: Builder, parent: Position, begin: Expr, end: Expr) -> Iterator[Stretch]:
         buffers, name = self.tensor.buffers, self.tensor.name
         middle = builder.let(f"{name}.listed", Load(self.pos_buffer, add(multiply(parent.at, 2), 1)))
-        yield Stretch(
-            begin, middle, lambda at: add(Load(buffers["base1"], at), multiply(parent.lane, self.slope))
-        )
+        yield Stretch(begin, middle, lambda at: add(Load(buffers["base1"], at), parent.lane))
         skipped = builder.let(f"{name}.skipped", Load(buffers["skip1"], parent.at))
         # Up to this extent every base of a listed step is 0.
         needs_base = (constant(self.size) or OFFSETS + 1) > OFFSETS
@@ -125,23 +108,6 @@ class Aligned(Compressed):
 
         aligned_later = subtract(Load(buffers["skip1"], add(self.parents, -1)), skipped)
         yield Stretch(middle, end, listed, readable=subtract(self.positions, aligned_later))
-
-
-class Diagonals(Aligned):
-    slope = 1
-
-
-class Columns(Aligned):
-    slope = 0
-
-
-@contextmanager
-def _entries(code: Builder, pos: Buffer, rows: Var, slice: Expr, height: int) -> Iterator[tuple[Var, Var]]:
-    """Loops over the lanes of a slice, and over the positions of each lane's row."""
-    with code.loop("lane", 0, a.minimum(height, subtract(rows, multiply(slice, height)))) as lane:
-        row = add(multiply(slice, height), lane)
-        with code.loop("p", Load(pos, row), Load(pos, add(row, 1))) as p:
-            yield lane, p
 
 
 @Routine
@@ -159,34 +125,33 @@ def choose_steps(
     columns: Var,
     *,
     height: int,
-    slope: int,
 ) -> Expr:
-    """Gives each entry its place, and returns the number of listed steps.
+    """Gives each entry its step in `places`, and returns the number of listed steps.
 
-    For each diagonal or column, `fill` counts the slice's entries on it, and `steps` has 1 + its last step.
+    For each diagonal, `fill` counts the slice's entries on it, and `steps` has 1 + its last step.
     """
 
     def line(lane: Var, p: Var) -> Expr:
-        return code.let("line", add(subtract(Load(crd, p), multiply(lane, slope)), height))
+        return code.let("line", add(subtract(Load(crd, p), lane), height))
 
     count, aligned = code.declare("count", 0), code.declare("aligned", 0)
     with code.loop("slice", 0, a.rounded_up(rows, height)) as slice:
-        with _entries(code, pos, rows, slice, height) as (lane, p):
+        with entries_of_slice(code, pos, rows, slice, height) as (lane, p):
             code.store(fill, at := line(lane, p), add(Load(fill, at), 1))
         first, origin = code.let("first", count), code.declare("origin", _FAR)
-        with _entries(code, pos, rows, slice, height) as (lane, p):
+        with entries_of_slice(code, pos, rows, slice, height) as (lane, p):
             base = subtract(at := line(lane, p), height)
-            inside = a.at_most(0, base), a.less(add(base, (height - 1) * slope), columns)
+            inside = a.at_most(0, base), a.less(add(base, height - 1), columns)
             with code.when(a.all_of(a.at_most(least_fill(height), Load(fill, at)), *inside)):
                 with code.when(a.at_most(Load(steps, at), first)):
                     code.store(bases, count, base)
                     code.assign(count, add(count, 1))
                     code.store(steps, at, count)
-                code.store(places, p, add(multiply(add(Load(steps, at), -1), height), lane))
+                code.store(places, p, add(Load(steps, at), -1))
             with code.otherwise():
                 code.store(places, p, _UNPLACED)
                 code.assign(origin, a.minimum(origin, a.select(a.less(OFFSETS, columns), Load(crd, p), 0)))
-        with _entries(code, pos, rows, slice, height) as (lane, p):
+        with entries_of_slice(code, pos, rows, slice, height) as (lane, p):
             code.store(fill, line(lane, p), 0)
         code.assign(aligned, add(aligned, subtract(count, first)))
         code.store(skips, slice, aligned)
@@ -214,12 +179,12 @@ def _list_within_reach(
     step, last_lane = code.declare("step", first), code.declare("last", 0)
     code.assign(origin, _FAR)
     with (
-        _entries(code, pos, rows, slice, height) as (lane, p),
+        entries_of_slice(code, pos, rows, slice, height) as (lane, p),
         code.when(a.equal(Load(places, p), _UNPLACED)),
     ):
         with code.when(a.less(Load(crd, p), add(base, OFFSETS))):
             own = code.let("own", a.select(a.equal(lane, last_lane), step, first))
-            code.store(places, p, add(multiply(own, height), lane))
+            code.store(places, p, own)
             code.store(bases, own, base)
             code.assign(step, add(own, 1))
             code.assign(last_lane, lane)
@@ -246,7 +211,7 @@ def fill_steps(
     *,
     height: int,
 ) -> None:
-    """Writes each entry at the place that `choose_steps` gave it."""
+    """Writes each entry in the step that `choose_steps` gave it."""
     with code.loop("slice", 0, a.rounded_up(rows, height)) as slice:
         first, first_listed, end = (
             code.let("bound", Load(bounds, add(multiply(slice, 2), n))) for n in range(3)
@@ -254,9 +219,9 @@ def fill_steps(
         with code.loop("step", first, end) as step:
             code.store(stored_bases, step, Load(bases, step))
         skipped = code.let("skipped", multiply(Load(skips, slice), height))
-        with _entries(code, pos, rows, slice, height) as (lane, p):
-            place = code.let("place", Load(places, p))
-            own = code.let("own", a.divide(place, height))
+        with entries_of_slice(code, pos, rows, slice, height) as (lane, p):
+            own = code.let("own", Load(places, p))
+            place = code.let("place", add(multiply(own, height), lane))
             code.store(stored_values, place, Load(values, p))
             code.store(bits, own, a.binary("|", Load(bits, own), a.binary("<<", 1, lane)))
             with code.when(a.at_most(first_listed, own)):
