@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures a campaign into a folder. Its parts are `llvm` and `mlir`, which by default make the reference
-# results, and `orders`, `surveys`, `products` and `large`, which only training needs. A survey draws around
-# the predicted schedule, so a second one after a fit mends that fit's own errors. docs/learning.md says how
+# results, and `orders`, `surveys`, `products`, `large` and `data`, which only training needs. A survey draws
+# around the predicted schedule, so a second one after a fit mends that fit's own errors. docs/learning.md says how
 # the weights are then bundled.
 #
 #     reference.sh FOLDER [PARTS] [NUMBER OF THE FIRST GENERATED KERNEL]
@@ -78,6 +78,26 @@ large() {
         for width in 8 32; do run spmm $matrices --size "j=$width" --survey 12; done
         for kernel in spmv-t sddmm; do run $kernel $matrices --survey 8; done
     done
+}
+
+# Data matrices, pruned weights, and what the formats `columns` and `stripes` and the knob `wave` are for.
+data() {
+    local tall="words:1e6 words:6e6 features:1e6 features:6e6"
+    for kernel in spmv spmv-t; do run $kernel $tall words:3e6 features:3e6 crowded:4e6 --survey 14; done
+    for width in 4 10 16 24; do
+        for kernel in spmm spmm-at; do run $kernel $tall --size "j=$width" --survey 10; done
+    done
+    for width in 8 16 32 64; do
+        run spmm elements:1e5 elements:1e6 pruned:1e5 pruned:4e5 --size "j=$width" --survey 14
+        run spmm standard --max-work 4e7 --size "j=$width" --survey 14 --sample 12
+    done
+    for width in 16 32; do run spmm crowded:2e6 crowded:1e7 --size "j=$width" --survey 12; done
+    for kernel in spmm-bt spmm-ct dsmm "Y[j,i] = X[j,k]*A[i,k]"; do
+        for width in 64 200; do
+            run "$kernel" pruned:1.4e5 pruned:5e5 --format A=csr --dtype f32 --size "j=$width" --survey 12
+        done
+    done
+    run "y[i] = A[i,j]*A[j,k]*A[k,l]*x[l]" mesh:3e5 mesh:6e6 elements:8e6 powerlaw:2e6 --format A=csr --survey 10
 }
 
 for part in $parts; do "$part"; done

@@ -17,6 +17,7 @@ from autotune.language.kernel import Kernel
 from autotune.loops.ir import Program
 from autotune.nests import walking
 from autotune.nests.phases import phases, structure_is_fixed
+from autotune.nests.picking import row_pickers
 from autotune.nests.presence import needs_points
 from autotune.nests.tree import For, Nest, Tree
 from autotune.nests.values import Element
@@ -41,6 +42,7 @@ def interface_of(tree: Tree, program: Program) -> Interface:
         tuple(_phase(number, nests, kernel) for number, nests in enumerate(phases(tree))),
         {shares_name(tree, wave[0]): _sharing(tree, wave) for wave in waves(tree.nests) if has_shares(wave)},
         max(stage.threads for stage in program.stages),
+        row_pickers(tree),
         structure_is_fixed(tree),
         needs_points(tree),
     )

@@ -41,6 +41,8 @@ def summary(operand: Any) -> tuple[Any, ...] | None:
         values, indices, shape = operand.data, operand.indices, operand.shape
         if type(values) is type(indices) is np.ndarray:
             return kind, values.dtype, indices.dtype, shape, values.size.bit_length()
+    if kind is sparse.coo_array and type(values := operand.data) is np.ndarray:
+        return kind, values.dtype, operand.shape, values.size.bit_length()
     return (kind,) if kind in _NUMBERS else None
 
 

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune import limits
 from autotune.execution.entry import Entry
-from autotune.execution.inputs import DenseInput, IndexInput, MatrixInput, may_accept, takes_unsorted_rows
+from autotune.execution.inputs import (
+    DenseInput,
+    IndexInput,
+    ListingInput,
+    MatrixInput,
+    VectorInput,
+    may_accept,
+    takes_unsorted_rows,
+)
 from autotune.execution.interface import Phase, Port
 from autotune.execution.results import AddedResult, DenseResult
 from autotune.execution.slots import Slots
@@ -75,8 +83,10 @@ class Binding:
             and not set(kernel.outputs) & set(kernel.inputs)
         ):
             (self._only,) = self._dense.values()
-        self._inputs: list[DenseInput | MatrixInput | IndexInput] | None = None
+        self._inputs: list[DenseInput | ListingInput] | None = None
         """What checks the free operands in `call_again`."""
+        self._picked: list[tuple[MatrixInput, ListingInput]] = []
+        """Those of matrices whose rows another of the operands picks, each with that one's."""
         self._inspected: list[weakref.ref[Prepared]] = []
         """The free operands that the structures were found for."""
         self._bound_dense: list[Array] = []
@@ -122,13 +132,23 @@ class Binding:
             and all(result.is_in_place for result in targets.values())
             and not self.executable.checked
         ):
-            self._inputs = [
-                MatrixInput(port, self._shape(port), slots, takes_unsorted_rows(self._kernel, port, knobs))
-                if port.format
-                else DenseInput(port, self._shape(port), slots)
-                for port in others
-            ]
-            self._inputs += [IndexInput(name, ports, self.problem, slots) for name in index_arrays]
+            inputs = {port.name: self._input_for(port, knobs) for port in others}
+            by_tensor = {name: IndexInput(name, ports, self.problem, slots) for name in index_arrays}
+            pickers = inputs | {port.name: by_tensor[port.tensor] for port in ports if port not in others}
+            self._picked = []
+            for name, picker in interface.row_pickers.items():
+                matrix, listing = inputs.get(name), pickers.get(picker)
+                is_whole = picker not in interface.row_pickers
+                if isinstance(matrix, MatrixInput) and isinstance(listing, ListingInput) and is_whole:
+                    self._picked.append((matrix, listing))
+                    del inputs[name]
+            self._inputs = [*inputs.values(), *by_tensor.values()]
+
+    def _input_for(self, port: Port, knobs: Collection[str]) -> DenseInput | ListingInput:
+        shape = self._shape(port)
+        if port.format and len(shape) == 2:
+            return MatrixInput(port, shape, self._slots, takes_unsorted_rows(self._kernel, port, knobs))
+        return (VectorInput if port.format else DenseInput)(port, shape, self._slots)
 
     def call_again(self, free: Mapping[str, Any], out: Any) -> Any:
         """None, with no effect, unless the code can take these unchecked operands and `out` as they are."""
@@ -139,6 +159,11 @@ class Binding:
             if not (arrays := each.accept(free.get(each.tensor))):
                 return None
             read += arrays
+            for matrix, picker in self._picked:
+                if picker is each:
+                    if not (own := matrix.accept(free.get(matrix.tensor), picker.listed(arrays))):
+                        return None
+                    read += own
         if out is None and self._only:
             result = self._only.placed_anew()
             self._slots.run(self._phases[0][1])

@@ -15,11 +15,12 @@ from scipy import sparse
 from autotune.errors import Error
 from autotune.execution.interface import Port
 from autotune.execution.slots import Slots
+from autotune.language import formats
 from autotune.language.expression import Access, Number, Product
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.native.arrays import Array, address
-from autotune.native.indexing import is_canonical, is_in_range
+from autotune.native.indexing import is_canonical, is_in_range, rows_are_canonical
 from autotune.storage.checking import numeric_array
 from autotune.storage.index_arrays import IndexArray
 from autotune.storage.values import converted
@@ -28,6 +29,9 @@ _KNOBS_THAT_ONLY_WALK = frozenset(("accumulators", "jam", "prefetch", "stream", 
 _PARTS = ("pos1", "crd1", "values")
 _CLASSES = (sparse.csr_array, sparse.csr_matrix), (sparse.csc_array, sparse.csc_matrix)
 """By the dimension of the outer level."""
+_VECTOR, _VECTOR_CLASSES = formats.of_kinds("compressed"), (sparse.coo_array, sparse.csr_array)
+# Than a check of the whole matrix, which runs in vectors.
+_SLOWER_ROW_BY_ROW = 16
 
 
 class DenseInput:
@@ -60,7 +64,8 @@ class MatrixInput:
         widths = (port.index_types[part].itemsize for part in _PARTS[:2])
         self._layout = *widths, port.type.numpy, shape[outer] + 1
 
-    def accept(self, matrix: Any) -> tuple[Array, ...]:
+    def accept(self, matrix: Any, rows: Array | None = None) -> tuple[Array, ...]:
+        """If the code reads only some `rows`, and those are few, no others are checked."""
         if type(matrix) not in self._classes or matrix.shape != self._shape:
             return ()
         arrays = positions, indices, values = matrix.indptr, matrix.indices, matrix.data
@@ -70,12 +75,50 @@ class MatrixInput:
             and values.shape == indices.shape
             and (flags := values.flags).c_contiguous
             and flags.aligned
-            and self._check(positions, indices, self._extent)
+        ):
+            return ()
+        if not (
+            rows_are_canonical(positions, indices, self._extent, rows)
+            if rows is not None and _SLOWER_ROW_BY_ROW * rows.size < positions.size
+            else self._check(positions, indices, self._extent)
         ):
             return ()
         words, (first, second, third) = self._words, self._places
         words[first], words[second], words[third] = address(positions), address(indices), address(values)
         return arrays
+
+    def listed(self, arrays: tuple[Array, ...]) -> Array:
+        """The coordinates of its last level, from the arrays that it has accepted."""
+        return arrays[1][: arrays[0].item(-1)]
+
+
+class VectorInput:
+    """A sparse vector, in COO or CSR. Its coordinates are few, and are copied."""
+
+    def __init__(self, port: Port, shape: tuple[int, ...], slots: Slots) -> None:
+        self.tensor, self._port, self._shape, self._slots = port.tensor, port, shape, slots
+
+    def accept(self, vector: Any) -> tuple[Array, ...]:
+        if type(vector) not in _VECTOR_CLASSES or vector.shape != self._shape:
+            return ()
+        is_listed, values, types = vector.format == "coo", vector.data, self._port.index_types
+        indices = vector.coords[0] if is_listed else vector.indices
+        if not (type(values) is type(indices) is np.ndarray and values.shape == indices.shape):
+            return ()
+        ends = np.array([0, values.size]) if is_listed else vector.indptr
+        if not (
+            values.dtype == self._port.type.numpy
+            and values.flags.carray
+            and is_canonical(ends, indices, self._shape[0])
+            and len(ends) == 2
+        ):
+            return ()
+        parts = {"pos0": ends.astype(types["pos0"]), "crd0": indices[: ends[1]].astype(types["crd0"])}
+        self._slots.put_parts(self._port.name, parts | {"values": values})
+        return *parts.values(), values
+
+    def listed(self, arrays: tuple[Array, ...]) -> Array:
+        return arrays[1]
 
 
 class IndexInput:
@@ -106,11 +149,19 @@ class IndexInput:
                 self._slots.put(port.name, indices.array)
         return tuple(arrays)
 
+    def listed(self, arrays: tuple[Array, ...]) -> Array:
+        return arrays[0]
+
+
+ListingInput = MatrixInput | VectorInput | IndexInput
+
 
 def may_accept(port: Port, operand: Any, slots: Slots) -> bool:
     """Whether one of these classes serves the port, and operands of this one's type."""
     if (format := port.format) is None:
         return port.name in slots.places
+    if format == _VECTOR:
+        return isinstance(operand, _VECTOR_CLASSES)
     return (
         isinstance(operand, _CLASSES)
         and format.is_csr_or_csc

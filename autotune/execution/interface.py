@@ -82,6 +82,8 @@ class Interface(NamedTuple):
     sharing: Mapping[str, Sharing | WaveSteps]
     """By the name of the buffer that takes the shares."""
     threads: int
+    row_pickers: Mapping[str, str]
+    """For each matrix of which the code reads only some rows, the operand that lists them: by storage."""
     structure_is_fixed: bool
     needs_points: bool
     """Whether the code takes a temporary for present because no loop that fills it is empty."""

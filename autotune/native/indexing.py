@@ -53,6 +53,15 @@ def is_in_range(positions: Array, indices: Array, extent: int) -> bool:
     return _in_range(positions, indices, extent)
 
 
+def rows_are_canonical(positions: Array, indices: Array, extent: int, rows: Array) -> bool:
+    """As `is_canonical`, for only these rows, which must be contiguous and are trusted to be the matrix's."""
+    if not (_are_index_arrays(positions, indices) and 0 <= (entries := positions.item(-1)) <= len(indices)):
+        return False
+    unsigned = np.dtype(f"u{rows.itemsize}")
+    routine = _loaded("rows_are_canonical", positions.dtype, indices.dtype, unsigned, None, None, None)
+    return bool(routine([address(positions), address(indices), address(rows)], [rows.size, extent, entries]))
+
+
 def equal(given: object, own: Array) -> bool:
     """Whether `given` has the indices of `own`, which is contiguous."""
     if type(given) is np.ndarray and (given.dtype, given.shape, given.strides) == (

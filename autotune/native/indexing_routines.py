@@ -36,6 +36,26 @@ def is_in_range(code: Builder, pos: Buffer, crd: Buffer, parents: Var, extent: V
     return a.as_int(sound)
 
 
+@Routine
+def rows_are_canonical(
+    code: Builder, pos: Buffer, crd: Buffer, rows: Buffer, count: Var, extent: Var, room: Var
+) -> Expr:
+    """As `is_canonical`, for only so many `rows`, which are trusted to be the matrix's."""
+    sound = code.declare("sound", 1)
+    with code.loop("place", 0, count) as place:
+        row = code.let("row", Load(rows, place))
+        begin, end = code.let("begin", _index(pos, row)), code.let("end", _index(pos, a.add(row, 1)))
+        with code.when(a.all_of(a.at_most(0, begin), a.at_most(begin, end), a.at_most(end, room))):
+            last = code.declare("last", -1)
+            with code.loop("p", begin, end) as p:
+                code.assign(sound, a.as_int(a.less(last, _index(crd, p))), "min")
+                code.assign(last, _index(crd, p))
+            code.assign(sound, a.as_int(a.less(last, extent)), "min")
+        with code.otherwise():
+            code.assign(sound, 0)
+    return sound
+
+
 @vectorised
 def gather(code: Builder, out: Buffer, values: Buffer, sources: Buffer, count: Var) -> None:
     with code.loop("p", 0, count) as p:

@@ -120,7 +120,7 @@ def rough_key(problem: Problem, operands: Mapping[str, Any], threads: int) -> st
         [variable or extent for variable, extent in zip(problem.dynamic_dimensions(tensor), shape)]
         for tensor, shape in problem.shapes.items()
     ]
-    fullness = [_fullness(entries_of(operands[name]), problem.shapes[name]) for name in kernel.sparse_inputs]
+    fullness = [_fullness(kernel, entries_of(operands[n]), problem.shapes[n]) for n in kernel.sparse_inputs]
     linked = sorted(map(sorted, problem.dimensions.groups.values())) if kernel.lookups else ()
     sizes = extents, shapes, sorted(problem.dynamic), fullness, linked, are_prepared(kernel, operands)
     return repr((kernel.key, kernel.pinned, sizes, threads, planner_key()))
@@ -146,9 +146,14 @@ def magnitude(extent: int) -> int:
     return max(0, extent.bit_length() - 5) // 4
 
 
-def _fullness(entries: int, shape: tuple[int, ...]) -> int:
-    """0 below one entry for each step of the longest dimension, and one more for each factor of 32."""
-    return ((entries // max((1, *shape))).bit_length() + 4) // 5
+def _fullness(kernel: Kernel, entries: int, shape: tuple[int, ...]) -> int:
+    """0 below one entry for each step of the longest dimension, and one more for each factor of 32.
+
+    How three sparse factors are best grouped turns on their rows' lengths, so for those the factor is 4.
+    """
+    factors = (sum(a.tensor in kernel.sparse_inputs for a in s.accesses) for s in kernel.statements)
+    bits = 2 if max(factors) > 2 else 5
+    return -(-(entries // max((1, *shape))).bit_length() // bits)
 
 
 def _best(planner: Planner) -> StoredSchedule:

@@ -1,4 +1,4 @@
-"""Seeded matrices of any size: `mesh:N`, `stencil:N`, `powerlaw:N` and `uniform:N`, of about N entries."""
+"""Seeded matrices of any size, such as `mesh:N` with about N entries."""
 
 import math
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from autotune.errors import DataError, suggestion
 from autotune.memory import require_memory
 
 _ENTRIES_PER_ROW = 16
+_UNKNOWNS = 5
 _BYTES_PER_ENTRY = 48
 
 
@@ -44,11 +45,51 @@ def uniform(entries: int, random: np.random.Generator) -> sparse.csr_array:
     return _pattern([rows, random.integers(side, size=entries, dtype=np.int32)], side)
 
 
+def elements(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """The mesh with five unknowns at each node, whose rows have the same columns."""
+    nodes = mesh(max(1, entries // _UNKNOWNS**2), random)
+    return sparse.csr_array(sparse.kron(nodes, np.ones((_UNKNOWNS, _UNKNOWNS)), format="csr"))
+
+
+def crowded(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """A uniform graph with hundreds of edges at each vertex."""
+    side = _side(entries, per_row=160)
+    return _pattern([random.integers(side, size=entries, dtype=np.int32) for _ in range(2)], side)
+
+
+def pruned(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """A layer's weights. Its side is the least power of two at which half or more are zero."""
+    side = 2 ** math.ceil(math.log2(2 * entries) / 2)
+    return sparse.csr_array(random.random((side, side), np.float32) < entries / side**2)
+
+
+def words(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """A tall matrix of documents, with log-normal lengths, by words with Zipf's frequencies."""
+    lengths = 1 + random.lognormal(3.4, 0.8, max(1, entries // 40)).astype(int)
+    vocabulary = 8 * math.isqrt(entries)
+    ranks = (vocabulary + 20) ** random.uniform(math.log(20, vocabulary + 20), 1, lengths.sum()) - 20
+    columns = random.permutation(vocabulary).astype(np.int32)[np.clip(ranks.astype(int), 0, vocabulary - 1)]
+    return _pattern(
+        [np.repeat(np.arange(len(lengths), dtype=np.int32), lengths), columns], len(lengths), vocabulary
+    )
+
+
+def features(entries: int, random: np.random.Generator) -> sparse.csr_array:
+    """A tall matrix with six features, chosen at random, in each row."""
+    rows, width = np.arange(entries, dtype=np.int32) // 6, 6 * math.isqrt(entries)
+    return _pattern([rows, random.integers(width, size=entries, dtype=np.int32)], int(rows[-1]) + 1, width)
+
+
 GENERATORS: dict[str, Callable[[int, np.random.Generator], sparse.csr_array]] = {
     "mesh": mesh,
     "stencil": mesh,
     "powerlaw": powerlaw,
     "uniform": uniform,
+    "elements": elements,
+    "crowded": crowded,
+    "pruned": pruned,
+    "words": words,
+    "features": features,
 }
 
 
@@ -77,11 +118,11 @@ def generate(kind: str, entries: int) -> sparse.csr_array:
     return matrix
 
 
-def _side(entries: int) -> int:
+def _side(entries: int, per_row: int = _ENTRIES_PER_ROW) -> int:
     """Sparse enough that few entries collide, and a multiple of 4, so that blocked formats fit."""
-    return 4 * max(math.ceil(entries / _ENTRIES_PER_ROW / 4), math.isqrt(entries))
+    return 4 * max(math.ceil(entries / per_row / 4), math.isqrt(entries))
 
 
-def _pattern(coordinates: list[np.ndarray], side: int) -> sparse.csr_array:
+def _pattern(coordinates: list[np.ndarray], rows: int, columns: int = 0) -> sparse.csr_array:
     present = np.ones(len(coordinates[0]), bool)
-    return sparse.coo_array((present, tuple(coordinates)), shape=(side, side)).tocsr()
+    return sparse.coo_array((present, tuple(coordinates)), shape=(rows, columns or rows)).tocsr()

@@ -8,7 +8,7 @@ from scipy import sparse
 from applications.application import Application
 
 _EXPANSIONS = 12
-_LEAST_FLOW = 1.3e-4
+_LEAST_FLOW = 1.3e-3
 _CLUSTERS = 32
 _STEPS = 30
 

@@ -156,7 +156,9 @@ class Counter:
             if built := target.storage.format:
                 wanted = arriving[target.tensor] if target.storage.role == "output" else built
                 if built.dimensions != wanted.dimensions and target.storage.in_order:
-                    count_conversion(counts, built, wanted, path.estimate.result_statistics(None), 1)
+                    count_conversion(
+                        counts, built, wanted, path.estimate.result_statistics(None), 1, self._cpu.caches[-1]
+                    )
                 arriving[target.tensor] = built
         for operand in {o.element.storage: o for path in counted for o in path.estimate.inputs}.values():
             tensor, storage = operand.element.tensor, operand.element.storage
@@ -167,7 +169,7 @@ class Counter:
             ):
                 is_held = tensor in kernel.inputs and tensor not in self._computed
                 calls = self._context.calls if is_held else None
-                count_conversion(counts, old, storage.format, operand.statistics, calls)
+                count_conversion(counts, old, storage.format, operand.statistics, calls, self._cpu.caches[-1])
                 needed_bytes += dense_level_bytes(storage)
         return needed_bytes
 

@@ -13,13 +13,14 @@ from autotune.planning.cost.caches import count_bypassing, cyclic_misses, reuse_
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.paths import Path
 from autotune.planning.cost.strides import count_streams
-from autotune.planning.cost.terms import LINE_BYTES, Counts
+from autotune.planning.cost.terms import LINE_BYTES, Counts, soft_step
 from autotune.storage.statistics import Statistics
 
 _ENTRY_BYTES, _POSITION_BYTES = 12, 4
 # With more rows than this for each entry, converting a compressed level costs only its entries.
 _HYPERSPARSE = 1000
 _PASSES_FOR_A_DIMENSION = 4
+_SLOWER_PAST_THE_CACHES = 6
 
 
 def count_result(counts: Counts, path: Path, estimate: Estimate, order: Sequence[int], calls: float) -> float:
@@ -68,7 +69,7 @@ def _count_sparse_result(
 
 
 def count_conversion(
-    counts: Counts, old: Format, new: Format, statistics: Statistics, calls: float | None
+    counts: Counts, old: Format, new: Format, statistics: Statistics, calls: float | None, cache_bytes: int
 ) -> None:
     """`calls` share it. None stands for a temporary, which is converted between two phases of each call."""
     if calls is None:
@@ -83,6 +84,10 @@ def count_conversion(
         term = "transposed entry" if new.kinds == CSR.kinds else "repacked entry"
     rows = min(max(statistics.shape), math.inf if new.levels[0].dense else _HYPERSPARSE * statistics.entries)
     counts[term] += (statistics.entries + rows) / calls
+    if term == "transposed entry" and new.rank == 2:
+        # Each new row has two lines that are being written.
+        missing = soft_step(2 * LINE_BYTES * statistics.shape[new.dimensions[0]], cache_bytes)
+        counts[term] += _SLOWER_PAST_THE_CACHES * missing * statistics.novelty[1] * statistics.entries / calls
     if term == "transposed entry" and new.restored:
         counts["re-stored entry"] += (statistics.entries + rows) / calls
     counts["conversion"] += 1 / calls
