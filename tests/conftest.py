@@ -59,9 +59,9 @@ def plans(monkeypatch):
 
     found, planner_for = [], planners.planner_for
 
-    def recorded(problem, choice, threads, bound, *others):
-        found.append(SimpleNamespace(problem=problem, threads=threads, bound=bound))
-        return planner_for(problem, choice, threads, bound, *others)
+    def recorded(problem, choice, threads, calls, *others):
+        found.append(SimpleNamespace(problem=problem, threads=threads, bound=calls > 1))
+        return planner_for(problem, choice, threads, calls, *others)
 
     monkeypatch.setattr(planners, "planner_for", recorded)
     forget()

@@ -21,6 +21,7 @@ from autotune.ordering.admissible import candidate_for
 
 CPU = Cpu("haswell", "+avx2,+fma", "golden", 256)
 CHAIN = Kernel("y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", {"A": "csr"})
+SQUARE = Kernel("u[i] = max[k](x[k] if A[i,k]); v[i] = max[k](u[k] if A[i,k])", {"A": "csr"})
 SOFTMAX = Kernel("E[i,k] = exp(A[i,k]) if A[i,k]; z[i] = E[i,k]; y[i] = E[i,k] * x[k] / z[i]", {"A": "csr"})
 
 # The kernel, the order, the knobs that it needs beside it, and the knob.
@@ -34,6 +35,7 @@ CASES = {
     "stream": ("spmv", "i,k", "", "stream=512"),
     "repack": ("spmm-bt", "i,k,j", "", "repack=B"),
     "panel": ("spmm-ct", "i,k,j", "repack=C", "panel=64"),
+    "wave": (SQUARE, "i,k;i,k", "", "wave=16"),
     "restore": ("spmv", "i,k", "", "restore=sliced(4)"),
     "narrow": ("spmv", "i,k", "", "narrow"),
     "values": ("spmv", "i,k", "restore=diagonals(4) tile=i:4", "values=i8"),

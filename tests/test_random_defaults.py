@@ -16,7 +16,7 @@ from autotune.codegen import cpu
 from autotune.compiler.knobs import KNOBS
 from autotune.storage.value_forms import FORMS
 
-FORMATS = ("dcsr", "bsr", "sliced", "diagonals", "columns", "tiles", "reordered")
+FORMATS = ("dcsr", "bsr", "sliced", "diagonals", "columns", "stripes", "tiles", "reordered")
 
 pytest_generate_tests = batches_of_seeds
 
@@ -198,8 +198,8 @@ def through_operator(draw):
     side, ones = op.T if transposed else op, np.ones(op.shape[transposed], draw.dtype)
     draw.check(side @ draw.operands["X1"])
     (product,) = op._matrix.products.values()
-    while product._payback:
-        side @ draw.operands["X1"]
+    for _ in range(pick(draw.random, 1, 1, 2)):
+        product._specialise(for_good=product._is_planned)
     for _ in range(3):
         draw.check(side @ draw.operands["X1"])
         if draw.random.random() < 0.3:

@@ -20,6 +20,7 @@ from autotune.compiler.knobs import KNOBS
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
+from autotune.planning.calls import calls_for
 from autotune.planning.cost.terms import TERMS
 from autotune.planning.planners import planner_for
 from autotune.runtime.compiling import choice_for
@@ -61,7 +62,9 @@ def test_a_random_program_matches_plain_loops(seed, drawing):
 @pytest.mark.parametrize("drawing", DRAWINGS)
 def test_any_tree_has_a_price_and_the_planned_one_is_right(seed, drawing):
     program, problem, chosen = draw_case(seed, drawing)
-    planner = planner_for(problem, choice_for(program.kernel, program.operands), 1 + seed % 3, seed % 2 == 0)
+    planner = planner_for(
+        problem, choice_for(program.kernel, program.operands), 1 + seed % 3, calls_for(seed % 2 == 0)
+    )
     for candidate, knobs in chosen:
         counts = planner.predicted_cost.counter.counts(Schedule(candidate, knobs).tree(problem, host()))
         assert counts.keys() <= TERMS.keys() and all(0 <= count < math.inf for count in counts.values())

@@ -23,6 +23,7 @@ from autotune.mlir.tools import SPARSIFIERS, compile_failure, find_mlir_opt
 from autotune.mlir.writing.writer import write_mlir
 from autotune.nests import walking
 from autotune.ordering import Candidate, Choice
+from autotune.planning.calls import DIRECT
 from autotune.planning.planners import planner_for
 
 
@@ -114,7 +115,7 @@ def _for_any_input(problem: Problem, schedule: Schedule, cpu: Cpu, asked: Knobs)
     if schedule.knobs.of(Inspect) and not asked.of(Inspect) and _sorts(problem, schedule, cpu):
         # That order won only since `bind` would spare it the sort.
         choice = Choice(problem.kernel, (), {t: problem.shapes[t] for t in problem.kernel.inputs}, cpu=cpu)
-        direct = planner_for(problem, choice, bound=False).best().schedule
+        direct = planner_for(problem, choice, calls=DIRECT).best().schedule
         schedule = replace(direct, knobs=Knobs(*direct.knobs, *asked))
     unsuited = {k: why for k, why in unsuited_knobs(problem, schedule, cpu).items() if k not in asked}
     for knob, reason in unsuited.items():

@@ -45,15 +45,16 @@ class ProductCode:
         problem = infer_problem(self._kernel, shapes).with_dynamic(True)
         return self._bound(Code(problem, StoredSchedule.plain(order, (), threads)))
 
-    def similar(self, threads: int) -> BoundCall:
+    def similar(self, threads: int, calls: int) -> BoundCall:
         """As predicted for matrices like this one, which then all share it."""
         problem = with_extents_dynamic(self._problem, ["A"])
-        return self._bound(similar_plan(problem, {"A": self._matrix}, threads))
+        return self._bound(similar_plan(problem, {"A": self._matrix}, threads, calls))
 
-    def predicted(self, threads: int, for_any_values: bool) -> BoundCall:
+    def predicted(self, threads: int, for_any_values: bool, calls: int) -> BoundCall:
         """For this very matrix."""
         statistics = sparse_statistics(self._kernel, {"A": self._matrix})
-        code = Code(self._problem, bound_plan(self._problem, statistics, {"A": self._matrix.source}, threads))
+        sources = {"A": self._matrix.source}
+        code = Code(self._problem, bound_plan(self._problem, statistics, sources, threads, calls=calls))
         return self._bound(code.for_any_values if for_any_values else code)
 
     def tuned(self, threads: int, x: Array, budget: float) -> BoundCall:

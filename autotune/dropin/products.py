@@ -13,6 +13,7 @@ from autotune import forks, pickles
 from autotune.dropin.promotion import promoted, type_for
 from autotune.language import formats
 from autotune.native.arrays import Array, DType
+from autotune.planning.calls import FEW_CALLS, MANY_CALLS
 from autotune.runtime.payback import Payback
 from autotune.storage.held import HeldTensor
 from autotune.storage.packed import Packed, index_types
@@ -72,13 +73,14 @@ class SharedMatrix:
 class Product:
     def __init__(self, matrix: HeldTensor, dtype: DType, kind: Kind, threads: int, at_once: bool) -> None:
         self._matrix, self._kind, self._dtype = matrix, kind, product_type(dtype, kind.dtype)
-        visits = matrix.count + matrix.shape[0]
+        self._visits = visits = matrix.count + matrix.shape[0]
         self._work, self._threads, self._values_change = visits * math.prod(kind.columns), threads, False
-        self._payback = None if at_once else Payback(held_entries=visits)
+        self._payback: Payback | None = Payback(visits, is_second=at_once)
+        self._is_planned = at_once
         shares = threads > 1 and self._work >= _WORTH_THREADS
         self._call: BoundCall | _InSciPy
         if at_once:
-            self._call = self._code.similar(threads)
+            self._call = self._code.similar(threads, FEW_CALLS)
         elif shares or matrix.dtype != dtype or not all(map(_is_in_scipy, (dtype, kind.dtype))):
             self._call = self._code.plain(threads if shares else 1)
         else:
@@ -86,10 +88,15 @@ class Product:
 
     def times(self, x: Array) -> Array:
         if self._payback and self._payback.is_reached_by(self._work):
-            self._payback = None
-            self._call = self._code.predicted(self._threads, self._values_change)
+            self._specialise(for_good=self._is_planned or self._payback.calls > 4 * FEW_CALLS)
         y: Array = self._call(x=x)
         return y
+
+    def _specialise(self, for_good: bool) -> None:
+        self._payback, self._is_planned = None if for_good else Payback(self._visits, is_second=True), True
+        self._call = self._code.predicted(
+            self._threads, self._values_change, MANY_CALLS if for_good else FEW_CALLS
+        )
 
     def tune(self, x: Array, budget: float) -> None:
         self._payback, self._call = None, self._code.tuned(self._threads, x, budget)

@@ -11,30 +11,24 @@ from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import confined_picks, pool
 from autotune.ordering.strategy import CONFINED, Strategy, load_strategy
 from autotune.planning.adaptive import Adaptive, context_of
+from autotune.planning.calls import MANY_CALLS
 from autotune.planning.learned import Learned
 from autotune.planning.planner import Planner
 from autotune.planning.strategy_files import in_use
 from autotune.storage.checking import Checked
 from autotune.storage.value_facts import ValueFacts
 
-# So many that converting decides only between schedules that nearly tie.
-_CALLS_FOR_A_BINDING = 4000
-
 
 def planner_for(
     problem: Problem,
     choice: Choice,
     threads: int = 1,
-    bound: bool = True,
+    calls: int = MANY_CALLS,
     operands: Mapping[str, Checked] = {},
     strategy: Learned | None = None,
 ) -> Planner:
-    """A bound call re-stores its sparse operands once. A direct call would pay for that each time.
-
-    The static rule knows plain orders only, so it picks the order and the cost model in use does the rest.
-    """
+    """The static rule knows plain orders only, so it picks the order and the cost model does the rest."""
     values = ValueFacts.of_first(problem.kernel, operands)
-    calls = _CALLS_FOR_A_BINDING if bound else 1
     context = replace(context_of(choice, "llvm"), calls=calls, threads=threads, values=values)
     adaptive = strategy if isinstance(strategy, Adaptive) else in_use(Adaptive.name)
     assert isinstance(adaptive, Adaptive)

@@ -16,6 +16,7 @@ from autotune.cache import cached
 from autotune.codegen.cpu import host
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.kernel import Kernel
+from autotune.planning.calls import DIRECT, MANY_CALLS, calls_for
 from autotune.runtime.code import Code, StoredSchedule, problem_key
 from autotune.storage.checking import Checked, Prepared
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse
@@ -38,11 +39,12 @@ def bound_plan(
     sources: Mapping[str, Checked],
     threads: int,
     model: Learned | None = None,
+    calls: int = MANY_CALLS,
 ) -> StoredSchedule:
     """For calls with these very sparse operands bound. Re-storing them depends on patterns and values."""
     values = ValueFacts.of_first(problem.kernel, sources)
-    key = "bound plan", problem_key(problem), statistics, values, threads, planner_key(model)
-    return cached(key, lambda: _best(_planner(problem, statistics, model, threads, True, sources)))
+    key = "bound plan", problem_key(problem), statistics, values, threads, planner_key(model), calls
+    return cached(key, lambda: _best(_planner(problem, statistics, model, threads, calls, sources)))
 
 
 def direct_plan(
@@ -50,7 +52,7 @@ def direct_plan(
 ) -> StoredSchedule:
     """For calls that pass sparse operands with these statistics."""
     key = "direct plan", problem_key(problem), statistics, threads, planner_key(model)
-    return cached(key, lambda: _best(_planner(problem, statistics, model, threads, False, {})))
+    return cached(key, lambda: _best(_planner(problem, statistics, model, threads, DIRECT, {})))
 
 
 def rough_plan(problem: Problem, operands: Mapping[str, Any], threads: int) -> Code:
@@ -58,14 +60,14 @@ def rough_plan(problem: Problem, operands: Mapping[str, Any], threads: int) -> C
 
     def plan() -> tuple[Problem, StoredSchedule]:
         statistics = sparse_statistics(problem.kernel, operands)
-        return problem, _best(
-            _planner(problem, statistics, None, threads, are_prepared(problem.kernel, operands), {})
-        )
+        return problem, _best(_planner(problem, statistics, None, threads, _calls_on(problem, operands), {}))
 
     return Code(*cached(("rough plan", rough_key(problem, operands, threads)), plan))
 
 
-def similar_plan(problem: Problem, held: Mapping[str, HeldTensor], threads: int) -> Code:
+def similar_plan(
+    problem: Problem, held: Mapping[str, HeldTensor], threads: int, calls: int = MANY_CALLS
+) -> Code:
     """For bound calls on matrices like these: it is made for the first such, and serves them all.
 
     The extents must be dynamic. Small matrices all share a plain order, which takes no planning.
@@ -83,9 +85,9 @@ def similar_plan(problem: Problem, held: Mapping[str, HeldTensor], threads: int)
         return Code(*cached(("plain plan", kernel.key), plain))
     statistics, sources = sparse_statistics(kernel, held), {name: own.source for name, own in held.items()}
     likeness = [own.likeness for own in statistics.values()], ValueFacts.of_first(kernel, sources)
-    key = "similar plan", rough_key(problem, held, threads), likeness
+    key = "similar plan", rough_key(problem, held, threads), likeness, calls
     return Code(
-        *cached(key, lambda: (problem, _best(_planner(problem, statistics, None, threads, True, sources))))
+        *cached(key, lambda: (problem, _best(_planner(problem, statistics, None, threads, calls, sources))))
     )
 
 
@@ -97,11 +99,8 @@ def saving_plan(
     def plan() -> tuple[str, ...]:
         with forks.importing():
             from autotune.planning.saving import worth_saving
-        statistics, bound = (
-            sparse_statistics(problem.kernel, operands),
-            are_prepared(problem.kernel, operands),
-        )
-        return worth_saving(_planner(problem, statistics, None, 1, bound, {}), needed, saveable)
+        statistics, calls = sparse_statistics(problem.kernel, operands), _calls_on(problem, operands)
+        return worth_saving(_planner(problem, statistics, None, 1, calls, {}), needed, saveable)
 
     return cached(("saving plan", rough_key(problem, operands, 1), sorted(needed), sorted(saveable)), plan)
 
@@ -146,6 +145,10 @@ def magnitude(extent: int) -> int:
     return max(0, extent.bit_length() - 5) // 4
 
 
+def _calls_on(problem: Problem, operands: Mapping[str, Any]) -> int:
+    return calls_for(are_prepared(problem.kernel, operands))
+
+
 def _fullness(kernel: Kernel, entries: int, shape: tuple[int, ...]) -> int:
     """0 below one entry for each step of the longest dimension, and one more for each factor of 32.
 
@@ -165,7 +168,7 @@ def _planner(
     statistics: Mapping[str, Statistics],
     model: Learned | None,
     threads: int,
-    bound: bool,
+    calls: int,
     sources: Mapping[str, Checked],
 ) -> Planner:
     with forks.importing():
@@ -174,4 +177,4 @@ def _planner(
 
     shapes = {name: problem.shapes[name] for name in problem.kernel.inputs}
     choice = Choice(problem.kernel, (), shapes, statistics)
-    return planner_for(problem, choice, threads, bound, sources, model)
+    return planner_for(problem, choice, threads, calls, sources, model)

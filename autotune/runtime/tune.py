@@ -17,6 +17,7 @@ from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
+from autotune.planning.calls import DIRECT, calls_for
 from autotune.planning.planners import planner_for
 from autotune.planning.sampling import row_sample
 from autotune.planning.tuning import Tuning
@@ -67,8 +68,8 @@ def _searched(
     Large operands are searched on a sample. Its finalists then race on the whole, if there is time for that.
     """
     problem, sample = operands.problem, row_sample(operands)
-    planner = planner_for(problem, choice, setting.threads, setting.calls != 1, operands.sources)
-    direct = planner_for(problem, choice, setting.threads, bound=False).best().schedule
+    planner = planner_for(problem, choice, setting.threads, calls_for(setting.calls != 1), operands.sources)
+    direct = planner_for(problem, choice, setting.threads, DIRECT).best().schedule
     with ExitStack() as stack:
 
         def harness_for(own: Operands) -> Harness:

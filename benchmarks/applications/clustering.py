@@ -8,7 +8,8 @@ from scipy import sparse
 from applications.application import Application
 
 _EXPANSIONS = 12
-_LEAST_FLOW = 1.3e-3
+# It is irrational, so that no flow ties with it, and rounding decides nothing.
+_LEAST_FLOW = 2**-9.5
 _CLUSTERS = 32
 _STEPS = 30
 

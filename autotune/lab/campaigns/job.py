@@ -17,6 +17,7 @@ from autotune.language.kernel import Kernel
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
+from autotune.planning.calls import calls_for
 from autotune.planning.planners import planner_for
 from autotune.progress import Progress, silent
 from autotune.runtime.tune import finalists
@@ -122,9 +123,8 @@ class Job:
 
     def _surveyed(self) -> list[Schedule]:
         problem, setting = self.inputs.problem, self.blank.setting
-        planner = planner_for(
-            problem, self.blank.choice(()), setting.threads, setting.calls != 1, self.operands.sources
-        )
+        calls = calls_for(setting.calls != 1)
+        planner = planner_for(problem, self.blank.choice(()), setting.threads, calls, self.operands.sources)
         return survey(planner, self.method.survey, self.kernel.key + self.blank.digest)
 
     def _without_idle_knobs(self, schedule: Schedule, harness: Harness) -> Schedule:
