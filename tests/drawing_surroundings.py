@@ -21,7 +21,7 @@ from autotune.planning.search import DECISIONS
 from autotune.runtime import payback
 
 BATCH = 1000
-SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop", "values")
+SELDOM_OFFERED = ("symmetric", "filter_loops", "gallop", "values", "wave")
 
 
 def batches_of_seeds(metafunc):
@@ -77,8 +77,9 @@ class Surrounded:
             return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).random()
 
         def priority(option):
-            """Each format is as likely as another, however many sizes it comes in."""
-            return luck(re.sub(r"\(.*", "", str(option[0]))), luck(str(option))
+            """Each format is as likely as another, however many sizes it comes in, but few offer `columns`."""
+            name = re.sub(r"\(.*", "", str(option[0]))
+            return luck(name) * (0.2 if name.endswith("columns") else 1), luck(str(option))
 
         def drawn(planner):
             search, cost = planner.search, planner.predicted_cost

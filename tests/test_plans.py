@@ -50,7 +50,7 @@ def test_each_schedule_waits_for_its_first_use_and_is_made_once(plans, compiles)
 
 def test_a_plan_goes_by_all_that_the_planner_reads(plans):
     autotune.compile(SPMV, {"A": A, "x": X})
-    for a in (2 * A, A.T.tocsr(), A[:20]):
+    for a in (A.sign(), A.T.tocsr(), A[:20]):
         autotune.compile(SPMV, {"A": a, "x": X})
     for options in ({"threads": 2}, {"dynamic": True}, {"strategy": "adaptive-static"}):
         autotune.compile(SPMV, {"A": A, "x": X}, **options)

@@ -103,6 +103,8 @@ class Search:
         An earlier strip gives way to the one that slices bring.
         """
         changed = plan.taking(kind, option)
+        tiled = [{k.subject for k in own if isinstance(k, Tile)} for own in (option, plan.option(Tile))]
+        changed = changed.taking(Tile, ()) if kind in _MAIN and tiled[0] >= tiled[1] else changed
         yielding = (*_MINOR, *(_STRIPS if kind in _MAIN else ()))
         others = (other for other, _ in plan.options if other in yielding and other is not kind)
         for other in () if self._is_legal(changed) else others:

@@ -11,7 +11,7 @@ from itertools import product
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
-from autotune.compiler.knobs.knob import Knob, Option, Options, PlanningContext
+from autotune.compiler.knobs.knob import Knob, Option, Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.tile import Tile
 from autotune.language import formats
 from autotune.language.expression import Stored, walk
@@ -71,8 +71,7 @@ class Restore(Knob):
             return
         for kind, height in _SLICES:
             yield cls._in_slices(tree, matrices, kind, height)
-        if all(map(_picks_rows_of_fixed_width, (n for n in tree.nests if _matrix(n, matrices[0])))):
-            yield cls._in_slices(tree, matrices[:1], "columns", SHARING_ROWS)
+        yield cls._sharing_columns(tree, matrices[0], context.cpu)
         yield cls._for(tree, [t for t in matrices if _has_empty_rows(tree, t, context.statistics[t])], "dcsr")
         first = matrices[0]
         if any(_can_slice(nest, first) for nest in tree.nests):
@@ -95,6 +94,21 @@ class Restore(Knob):
         nests = {t: own for t in tensors if (own := [n for n in tree.nests if _can_slice(n, t)])}
         strips = (_strip(nest, height) for own in nests.values() for nest in own if height > 1)
         return (*cls._for(tree, list(nests), f"{kind}({height})"), *dict.fromkeys(strips))
+
+    @classmethod
+    def _sharing_columns(cls, tree: Tree, tensor: str, cpu: Cpu) -> Option:
+        """For sums of dense rows, with the tiles that keep those of a whole slice in registers.
+
+        A width that is read at run time would repeat the loops of all the sets for each of its bits.
+        """
+        tiles = []
+        for around, update in (walking.perfect(nest) for nest in tree.nests if _can_slice(nest, tensor)):
+            rows, last = around[0].loop, around[-1].loop
+            if len(around) != 3 or update.target.free_loops != {rows.name, last.name} or last.extent.symbol:
+                return ()
+            lanes = vector_bits(tree, cpu) // 8 // update.type.size
+            tiles.append(Tile.in_equal_strips(last, cpu.vector_registers // 2 // SHARING_ROWS, lanes))
+        return (*cls._in_slices(tree, [tensor], "columns", SHARING_ROWS), *tiles)
 
     @property
     def _parts(self) -> tuple[str, list[int]]:
@@ -187,13 +201,6 @@ def _can_slice(nest: Nest, tensor: str) -> bool:
 
 def _ends_in_a_row(nest: Nest) -> bool:
     return walking.perfect(nest)[0][-1].loop.name in walking.listed_loops(nest)
-
-
-def _picks_rows_of_fixed_width(nest: Nest) -> bool:
-    """A width that is read at run time would repeat the loops of all the sets for each of its bits."""
-    inner = walking.perfect(nest)[0][1:]
-    dense = [outer.loop for outer in inner if outer.loop.name not in walking.listed_loops(nest)]
-    return any(outer.tile for outer in inner) and not any(loop.extent.symbol for loop in dense)
 
 
 def _strip(nest: Nest, height: int) -> Knob:

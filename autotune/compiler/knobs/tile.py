@@ -31,7 +31,7 @@ class Tile(Strip):
         registers = context.cpu.vector_registers
         for vectors in (registers // 2, registers // 4, registers // 8, registers // 16):
             tiles = [
-                cls._equal_strips(free[-1].loop, vectors, lanes // update.type.size)
+                cls.in_equal_strips(free[-1].loop, vectors, lanes // update.type.size)
                 for free, update in strips
             ]
             yield tuple(tiles)
@@ -42,7 +42,7 @@ class Tile(Strip):
             yield (*tiles, *filter(None, jams))
 
     @classmethod
-    def _equal_strips(cls, loop: NestLoop, vectors: int, lanes: int) -> Tile:
+    def in_equal_strips(cls, loop: NestLoop, vectors: int, lanes: int) -> Tile:
         """So that the last one is not a sliver."""
         extent, lanes = loop.extent.sample, max(1, lanes)
         width = math.ceil(extent / math.ceil(extent / (vectors * lanes)) / lanes) * lanes
