@@ -1,4 +1,4 @@
-"""Tall data matrices: products through `operator`, and scikit-learn's fits through `accelerate`."""
+"""Tall products through `operator`, scikit-learn's fits through `accelerate`, and pruned layers."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from sklearn import decomposition, linear_model
 import autotune
 
 _TURNS = 2
+_LAYERS = ((256, 1024, 1024), (512, 768, 3072), (128, 3072, 768), (32, 2000, 1000))
 _ESTIMATORS: dict[str, tuple[Callable[[], Any], str]] = {
     "LogisticRegression": (partial(linear_model.LogisticRegression, max_iter=60), "classes_"),
     "Ridge": (partial(linear_model.Ridge, tol=1e-8), "coef_"),
@@ -66,5 +67,27 @@ def fits() -> None:
     common.summary("a whole fit, over one on SciPy's array", ratios, "1.3; none under 1")
 
 
+def pruned() -> None:
+    """A linear layer in float32, over the faster of NumPy's and PyTorch's dense products."""
+    import torch
+
+    kernel = autotune.Kernel("Y[b,o] = X[b,i] * W[o,i]", {"W": "csr"}, dtype="f32")
+    for density in (0.1, 0.3, 0.5):
+        ratios = {}
+        for batch, inputs, outputs in _LAYERS:
+            W = sparse.random_array((outputs, inputs), density=density, format="csr", dtype="f4", rng=0)
+            X, dense = common.dense(batch, inputs, dtype="f4"), W.toarray()
+            tuned = common.tuned(kernel, {"W": W, "X": X})
+            calls = {
+                "NumPy": partial(np.matmul, X, dense.T),
+                "PyTorch": partial(torch.nn.functional.linear, *map(torch.from_numpy, (X, dense))),
+                "autotune": partial(tuned.bind(W=W), X=X),
+            }
+            case = f"{batch} by {inputs} to {outputs}"
+            times = common.checked_race(f"{case} [{tuned.schedule}]", calls, X @ dense.T)
+            ratios[case] = common.fastest(times, "NumPy", "PyTorch") / times["autotune"]
+        common.summary(f"a layer with {density:.0%} of its weights, over a dense one", ratios, "1")
+
+
 if __name__ == "__main__":
-    common.command([products, fits], __doc__)()
+    common.command([products, fits, pruned], __doc__)()

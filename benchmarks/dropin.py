@@ -65,6 +65,24 @@ def direct() -> None:
     summary("a direct sparse add (evaluate), checks included, over SciPy", sums, "1")
 
 
+def few_columns() -> None:
+    """SciPy gets the faster of a vector and a matrix with one column."""
+    ratios = {}
+    for name, a in _matrices():
+        a, picked = a.tocsc(), np.linspace(0, a.shape[1] - 1, 3, dtype=np.int32)
+        x = sparse.coo_array((np.ones(3), (picked,)), a.shape[1:])
+        column = sparse.csc_array(x.reshape(-1, 1))
+        common.require_close(autotune.einsum("ik,k", a, x), a @ x.toarray(), name)
+        calls = {
+            "einsum": partial(autotune.einsum, "ik,k", a, x),
+            "SciPy": partial(a.__matmul__, x),
+            "SciPy, as a matrix": partial(a.__matmul__, column),
+        }
+        times = logged(name, race({own: timer(call) for own, call in calls.items()}))
+        ratios[name] = common.fastest(times, "SciPy") / times["einsum"]
+    summary("a matrix in CSC times a vector of three entries (einsum), over SciPy", ratios, "1")
+
+
 def _restored(a: Any, x: np.ndarray) -> Any:
     op = autotune.operator(a)
     while op @ x is not None and "SciPy's" in op.schedules.values():
@@ -193,4 +211,4 @@ def overhead() -> None:
 
 
 if __name__ == "__main__":
-    common.command([direct, operator, solver, first_run, overhead], __doc__)()
+    common.command([direct, few_columns, operator, solver, first_run, overhead], __doc__)()

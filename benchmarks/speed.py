@@ -26,6 +26,7 @@ from autotune.storage.inputs import Inputs, inputs_for
 from autotune.storage.operands import Operands
 
 _LONG_CALL_SECONDS = 1e-3
+_CROWDED = ("crowded:6e6", "crowded:3e7")
 _GRAPHS = (
     "SNAP/soc-Epinions1", "SNAP/ca-CondMat", "SNAP/ca-AstroPh", "DIMACS10/delaunay_n16",
     "DIMACS10/wing_nodal", "Gset/G64", "Andrianov/net25", "HB/bcsstk13",
@@ -213,6 +214,25 @@ def huge() -> None:
         _against_libraries(f"{name} on {matrix}", [Case(autotune.load_kernel(name), matrix)])
 
 
+def powers() -> None:
+    """Each library takes its own time for four products, one after another."""
+    kernel, races = autotune.Kernel("y[i] = A[i,j] * A[j,k] * A[k,l] * A[l,m] * x[m]", {"A": "csr"}), {}
+    for matrix in common.matrices((*common.HUGE_MATRICES, common.CONSTANT_VALUES)):
+        operands = {"A": (a := common.load(matrix)), "x": (x := common.dense(a.shape[1]))}
+        tuned = common.tuned(kernel, operands)
+        common.require_close((ours := tuned.bind(**operands))(), a @ (a @ (a @ (a @ x))), matrix)
+        once = race({"ours": timer(ours), **{n: timer(call) for n, call in peers.times_dense(a, x).items()}})
+        times = {name: seconds * (1 if name == "ours" else 4) for name, seconds in once.items()}
+        races[matrix] = common.logged(f"A⁴x on {matrix} [{tuned.schedule}]", times)
+    _over_libraries("A⁴x", races, "ours")
+
+
+def crowded() -> None:
+    """Graphs with so many edges that blocks of columns can keep their part of the dense matrix in a cache."""
+    cases = (Case(autotune.load_kernel("spmm"), matrix) for matrix in common.matrices(_CROWDED))
+    _against_libraries("SpMM on a crowded graph", cases)
+
+
 def threads() -> None:
     ratios = {}
     matrices = (
@@ -259,5 +279,6 @@ def context() -> None:
 
 if __name__ == "__main__":
     common.command(
-        [speed_set, spmm, spmv, spgemm, masks, binding, huge, threads, overhead, context], __doc__
+        [speed_set, spmm, spmv, spgemm, masks, binding, huge, powers, crowded, threads, overhead, context],
+        __doc__,
     )()

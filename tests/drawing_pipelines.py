@@ -5,7 +5,8 @@ A meaning takes the tensors by name. It gives `Rows` for a dense value and `Entr
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count
+from functools import reduce
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +132,11 @@ class Pipeline:
     def draw(self, length):
         for _ in range(length - 1):
             self.add(pick(self.random, self.sum_of_terms, self.sum_of_terms, self.sparse_result))
-        kinds = [self.sum_of_terms] * 6 + [self.sparse_result] * 2 + [self.projection, self.convolution]
+        kinds = (
+            [self.sum_of_terms] * 6
+            + [self.sparse_result] * 2
+            + [self.projection, self.convolution, self.power]
+        )
         self.add(pick(self.random, *kinds, *[self.extreme] * self.is_ordered), in_place=self.chance(0.1))
 
     def add(self, statement, in_place=False):
@@ -272,6 +277,24 @@ class Pipeline:
             return Rows(total, np.any([part.present for part in parts], axis=0))
 
         return (i, *width), " ".join(f"{s} {term}" for s, term in zip(signs, terms))[2:], meaning, False
+
+    def power(self):
+        """A square matrix, applied several times."""
+        first, width, steps = self.loop(), self.width(), pick(self.random, 2, 2, 3)
+        loops = [first, *(Loop(next(self.names), first.extent) for _ in range(steps))]
+        a, x = self.tensor(*loops[:2], is_sparse=True, is_input=True), self.block(loops[-1], width)
+        name = str(a).partition("[")[0]
+        self.regroups = True
+
+        def meaning(t):
+            return reduce(lambda block, _: applied(a.meaning(t), block), range(steps), x.meaning(t))
+
+        return (
+            (first, *width),
+            " * ".join([*(f"{name}[{i},{k}]" for i, k in pairwise(loops)), str(x)]),
+            meaning,
+            False,
+        )
 
     def projection(self):
         i, width, across = self.loop(), self.width(), (Loop("l", pick(self.random, *self.widths)),)

@@ -16,6 +16,7 @@ from drawing_matrices import pick
 from autotune import system
 from autotune.codegen import cpu
 from autotune.compiler import driver
+from autotune.compiler.knobs import wave
 from autotune.planning.planner import Planner
 from autotune.planning.search import DECISIONS
 from autotune.runtime import payback
@@ -61,6 +62,7 @@ class Surrounded:
             first = pick(self.random, 64, 256, 1024)
             patch.setattr(system, "cache_sizes", lambda: (first, 4 * first, 16 * first))
             patch.setattr(payback, "_COST_OF_PLANNING", 0)
+            patch.setattr(wave, "WINDOW", {64: 8, 256: 32}.get(first, wave.WINDOW))
         cpu.host.cache_clear()
         if self.random.random() < 0.5:
             self.plan_at_random(patch)
@@ -77,9 +79,9 @@ class Surrounded:
             return np.random.default_rng([self.seed, zlib.crc32(word.encode())]).random()
 
         def priority(option):
-            """Each format is as likely as another, however many sizes it comes in, but few offer `columns`."""
+            """Each format is as likely as another, however many sizes it comes in, but two are rare."""
             name = re.sub(r"\(.*", "", str(option[0]))
-            return luck(name) * (0.2 if name.endswith("columns") else 1), luck(str(option))
+            return luck(name) * (0.1 if name.endswith(("columns", "stripes")) else 1), luck(str(option))
 
         def drawn(planner):
             search, cost = planner.search, planner.predicted_cost

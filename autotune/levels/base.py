@@ -29,6 +29,8 @@ class Position:
     """Where the run of equal coordinates ends, in a level that repeats them."""
     lane: Expr = Const(0)
     """The row within a slice."""
+    is_jammed: bool = False
+    """Whether each row of the slice will get a copy of the code."""
     is_entry: Expr = TRUE
     """False for the gaps that fill up a slice or a block."""
 

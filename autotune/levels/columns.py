@@ -90,25 +90,33 @@ class Columns(Compressed):
         return self._bound(parent, 0), self._bound(parent, self._sets)
 
     def stretches(self, builder: Builder, parent: Position, begin: Expr, end: Expr) -> Iterator[Stretch]:
+        """Only jammed rows gain from a loop for each set."""
         name = self.tensor.name
-        first = builder.let(f"{name}.first", Load(self.tensor.buffers["first1"], parent.at))
-        for members in range(1, self._sets + 1):
-            end = builder.let(f"{name}.end", self._bound(parent, members))
+        first = builder.declare(f"{name}.first", Load(self.tensor.buffers["first1"], parent.at))
+
+        def of_set(members: Expr) -> Stretch:
+            begin, end = (builder.let(f"{name}.bound", self._bound(parent, add(members, n))) for n in (-1, 0))
             origin = builder.let(f"{name}.origin", subtract(first, multiply(begin, _size(members))))
-            yield Stretch(
+            builder.assign(first, add(origin, multiply(end, _size(members))))
+            return Stretch(
                 begin,
                 end,
                 partial(self.coordinate, parent=parent),
                 child=partial(_value_position, origin, members, parent.lane),
                 serves_row=a.binary("bit", members, parent.lane),
             )
-            begin, first = end, add(origin, multiply(end, _size(members)))
 
-    def _bound(self, parent: Position, sets_before: int) -> Expr:
+        if parent.is_jammed:
+            yield from (of_set(Const(members)) for members in range(1, self._sets + 1))
+        else:
+            with builder.loop("set", 1, self._sets + 1) as members:
+                yield of_set(members)
+
+    def _bound(self, parent: Position, sets_before: a.Operand) -> Expr:
         return Load(self.pos_buffer, add(multiply(parent.at, self._sets), sets_before))
 
 
-def _value_position(origin: Expr, members: int, lane: Expr, step: Expr) -> Position:
+def _value_position(origin: Expr, members: Expr, lane: Expr, step: Expr) -> Position:
     return Position(add(origin, multiply(step, _size(members)), _rank(members, lane)))
 
 

@@ -232,9 +232,9 @@ class Merge:
         builder, height = self.builder, level.group
         sliced = list(filter(self._has_its_rows_in_slices, self.work.cursors))
 
-        def rows(slice_number: Expr, lanes: AbstractContextManager[Var]) -> None:
-            with lanes as lane:
-                position = Position(slice_number, lane=lane)
+        def rows(slice_number: Expr, rest: Expr | None = None) -> None:
+            with builder.loop("lane", 0, rest) if rest else self._marked_loop("lane", 0, height) as lane:
+                position = Position(slice_number, lane=lane, is_jammed=not rest and self.nest.jam > 1)
                 row = builder.let(self.loop, level.row(position))
                 self._visit(row, {cursor.number: cursor.descended(position) for cursor in sliced})
 
@@ -242,17 +242,17 @@ class Merge:
             assert isinstance(level, Wavefronts)
             with builder.loop("slice", *self._own_slices(level)) as slice_number:
                 level.fetch_ahead(builder, slice_number, self.streamed)
-                return rows(slice_number, self._marked_loop("lane", 0, height))
+                return rows(slice_number)
         start, stop = self.scope.range(self.loop)
         with builder.loop("slice", a.divide(start, height), a.divide(stop, height)) as slice_number:
-            rows(slice_number, self._marked_loop("lane", 0, height))
+            rows(slice_number)
         if a.constant(rest := a.binary("%", level.size, height)) != 0:
             # The last few rows would take as much code again in strips, or in vectors of their own.
             with (
                 builder.when(a.all_of(a.equal(stop, level.size), a.less(start, stop))),
                 builder.left_alone() if self.nest.tile else nullcontext(),
             ):
-                rows(a.divide(level.size, height), builder.loop("lane", 0, rest))
+                rows(a.divide(level.size, height), rest)
 
     def _own_slices(self, level: Grouped) -> tuple[Expr, Expr]:
         if self.nest.threads == 1:
