@@ -11,6 +11,7 @@ from typing import Any
 import common
 import generated
 import numpy as np
+from scipy import sparse
 from sklearn import decomposition, linear_model
 
 import autotune

@@ -438,6 +438,8 @@ def run_packed(header, matrix, extents=""):
         ("csr", "ik", "restore=bsr(2,3) values=table", A),
         ("csr", "ik", "restore=diagonals(4) values=f32", SQUARE),
         ("csr", "ik", "restore=columns(2) narrow", SQUARE),
+        ("csr", "ik", "restore=columns(4) jam=i:4", SQUARE),
+        ("csr", "ik", "restore=stripes(8) narrow", SQUARE),
         ("csr", "ik", "restore=tiles(8,4)", A),
         ("csr", "ik", "restore=reordered", SQUARE),
         ("csr", "ik", "restore=reordered", A),

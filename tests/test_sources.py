@@ -115,6 +115,13 @@ def test_load_tensor_makes_a_dense_file_sparse():
     assert load_tensor("a.npy").nnz == 3
 
 
+@pytest.mark.parametrize("kind", ["elements", "crowded", "pruned", "words", "features"])
+def test_a_seeded_matrix_is_sorted_and_has_about_so_many_entries(kind):
+    matrix = load_tensor(f"{kind}:1e5")
+    assert matrix.has_canonical_format and 0.8e5 < matrix.nnz < 1.2e5
+    assert (matrix != load_tensor(f"{kind}:100000")).nnz == 0
+
+
 @pytest.mark.parametrize("kind", ["mesh", "powerlaw", "uniform"])
 def test_generated_matrices_are_seeded_and_of_about_the_size_asked(kind):
     [source] = resolve(f"{kind}:1e5")

@@ -70,7 +70,10 @@ def _view(old: dict[str, Any]) -> dict[str, Any]:
 
 def _code(version: int, problem: tuple[Any, ...], schedule: tuple[Any, ...]) -> Any:
     names = "kernel", "extents", "shapes", "dynamic", "order", "convert", "knobs"
-    return _made("code", **dict(zip(names, (*problem, *schedule))))
+    data = dict(zip(names, (*problem, *schedule)))
+    # That format has another layout now, which the other knobs do not suit.
+    knobs = {name: value for name, value in data["knobs"].items() if not str(value).startswith("columns(")}
+    return _made("code", **data | {"knobs": knobs})
 
 
 def _compiled_kernel(codes: tuple[Any, Any]) -> Any:

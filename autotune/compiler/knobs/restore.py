@@ -97,17 +97,18 @@ class Restore(Knob):
 
     @classmethod
     def _sharing_columns(cls, tree: Tree, tensor: str, cpu: Cpu) -> Option:
-        """For sums of dense rows, with the tiles that keep those of a whole slice in registers.
+        """Where a dense loop has the lanes. A tile keeps the sums of a whole slice in registers.
 
         A width that is read at run time would repeat the loops of all the sets for each of its bits.
         """
         tiles = []
         for around, update in (walking.perfect(nest) for nest in tree.nests if _can_slice(nest, tensor)):
             rows, last = around[0].loop, around[-1].loop
-            if len(around) != 3 or update.target.free_loops != {rows.name, last.name} or last.extent.symbol:
+            if _ends_in_a_row(around[0]) or last.extent.symbol:
                 return ()
-            lanes = vector_bits(tree, cpu) // 8 // update.type.size
-            tiles.append(Tile.in_equal_strips(last, cpu.vector_registers // 2 // SHARING_ROWS, lanes))
+            if update.target.free_loops == {rows.name, last.name}:
+                lanes = vector_bits(tree, cpu) // 8 // update.type.size
+                tiles.append(Tile.in_equal_strips(last, cpu.vector_registers // 2 // SHARING_ROWS, lanes))
         return (*cls._in_slices(tree, [tensor], "columns", SHARING_ROWS), *tiles)
 
     @property
