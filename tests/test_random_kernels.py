@@ -15,12 +15,12 @@ from drawing_schedules import OF_SWEEPS, draw_knobs
 from running import compile_checked, dense, results_of, run_checked
 
 import autotune
+from autotune.call_counts import calls_for
 from autotune.codegen.cpu import host
 from autotune.compiler.knobs import KNOBS
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.measure.reference.statements import expected_result
 from autotune.ordering.candidates import pool
-from autotune.planning.calls import calls_for
 from autotune.planning.cost.terms import TERMS
 from autotune.planning.planners import planner_for
 from autotune.runtime.compiling import choice_for

@@ -12,6 +12,7 @@ from autotune import folders
 from autotune.c_export.export import NEED_BINDING, llvm_ir, unsuited_knobs, write_object
 from autotune.c_export.names import function_name
 from autotune.c_export.targets import target_cpu
+from autotune.call_counts import DIRECT
 from autotune.codegen.cpu import Cpu
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
@@ -23,7 +24,6 @@ from autotune.mlir.tools import SPARSIFIERS, compile_failure, find_mlir_opt
 from autotune.mlir.writing.writer import write_mlir
 from autotune.nests import walking
 from autotune.ordering import Candidate, Choice
-from autotune.planning.calls import DIRECT
 from autotune.planning.planners import planner_for
 
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from autotune import forks, pickles
+from autotune.call_counts import FEW_CALLS, MANY_CALLS
 from autotune.dropin.promotion import promoted, type_for
 from autotune.language import formats
 from autotune.native.arrays import Array, DType
-from autotune.planning.calls import FEW_CALLS, MANY_CALLS
 from autotune.runtime.payback import Payback
 from autotune.storage.held import HeldTensor
 from autotune.storage.packed import Packed, index_types

@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
+from autotune.call_counts import MANY_CALLS
 from autotune.language.extents import Problem
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import confined_picks, pool
 from autotune.ordering.strategy import CONFINED, Strategy, load_strategy
 from autotune.planning.adaptive import Adaptive, context_of
-from autotune.planning.calls import MANY_CALLS
 from autotune.planning.learned import Learned
 from autotune.planning.planner import Planner
 from autotune.planning.strategy_files import in_use

@@ -13,10 +13,10 @@ import numpy as np
 
 from autotune import forks, installed
 from autotune.cache import cached
+from autotune.call_counts import DIRECT, MANY_CALLS, calls_for
 from autotune.codegen.cpu import host
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.kernel import Kernel
-from autotune.planning.calls import DIRECT, MANY_CALLS, calls_for
 from autotune.runtime.code import Code, StoredSchedule, problem_key
 from autotune.storage.checking import Checked, Prepared
 from autotune.storage.foreign import SparseArrays, adopted, is_sparse

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import accumulate
 
+from autotune.call_counts import DIRECT, calls_for
 from autotune.codegen.cpu import host
 from autotune.compiler.driver import LlvmBackend, generate
 from autotune.compiler.schedule import Schedule
@@ -17,7 +18,6 @@ from autotune.measure.harness import Harness
 from autotune.measure.records import Setting, charge
 from autotune.measure.zygote import zygote
 from autotune.ordering import Choice
-from autotune.planning.calls import DIRECT, calls_for
 from autotune.planning.planners import planner_for
 from autotune.planning.sampling import row_sample
 from autotune.planning.tuning import Tuning

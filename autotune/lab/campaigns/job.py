@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+from autotune.call_counts import calls_for
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
 from autotune.lab.campaigns.method import Method
@@ -17,7 +18,6 @@ from autotune.language.kernel import Kernel
 from autotune.measure.harness import ROUNDS, Harness
 from autotune.measure.records import Case, Timing
 from autotune.ordering import Candidate
-from autotune.planning.calls import calls_for
 from autotune.planning.planners import planner_for
 from autotune.progress import Progress, silent
 from autotune.runtime.tune import finalists
