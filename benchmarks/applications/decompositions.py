@@ -8,8 +8,8 @@ from scipy import sparse
 from applications.application import Application
 
 _RANK = 16
-_POWERS = 40
-_UPDATES = 8
+_POWERS = 50
+_UPDATES = 12
 # Few enough entries that their rows of both factors stay in the cache.
 _CHUNK = 4096
 

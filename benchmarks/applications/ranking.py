@@ -6,7 +6,7 @@ import numpy as np
 
 from applications.application import Application
 
-_DAMPINGS = (0.5, 0.7, 0.85, 0.95)
+_DAMPINGS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
 _TOLERANCE = 1e-12
 
 
@@ -30,7 +30,7 @@ def with_scipy(A: Any) -> np.ndarray:
 def with_autotune(A: Any) -> np.ndarray:
     import autotune
 
-    return _ranks(autotune.operator(A).T, A.sum(axis=1))
+    return _ranks(autotune.accelerate(A).T, A.sum(axis=1))
 
 
 APPLICATIONS = (Application("pagerank", "links", with_scipy, with_autotune),)

@@ -8,7 +8,7 @@ from scipy.sparse import linalg
 from applications.application import Application
 
 _TOLERANCE = 1e-12
-_RIDGES = (0.3, 1, 3, 10)
+_RIDGES = (0.1, 0.3, 1, 3, 10)
 
 
 def _right_side(A: Any) -> np.ndarray:
@@ -33,7 +33,7 @@ def regression_with_scipy(X: Any) -> np.ndarray:
 def regression_with_autotune(X: Any) -> np.ndarray:
     import autotune
 
-    return _ridge_path(autotune.operator(X))
+    return _ridge_path(autotune.accelerate(X))
 
 
 def _ridge_path(X: Any) -> np.ndarray:

@@ -57,4 +57,5 @@ class Values(Knob):
 
 
 def _is_padded_with_zeros(element: Element) -> bool:
-    return bool(element.storage.format and element.storage.format.pads and not element.has_gaps)
+    format = element.storage.format
+    return bool(format and (format.levels[-1].dense or "structured" in format.kinds) and not element.has_gaps)
