@@ -92,6 +92,12 @@ data() {
         run spmm standard --max-work 4e7 --size "j=$width" --survey 14 --sample 12
     done
     for width in 16 32; do run spmm crowded:2e6 crowded:1e7 --size "j=$width" --survey 12; done
+    for kernel in spmm spmm-at; do
+        run $kernel crowded:8e6 --size j=128 --survey 10
+        run $kernel crowded:2e7 --size j=48 --survey 8
+    done
+    run spmm crowded:5e6 --size j=256 --survey 10
+    run spmm crowded:2.4e7 uniform:5e6 --survey 8
     for kernel in spmm-bt spmm-ct dsmm "Y[j,i] = X[j,k]*A[i,k]"; do
         for width in 64 200; do
             run "$kernel" pruned:1.4e5 pruned:5e5 --format A=csr --dtype f32 --size "j=$width" --survey 12

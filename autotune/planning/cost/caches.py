@@ -188,8 +188,11 @@ class Caches:
             later = min(again - late, max(0.0, touches * (short - long)))
             soon = self._cyclic(again - late - later, max(distance, per_entry * short * SHORT_STRETCH / 2))
             middle = self._cyclic(later, min(whole, per_entry * long * STRETCH / 2))
+            # Within a stripe, a line comes round again after about as many bytes as the stripe picks.
+            is_in_stripe = outer & operand.loops & chooser.loops and chooser.format and chooser.format.blocked
+            far = min(whole, LINE_BYTES * once / self._estimate.distinct(outer)) if is_in_stripe else whole
             known.append(
-                [a + b + late * whole / (whole + 2 * size) for a, b, size in zip(soon, middle, self._sizes)]
+                [a + b + late * far / (far + 2 * size) for a, b, size in zip(soon, middle, self._sizes)]
             )
         return known
 
