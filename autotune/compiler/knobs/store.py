@@ -59,7 +59,9 @@ class Store(Knob):
                 amounts = ["row"] if name in by_rows else ["whole", "row"]
                 yield from ((cls(name, amount),) for amount in amounts)
             if target.storage.format and not _is_dynamic(target):
-                yield (cls(name, "dense"),)
+                dense = cls(name, "dense")
+                if name not in by_rows or by_rows <= _fused_names(dense.apply(tree, context.cpu)):
+                    yield (dense,)
         # A function such as exp runs in vectors only in a loop of its own, with rows on both sides of it.
         heavy = (update for update in walking.updates(*tree.nests) if update.is_heavy)
         around = dict.fromkeys(e.tensor for u in heavy for e in (*u.reads, u.target) if e.loops)
@@ -74,6 +76,10 @@ def _temporaries(tree: Tree) -> dict[str, Element]:
     """But for those of a recurrence, whose order decides how much of them is kept."""
     targets = (update.target for update in walking.updates(*tree.nests) if not update.sweeps)
     return {target.tensor: target for target in targets if target.storage.role == "temporary"}
+
+
+def _fused_names(tree: Tree) -> set[str]:
+    return {storage.name for storage in walking.declared(*fuse_temporaries(tree).nests)}
 
 
 def _is_dynamic(target: Element) -> bool:
