@@ -80,7 +80,8 @@ large() {
     done
 }
 
-# Data matrices, pruned weights, and what the formats `columns` and `stripes` and the knob `wave` are for.
+# The bundled weights have not seen these: data matrices, pruned weights,
+# and what the formats `columns` and `stripes` and the knob `wave` are for.
 data() {
     local tall="words:1e6 words:6e6 features:1e6 features:6e6"
     for kernel in spmv spmv-t; do run $kernel $tall words:3e6 features:3e6 crowded:4e6 --survey 14; done
