@@ -104,7 +104,7 @@ class Restore(Knob):
         tiles = []
         for around, update in (walking.perfect(nest) for nest in tree.nests if _can_slice(nest, tensor)):
             rows, last = around[0].loop, around[-1].loop
-            if _ends_in_a_row(around[0]) or last.extent.symbol:
+            if _ends_in_a_row(around[0]) or last.extent.symbol or not last.extent.sample:
                 return ()
             if update.target.free_loops == {rows.name, last.name}:
                 lanes = vector_bits(tree, cpu) // 8 // update.type.size
