@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import gc
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 
 # The thread that holds the lock might be waiting for the one that forks.
@@ -43,38 +41,27 @@ def _release() -> None:
             lock.release()
 
 
-def _renew_property_locks() -> None:
-    """Before Python 3.12 each `cached_property` has one lock for all instances, held while it computes."""
-    modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == __package__]
-    for owner in (
-        member for module in modules for member in vars(module).values() if isinstance(member, type)
-    ):
-        for attribute in vars(owner).values():
-            if isinstance(attribute, cached_property) and hasattr(attribute, "lock"):
-                attribute.lock = threading.RLock()
-
-
 _importing = threading.RLock()
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """Goes around an import that is put off until first use, since Python locks a module while it loads.
+def collector_paused() -> Iterator[None]:
+    """Many new objects would set off a full collection, which with SciPy loaded takes as long as planning."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
-    It also pauses the garbage collector. The new objects would set off a full collection, which with SciPy
-    loaded takes about as long as the import.
-    """
-    with _importing:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Goes around an import that is put off until first use, since Python locks a module while it loads."""
+    with _importing, collector_paused():
+        yield
 
 
 wait_for(_importing)
 _register(before=_acquire, after_in_parent=_release, after_in_child=_release)
-if sys.version_info < (3, 12):
-    in_each_child(_renew_property_locks)

@@ -3,7 +3,7 @@
 import weakref
 from typing import Protocol
 
-from autotune import system
+from autotune import forks, system
 from autotune.errors import LimitError
 
 # Asking the system takes longer than an allocation this small.
@@ -22,7 +22,8 @@ _keepers: dict[weakref.ref[ScratchKeeper], int] = {}
 
 def available_bytes() -> int:
     """The least of the free memory, the room under `ulimit -v`, and the room in the control groups."""
-    import psutil
+    with forks.importing():
+        import psutil
 
     room = [psutil.virtual_memory().available]
     if (address_space := system.address_space_limit()) is not None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from autotune import limits
 from autotune.c_export import types
 from autotune.c_export.sizes import Size, Unknown
 from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, regions
+from autotune.frozen import cached_property
 from autotune.language.formats import Format
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 from autotune.codegen import jit
 from autotune.codegen.cpu import Cpu
@@ -17,6 +16,7 @@ from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import optimised
 from autotune.compiler.schedule import Schedule
 from autotune.execution.executable import Executable
+from autotune.frozen import cached_property, replace
 from autotune.language.extents import Problem
 from autotune.loops.ir import Program
 from autotune.nests import walking

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from autotune import forks, pickles
 from autotune.call_counts import FEW_CALLS, MANY_CALLS
 from autotune.dropin.promotion import promoted, type_for
+from autotune.frozen import cached_property
 from autotune.language import formats
 from autotune.native.arrays import Array, DType
 from autotune.runtime.payback import Payback

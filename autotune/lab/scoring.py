@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
+from autotune.frozen import cached_property
 from autotune.lab.folds import family, fold_of, held_out
 from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
-from functools import cached_property, reduce
+from functools import reduce
 from typing import TypeGuard
 
+from autotune.frozen import cached_property
 from autotune.language.index import Index, Lookup
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from autotune import limits
 from autotune.errors import KernelError, MisfitError, located
+from autotune.frozen import cached_property
 from autotune.language.dimensions import (
     Dimensions,
     Place,

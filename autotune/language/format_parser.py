@@ -47,6 +47,9 @@ def parse_format(text: str, rank: int) -> Format:
 
 
 def _parsed(text: str, rank: int) -> Format:
+    # Building the parser takes longer than compiling a small kernel.
+    if text in _BY_RANK:
+        return _BY_RANK[text](rank)
     if attribute := _ATTRIBUTE.fullmatch(text):
         text = attribute[1]
     children: list[Any] = parse(_GRAMMAR, text, "format").children

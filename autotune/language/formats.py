@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+
+from autotune.frozen import cached_property
 
 DENSE_KINDS = ("dense", "batch")
 KINDS = (*DENSE_KINDS, "compressed", "loose_compressed", "singleton", "structured")

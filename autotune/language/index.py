@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
+
+from autotune.frozen import cached_property
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Index:
     """Written as `i+0`. Unlike a bare loop, it need not run over the whole of its dimension."""
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def of(atom: Atom) -> Index:
         return Index(((atom, 1),))
 

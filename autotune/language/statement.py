@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, count
 
 from autotune import limits
 from autotune.errors import KernelError
+from autotune.frozen import cached_property
 from autotune.language.expression import (
     Access,
     Call,

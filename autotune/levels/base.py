@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from autotune.frozen import cached_property
 from autotune.levels.packer import Packer
 from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import constant, multiply, rounded_up

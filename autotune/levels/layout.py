@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autotune import forks
+from autotune.frozen import cached_property
 from autotune.language.formats import Format
 from autotune.native.arrays import DType
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+from autotune.frozen import cached_property
 from autotune.language.formats import Format
 from autotune.levels.base import Level
 from autotune.levels.bitmap import Bitmap

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from autotune import limits
 from autotune.dropin.linear_operator import CheckedOperator
 from autotune.errors import DataError
+from autotune.frozen import cached_property
 from autotune.linalg.matrices import compressed, solver_type
 from autotune.linalg.programs import Program
 from autotune.native.arrays import Array

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from autotune import limits, pickles
 from autotune.dropin.expressions import evaluate
 from autotune.dropin.traits import usable
 from autotune.errors import DataError
+from autotune.frozen import cached_property
 from autotune.language import formats
 from autotune.levels.base import ranges
 from autotune.linalg.matrices import compressed, diagonal_of, require_diagonal, square

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from typing import Any
 
+from autotune.frozen import replace
 from autotune.loops import ir
 from autotune.loops.arithmetic import Operand, cast, expr
 from autotune.loops.ir import Body, Buffer, Expr, Statement, Var

@@ -1,9 +1,9 @@
 """Walks and rewrites the loop IR."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
+from autotune.frozen import replace
 from autotune.loops import ir
 from autotune.loops.arithmetic import add, binary, cast, constant
 from autotune.loops.ir import Body, Expr, Statement, Var

@@ -9,7 +9,6 @@ import traceback
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from importlib import import_module
 from multiprocessing.connection import Connection
 from random import Random
@@ -20,6 +19,7 @@ from autotune import pickles, system
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, UnfitValues
 from autotune.execution import entry as runtime
+from autotune.frozen import cached_property
 from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from autotune.frozen import replace
 from autotune.nests import walking
 from autotune.nests.grouping import with_shared_groupings
 from autotune.nests.hoisting import hoist_factors, with_factored
@@ -14,9 +13,10 @@ from autotune.nests.values import Element, Storage
 
 
 def finished(tree: Tree) -> Tree:
-    tree = _numbered(with_shared_groupings(tree))
-    # Marks that have been acted on go, so that trees are equal where they made no difference.
-    fused = walking.with_kept(fuse_temporaries(tree), dict.fromkeys(walking.kept(*tree.nests), "fused"))
+    fused = tree = _numbered(with_shared_groupings(tree))
+    if tree.nests[1:] or any(update.sweeps for update in walking.updates(*tree.nests)):
+        # Marks that have been acted on go, so that trees are equal where they made no difference.
+        fused = walking.with_kept(fuse_temporaries(tree), dict.fromkeys(walking.kept(*tree.nests), "fused"))
     return speculating(tree.nests, with_factored(hoist_factors(fused), False))
 
 

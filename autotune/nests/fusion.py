@@ -7,10 +7,10 @@ temporary whose producers and consumers all share a loop is declared inside it.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import groupby
 
+from autotune.frozen import cached_property, replace
 from autotune.language.expression import add
 from autotune.nests import walking
 from autotune.nests.loop import NestLoop
@@ -176,6 +176,8 @@ class _Siblings:
 
     def _merged(self, group: _Group) -> For:
         members = [group.members[place] for place in sorted(group.members)]
+        if len(members) == 1:
+            return members[0]
         bodies = [member.body for member in members]
         local, bound = {*self.local, *group.inside}, self.bound | {group.loop.name}
         parts = _Siblings(bodies, group.inside, local, bound, self.kept).parts()

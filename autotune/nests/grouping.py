@@ -5,8 +5,7 @@ A statement such as `w[e] = exp(s[e])` has no index array to group. But it may t
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from autotune.frozen import replace
 from autotune.language.expression import Stored, multiply
 from autotune.language.index import Index
 from autotune.nests import walking

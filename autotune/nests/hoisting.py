@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from autotune.frozen import replace
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Sequence, Tree, Update

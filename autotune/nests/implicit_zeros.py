@@ -7,8 +7,8 @@ by one and counted, and the fill is combined in once for all the others.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language.absence import absence_causes
 from autotune.language.background import joined
 from autotune.language.conversions import computed_in

@@ -7,8 +7,8 @@ input, which lists the loops. If the two store their levels in the same order, t
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.absence import Present
 from autotune.language.expression import MIRRORED, Expression, Stored, multiply, rewritten

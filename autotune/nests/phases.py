@@ -15,6 +15,8 @@ def phases(tree: Tree) -> list[list[Nest]]:
     A sparse result ends a phase: if it lacks room the phase is run again, and it may need converting for its
     readers. So does the last addition to a tensor in place, which must not be run again.
     """
+    if len(tree.nests) == 1:
+        return [list(tree.nests)]
     found: list[list[Nest]] = [[]]
     builds_sparse = any(t.storage.format for nest in tree.nests for t in walking.results(nest).values())
     for nest in tree.nests:

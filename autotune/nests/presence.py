@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import typed_nodes

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import partial
 
+from autotune.frozen import replace
 from autotune.language.expression import walk
 from autotune.language.index import Index
 from autotune.nests import walking

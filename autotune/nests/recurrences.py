@@ -7,11 +7,11 @@ A partial result whose producer and readers stand side by side is an ordinary te
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import Literal
 
 from autotune.errors import KernelError
+from autotune.frozen import replace
 from autotune.language.background import worked_through
 from autotune.language.dimensions import unlinked_dimensions
 from autotune.language.equations import Equation

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from autotune.frozen import replace
 from autotune.language.conversions import computed_in
 from autotune.language.expression import Call, Expression, Number, Sum, add, joined, multiply
 from autotune.language.index import Index

@@ -12,11 +12,11 @@ import cmath
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from autotune.frozen import replace
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Stored, Sum
 from autotune.language.operators import OPERATORS
 from autotune.nests import walking
@@ -41,6 +41,8 @@ _TYPICAL_ROW = 8
 def speculating(perfect: Sequence[Nest], fused: Tree) -> Tree:
     """`with_presence(fused)`, or a quicker tree that falls back on it. `perfect` is `fused` before fusion."""
     exact = with_presence(fused)
+    if not any(target.storage.flagged for target in walking.writes(*exact.nests)):
+        return exact
     if quick := _without_flags_in_own_rows(exact):
         return quick
     # Only what the last native call computes can be computed again.

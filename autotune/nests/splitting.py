@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count, groupby
 
+from autotune.frozen import replace
 from autotune.language.equations import Equation
 from autotune.language.expression import (
     Access,

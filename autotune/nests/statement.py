@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Self
 
+from autotune.frozen import replace
 from autotune.language.absence import (
     listed_loops,
     needed_accesses,

@@ -8,8 +8,8 @@ With no mask, a sparse row lists its own entries.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.expression import Expression, Stored, multiply
 from autotune.language.operators import REDUCERS

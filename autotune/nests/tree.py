@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Literal
 
+from autotune.frozen import cached_property, replace
 from autotune.language.expression import Call, Expression, walk
 from autotune.language.extents import Problem
 from autotune.language.operators import dearest
@@ -29,6 +29,14 @@ class Node:
     @cached_property
     def reads(self) -> tuple[Element, ...]:
         return tuple(element for child in self.children for element in child.reads)
+
+    @cached_property
+    def updates(self) -> tuple[Update, ...]:
+        return tuple(update for child in self.children for update in child.updates)
+
+    @cached_property
+    def writes(self) -> tuple[Element, ...]:
+        return tuple(element for child in self.children for element in child.writes)
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,14 @@ class Update(Node):
     @cached_property
     def reads(self) -> tuple[Element, ...]:
         return tuple(elements_in(self.value))
+
+    @property
+    def updates(self) -> tuple[Update, ...]:
+        return (self,)
+
+    @property
+    def writes(self) -> tuple[Element, ...]:
+        return (self.target,)
 
     @cached_property
     def is_heavy(self) -> bool:
@@ -162,6 +178,10 @@ class Copy(Node):
     @cached_property
     def reads(self) -> tuple[Element, ...]:
         return (self.source,)
+
+    @property
+    def writes(self) -> tuple[Element, ...]:
+        return (self.target,)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from autotune.frozen import cached_property, replace
 from autotune.language.absence import Present, absence_causes, needed_accesses
 from autotune.language.expression import (
     Access,
@@ -149,15 +149,15 @@ class Element(Access):
         levels = zip(self.kinds, self.levels)
         return frozenset(loop for kind, index in levels if not kind.full for loop in index.loops)
 
-    @property
+    @cached_property
     def seekable(self) -> bool:
         return all(kind.seekable for kind in self.kinds)
 
-    @property
+    @cached_property
     def compact(self) -> bool:
         return all(kind.compact for kind in self.kinds)
 
-    @property
+    @cached_property
     def has_gaps(self) -> bool:
         return any(kind.has_gaps for kind in self.kinds)
 
@@ -165,11 +165,11 @@ class Element(Access):
     def in_bounds(self) -> bool:
         return any(kind.in_bounds for kind in self.kinds)
 
-    @property
+    @cached_property
     def lockstep(self) -> bool:
         return any(kind.lockstep for kind in self.kinds)
 
-    @property
+    @cached_property
     def lanes(self) -> int:
         """How many rows are walked side by side."""
         return self.storage.format.levels[0].group if self.storage.format and self.lockstep else 1

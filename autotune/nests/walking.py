@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from operator import is_
 
+from autotune.frozen import replace
 from autotune.language.conversions import loaded_type, reading_types
 from autotune.language.expression import Expression, rewritten
 from autotune.language.index import Index
@@ -24,7 +24,7 @@ def walk(*nests: Nest) -> Iterator[Nest]:
 
 
 def updates(*nests: Nest) -> list[Update]:
-    return [nest for nest in walk(*nests) if isinstance(nest, Update)]
+    return [update for nest in nests for update in nest.updates]
 
 
 def updates_of(tensor: str, *nests: Nest) -> list[Update]:
@@ -54,7 +54,7 @@ def loaded_types(nest: Nest) -> dict[str, ElementType]:
 
 
 def writes(*nests: Nest) -> Iterator[Element]:
-    return (nest.target for nest in walk(*nests) if isinstance(nest, Update | Copy))
+    return (element for nest in nests for element in nest.writes)
 
 
 def elements(*nests: Nest) -> list[Element]:
@@ -253,7 +253,7 @@ def with_split(nest: Nest, name: str, size: int) -> Nest:
 
 
 def with_nests(tree: Tree, change: Callable[[Nest], Nest]) -> Tree:
-    return replace(tree, nests=tuple(map(change, tree.nests)))
+    return Tree(tree.problem, tuple(map(change, tree.nests)))
 
 
 def with_loops(tree: Tree, change: Callable[[For], For]) -> Tree:
@@ -281,6 +281,8 @@ def with_storages(tree: Tree, changes: Mapping[Storage, Storage]) -> Tree:
 
 def with_kept(tree: Tree, amounts: Mapping[str, Kept]) -> Tree:
     """Marks how much is kept of each of these temporaries."""
+    if not amounts:
+        return tree
     marked = {e.storage: amounts[e.tensor] for e in elements(*tree.nests) if e.tensor in amounts}
     return with_storages(tree, {old: replace(old, kept=amount) for old, amount in marked.items()})
 

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from random import Random
 
+from autotune.frozen import cached_property
 from autotune.language.kernel import Kernel
 from autotune.ordering.sweeps import dependence_edges
 from autotune.ordering.uses import LevelUse, Use

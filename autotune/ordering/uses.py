@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
+from autotune.frozen import cached_property
 from autotune.language.expression import Access
 from autotune.language.formats import Format, index_format
 from autotune.language.index import Index, Lookup

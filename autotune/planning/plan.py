@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 from autotune.compiler.knobs import IN_TURN
 from autotune.compiler.knobs.knob import Knob, Option
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.frozen import cached_property, replace
 from autotune.ordering import Candidate
 
 

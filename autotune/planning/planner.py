@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 
 from autotune.compiler.knobs.factor import Factor
@@ -15,6 +14,7 @@ from autotune.compiler.knobs.repack import Repack, repackable
 from autotune.compiler.knobs.scatter import Scatter
 from autotune.compiler.knobs.temporary import Temporary
 from autotune.compiler.knobs.threads import Threads
+from autotune.frozen import cached_property, replace
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.nests import walking

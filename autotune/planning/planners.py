@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 
 from autotune.call_counts import MANY_CALLS
+from autotune.frozen import replace
 from autotune.language.extents import Problem
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import confined_picks, pool

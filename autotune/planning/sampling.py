@@ -6,10 +6,11 @@ does what they index, unless the kernel ties them to the rows. They then wrap ar
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.frozen import replace
 from autotune.levels.base import ranges
 from autotune.native.arrays import Array
 from autotune.storage.checking import Checked, values_of

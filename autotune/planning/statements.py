@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
 from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.knobs.knob import Knob
 from autotune.compiler.knobs.repack import Repack
 from autotune.compiler.knobs.temporary import Temporary
+from autotune.frozen import replace
 from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.admissible import tidy_candidate

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from autotune import folders, installed
 from autotune.errors import DataError, located, warn
+from autotune.frozen import replace
 from autotune.migrations.strategies import carried_over
 from autotune.planning.adaptive import Adaptive
 from autotune.planning.cost.model import CostModel

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune import forks, pickles
@@ -12,6 +11,7 @@ from autotune.cache import cached
 from autotune.codegen.cpu import host
 from autotune.errors import MisfitError, UnfitValues, located
 from autotune.execution.executable import Executable
+from autotune.frozen import cached_property
 from autotune.language.dimensions import resizable
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
@@ -77,7 +77,7 @@ class Code:
     @cached_property
     def executable(self) -> Executable:
         key = "code", problem_key(self.problem), self.stored, host()
-        return cached(key, lambda: self.generated().compile())
+        return cached(key, forks.collector_paused()(lambda: self.generated().compile()))
 
     def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
         """The operands, checked, and a variant of the code that serves their extents and their values."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from autotune import pickles
+from autotune.frozen import cached_property
 from autotune.language.extents import Problem
 from autotune.runtime.calls import BoundCall, bound_call, by_name
 from autotune.runtime.code import Code, StoredSchedule

@@ -159,6 +159,7 @@ def _fullness(kernel: Kernel, entries: int, shape: tuple[int, ...]) -> int:
     return -(-(entries // max((1, *shape))).bit_length() // bits)
 
 
+@forks.collector_paused()
 def _best(planner: Planner) -> StoredSchedule:
     return StoredSchedule.of(planner.best().schedule)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from autotune import pickles
 from autotune.errors import DataError, MisfitError, located
+from autotune.frozen import cached_property
 from autotune.language.extents import Problem
 from autotune.language.formats import Format
 from autotune.levels.packing import starts_of_runs

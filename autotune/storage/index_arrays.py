@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autotune import forks, limits
 from autotune.errors import DataError
+from autotune.frozen import cached_property
 from autotune.language.formats import Format
 from autotune.native.arrays import Array, DType, aligned_copy, as_indices, contiguous
 from autotune.native.indexing import group_by_value

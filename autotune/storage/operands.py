@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import DataError, Error, located, suggestion
+from autotune.frozen import cached_property
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel

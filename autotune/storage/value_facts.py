@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from autotune.frozen import cached_property
 from autotune.language.kernel import Kernel
 from autotune.storage.checking import Checked
 from autotune.storage.packed import Packed

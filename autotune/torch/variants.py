@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from autotune.differentiation.saving import saveable, saved_formats
 from autotune.differentiation.targets import without_targets
 from autotune.dropin.result_formats import with_result_formats
 from autotune.errors import KernelError
+from autotune.frozen import cached_property
 from autotune.language import dataflow, formats
 from autotune.language.dimensions import dimensions_by_source, equal_extents, resizable
 from autotune.language.extents import Problem, infer_problem

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 from autotune.compiler.knobs.knob import Options, PlanningContext
 from autotune.compiler.knobs.strips import Strip, dense_loops
+from autotune.frozen import replace
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import For, Tree, Update
 

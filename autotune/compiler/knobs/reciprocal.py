@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.frozen import replace
 from autotune.language.conversions import typed_nodes
 from autotune.language.expression import Expression, Product, Sum, rewritten
 from autotune.nests import walking

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.panel import Panel, panel_sizes
+from autotune.frozen import replace
 from autotune.nests import walking
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Copy, For, Nest, Tree

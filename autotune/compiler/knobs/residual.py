@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import permutations, product
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.frozen import replace
 from autotune.language.expression import NEGATED, Access, Expression, Number, Sum, multiply, rewritten
 from autotune.language.index import Index
 from autotune.nests import walking

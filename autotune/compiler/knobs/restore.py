@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
@@ -13,6 +13,7 @@ from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Option, Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.tile import Tile
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.expression import Stored, walk
 from autotune.language.formats import Format
@@ -24,13 +25,12 @@ from autotune.levels.unmerged import tiled_format
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element, needed_elements
-from autotune.storage.statistics import SHARING_ROWS, SLICE_HEIGHTS, Statistics
+from autotune.storage.statistics import BLOCK_SIZES, SHARING_ROWS, SLICE_HEIGHTS, Statistics
 
 _SPELLING = re.compile(
     r"(dcsr|reordered)|(bsr)\(([1-8]),([1-8])\)|(sliced|diagonals)\((1|2|4|8|16|32)\)"
     r"|(columns)\([1-4]\)|(stripes)\([1-9]\d{0,4}\)|(tiles)\(([1-9]\d{0,4}),([1-9]\d{0,4})\)"
 )
-_BLOCKS = ((2, 2), (3, 3), (4, 4), (6, 6), (2, 1), (4, 1))
 _SLICES = (*product(("sliced", "diagonals"), SLICE_HEIGHTS), ("sliced", 16), ("sliced", 1))
 
 
@@ -81,7 +81,7 @@ class Restore(Knob):
             for width in _stripe_widths(tree, first, context):
                 yield cls._for(tree, [first], f"stripes({width})")
         if all(_is_alone(nest, matrix) for nest in tree.nests if (matrix := _matrix(nest, first))):
-            yield from (cls._for(tree, [first], f"bsr({rows},{columns})") for rows, columns in _BLOCKS)
+            yield from (cls._for(tree, [first], f"bsr({side},{side})") for side in BLOCK_SIZES)
 
     @classmethod
     def _for(cls, tree: Tree, tensors: list[str], format: str) -> Option:

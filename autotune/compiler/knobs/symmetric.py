@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.values import Values
+from autotune.frozen import replace
 from autotune.language.expression import Stored, multiply, walk
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.strips import rows_in_registers
+from autotune.frozen import replace
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
 from autotune.nests.loop import NestLoop

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product, rows_in_registers
+from autotune.frozen import replace
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import For, Tree, Update
 

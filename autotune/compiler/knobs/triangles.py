@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.expression import Expression, multiply, rewritten
 from autotune.language.formats import Format

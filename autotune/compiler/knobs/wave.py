@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.frozen import replace
 from autotune.levels.grouped import WINDOW
 from autotune.nests.tree import For, Nest, Tree
 from autotune.nests.waves import can_trail, guides

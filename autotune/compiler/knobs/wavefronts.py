@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby, product
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.tile import Tile
+from autotune.frozen import replace
 from autotune.levels.sliced import sliced_format
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Tree, Update

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial, reduce
 
 from autotune.compiler.lowering.cursors import Cursor
 from autotune.compiler.lowering.scope import Scope
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.index import Index
 from autotune.language.types import TYPES

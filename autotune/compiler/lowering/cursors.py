@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from autotune.frozen import replace
 from autotune.language.expression import Expression
 from autotune.language.index import Index
 from autotune.levels.base import Level, Position

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
@@ -15,6 +15,7 @@ from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import even_stage, fill
 from autotune.compiler.lowering.sinks import Destination, Sink
+from autotune.frozen import replace
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
 from autotune.compiler.lowering.iterators import children_span
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.search import end_of_run, seek
+from autotune.frozen import replace
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Position
 from autotune.levels.dense import Dense

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
+from autotune.frozen import replace
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum, grouped

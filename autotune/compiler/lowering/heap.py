@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Buffer, Const, Expr, Lanes, Load, Shuffle, Store, element, type_of

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays, sample_shape
 from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Row
+from autotune.frozen import replace
 from autotune.levels.base import Position
 from autotune.levels.listed import Listed
 from autotune.loops import arithmetic as a

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
@@ -18,6 +17,7 @@ from autotune.compiler.lowering.scope import Place, Scope
 from autotune.compiler.lowering.sinks import Accumulator, Sink
 from autotune.compiler.lowering.sparse_row import SparseRow
 from autotune.compiler.lowering.work import Work
+from autotune.frozen import replace
 from autotune.language.absence import Present
 from autotune.language.expression import Expression, Stored
 from autotune.language.types import ElementType

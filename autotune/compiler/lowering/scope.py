@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autotune.frozen import replace
 from autotune.language.index import Division, Index
 from autotune.loops.arithmetic import add, binary, multiply
 from autotune.loops.ir import TRUE, Const, Expr

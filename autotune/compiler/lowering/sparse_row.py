@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import LINE_ELEMENTS, Arrays, spanned, whole_lines
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Sink
 from autotune.compiler.lowering.workspace import Workspace
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.levels.base import Position
 from autotune.levels.tensor import Tensor

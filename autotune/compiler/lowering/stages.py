@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.copying import Copying
@@ -17,6 +16,7 @@ from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.sharing import even_stage
 from autotune.compiler.lowering.sinks import Destination
 from autotune.compiler.lowering.sparse_output import SparseOutput
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
 from autotune.loops.ir import PART, Expr, Load, Program

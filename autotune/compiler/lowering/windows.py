@@ -6,12 +6,11 @@ their loops are still open. The cursor does not descend.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from autotune.compiler.lowering.cursors import Cursor, WindowStarts
 from autotune.compiler.lowering.iterators import Iterator, LevelIterator, children_span
 from autotune.compiler.lowering.scope import Range, Scope
 from autotune.compiler.lowering.search import advance_to, seek, walk_to
+from autotune.frozen import replace
 from autotune.language.index import Index
 from autotune.levels.base import Level, Position
 from autotune.levels.dense import Dense

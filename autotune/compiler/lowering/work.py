@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
+from autotune.frozen import cached_property
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, walk
 from autotune.language.operators import REDUCERS

@@ -1,13 +1,12 @@
 """The optimisations. A pass reads the marks on a stage and its loops, and returns the stage's new body."""
 
-from dataclasses import replace
-
 from autotune.compiler.passes.appends import straighten_appends
 from autotune.compiler.passes.chains import shorten_chains
 from autotune.compiler.passes.jam import jam_loops, split_accumulators
 from autotune.compiler.passes.nontemporal import bypass_caches
 from autotune.compiler.passes.prefetch import prefetch_rows, prefetch_sparse_rows, prefetch_streams
 from autotune.compiler.passes.vectorise import tile_loops, vectorise_innermost
+from autotune.frozen import replace
 from autotune.loops.ir import Program, Stage
 
 PASSES = (

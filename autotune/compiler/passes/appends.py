@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from autotune.compiler.passes.widening import Widening, can_widen
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.ir import Body, Expr, Var

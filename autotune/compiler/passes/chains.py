@@ -1,9 +1,8 @@
 """Shortens chains of additions that each wait for the one before, by giving a loop sums of its own."""
 
-from dataclasses import replace
-
 from autotune.compiler.passes import strips
 from autotune.compiler.passes.jam import jammed
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Statement, Var

@@ -1,9 +1,8 @@
 """Unroll-and-jam: several iterations of a loop share the loops inside it, each with its own variables."""
 
-from dataclasses import replace
-
 from autotune.codegen import growth
 from autotune.compiler.passes import strips
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Expr, Statement

@@ -1,7 +1,6 @@
 """Marks the stores that may bypass the caches, which saves reading a line only to overwrite it."""
 
-from dataclasses import replace
-
+from autotune.frozen import replace
 from autotune.loops import ir
 from autotune.loops.ir import Body, Statement
 from autotune.loops.traversal import all_expressions, map_bodies, walk

@@ -1,8 +1,8 @@
 """Fetches ahead what later entries of a sparse level use: its own arrays, or the rows that they pick."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Expr

@@ -1,9 +1,9 @@
 """What vectorising and jamming share: both run a strip of a loop's iterations side by side."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from itertools import groupby
 
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.ir import Body, Expr, Statement, Var

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from autotune.codegen import growth
 from autotune.codegen.forms import cost
 from autotune.compiler.passes import strips
 from autotune.compiler.passes.widening import Widening, can_widen
+from autotune.frozen import replace
 from autotune.language.operators import dearest
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from autotune.compiler.passes import strips
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir, traversal
 from autotune.loops.ir import Body, Expr, Statement, Var

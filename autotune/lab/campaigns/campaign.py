@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from random import Random
 from typing import Any, Protocol
 
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, MisfitError
+from autotune.frozen import cached_property
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.results.store import Store

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
 from autotune.call_counts import calls_for
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
+from autotune.frozen import cached_property
 from autotune.lab.campaigns.method import Method
 from autotune.lab.campaigns.survey import survey
 from autotune.language.kernel import Kernel

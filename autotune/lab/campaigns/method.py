@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from autotune.compiler.driver import LlvmBackend
+from autotune.frozen import cached_property
 from autotune.language.extents import Problem
 from autotune.measure.backend import Backend, Unbuildable
 from autotune.measure.records import MLIR_STRATEGY, Setting

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from autotune.frozen import cached_property
 from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case, Timing
 from autotune.native.arrays import Array

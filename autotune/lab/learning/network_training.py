@@ -9,7 +9,7 @@ from scipy import optimize
 
 from autotune.lab.learning.dataset import Dataset
 from autotune.native.arrays import Array
-from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of
+from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of, read_by_network
 from autotune.planning.cost.terms import Weights
 
 _UNITS, _STEPS = 16, 400
@@ -28,7 +28,7 @@ _PULL = 1.0
 def trained(data: Dataset, weights: Weights, facts: Array, seed: int, prior: Layers | None = None) -> Layers:
     """`facts` has a row for each case."""
     costs = data.counts * [*weights.values()]
-    inputs = inputs_of(costs, weights, facts[data.case])
+    inputs = inputs_of(costs, read_by_network(weights), facts[data.case])
     loss = partial(_loss, data, costs.astype(np.float32), inputs.astype(np.float32))
     terms, random = len(weights), np.random.default_rng(seed)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from autotune.frozen import cached_property
 from autotune.lab.learning import study
 from autotune.lab.learning.dataset import Dataset, likely_seconds
 from autotune.language.extents import infer_problem

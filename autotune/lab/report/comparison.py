@@ -15,9 +15,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import NormalDist, fmean, median
 
+from autotune.frozen import cached_property
 from autotune.lab import scoring
 from autotune.lab.scoring import Estimate
 from autotune.measure.records import MLIR_STRATEGY, Case, Setting, Timing

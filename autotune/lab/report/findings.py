@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 
 from autotune import folders
+from autotune.frozen import cached_property
 from autotune.lab import scoring
 from autotune.lab.folds import fold_of
 from autotune.lab.report.picks import READY_LIST, picks_by_strategy

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from autotune.frozen import cached_property
 from autotune.language.extents import Problem
 from autotune.measure.backend import Built
 from autotune.measure.reference.expected import Expected

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from autotune.frozen import cached_property
 from autotune.measure.reference.accesses import dimension
 from autotune.measure.reference.fields import Field, numbered
 from autotune.measure.reference.values import Numbers, finite_magnitude

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
+from autotune.frozen import cached_property
 from autotune.language.types import ElementType
 from autotune.measure.reference.fields import Field
 from autotune.native.arrays import Array

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from autotune.errors import KernelError
+from autotune.frozen import cached_property
 from autotune.mlir.hazards import keeps_result
 from autotune.mlir.pinning.source import Source
 from autotune.mlir.pinning.stand_in import StandIn, stand_in_for

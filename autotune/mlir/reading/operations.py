@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 
 from autotune import limits
 from autotune.errors import KernelError
+from autotune.frozen import cached_property
 from autotune.mlir.reading.syntax import (
     Group,
     Item,

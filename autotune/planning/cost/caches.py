@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from autotune.frozen import replace
 from autotune.nests.values import Storage
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, LINE_BYTES, Counts

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from autotune import memory
 from autotune.compiler.knobs.knob import PlanningContext
 from autotune.compiler.passes.nontemporal import NARROWEST_BYTES
+from autotune.frozen import cached_property
 from autotune.nests import walking
 from autotune.nests.phases import phases
 from autotune.nests.ranks import with_rows_by_rank

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
+from autotune.frozen import cached_property, replace
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
 from autotune.language.formats import Format

@@ -11,12 +11,12 @@ import base64
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from autotune.codegen.cpu import Cpu
+from autotune.frozen import cached_property
 from autotune.native.arrays import Array
 from autotune.planning.cost.terms import OVERHEADS, Weights
 from autotune.storage.statistics import Statistics
@@ -44,9 +44,13 @@ def facts_of(cpu: Cpu, statistics: Mapping[str, Statistics]) -> Array:
     return np.clip(facts + [0.0] * (_FACTS - len(facts)), -1.5, 1.5)
 
 
-def inputs_of(costs: Array, terms: Iterable[str], facts: Array) -> Array:
+def read_by_network(terms: Iterable[str]) -> Array:
+    return np.array([term not in OVERHEADS for term in terms])
+
+
+def inputs_of(costs: Array, is_read: Array, facts: Array) -> Array:
     """One row for each row of `costs`, which holds the terms' nanoseconds at their plain weights."""
-    costs = costs * [term not in OVERHEADS for term in terms]
+    costs = costs * is_read
     totals = costs.sum(axis=1, keepdims=True) + 1e-9
     size = np.clip(np.log(totals / 1e5) / 4, -2, 2)
     return np.hstack([2 * np.sqrt(costs / totals), facts, size, np.ones_like(totals)])
@@ -98,6 +102,9 @@ class CostModel:
     def nanoseconds(self, counts: Mapping[str, float], facts: Array) -> Array:
         """For each term of the weights."""
         costs = np.array([[counts.get(term, 0.0) * weight for term, weight in self.weights.items()]])
-        return (costs * self.layers.factors(self.layers.hidden(inputs_of(costs, self.weights, facts[None]))))[
-            0
-        ]
+        factors = self.layers.factors(self.layers.hidden(inputs_of(costs, self._is_read, facts[None])))
+        return (costs * factors)[0]
+
+    @cached_property
+    def _is_read(self) -> Array:
+        return read_by_network(self.weights)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from autotune.frozen import replace
 from autotune.language.expression import Stored, multiply, walk
 from autotune.language.index import Index
 from autotune.nests import tree, walking

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
+from autotune.frozen import cached_property
 from autotune.language.expression import accesses
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import DENSE_KINDS

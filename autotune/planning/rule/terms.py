@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
+
+from autotune.frozen import cached_property
 
 UNKNOWN_EXTENT = 10_000
 ROW_ENTRIES = 10
