@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 else:
 
     def replace(instance, /, **changes):
-        """It copies the fields, in a quarter of the time that calling `__init__` takes."""
-        own, new = vars(instance), object.__new__(type(instance))
-        vars(new).update({name: own[name] for name in instance.__dataclass_fields__}, **changes)
+        """It copies the fields, which is quicker than calling `__init__`."""
+        new = object.__new__(type(instance))
+        vars(new).update({name: getattr(instance, name) for name in instance.__dataclass_fields__}, **changes)
         return new
 
     class cached_property:

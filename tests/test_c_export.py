@@ -516,6 +516,20 @@ def test_a_program_with_functions_and_two_outputs_at_changing_extents(tmp_path):
 
 
 @needs_cc
+def test_a_sum_over_a_dynamic_extent_of_zero_is_absent(tmp_path):
+    kernel = Kernel("t[i] = B[i,j]; y[i] = x[i] * t[i]")
+    header = export(tmp_path / "f.o", kernel, {"B": (2, 3)}, dynamic=["j"])
+    body = """
+        double y[2], x[] = {1.0 / 0.0, 2};
+        if (f(B, x, y, 0)) return 1;
+        SHOW(y, 2);
+        if (f(B, x, y, 3)) return 1;
+        SHOW(y, 2);
+    """
+    assert_all_equal(run(header, {"B": np.ones(6)}, body), [[0, 0], [np.inf, 6]])
+
+
+@needs_cc
 def test_complex_values(tmp_path):
     header = export(tmp_path / "spmv.o", load_kernel("spmv").replace(dtype="c128"), {"A": A.shape}, "ki")
     matrix, x = A * (1 + 2j), whole_numbers(17) * (3 - 1j)

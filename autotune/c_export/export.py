@@ -92,7 +92,7 @@ def _compiled(
         raise KernelError(
             f"An exported function runs on one thread, but the knobs have {threads[0]}. Leave that knob out."
         )
-    generated = generate(problem, schedule, cpu)
+    generated = generate(replace(problem, serves_empty=True), schedule, cpu)
     signature = Signature(generated, name, dynamic)
     _require_coordinates_fit(signature)
     header = Header(signature)

@@ -39,9 +39,15 @@ class Problem:
     """Of every tensor, as it is stored."""
     dynamic: frozenset[str] = frozenset()
     """The variables whose extents are read at run time."""
+    serves_empty: bool = False
+    """Whether its code must be right for a dynamic extent of 0 too. A call from Python gets other code."""
 
     def __hash__(self) -> int:
         return hash((self.kernel, frozenset(self.extents.items()), self.dynamic))
+
+    @property
+    def may_have_empty_loop(self) -> bool:
+        return 0 in self.extents.values() or (self.serves_empty and bool(self.dynamic))
 
     @property
     def output_shape(self) -> Shape:

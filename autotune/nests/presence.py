@@ -33,14 +33,14 @@ def with_presence(tree: Tree, assumed: Collection[str] = ()) -> Tree:
 
 def needs_points(tree: Tree) -> bool:
     """Whether an empty loop could leave a temporary absent that the tree takes for present."""
-    return 0 not in tree.problem.extents.values() and any(
+    return not tree.problem.may_have_empty_loop and any(
         target.storage.role == "temporary" for target in walking.writes(*tree.nests)
     )
 
 
 def _partial_temporaries(tree: Tree, assumed: Collection[str]) -> set[str]:
     """The dense temporaries in which a reader could meet an absent element."""
-    empty = 0 in tree.problem.extents.values()
+    empty = tree.problem.may_have_empty_loop
     partial: set[str] = set()
     for update in walking.updates(*tree.nests):
         target = update.target
