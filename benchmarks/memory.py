@@ -1,5 +1,6 @@
 """The peak memory of `operator` and of `load_tensor`, over the matrix's size, at fifty million entries."""
 
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -44,7 +45,9 @@ def loading() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             scipy.io.mmwrite(text := Path(scratch, "matrix.mtx"), a.tocsc())
             sparse.save_npz(archive := Path(scratch, "matrix.npz"), a, compressed=False)
-            for source in (text, archive, name):
+            with tarfile.open(packed := Path(scratch, "matrix.tgz"), "w:gz", compresslevel=1) as tar:
+                tar.add(text, "matrix/matrix.mtx")
+            for source in (text, packed, archive, name):
                 case = f"{name}{Path(source).suffix}"
                 shares[case] = _share(case, partial(autotune.load_tensor, source), a)
     common.summary("load_tensor", shares, "at most 2.5", max)

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import h5py
@@ -16,8 +17,7 @@ import pytest
 import scipy.io
 from scipy import sparse
 
-from autotune import DataError, Error, LimitError, limits, load_tensor
-from autotune.storage.readers import text
+from autotune import DataError, Error, LimitError, ToolError, limits, load_tensor
 from autotune.storage.readers.files import read_file
 from autotune.storage.readers.plain import count_plain_lines
 
@@ -207,7 +207,7 @@ def test_explicit_zeros_and_special_values_are_kept(read):
 
 
 def test_a_fault_in_a_later_block_names_its_line(read, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 50)
+    monkeypatch.setattr("autotune.storage.readers.contents._BLOCK_BYTES", 50)
     entries = [f"{row} 1 {row}.5\n" for row in range(1, 101)]
     entries[20] = "\n% note\n21 1 2.15D1\n"
     assert read("a.mtx", GENERAL + "100 1 100\n" + "".join(entries)).data.tolist() == list(
@@ -345,6 +345,12 @@ except LimitError as error:
         [sys.executable, "-c", program, tmp_path / "a.mtx.gz"], capture_output=True, text=True, timeout=60
     )
     assert cause in child.stdout, child.stderr
+
+
+def test_a_packed_file_is_not_blamed_for_a_folder_that_cannot_take_it(read, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(ToolError, match="Set TMPDIR"):
+        read("a.mtx.gz", gzip.compress(CLEAN.encode()))
 
 
 @pytest.mark.parametrize("name", ["tabs.mtx", "mlir.tns", "bare.tns", "csr.npz", "main.tar.gz"])

@@ -9,12 +9,13 @@ from autotune.errors import DataError, located
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
+from autotune.storage.readers.contents import Contents
 from autotune.storage.values import DType
 
 _BYTES_PER_CHARACTER = 16
 
 
-def read(data: text.Contents, dtype: DType | None) -> Tensor:
+def read(data: Contents, dtype: DType | None) -> Tensor:
     require_memory(_BYTES_PER_CHARACTER * len(data), "Reading the file")
     lines = list(islice((line for line in text.lines(data) if line.words), 4))
     if len(lines) not in (2, 3):

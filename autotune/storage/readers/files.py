@@ -1,6 +1,5 @@
-"""Opens a file, unpacks it in memory, and hands it to the reader of its format."""
+"""Opens a file, unpacks it, and hands it to the reader of its format."""
 
-import io
 import lzma
 import mmap
 import re
@@ -18,7 +17,7 @@ from autotune.errors import DataError, Error, LimitError, located
 from autotune.memory import require_memory
 from autotune.storage.readers import libsvm, matrix_market, rutherford_boeing, unpacking
 from autotune.storage.readers.canonical import Tensor
-from autotune.storage.readers.text import Contents
+from autotune.storage.readers.contents import Contents, as_stream
 from autotune.storage.values import DType
 
 _FORMATS = {
@@ -112,11 +111,7 @@ def _read(path: Path, dtype: DType | None) -> Tensor:
     unpacking.refuse_other_packers(data[:_OPENING_BYTES])
     name = _format(path.name) or _recognised(data[:_OPENING_BYTES]) or "matrix_market"
     if name in _ARCHIVES:
-        name, data = _main_member(_ARCHIVES[name](io.BytesIO(data)))
-    elif name == "matrix_market" and isinstance(data, mmap.mmap) and path.suffix == ".mtx":
-        return matrix_market.read(data, dtype, path if str(path).isprintable() else None)
-    elif name == "numpy_files" and isinstance(data, mmap.mmap):
-        return import_module("autotune.storage.readers.numpy_files").read(data, dtype, path)
+        name, data = _main_member(_ARCHIVES[name](as_stream(data)))
     return import_module(f"autotune.storage.readers.{name}").read(data, dtype)
 
 
@@ -150,7 +145,7 @@ def _matrices_among(members: Mapping[PurePosixPath, unpacking.Member]) -> dict[P
     return named or {p: name for p in visible if (name := _recognised(_opening(members[p].open)))}
 
 
-def _main_member(members: Mapping[PurePosixPath, unpacking.Member]) -> tuple[str, bytes]:
+def _main_member(members: Mapping[PurePosixPath, unpacking.Member]) -> tuple[str, Contents]:
     """The collection's `Name/Name.mtx` or `Name/Name.rb`, or else an archive's only matrix."""
     matrices = _matrices_among(members)
     main = [p for p in matrices if matrix_name(p) == p.parent.name] or list(matrices)

@@ -5,10 +5,11 @@ from itertools import islice
 from autotune.errors import DataError
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
+from autotune.storage.readers.contents import Contents
 from autotune.storage.values import DType
 
 
-def read(data: text.Contents, dtype: DType | None) -> Tensor:
+def read(data: Contents, dtype: DType | None) -> Tensor:
     opening = list(islice((line for line in text.lines(data) if line.words), 4))
     if not opening:
         raise DataError("The file has no entries, and no header that gives its shape.")
@@ -42,7 +43,7 @@ def _has_two_header_lines(opening: list[text.Line]) -> bool:
     return widths != [2, 2] and all(word.isdigit() for line in opening[:2] for word in line.words)
 
 
-def _read_bare(data: text.Contents, opening: list[text.Line], dtype: DType | None) -> Tensor:
+def _read_bare(data: Contents, opening: list[text.Line], dtype: DType | None) -> Tensor:
     first = opening[0]
     coordinates, values = text.table(data, None, max(1, len(first.words) - 1), "real", dtype)
     base = text.first_index(coordinates)

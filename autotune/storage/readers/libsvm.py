@@ -8,6 +8,7 @@ from autotune.errors import DataError
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
+from autotune.storage.readers.contents import Contents
 from autotune.storage.values import DType
 
 _LABEL = rb"[-+.\d][-+.,\de]*+"
@@ -24,7 +25,7 @@ SIGNATURE = re.compile(
 _BYTES_PER_CHARACTER = 6
 
 
-def read(data: text.Contents, dtype: DType | None) -> Tensor:
+def read(data: Contents, dtype: DType | None) -> Tensor:
     require_memory(_BYTES_PER_CHARACTER * len(data), "Reading the file")
     entries, lengths = [], []
     for line in text.lines(data):

@@ -18,7 +18,7 @@ from autotune.errors import DataError, Error
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical
 from autotune.storage.readers.canonical import Tensor
-from autotune.storage.readers.text import Contents
+from autotune.storage.readers.contents import Contents
 from autotune.storage.values import DType
 
 _START_SECONDS = 30

@@ -7,8 +7,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import scipy.io
@@ -17,6 +16,7 @@ from autotune.errors import DataError, suggestion
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
+from autotune.storage.readers.contents import Contents, as_stream
 from autotune.storage.readers.plain import ValueKind
 from autotune.storage.values import DType
 from autotune.system import address_space_limit
@@ -64,13 +64,12 @@ class _Header:
         return f"%%MatrixMarket matrix {layout} {field} {self.symmetry}\n{rows} {columns}{count}\n".encode()
 
 
-def read(data: text.Contents, dtype: DType | None, path: Path | None = None) -> Tensor:
-    """`path` is a file that holds just `data`, which SciPy reads faster than a stream."""
+def read(data: Contents, dtype: DType | None) -> Tensor:
     header = _header(data)
     dense_triangle = header.dense and header.symmetry != "general"
     if len(header.shape) != 2 or not header.entries or canonical.is_exact(dtype) or dense_triangle:
         return _read_as_table(data, header, dtype)
-    draft = _draft(data, header, path)
+    draft = _draft(data, header)
     with ThreadPoolExecutor(1) as background:
         # Sorting uses one core, so checking the text meanwhile costs little.
         finished = None if draft is None else background.submit(_finish, draft, header, dtype)
@@ -83,7 +82,7 @@ def read(data: text.Contents, dtype: DType | None, path: Path | None = None) -> 
     return _finish(_parse(data, header, body.rewritten or data[header.last_line.end :]), header, dtype)
 
 
-def _read_as_table(data: text.Contents, header: _Header, dtype: DType | None) -> Tensor:
+def _read_as_table(data: Contents, header: _Header, dtype: DType | None) -> Tensor:
     """Slower than SciPy, but takes any rank, keeps integers exact, and checks a dense triangle's diagonal."""
     rank = 0 if header.dense else len(header.shape)
     coordinates, values = text.table(data, header.last_line, rank, header.field, dtype)
@@ -99,7 +98,7 @@ def _read_as_table(data: text.Contents, header: _Header, dtype: DType | None) ->
     return tensor.toarray() if header.dense else tensor
 
 
-def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
+def _draft(data: Contents, header: _Header) -> Any:
     """SciPy's reading of the unchecked text, or None where it fails or might crash."""
     # SciPy runs off its buffer on a line that has no newline, or has a NUL before it.
     if data[-1:] != b"\n" or text.has_nul(data):
@@ -110,7 +109,7 @@ def _draft(data: text.Contents, header: _Header, path: Path | None) -> Any:
         return None
     canonical.require_room(2, header.most_stored)
     try:
-        return _mmread(path or io.BytesIO(data))
+        return _mmread(as_stream(data))
     except (ValueError, OverflowError):
         return None
 
@@ -125,7 +124,7 @@ def _finish(matrix: Any, header: _Header, dtype: DType | None) -> Tensor:
     return canonical.canonical(matrix, dtype)
 
 
-def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
+def _parse(data: Contents, header: _Header, entries: bytes) -> Tensor:
     try:
         return _mmread(io.BytesIO(header.plain() + entries))
     except (ValueError, OverflowError) as error:
@@ -140,14 +139,14 @@ def _parse(data: text.Contents, header: _Header, entries: bytes) -> Tensor:
         ) from None
 
 
-def _mmread(source: Path | io.BytesIO) -> Any:
+def _mmread(source: IO[bytes]) -> Any:
     if address_space_limit() is not None:
         # SciPy starts a thread a core, and hangs if only some find room for their stacks.
         require_memory(_STACK_BYTES * ((os.cpu_count() or 1) + 2), "Starting the reader's threads")
     return scipy.io.mmread(source, spmatrix=False)
 
 
-def _header(data: text.Contents) -> _Header:
+def _header(data: Contents) -> _Header:
     lines = (line for line in text.lines(data) if line.text.strip())
     first = next(lines, None)
     if first is None or not (banner := BANNER.match(first.text)):

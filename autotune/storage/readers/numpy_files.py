@@ -1,7 +1,5 @@
 """NumPy's .npy, and the .npz of SciPy, of pydata/sparse or of one dense array. Nothing is unpickled."""
 
-import io
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -13,17 +11,16 @@ from autotune.storage.checking import checked
 from autotune.storage.foreign import from_pydata
 from autotune.storage.readers import canonical, unpacking
 from autotune.storage.readers.canonical import Tensor
-from autotune.storage.readers.text import Contents
+from autotune.storage.readers.contents import Contents, as_stream
 from autotune.storage.unpack import to_entries
 from autotune.storage.values import DType
 
 _INDEX_ARRAYS = ("shape", "indptr", "indices", "row", "col", "coords", "offsets")
 
 
-def read(data: Contents, dtype: DType | None, path: Path | None = None) -> Tensor:
-    """`path` is a file that holds just `data`, and spares a copy of that."""
+def read(data: Contents, dtype: DType | None) -> Tensor:
     try:
-        with path.open("rb") if path else io.BytesIO(data) as file:
+        with as_stream(data) as file:
             return _read(data, file, dtype)
     except ValueError as error:
         if "allow_pickle" not in str(error):

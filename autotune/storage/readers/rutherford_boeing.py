@@ -9,6 +9,7 @@ from autotune.errors import DataError, located
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, fortran, text
 from autotune.storage.readers.canonical import Tensor
+from autotune.storage.readers.contents import Contents
 from autotune.storage.values import DType
 
 _TYPE = re.compile(rb"\s*([rcipq])([usrhz])([ae])\s+(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\b", re.IGNORECASE)
@@ -21,7 +22,7 @@ def has_header(opening: bytes) -> bool:
     return len(lines) > 3 and bool(_TYPE.match(lines[2])) and b"(" in lines[3]
 
 
-def read(data: text.Contents, dtype: DType | None) -> Tensor:
+def read(data: Contents, dtype: DType | None) -> Tensor:
     lines = text.lines(data)
     header = list(islice(lines, 4))
     if len(header) < 4 or not (kind := _TYPE.match(header[2].text)):

@@ -2,14 +2,12 @@
 
 import codecs
 import io
-import mmap
 import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,12 +15,10 @@ from autotune import limits
 from autotune.errors import DataError, MisfitError
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical
+from autotune.storage.readers.contents import Contents, blocks_of_lines, taken
 from autotune.storage.readers.plain import NUMBERS_IN, ValueKind, count_plain_lines
 from autotune.storage.values import DType
 
-Contents: TypeAlias = bytes | mmap.mmap
-
-_BLOCK_BYTES = 2**20
 _MOST_THREADS = 8
 _LINE = re.compile(rb"(?=[\s\S])([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _COMMENT = re.compile(rb"[%#].*")
@@ -74,10 +70,10 @@ def lines(data: Contents) -> Iterator[Line]:
 
 def checked_body(data: Contents, header: Line | None, coordinates: int, value: ValueKind) -> Body:
     """Checks all that follows the last line of the header."""
-    spans = list(_spans(data, header.end if header else text_start(data)))
+    spans = list(blocks_of_lines(data, header.end if header else text_start(data)))
 
     def count(span: slice) -> int | None:
-        return count_plain_lines(_taken(data, span), coordinates, value)
+        return count_plain_lines(taken(data, span), coordinates, value)
 
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
         counts = list(threads.map(count, spans) if len(spans) > 1 else map(count, spans))
@@ -158,22 +154,7 @@ def numbers(words: list[bytes], number: type) -> np.ndarray:
 
 
 def has_nul(data: Contents) -> bool:
-    return any(b"\0" in _taken(data, span) for span in _spans(data, 0))
-
-
-def _taken(data: Contents, span: slice) -> bytes:
-    """A mapped file lets go of the pages again, since its text is larger than its matrix."""
-    block = data[span]
-    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        data.madvise(mmap.MADV_DONTNEED)
-    return block
-
-
-def _spans(data: Contents, start: int) -> Iterator[slice]:
-    while start < len(data):
-        end = data.find(b"\n", start + _BLOCK_BYTES) + 1 or len(data)
-        yield slice(start, end)
-        start = end
+    return any(b"\0" in taken(data, span) for span in blocks_of_lines(data, 0))
 
 
 def _words(text: bytes) -> list[bytes]:

@@ -1,10 +1,11 @@
-"""Compressed files and archives, unpacked in memory and within the limit on their size."""
+"""Compressed files and archives, unpacked within the limit on their size."""
 
 import bz2
 import gzip
-import io
 import lzma
+import mmap
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +13,9 @@ from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from autotune import limits
-from autotune.errors import DataError
+from autotune.errors import DataError, ToolError
 from autotune.memory import require_memory
+from autotune.storage.readers.contents import Contents
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -27,7 +29,7 @@ _OTHER_PACKERS = {
     b"\x04\x22\x4d\x18": "LZ4",
     b"\x1f\x9d": "compress",
 }
-_CHUNK_BYTES = 2**25
+_CHUNK_BYTES = 2**24
 
 
 class Member(NamedTuple):
@@ -48,14 +50,25 @@ def refuse_other_packers(opening: bytes) -> None:
             raise DataError(f"The file is packed with {packer}. Unpack it, or pack it with gzip, xz or zip.")
 
 
-def unpacked(stream: IO[bytes]) -> bytes:
-    whole = io.BytesIO()
-    while chunk := stream.read(_CHUNK_BYTES):
-        whole.write(chunk)
-        limits.require_within(whole.tell(), limits.MAX_UNPACKED_BYTES, "The unpacked size in bytes")
-        # Parsing takes at least as much again.
-        require_memory(whole.tell(), "Unpacking the file")
-    return whole.getvalue()
+def unpacked(stream: IO[bytes]) -> Contents:
+    """In a temporary file without a name, which no interruption can leave behind."""
+    try:
+        with tempfile.TemporaryFile() as whole:
+            while chunk := stream.read(_CHUNK_BYTES):
+                size = whole.tell() + len(chunk)
+                limits.require_within(size, limits.MAX_UNPACKED_BYTES, "The unpacked size in bytes")
+                # Parsing takes about as much.
+                require_memory(size, "Unpacking the file")
+                whole.write(chunk)
+            whole.flush()
+            return mmap.mmap(whole.fileno(), 0, access=mmap.ACCESS_READ) if whole.tell() else b""
+    except OSError as error:
+        # A decompressor's complaint has no number.
+        if error.errno is None:
+            raise
+        raise ToolError(
+            f"The file cannot be unpacked: {error.strerror}. Set TMPDIR to a folder with room for it."
+        ) from None
 
 
 def require_room(size: int) -> None:
