@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures a campaign into a folder. Its parts are `llvm` and `mlir`, which by default make the reference
-# results, and `orders`, `surveys`, `products`, `large` and `data`, which only training needs. A survey draws
+# results, and `orders`, `surveys`, `products`, `large`, `data` and `sweeps`, which only training needs. A survey draws
 # around the predicted schedule, so a second one after a fit mends that fit's own errors. docs/learning.md says how
 # the weights are then bundled.
 #
@@ -80,8 +80,7 @@ large() {
     done
 }
 
-# The bundled weights have not seen these: data matrices, pruned weights,
-# and what the formats `columns` and `stripes` and the knob `wave` are for.
+# Data matrices, pruned weights, and what the formats `columns` and `stripes` and the knob `wave` are for.
 data() {
     local tall="words:1e6 words:6e6 features:1e6 features:6e6"
     for kernel in spmv spmv-t; do run $kernel $tall words:3e6 features:3e6 crowded:4e6 --survey 14; done
@@ -98,6 +97,7 @@ data() {
         run $kernel crowded:2e7 --size j=48 --survey 8
     done
     run spmm crowded:5e6 --size j=256 --survey 10
+    run spmv-t powerlaw:3e6 powerlaw:8e6 uniform:8e6 --survey 12
     run spmm crowded:2.4e7 uniform:5e6 --survey 8
     for kernel in spmm-bt spmm-ct dsmm "Y[j,i] = X[j,k]*A[i,k]"; do
         for width in 64 200; do
@@ -105,6 +105,16 @@ data() {
         done
     done
     run "y[i] = A[i,j]*A[j,k]*A[k,l]*x[l]" mesh:3e5 mesh:6e6 elements:8e6 powerlaw:2e6 --format A=csr --survey 10
+}
+
+# Recurrences, and kernels with index arrays. The reference computes a recurrence in Python, so those stay small.
+sweeps() {
+    for kernel in trsv trsv-t gauss-seidel symgs; do
+        run $kernel standard --max-work 2e6 --survey 12 --sample 12
+        run $kernel mesh:3e5 elements:5e5 powerlaw:3e5 --survey 12
+    done
+    run trsm standard --max-work 1e6 --survey 12 --sample 12
+    for kernel in ic0 ilu0 group-sums attention-edges nearest-neighbours; do run $kernel $survey 6; done
 }
 
 for part in $parts; do "$part"; done

@@ -2,78 +2,101 @@
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from autotune.lab.learning.dataset import Dataset
 from autotune.native.arrays import Array
 from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of, read_by_network
 from autotune.planning.cost.terms import Weights
 
-_UNITS, _STEPS = 16, 400
-# Several small networks are fitted apart and averaged, which is steadier than one large one.
-_MEMBERS = 4
+_UNITS = 128
+_EPOCHS, _CASES_A_BATCH, _FEWEST_STEPS = 100, 128, 200
+_LEARNING_RATE = 0.01
+# Dropout: each step leaves out this share of the hidden units, so that no kernel is learned by heart.
+_DROPPED = 0.25
 # Predicted costs this close, in their logarithm, count as a toss-up.
 _SOFTNESS = 0.1
 # What errors in the times count for beside the picks' slowdown, and how much one that a whole case shares.
 _TIME_PULL, _SHARED_ERROR = 12.0, 0.03
 # An error beyond this, in its logarithm, counts by its size and no longer by its square.
 _LARGE_ERROR = 0.2
-# In cases' worth: what the parameters pay for straying from 0, or from an earlier fit.
-_PULL = 1.0
+# In cases' worth: what the parameters pay for straying from 0, and from an earlier fit.
+_PULL, _PRIOR_PULL = 0.6, 1.0
+
+
+class _Batch(NamedTuple):
+    data: Dataset
+    costs: Array
+    inputs: Array
+
+    @staticmethod
+    def of(data: Dataset, weights: Weights, facts: Array) -> _Batch:
+        costs = data.counts * [*weights.values()]
+        inputs = inputs_of(costs, read_by_network(weights), facts[data.case])
+        return _Batch(data, costs.astype(np.float32), inputs.astype(np.float32))
 
 
 def trained(data: Dataset, weights: Weights, facts: Array, seed: int, prior: Layers | None = None) -> Layers:
     """`facts` has a row for each case."""
-    costs = data.counts * [*weights.values()]
-    inputs = inputs_of(costs, read_by_network(weights), facts[data.case])
-    loss = partial(_loss, data, costs.astype(np.float32), inputs.astype(np.float32))
-    terms, random = len(weights), np.random.default_rng(seed)
-
-    def descended(start: Layers, towards: Array | float) -> Layers:
-        def objective(parameters: Array) -> tuple[float, Array]:
-            value, gradient = loss(Layers.of(parameters.astype(np.float32), terms))
-            strayed = parameters - towards
-            return value + _PULL * float(strayed @ strayed), gradient.flat() + 2 * _PULL * strayed
-
-        found = optimize.minimize(
-            objective, start.flat(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}
-        )
-        return Layers.of(found.x, terms)
-
+    terms, cases, random = len(weights), len(facts), np.random.default_rng(seed)
+    dealt = random.permutation(cases) % math.ceil(cases / _CASES_A_BATCH)
+    batches = [_Batch.of(data.only(dealt == n), weights, facts[dealt == n]) for n in range(dealt.max() + 1)]
     if prior:
-        # A machine that is slower in everything needs no other proportions.
-        predicted = (costs * prior.factors(prior.hidden(inputs))).sum(axis=1) + 1e-9
-        slower = np.average(data.log_nanoseconds - np.log(predicted), weights=data.importance)
-        scaled = prior._replace(bias=prior.bias + slower)
-        return descended(scaled, scaled.flat())
-    members = [
-        descended(Layers(first, np.zeros((_UNITS, terms)), np.zeros(terms)), 0.0)
-        for first in random.normal(0, 0.3, (_MEMBERS, terms + OTHER_INPUTS, _UNITS))
-    ]
-    firsts, seconds, biases = zip(*members)
-    return Layers(np.hstack(firsts), np.vstack(seconds) / _MEMBERS, np.mean(biases, axis=0))
+        start = _scaled(prior, _Batch.of(data, weights, facts))
+        towards, pull = start.flat().astype(np.float32), _PRIOR_PULL
+    else:
+        first = random.normal(0, 0.3, (terms + OTHER_INPUTS, _UNITS))
+        start = Layers(first, np.zeros((_UNITS, terms)), np.zeros(terms))
+        towards, pull = np.zeros_like(start.flat(), np.float32), _PULL
+
+    def gradient(parameters: Array, step: int) -> Array:
+        batch, layers = batches[step % len(batches)], Layers.of(parameters, terms)
+        kept = random.random((len(batch.costs), len(layers.second)), np.float32) >= _DROPPED
+        own = _gradient(batch, layers, kept / np.float32(1 - _DROPPED)).flat()
+        return own * len(batches) + 2 * pull * (parameters - towards)
+
+    steps = max(_FEWEST_STEPS, _EPOCHS * len(batches))
+    return Layers.of(_by_adam(gradient, start.flat().astype(np.float32), steps).astype(float), terms)
 
 
-def _loss(data: Dataset, costs: Array, inputs: Array, layers: Layers) -> tuple[float, Layers]:
-    """With its gradient."""
-    hidden = layers.hidden(inputs)
-    priced = costs * layers.factors(hidden)
+def _scaled(prior: Layers, whole: _Batch) -> Layers:
+    """A machine that is slower in everything needs no other proportions."""
+    predicted = (whole.costs * prior.factors(prior.hidden(whole.inputs))).sum(axis=1) + 1e-9
+    slower = np.average(whole.data.log_nanoseconds - np.log(predicted), weights=whole.data.importance)
+    return prior._replace(bias=prior.bias + slower)
+
+
+def _by_adam(gradient: Callable[[Array, int], Array], parameters: Array, steps: int) -> Array:
+    """The rate rises over the first tenth of the steps, and then falls to 0."""
+    mean, square = np.zeros_like(parameters), np.zeros_like(parameters)
+    for step in range(1, steps + 1):
+        slopes = gradient(parameters, step)
+        mean += 0.1 * (slopes - mean)
+        square += 0.001 * (slopes**2 - square)
+        rate = _LEARNING_RATE * min(10 * step / steps, math.cos(math.pi / 2 * step / steps) ** 2)
+        parameters -= rate / (1 - 0.9**step) * mean / (np.sqrt(square / (1 - 0.999**step)) + 1e-6)
+    return parameters
+
+
+def _gradient(batch: _Batch, layers: Layers, kept: Array) -> Layers:
+    """Of the loss. `kept` has a factor for each hidden unit in each row."""
+    hidden = layers.hidden(batch.inputs) * kept
+    priced = batch.costs * layers.factors(hidden)
     totals = priced.sum(axis=1).astype(float) + 1e-9
-    lost, pick_slopes = data.lost_by(np.log(totals), _SOFTNESS)
-    error, time_slopes = _time_error(data, np.log(totals))
-    by_factor = priced * ((pick_slopes + _TIME_PULL * time_slopes) / totals).astype(np.float32)[:, None]
-    by_unit = by_factor @ layers.second.T * (1 - hidden**2)
-    return lost + _TIME_PULL * error, Layers(inputs.T @ by_unit, hidden.T @ by_factor, by_factor.sum(axis=0))
+    slopes = batch.data.lost_by(np.log(totals), _SOFTNESS)[1]
+    slopes += _TIME_PULL * _time_slopes(batch.data, np.log(totals))
+    by_factor = priced * (slopes / totals).astype(np.float32)[:, None]
+    by_unit = by_factor @ layers.second.T * kept * (hidden > 0)
+    return Layers(batch.inputs.T @ by_unit, hidden.T @ by_factor, by_factor.sum(axis=0))
 
 
-def _time_error(data: Dataset, log_costs: Array) -> tuple[float, Array]:
-    """With its slope in each predicted cost's logarithm."""
+def _time_slopes(data: Dataset, log_costs: Array) -> Array:
+    """Those of the errors in the times, in each predicted cost's logarithm."""
     errors = log_costs - data.log_nanoseconds
     shared = data.totals(data.importance * errors)
-    sizes = np.hypot(errors - shared, _LARGE_ERROR)
-    value = data.importance @ (2 * _LARGE_ERROR * (sizes - _LARGE_ERROR) + _SHARED_ERROR * shared**2)
-    slopes = 2 * _LARGE_ERROR * data.importance * (errors - shared) / sizes
-    return float(value), slopes + data.importance * (2 * _SHARED_ERROR * shared - data.totals(slopes))
+    slopes = 2 * _LARGE_ERROR * data.importance * (errors - shared) / np.hypot(errors - shared, _LARGE_ERROR)
+    return slopes + data.importance * (2 * _SHARED_ERROR * shared - data.totals(slopes))

@@ -77,7 +77,7 @@ class Layers(NamedTuple):
         return base64.b64encode(self.flat().astype(_STORED_AS).tobytes()).decode()
 
     def hidden(self, inputs: Array) -> Array:
-        return np.tanh(inputs @ self.first)
+        return np.maximum(inputs @ self.first, 0)
 
     def factors(self, hidden: Array) -> Array:
         return np.exp(np.clip(hidden @ self.second + self.bias, -_FURTHEST, _FURTHEST))

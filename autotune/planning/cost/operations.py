@@ -201,7 +201,7 @@ class Operations:
             self._access("load", operand, place)
         if element.storage.flagged:
             term = "flag lane" if place.across else "flag test"
-            self._add(place, term, place.elements if element.loops else place.copies)
+            self._add(place, term, self._flag_accesses(self._operands.get(element), place))
         if form == TABLE:
             self._add(place, "scalar load", place.elements)
             self._add(place, "gathered lane", place.elements * bool(place.across))
@@ -209,6 +209,11 @@ class Operations:
             self._add(place, "shuffle", place.registers)
         self._held += place.registers * (place.loop is not self._innermost)
         return loops
+
+    def _flag_accesses(self, operand: Operand | None, place: _Place) -> float:
+        if not (operand and operand.loops and place.across):
+            return place.copies
+        return place.registers if self.nest.is_contiguous(operand, place.across) else place.elements
 
     def _access(self, kind: str, operand: Operand, place: _Place) -> None:
         across, dense = place.across, not (operand.format or operand.is_by_rank)
@@ -284,7 +289,7 @@ class Operations:
             size = jammed * self.nest.stretch.fill * width * sum(1 for _ in walk(update.value))
             self._add(everything, "long step", (1 - _LONGEST_STEP / size) * everything.registers)
         if update.target.storage.flagged:
-            self._add(everything, "flag store", total.elements if update.target.loops else total.copies)
+            self._add(everything, "flag store", self._flag_accesses(output, total))
         if (across := everything.across) and across.vectors and across in summed:
             self._add(total, "lane sum", total.copies * math.log2(max(1, min(across.strip, self.nest.lanes))))
             self._add(total, "vector operation", total.copies * (across.vectors.registers - 1))

@@ -67,7 +67,7 @@ TERMS = {
     "block slot": Term("positions within the blocks of a matrix", 0.05),
     "listed pair": Term("entries that list both their coordinates", 0.2),
     "flag test": Term("tests of whether an element of a temporary is present", 0.2),
-    "flag lane": Term("the same, for a lane of a vector, which needs no branch", 0.1),
+    "flag lane": Term("the same, for a vector or a gathered lane, which needs no branch", 0.1),
     "flag store": Term("stores that mark one as present", 0.2),
     "prefetch": Term("prefetches", 0.15),
     "spilled register": Term("values that an innermost loop keeps, beyond the registers that there are", 0.2),

@@ -91,7 +91,7 @@ def _count_rows(counts: Counts, nest: MachineNest, depth: int, operand: Operand,
         counts["sorted row" if element.window else "reordered row"] += fresh * element.lanes
     counts["uneven loop"] += loop.starts * sets * uneven
     counts["row exit"] += fresh * sets * uneven * sets * rows / (sets * rows + _PREDICTED_ROWS)
-    counts["row remainder"] += loop.starts * (loop.marks.accumulators > 1)
+    counts["row remainder"] += loop.starts * sets * (loop.marks.accumulators > 1)
 
 
 def _count_merge(counts: Counts, loop: MachineLoop, lengths: list[float]) -> None:
