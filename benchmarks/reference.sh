@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Measures a campaign into a folder. Its parts are `llvm` and `mlir`, which by default make the reference
-# results, and `orders`, `surveys`, `products`, `large`, `data` and `sweeps`, which only training needs. A survey draws
-# around the predicted schedule, so a second one after a fit mends that fit's own errors. docs/learning.md says how
-# the weights are then bundled.
+# results, and `orders`, `surveys`, `products`, `large`, `data`, `sweeps` and `filters`, which only training
+# needs. A survey draws around the predicted schedule, so a second one after a fit mends that fit's own errors.
+# docs/learning.md says how the weights are then bundled.
 #
 #     reference.sh FOLDER [PARTS] [NUMBER OF THE FIRST GENERATED KERNEL]
 set -u
@@ -115,6 +115,15 @@ sweeps() {
     done
     run trsm standard --max-work 1e6 --survey 12 --sample 12
     for kernel in ic0 ilu0 group-sums attention-edges nearest-neighbours; do run $kernel $survey 6; done
+}
+
+# Filters of a sparse product, which can be kept a row at a time.
+filters() {
+    local product="S[i,j] = A[i,k] * B[k,j]" formats="--format A=csr --format B=csr --format T=csr"
+    for ranked in "S[i,j] if i != j" "S[i,j] if j > i" "S[i,j] if S[i,j] > 0.1" "abs(S[i,j])"; do
+        run "$product; T[i,j] = S[i,j] if top[j]($ranked, 5)" $formats --survey 12 \
+            uniform:2e4 uniform:8e4 powerlaw:2e4 crowded:1.5e5 elements:1e5
+    done
 }
 
 for part in $parts; do "$part"; done

@@ -213,3 +213,9 @@ def test_a_survey_times_different_schedules_and_scores_no_strategy():
     assert len({timing.code for timing in stored[0].timings}) >= 4
     assert scoring.surveys(stored) == stored and not scoring.comparable(stored)
     assert "Give one" in command("run", "spmm", "--survey", 4, "--tune", status=2).stderr
+
+
+def test_a_function_stays_in_vectors_along_a_dimension_that_has_no_padding():
+    expr = "C[i,j] = A[i,k] * exp(B[k,j])"
+    plain, padded = (counts_of("ijk", expr=expr, views=views)["function"] for views in ({}, PADDED))
+    assert padded == pytest.approx(plain) and plain < 0.4 * A.nnz * WIDTH

@@ -194,9 +194,10 @@ class OrderedStatement:
         indices = self._seen_subscripts(access)
         for depth in reversed(range(len(views))):
             indices = views[depth].translate(indices)
-            if isinstance(views[depth], Pad):
-                simplified = (index.substituted({}, self._blocks) for index in indices)
-                yield from zip(simplified, map(Extent, shapes[depth]))
+            if isinstance(view := views[depth], Pad):
+                for index, extent, margin in zip(indices, shapes[depth], view.margins):
+                    if any(margin):
+                        yield index.substituted({}, self._blocks), Extent(extent)
 
     def in_loops(self, index: Index) -> Index:
         return index.substituted(self.indices, self._blocks)

@@ -26,18 +26,23 @@ _TIME_PULL, _SHARED_ERROR = 12.0, 0.03
 _LARGE_ERROR = 0.2
 # In cases' worth: what the parameters pay for straying from 0, and from an earlier fit.
 _PULL, _PRIOR_PULL = 0.6, 1.0
+# What a term's factor pays for straying from 1. A term that is small in all cases could otherwise take any.
+_FACTOR_PULL = 0.02
 
 
 class _Batch(NamedTuple):
     data: Dataset
     costs: Array
     inputs: Array
+    shares: Array
+    """Each row's share of its case, for each term that it has."""
 
     @staticmethod
     def of(data: Dataset, weights: Weights, facts: Array) -> _Batch:
         costs = data.counts * [*weights.values()]
         inputs = inputs_of(costs, read_by_network(weights), facts[data.case])
-        return _Batch(data, costs.astype(np.float32), inputs.astype(np.float32))
+        shares = data.importance[:, None] * (costs > 0)
+        return _Batch(data, *(array.astype(np.float32) for array in (costs, inputs, shares)))
 
 
 def trained(data: Dataset, weights: Weights, facts: Array, seed: int, prior: Layers | None = None) -> Layers:
@@ -85,11 +90,13 @@ def _by_adam(gradient: Callable[[Array, int], Array], parameters: Array, steps: 
 def _gradient(batch: _Batch, layers: Layers, kept: Array) -> Layers:
     """Of the loss. `kept` has a factor for each hidden unit in each row."""
     hidden = layers.hidden(batch.inputs) * kept
-    priced = batch.costs * layers.factors(hidden)
+    factors = layers.factors(hidden)
+    priced = batch.costs * factors
     totals = priced.sum(axis=1).astype(float) + 1e-9
     slopes = batch.data.lost_by(np.log(totals), _SOFTNESS)[1]
     slopes += _TIME_PULL * _time_slopes(batch.data, np.log(totals))
     by_factor = priced * (slopes / totals).astype(np.float32)[:, None]
+    by_factor += 2 * _FACTOR_PULL * batch.shares * np.log(factors)
     by_unit = by_factor @ layers.second.T * kept * (hidden > 0)
     return Layers(batch.inputs.T @ by_unit, hidden.T @ by_factor, by_factor.sum(axis=0))
 
