@@ -139,9 +139,9 @@ def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
     a = sparse.random_array((100, columns), density=0.01, format="csr", rng=0)
     across, along = (counts_of(o, expr="C[i,j] = A[i,k] * B[j,k]", a=a, width=500) for o in ("ikj", "jik"))
     assert across["far access"] == pytest.approx(500 * a.nnz, rel=0.01)
-    # Once for each of the two caches.
-    assert across["crowded access"] == pytest.approx(2 * crowded * 500 * a.nnz, rel=0.01)
-    assert along["crowded access"] == 0
+    for term in ("L1 crowded access", "L2 crowded access"):
+        assert across[term] == pytest.approx(crowded * 500 * a.nnz, rel=0.01)
+        assert along[term] == 0
 
 
 def counts_on_a_triangle(name, order, knobs):

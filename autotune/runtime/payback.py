@@ -7,7 +7,7 @@ one pays at most twice. Only counts decide, and never the clock, so that a run r
 from __future__ import annotations
 
 # Costs, in visits to an entry, which take up to a nanosecond each.
-_COST_OF_PLANNING = 25 * 10**7
+_COST_OF_PLANNING = 4 * 10**8
 _COST_OF_A_CALL = 2000
 _PASSES_TO_RESTORE = 40
 # New values take this many more passes to reach a re-stored matrix than a plain one.
@@ -18,7 +18,7 @@ _LONGER_FOR_A_SECOND_PLAN = 16
 class Payback:
     """Counts the calls of general code against the cost of planning, compiling and re-storing.
 
-    A held matrix times a vector gets there after about 40 + 2.5·10⁸ / entries calls.
+    A held matrix times a vector gets there after about 40 + 4·10⁸ / entries calls.
     """
 
     def __init__(self, held_entries: int = 0, is_second: bool = False) -> None:

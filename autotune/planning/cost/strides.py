@@ -12,7 +12,7 @@ _FAR_BYTES = 256
 _FOLLOWED_STREAMS = 48
 _BUFFERED_STREAMS = 12
 # For the first two caches: the bytes after which addresses share a set, and the lines that a set holds.
-_SETS = ((4096, 12), (65536, 16))
+_SETS = {"L1 crowded access": (4096, 12), "L2 crowded access": (65536, 16)}
 
 
 def count_strides(
@@ -36,6 +36,8 @@ def count_streams(
     if max(strides) >= _FAR_BYTES:
         counts["far access"] += accesses * soft_step(streams, _FOLLOWED_STREAMS)
         counts["far store"] += accesses * soft_step(streams, _BUFFERED_STREAMS) * is_written
-    for period, ways in _SETS:
+    for term, (period, ways) in _SETS.items():
         if (apart := math.gcd(min(strides), period)) > LINE_BYTES:
-            counts["crowded access"] += accesses * soft_step(streams, ways * period / apart)
+            # Nothing is lost until the sets are full. A written line counts twice, as it must also go back.
+            overflow = streams * (1 + is_written) / (ways * period / apart) - 1
+            counts[term] += accesses * min(1.0, max(0.0, 2 * overflow))

@@ -90,7 +90,8 @@ TERMS = {
     # Memory.
     "far access": Term("accesses that go across more rows of an array than the prefetcher follows", 0.2),
     "far store": Term("updates that go across more rows of the output than stores can wait for", 0.3),
-    "crowded access": Term("those whose rows are a power of two apart, and overflow a cache's sets", 0.3),
+    "L1 crowded access": Term("those whose rows are a power of two apart, and overflow level 1's sets", 0.3),
+    "L2 crowded access": Term("the same for level 2", 1.0),
     **{
         f"L{level} {kind}": Term(f"cache lines that miss level {level}{wording}", share * miss)
         for level, miss in ((1, 0.3), (2, 0.5), (3, 1.5))
