@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import llvmlite.binding as llvm
 
@@ -15,6 +14,7 @@ from autotune.codegen.module import emit
 from autotune.codegen.values import Value
 from autotune.compiler.driver import Generated
 from autotune.compiler.lowering.arrays import extent_variable
+from autotune.frozen import replace
 from autotune.loops.ir import Expr, Program
 from autotune.native.arrays import ALIGNMENT
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from autotune.compiler.knobs.threads import Threads
 from autotune.compiler.knobs.wave import Wave
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, located
+from autotune.frozen import replace
 from autotune.language.extents import Problem
 from autotune.levels.layout import coordinate_array
 from autotune.storage.packed import require_width

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from autotune import limits
 from autotune.c_export import types
 from autotune.c_export.sizes import Size, Unknown
 from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, regions
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.formats import Format
 from autotune.language.types import TYPES, ElementType
 from autotune.levels.base import Level
@@ -140,7 +140,7 @@ class Form:
         return rows | {level.depth: 2 ** min(bits, 62) for level in listed}
 
 
-@dataclass(frozen=True)
+@frozen
 class Struct:
     """A struct that owns a form's arrays, and the functions that go with it."""
 
@@ -165,7 +165,7 @@ class Struct:
         ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     """A C function that takes the arrays of one form, and fills the struct of another."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from autotune.c_export.forms import Form
 from autotune.c_export.levels import levels_of
 from autotune.c_export.signature import Signature
 from autotune.c_export.types import HALVES
+from autotune.frozen import frozen
 from autotune.language import formats
 from autotune.language.formats import Format
 from autotune.storage.value_forms import CONSTANT, TABLE
@@ -26,7 +26,7 @@ _VALUES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Description:
     notes: list[str]
     arrays: list[str]

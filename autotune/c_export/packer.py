@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ import numpy as np
 from autotune.c_export.forms import Form
 from autotune.c_export.levels import LevelInC, allocate
 from autotune.c_export.sizes import Size, Unknown
+from autotune.frozen import frozen
 from autotune.levels.packer import Packer
 from autotune.loops.ir import Program
 from autotune.native.arrays import DType
 from autotune.native.routine import Kinds, Routine
 
 
-@dataclass(frozen=True)
+@frozen
 class Routines:
     """Collects the routines that a header calls, which then go in the object file."""
 
@@ -32,7 +33,7 @@ class Routines:
         return self._names[variant]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pointer:
     text: str
     type: DType

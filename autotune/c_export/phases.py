@@ -8,9 +8,10 @@ from autotune.c_export.forms import Conversion, Form, Struct
 from autotune.c_export.signature import Signature
 from autotune.c_export.sizes import Size
 from autotune.execution.interface import Port
+from autotune.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Held:
     """A struct of the function's own, or one of the caller's."""
 
@@ -18,7 +19,7 @@ class Held:
     pointer: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Converting:
     conversion: Conversion
     arguments: list[str]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from autotune import limits
 from autotune.c_export.forms import Conversion, Form, Struct
@@ -13,6 +12,7 @@ from autotune.compiler.driver import Generated
 from autotune.execution.counts import FIELDS, regions
 from autotune.execution.interface import Port
 from autotune.execution.sparse_results import SparseResult
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.extents import Problem
 from autotune.language.formats import Format

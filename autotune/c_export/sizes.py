@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
+from autotune.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Unknown:
     """`each * text + extra`. It does the sums that the level kinds do on whole numbers."""
 

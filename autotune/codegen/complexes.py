@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 
 from autotune.codegen import elementary
 from autotune.codegen.values import PART_TYPES, Value, by_lane, constants
+from autotune.frozen import replace
 
 _COMPLEX_TYPES = {part: type for type, part in PART_TYPES.items()}
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from autotune import system
+from autotune.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Cpu:
     name: str
     """LLVM's name for it."""

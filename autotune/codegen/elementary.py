@@ -9,15 +9,15 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 from autotune.codegen.values import Value, by_lane
+from autotune.frozen import frozen
 
 _LN2 = Fraction("0.693147180559945309417232121458176568")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Format:
     integer: str
     """The type that has as many bits."""

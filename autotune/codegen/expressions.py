@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 
 from autotune.codegen import forms
 from autotune.codegen.casts import cast
 from autotune.codegen.function import Function
 from autotune.codegen.memory import Place, element_type, padded
 from autotune.codegen.values import Value, constant, constants, joined, llvm_type
+from autotune.frozen import replace
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.ir import Buffer, Expr

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 
 from autotune.codegen import complexes, division, elementary, powers
 from autotune.codegen.casts import cast
 from autotune.codegen.values import HALVES, PART_TYPES, Value
+from autotune.frozen import replace
 from autotune.language.operators import OPERATORS, REDUCERS, Cost, cost_of, expand, is_operation
 from autotune.loops import ir
 from autotune.loops.ir import element

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.casts import cast
 from autotune.codegen.values import PART_TYPES, Value, constants, llvm_type
+from autotune.frozen import frozen
 from autotune.loops.ir import Buffer
 
 
@@ -26,7 +25,7 @@ def padded(lanes: int) -> int:
     return 1 << (lanes - 1).bit_length()
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     """The neighbouring elements of a buffer that one machine value is loaded from or stored to."""
 

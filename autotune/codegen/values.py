@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from autotune.codegen.function import Function
+from autotune.frozen import replace
 from autotune.language.operators import predicate
 from autotune.language.types import TYPES
 

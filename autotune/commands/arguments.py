@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import partial, reduce, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ import click
 
 from autotune import folders
 from autotune.errors import DataError, Error, KernelError, located, suggestion, warn
+from autotune.frozen import frozen, replace
 from autotune.kernel_files import kernel_files, load_kernel
 from autotune.lab import generator
 from autotune.language.kernel import Kernel
@@ -83,7 +83,7 @@ def by_name(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
     return table
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelArgument:
     """KERNEL, with the options that complete or alter it."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from autotune.commands.arguments import KernelArgument
 from autotune.compiler.knobs.inspect import Inspect
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError
+from autotune.frozen import replace
 from autotune.language.extents import Problem
 from autotune.mlir.tools import SPARSIFIERS, compile_failure, find_mlir_opt
 from autotune.mlir.writing.writer import write_mlir

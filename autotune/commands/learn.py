@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from autotune import folders, installed
 from autotune.commands import arguments
 from autotune.compiler import driver
 from autotune.errors import DataError
+from autotune.frozen import replace
 from autotune.lab import scoring
 from autotune.lab.learning import fitting
 from autotune.lab.learning.refit import Verdict, declined

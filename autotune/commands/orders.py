@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -13,6 +12,7 @@ import click
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
 from autotune.errors import Error, KernelError, SeveralOperationsError, warn
+from autotune.frozen import replace
 from autotune.lab.report.console import duration, print_table, printable
 from autotune.lab.report.wording import whose_code
 from autotune.language.dependences import reads_of_output

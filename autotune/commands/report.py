@@ -6,13 +6,13 @@ import gc
 import json
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from autotune.commands import arguments
 from autotune.errors import DataError, Error, KernelError, suggestion
+from autotune.frozen import replace
 from autotune.lab.report import summary, wording
 from autotune.lab.report.agreement import agreements_of
 from autotune.lab.report.causes import causes_of

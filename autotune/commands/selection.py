@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from autotune.commands import arguments
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Knobs, Schedule
 from autotune.errors import KernelError, ToolError, warn
+from autotune.frozen import replace
 from autotune.lab.campaigns.campaign import choose_candidates
 from autotune.lab.campaigns.job import Job
 from autotune.lab.campaigns.method import Method

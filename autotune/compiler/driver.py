@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
 
 from autotune.codegen import jit
 from autotune.codegen.cpu import Cpu
@@ -16,7 +15,7 @@ from autotune.compiler.lowering.stages import lower
 from autotune.compiler.passes import optimised
 from autotune.compiler.schedule import Schedule
 from autotune.execution.executable import Executable
-from autotune.frozen import cached_property, replace
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.extents import Problem
 from autotune.loops.ir import Program
 from autotune.nests import walking
@@ -26,7 +25,7 @@ VERSION = "5"
 """Of the code generator. Raise it with any change that alters the speed of generated code."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Generated:
     asked: Schedule
     tree: Tree
@@ -82,7 +81,7 @@ def generate(problem: Problem, schedule: Schedule, cpu: Cpu) -> Generated:
     return Generated(schedule, tree, optimised(lower(tree, cpu.vector_bits)), cpu)
 
 
-@dataclass(frozen=True)
+@frozen
 class LlvmBackend:
     name: str = "llvm"
     version: str = VERSION

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs import AFTER_FUSION, BEFORE_FUSION, IN_TURN, KNOBS
 from autotune.compiler.knobs.knob import IllegalKnob, Knob
 from autotune.errors import KernelError, suggestion
+from autotune.frozen import frozen
 from autotune.language.extents import Problem
 from autotune.nests.finishing import finished
 from autotune.nests.plain import plain_tree
@@ -94,7 +95,7 @@ def _parsed(word: str) -> Knob:
     return knob
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     candidate: Candidate
     knobs: Knobs = field(default_factory=Knobs)

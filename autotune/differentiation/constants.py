@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from autotune.differentiation.program import Extent, Program, Seen, indexed
+from autotune.frozen import frozen, replace
 from autotune.language.expression import Access, Reduction, multiply
 from autotune.language.extents import Problem
 from autotune.language.index import Division, Index
@@ -26,7 +26,7 @@ def size(extent: Extent, problem: Problem) -> int:
     return problem.extents[extent] if isinstance(extent, str) else problem.shapes[extent[0]][extent[1]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Ones:
     """A vector that gives its length to a loop which no other operand would settle."""
 
@@ -36,7 +36,7 @@ class Ones:
         return np.ones(size(self.extent, problem), bool)
 
 
-@dataclass(frozen=True)
+@frozen
 class Readers:
     """Inverts compound subscripts and views: it has an entry at [a, i, p] if `x[i+p]` reads x[a].
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from autotune.differentiation.invariance import cancelling_shifts
 from autotune.differentiation.program import Pattern, Program, renamed
@@ -11,6 +10,7 @@ from autotune.differentiation.recurrences import require_dense
 from autotune.differentiation.scatters import with_plain_scatters
 from autotune.differentiation.terms import guarded, summed, unguarded, varies
 from autotune.differentiation.uniform import is_varying, lifted
+from autotune.frozen import replace
 from autotune.language.absence import absence_causes
 from autotune.language.dimensions import equal_extents, unlinked_dimensions
 from autotune.language.expression import Access, Call, Expression, Guard, Product, Reduction, Sum, add

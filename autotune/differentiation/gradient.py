@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from autotune import limits
 from autotune.differentiation.constants import Ones, Readers, with_extents_settled
@@ -16,6 +15,7 @@ from autotune.differentiation.scatters import unshadowed
 from autotune.differentiation.terms import ONE, ZERO, ChainRule, Term, guarded, summed, unguarded
 from autotune.differentiation.uniform import gradient_type, ordered_as_reals
 from autotune.errors import KernelError, located
+from autotune.frozen import frozen, replace
 from autotune.language.expression import (
     Access,
     Call,
@@ -42,7 +42,7 @@ from autotune.language.views import Reshape
 _MOST_ACCESSES = limits.MAX_OPERANDS - 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Gradient:
     """A derived kernel, and what its tensors stand for. The four tables of inputs list all that it has."""
 
@@ -80,7 +80,7 @@ def derive(
         return _Derivation(kernel, wanted, type).run(kernel.outputs if outputs is None else outputs, saved)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Share:
     """What one access adds to its tensor's gradient: `term`, at each point of the loops in `scope`."""
 

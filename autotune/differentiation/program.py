@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import count
 
 from autotune.differentiation.terms import ONE, ZERO, guarded
+from autotune.frozen import frozen, replace
 from autotune.language.absence import absence_causes, is_diagonal, never_absent
 from autotune.language.background import worked_through
 from autotune.language.expression import (
@@ -28,7 +28,7 @@ from autotune.language.statement import Assignment
 from autotune.language.types import ElementType
 
 
-@dataclass(frozen=True)
+@frozen
 class Seen:
     """A dimension of a tensor after its views."""
 

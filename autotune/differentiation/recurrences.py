@@ -7,10 +7,11 @@ For a triangular solve that is a solve with the transpose. The inputs then get g
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from autotune.differentiation.terms import ChainRule, Term, varies
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.expression import Access, Expression, Reduction, walk
 from autotune.language.statement import Assignment
 
@@ -34,7 +35,7 @@ def require_dense(output: Access, is_sparse: bool) -> None:
         raise _refusal(output, "its output is sparse")
 
 
-@dataclass(frozen=True)
+@frozen
 class _ThroughSums(ChainRule):
     summed: list[str] = field(default_factory=list)
     """The loops of the sums around the share that has just been given."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language.absence import never_absent
 from autotune.language.background import has_absent_background
 from autotune.language.expression import Access, Call, Expression, Guard, Stored, rewritten

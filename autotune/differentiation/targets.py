@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from autotune.differentiation.program import unused_name
+from autotune.frozen import replace
 from autotune.language.expression import add
 from autotune.language.kernel import Kernel
 from autotune.language.statement import Assignment

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, reduce
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     Access,
@@ -32,7 +33,7 @@ from autotune.language.parser import parse_statements
 ZERO, ONE = Number(0), Number(1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Term:
     """The product of `factors` where all the `conditions` hold."""
 
@@ -97,7 +98,7 @@ def varies(expression: Expression, tensors: Collection[str]) -> bool:
     return any(varies(child, tensors) for child in expression.children)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChainRule:
     tensors: Collection[str]
     """Those whose gradients are wanted."""

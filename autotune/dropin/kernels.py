@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from autotune.dropin.promotion import (
 from autotune.dropin.result_formats import with_result_formats
 from autotune.dropin.traits import Traits, traits_of
 from autotune.errors import KernelError, located
+from autotune.frozen import replace
 from autotune.language import dataflow, fields, formats
 from autotune.language.expression import Access, Expression, Product, rewritten, walk
 from autotune.language.formats import Format

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from autotune.dropin.promotion import promoted, type_for
+from autotune.frozen import frozen
 from autotune.language.operators import Operator
 from autotune.language.promotion import NUMBER_TYPES, Host, ValueType, Weight
 from autotune.language.types import TYPES, ElementType, widest
@@ -16,7 +16,7 @@ from autotune.language.types import TYPES, ElementType, widest
 _ZEROS = {type.level: number() for number, type in NUMBER_TYPES.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class NumPyHost(Host):
     sparse_results: Collection[str] = ()
     rounds_halves = True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from autotune.dropin.promotion import promoted, stated_type
 from autotune.dropin.traits import traits_of, usable
 from autotune.errors import DataError, KernelError, located
+from autotune.frozen import replace
 from autotune.native.arrays import Array, DType
 from autotune.storage.foreign import SparseArrays, is_sparse
 

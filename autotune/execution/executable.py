@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from autotune.codegen import jit
 from autotune.execution import entry as runtime
 from autotune.execution.bound import Bound
 from autotune.execution.interface import Interface
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.native.arrays import Array
 from autotune.storage.operands import Operands
 
 
-@dataclass(frozen=True)
+@frozen
 class Executable:
     interface: Interface
     code: bytes

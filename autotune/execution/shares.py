@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.language.formats import Format
 from autotune.levels.tensor import kinds_of
 from autotune.native.arrays import Array
@@ -21,7 +21,7 @@ _ROW_WEIGHT = 2
 _SAMPLE = 2**16
 
 
-@dataclass(frozen=True)
+@frozen
 class Sharing:
     threads: int
     extent: Extent

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, START, regions
 from autotune.execution.interface import Interface, Port
 from autotune.execution.results import poison
 from autotune.execution.slots import Slots
+from autotune.frozen import replace
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.levels.layout import coordinate_array, layout_of

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.language import formats
 from autotune.storage.checking import values_of
 from autotune.storage.pack import pack
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from autotune.storage.operands import Operands
 
 
-@dataclass(frozen=True)
+@frozen
 class WaveSteps:
     extent: Extent
     rows: int

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import islice, permutations
 
+from autotune.frozen import replace
 from autotune.language.kernel import Kernel
 from autotune.measure.records import Case
 from autotune.ordering.uses import Use, uses_of

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.lab.folds import family, fold_of, held_out
 from autotune.language.kernel import Kernel
 from autotune.measure.records import Case, Setting, Timing
@@ -26,7 +25,7 @@ MUCH_SLOWER = 1.2
 TWICE = 2.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     """With its 95 % interval, from resampling whole kernels, since the cases of one kernel are alike."""
 
@@ -35,7 +34,7 @@ class Estimate:
     high: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Pick:
     case: Case
     candidate: Candidate | None
@@ -59,7 +58,7 @@ class Pick:
         return bool(self.timing and self.case.best and self.timing.ties_with(self.case.best))
 
 
-@dataclass(frozen=True)
+@frozen
 class Score:
     """The slowdowns of picks that were all timed. Each figure is resampled only when it is asked for."""
 
@@ -95,7 +94,7 @@ class Score:
         return estimate([pick.case for pick in self.picks], values, statistic)
 
 
-@dataclass(frozen=True)
+@frozen
 class Duel:
     """Two timed picks in one case."""
 
@@ -120,7 +119,7 @@ class Duel:
         return quicker.status != "cut" and not quicker.timing.ties_with(slower.timing)
 
 
-@dataclass(frozen=True)
+@frozen
 class Risk:
     """How often, and how badly, one strategy is slower than another. All but `worst` count cases."""
 

@@ -6,8 +6,8 @@ An absent value counts as zero, but has no effect on a product and gives a spars
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
+from autotune.frozen import frozen, replace
 from autotune.language.expression import (
     Access,
     Call,
@@ -26,7 +26,7 @@ from autotune.language.expression import (
 from autotune.language.operators import OPERATORS, REDUCERS
 
 
-@dataclass(frozen=True)
+@frozen
 class Present(Stored):
     """As `Stored`, of any value: 1 where that is present, and absent elsewhere. No user can write it."""
 
@@ -41,7 +41,7 @@ class Present(Stored):
         return f"present({self.access})"
 
 
-@dataclass(frozen=True)
+@frozen
 class SparseReduction(Reduction):
     """Its body is a guard. It sees zeros where that fails, and is absent if it fails at every point."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 from autotune.errors import KernelError, suggestion
+from autotune.frozen import replace
 from autotune.language.absence import listed_loops, needed_accesses
 from autotune.language.background import worked_through
 from autotune.language.equations import pattern_of

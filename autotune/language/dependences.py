@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.absence import absence_causes
 from autotune.language.equations import Equation, guarded_reads
 from autotune.language.expression import Access, Expression, Guard
@@ -18,7 +18,7 @@ from autotune.language.operators import REDUCERS
 Direction = Literal["forward", "backward", "any"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Dependence:
     """The equations are given by their numbers."""
 

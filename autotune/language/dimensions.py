@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from autotune.frozen import frozen
 from autotune.language.expression import Access, access_of
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
@@ -15,7 +15,7 @@ Place = tuple[str, int]
 """A tensor, and the number of one of its dimensions."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Subscript:
     """One subscript of one access."""
 

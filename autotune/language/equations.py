@@ -7,10 +7,10 @@ guards around it, since those are what shows that its reads are of earlier eleme
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     Access,
@@ -35,7 +35,7 @@ from autotune.language.types import ElementType
 Conditions = tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Equation:
     """It gives `target` its `value` at each point of its loops where the `conditions` hold."""
 

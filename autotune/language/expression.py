@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from enum import IntEnum, auto
 from functools import reduce
 from typing import TypeGuard
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.index import Index, Lookup
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
@@ -74,7 +74,7 @@ class Expression:
         return str(self) if self.precedence >= least else f"({self})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Number(Expression):
     value: int | float | complex
     has_point: bool = field(default=False, compare=False)
@@ -93,7 +93,7 @@ class Number(Expression):
         return f"({Number(real)} {'-' if imaginary < 0 else '+'} {Number(abs(imaginary))}j)"
 
 
-@dataclass(frozen=True)
+@frozen
 class Access(Expression):
     tensor: str
     subscripts: tuple[Index, ...]
@@ -114,7 +114,7 @@ class Access(Expression):
         return f"{self.tensor}[{','.join(map(str, self.subscripts))}]"
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopIndex(Expression):
     """A loop's index, as a number."""
 
@@ -128,7 +128,7 @@ class LoopIndex(Expression):
         return "(not)" if self.loop == "not" else self.loop
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored(Expression):
     """An input with a format, as a condition: 1 where it stores an entry, and absent elsewhere."""
 
@@ -147,7 +147,7 @@ class Stored(Expression):
         return str(self.access)
 
 
-@dataclass(frozen=True)
+@frozen
 class PointsTo(Expression):
     """The condition that an index array has a loop's value. No user can write it: see `scatter.py`."""
 
@@ -162,7 +162,7 @@ class PointsTo(Expression):
         return f"({self.lookup} == {self.loop})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Product(Expression):
     factors: tuple[Expression, ...]
     is_group: bool = field(default=False, compare=False)
@@ -185,7 +185,7 @@ class Product(Expression):
         return _joined_factors(self.factors)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum(Expression):
     """A difference is a sum whose term has the factor -1."""
 
@@ -218,7 +218,7 @@ class Sum(Expression):
         return " ".join([self.terms[0].shown(Precedence.SUM), *map(_signed_term, self.terms[1:])])
 
 
-@dataclass(frozen=True)
+@frozen
 class Call(Expression):
     """A row of `OPERATORS` other than + and *, applied to its arguments."""
 
@@ -247,7 +247,7 @@ class Call(Expression):
         return f"{self.operator}({', '.join(map(str, self.arguments))})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduction(Expression):
     """A row of `REDUCERS` over `loops`. If the body is a `Guard`, the points where it fails are left out."""
 
@@ -270,7 +270,7 @@ class Reduction(Expression):
         return f"{self.reducer}[{','.join(self.loops)}]({self.body})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Guard(Expression):
     """`value` where `condition` is not zero, and absent elsewhere."""
 
@@ -292,7 +292,7 @@ class Guard(Expression):
         return f"{self.value.shown(Precedence.OR)} if {self.condition.shown(Precedence.OR)}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Top(Expression):
     """A condition. Of the points of `loop` where `value` is present, it holds at the `count` largest."""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
 from autotune import limits
 from autotune.errors import KernelError, MisfitError, located
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.dimensions import (
     Dimensions,
     Place,
@@ -28,7 +28,7 @@ from autotune.language.views import Pad, Shape, shapes_through, smallest_stored_
 _REMEMBERED_SIZES = 256
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     """A kernel with its sizes, which is what gets compiled."""
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from autotune.cache import cached
 from autotune.errors import KernelError, suggestion
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.formats import Format, LevelFormat
 from autotune.language.syntax import parse, whole_number

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 
 DENSE_KINDS = ("dense", "batch")
 KINDS = (*DENSE_KINDS, "compressed", "loose_compressed", "singleton", "structured")
@@ -19,7 +18,7 @@ def includes(part: str, other: str) -> bool:
     return PARTS[part][0] <= PARTS[other][0] and PARTS[other][1] <= PARTS[part][1]
 
 
-@dataclass(frozen=True)
+@frozen
 class LevelFormat:
     """One level holds a dimension whole or, with `block`, its `floordiv` or (`within_block`) its `mod`."""
 
@@ -54,7 +53,7 @@ class LevelFormat:
         return f"{coordinate} : {kind}" + (f"({properties})" if properties else "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Format:
     """A width of 0 leaves the choice to autotune: 32 bits where they suffice."""
 

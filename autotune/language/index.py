@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 
 
-@dataclass(frozen=True)
+@frozen
 class Division:
     """`numerator floordiv divisor`, or `numerator mod divisor`."""
 
@@ -26,7 +25,7 @@ class Division:
         return f"(({self.numerator}) {'mod' if self.remainder else 'floordiv'} {self.divisor})"
 
 
-@dataclass(frozen=True)
+@frozen
 class Lookup:
     """An element of an index array, such as `src[e]`. It is always a whole subscript."""
 
@@ -41,7 +40,7 @@ class Lookup:
 Atom = str | Division | Lookup
 
 
-@dataclass(frozen=True)
+@frozen
 class Index:
     """A constant plus whole multiples of atoms, in the order in which they were written."""
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import Any, Literal
 
 from autotune import limits, pickles
 from autotune.errors import KernelError, located
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, replace
 from autotune.language import dataflow, fields
 from autotune.language.conversions import loaded_type, reading_types, with_exact_index
 from autotune.language.dependences import require_orderable

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, get_args
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.language.expression import Call, Expression, Reduction, Top
 from autotune.language.types import TYPES, ElementType
 
@@ -79,7 +79,7 @@ def predicate(comparison: str, kind: str) -> str:
     return relation if comparison in ("==", "!=") else ("s" if kind == "signed" else "u") + relation
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     name: str
     numpy: Callable[..., Any]
@@ -278,7 +278,7 @@ def cost_of(name: str, kind: str, last: complex | None) -> Cost:
     return "scalar" if usual == "heavy" and kind == "complex" else usual
 
 
-@dataclass(frozen=True)
+@frozen
 class Reducer:
     name: str
     operator: str

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from functools import reduce
 from itertools import pairwise
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from autotune import limits
 from autotune.cache import cached
 from autotune.errors import KernelError, suggestion
+from autotune.frozen import replace
 from autotune.language.expression import (
     MINUS_ONE,
     Access,

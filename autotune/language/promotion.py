@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from autotune.errors import DataError, KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.conversions import computed_in, conversion_type, reading_types
 from autotune.language.dataflow import index_arrays_of
 from autotune.language.expression import (
@@ -80,7 +81,7 @@ class Host(ABC):
         return type
 
 
-@dataclass(frozen=True)
+@frozen
 class TypedProgram:
     statements: Sequence[Assignment]
     arithmetic: Mapping[str, ElementType]

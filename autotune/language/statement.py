@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 from itertools import chain, count
 
 from autotune import limits
 from autotune.errors import KernelError
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.expression import (
     Access,
     Call,
@@ -29,7 +28,7 @@ from autotune.language.operators import gives_index, operator_of
 from autotune.language.terms import count_terms
 
 
-@dataclass(frozen=True)
+@frozen
 class Assignment:
     """`output = right` or, with `adds`, `output += right`."""
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 
 _LEVELS = {"bool": 0, "unsigned": 1, "signed": 1, "float": 2, "complex": 3}
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementType:
     name: str
     numpy_name: str

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from autotune import limits
 from autotune.errors import KernelError, MisfitError, suggestion
+from autotune.frozen import frozen
 from autotune.language.index import Index
 
 Shape = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice:
     windows: tuple[tuple[int, ...], ...]
     """Offset, size and stride for each dimension."""
@@ -39,7 +39,7 @@ class Slice:
         return {"slice": [list(window) for window in self.windows]}
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad:
     margins: tuple[tuple[int, ...], ...]
     """The zeros before and after, for each dimension."""
@@ -61,7 +61,7 @@ class Pad:
         return {"pad": [list(margin) for margin in self.margins]}
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape:
     """Row-major, like NumPy's."""
 

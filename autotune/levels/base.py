@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.levels.packer import Packer
 from autotune.levels.packing import Packing
 from autotune.loops.arithmetic import constant, multiply, rounded_up
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from autotune.levels.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@frozen
 class Position:
     at: Expr = Const(0)
     end: Expr | None = None

@@ -7,10 +7,10 @@ with a bit for each coordinate.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.formats import Format
 from autotune.levels.base import Position

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from autotune import limits, pickles
 from autotune.dropin.expressions import evaluate
 from autotune.dropin.traits import usable
 from autotune.errors import DataError
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, replace
 from autotune.language import formats
 from autotune.levels.base import ranges
 from autotune.linalg.matrices import compressed, diagonal_of, require_diagonal, square

@@ -5,11 +5,11 @@ A type is "index", a 64-bit integer that never overflows, or a name in `TYPES`. 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES, ElementType
 
@@ -18,7 +18,7 @@ _INDEX_ARRAYS = ("uint8", "uint16", "uint32", "uint64")
 Role = Literal["input", "output", "scratch", "local"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Buffer:
     name: str
     dtype: str
@@ -45,13 +45,13 @@ class Buffer:
         return self.numpy.itemsize if self.type == "index" else TYPES[self.dtype].size
 
 
-@dataclass(frozen=True)
+@frozen
 class Const:
     value: int | float | complex
     type: str = "index"
 
 
-@dataclass(frozen=True)
+@frozen
 class Var:
     """Its name is its identity."""
 
@@ -60,7 +60,7 @@ class Var:
     lanes: int = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary:
     """A row of `OPERATORS`, `-`, or on indices one of `& | << >> bit`. Both sides have one type.
 
@@ -73,7 +73,7 @@ class Binary:
     right: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Unary:
     """A row of `OPERATORS`, `lowest_bit`, or `flags`.
 
@@ -84,13 +84,13 @@ class Unary:
     operand: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast:
     operand: Expr
     type: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce:
     """Combines the lanes of a vector by a row of `REDUCERS`, in any order."""
 
@@ -98,26 +98,26 @@ class Reduce:
     operand: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Select:
     condition: Expr
     then: Expr
     otherwise: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Load:
     buffer: Buffer
     index: Expr
     lanes: int = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Lanes:
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Shuffle:
     left: Expr
     right: Expr
@@ -127,7 +127,7 @@ class Shuffle:
 Expr = Const | Var | Binary | Unary | Cast | Reduce | Select | Load | Lanes | Shuffle
 
 
-@dataclass(frozen=True)
+@frozen
 class Let:
     """Only a `mutable` variable may be assigned to later."""
 
@@ -136,7 +136,7 @@ class Let:
     mutable: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Assign:
     """With `combine`, a row of `REDUCERS`, it updates a total. Passes may reorder such updates."""
 
@@ -147,7 +147,7 @@ class Assign:
     """Within a pass, names the partial total that this update is about to be given."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Store:
     """It converts the value to the buffer's type. An index of `Lanes` scatters, one lane after another."""
 
@@ -160,20 +160,20 @@ class Store:
     """It bypasses the caches, if its address turns out to be aligned."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Clear:
     buffer: Buffer
     index: Expr
     count: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Prefetch:
     buffer: Buffer
     index: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class For:
     var: Var
     start: Expr
@@ -198,7 +198,7 @@ class For:
     """Asks for the level's own arrays to be fetched this many elements ahead."""
 
 
-@dataclass(frozen=True)
+@frozen
 class While:
     condition: Expr
     body: Body
@@ -206,14 +206,14 @@ class While:
     """The kernel's loop that this one runs, if it is no search."""
 
 
-@dataclass(frozen=True)
+@frozen
 class If:
     condition: Expr
     body: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Routine:
     """Statements that the printer shows as one line: a search, or the transposition of one block."""
 
@@ -225,7 +225,7 @@ Statement = Let | Assign | Store | Clear | Prefetch | For | While | If | Routine
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rounds:
     """Runs a stage several times. The first element of each buffer counts."""
 
@@ -234,7 +234,7 @@ class Rounds:
     """It is set before each round, from 0 on."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """Each thread runs a stage with its own value of `PART`, and all finish before the next stage starts."""
 
@@ -252,7 +252,7 @@ class Stage:
     rounds: Rounds | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     buffers: tuple[Buffer, ...]
     stages: tuple[Stage, ...]

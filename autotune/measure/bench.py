@@ -8,7 +8,6 @@ import time
 import traceback
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from importlib import import_module
 from multiprocessing.connection import Connection
 from random import Random
@@ -19,7 +18,7 @@ from autotune import pickles, system
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, UnfitValues
 from autotune.execution import entry as runtime
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Runner, Unbuildable
 from autotune.measure.placement import Placement
@@ -38,7 +37,7 @@ _CONVERSION_RUNS = 15
 _MOST_BYTES_HELD = 2**27
 
 
-@dataclass(frozen=True)
+@frozen
 class Sample:
     seconds: float
     """Of one call."""

@@ -7,10 +7,10 @@ which of them share sets of the caches. A time that is to hold for the next allo
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from random import Random
 
 from autotune.errors import LimitError
+from autotune.frozen import replace
 from autotune.language.formats import Format
 from autotune.native.arrays import ALIGNMENT, Array, DType, address, zeros
 from autotune.storage.operands import Operands

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from autotune.codegen.cpu import Cpu, host
 from autotune.compiler.schedule import Knobs, Schedule
+from autotune.frozen import frozen
 from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool
@@ -27,7 +28,7 @@ TIE = 1.02
 CLOCK_DRIFT = 1.04
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     """Everything but the kernel and the data that a time depends on. Only equal settings are compared."""
 
@@ -97,7 +98,7 @@ def charge(conversions: Mapping[str, float], kernel: Kernel, calls: int) -> floa
     return once / (calls or math.inf) + each
 
 
-@dataclass(frozen=True)
+@frozen
 class Timing:
     """`seconds`, `low` and `high` include conversions. For a cut, `seconds` is a lower bound."""
 
@@ -132,7 +133,7 @@ class Timing:
         return self.low <= other.high * reach and other.low <= self.high * reach
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     """One kernel on one set of inputs. Its timings come from one interleaved run, fastest first."""
 

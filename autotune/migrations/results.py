@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import sqlite3
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from autotune.errors import LimitError
+from autotune.frozen import replace
 from autotune.language.expression import add
 from autotune.language.kernel import Kernel
 from autotune.language.parser import parse_statements

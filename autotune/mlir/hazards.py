@@ -6,9 +6,9 @@ The plug-in has the same rules for orders, in its `Nest`.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
+from autotune.frozen import replace
 from autotune.language.formats import Format
 from autotune.language.kernel import Kernel
 from autotune.nests.values import Storage

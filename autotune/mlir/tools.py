@@ -6,10 +6,10 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.errors import ToolError
+from autotune.frozen import frozen
 
 FOLDER_VARIABLE = "AUTOTUNE_MLIR"
 TIMEOUT_SECONDS = 120
@@ -30,7 +30,7 @@ class MlirError(ToolError):
     """All that it wrote to standard error."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Tool:
     path: Path
 

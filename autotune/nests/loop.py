@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.index import Index
 
 
-@dataclass(frozen=True)
+@frozen
 class Extent:
     """A loop's length or a dimension's size: fixed, or read in each call."""
 
@@ -32,7 +31,7 @@ class Extent:
         return f"|{self.symbol}|" if self.block == 1 else f"ceil(|{self.symbol}| / {self.block})"
 
 
-@dataclass(frozen=True)
+@frozen
 class NestLoop:
     name: str
     """Subscripts and knobs refer to the loop by this name. Nothing else is read from it."""

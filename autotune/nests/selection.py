@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.conversions import computed_in
 from autotune.language.expression import Call, Expression, Number, Sum, add, joined, multiply
 from autotune.language.index import Index
@@ -16,7 +15,7 @@ from autotune.nests.tree import Update
 from autotune.nests.values import COUNT, ONE, ZERO, Coordinate, Element, Exists, Size, stored, when
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """Ranks `value` along `variable`, at the points that the guards let through. A NaN ranks first."""
 

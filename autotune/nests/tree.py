@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
-from autotune.frozen import cached_property, replace
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.expression import Call, Expression, walk
 from autotune.language.extents import Problem
 from autotune.language.operators import dearest
@@ -39,7 +38,7 @@ class Node:
         return tuple(element for child in self.children for element in child.writes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Update(Node):
     """Combines a value into an element, wherever the value is present.
 
@@ -82,7 +81,7 @@ class Update(Node):
         return dearest({call_cost(n, self.type) for n in walk(self.value) if isinstance(n, Call)}) == "heavy"
 
 
-@dataclass(frozen=True)
+@frozen
 class For(Node):
     loop: NestLoop
     body: Nest
@@ -149,7 +148,7 @@ class For(Node):
         ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Sequence(Node):
     """Runs its parts in turn. Its temporaries are made by some parts, read by later ones, and dropped."""
 
@@ -164,7 +163,7 @@ class Sequence(Node):
 EMPTY = Sequence(())
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy(Node):
     """Copies a dense tensor into another layout."""
 
@@ -184,7 +183,7 @@ class Copy(Node):
         return (self.target,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Panels(Node):
     """Runs a loop `size` iterations at a time, with copies before and after each such panel."""
 
@@ -200,7 +199,7 @@ class Panels(Node):
         return (*self.before, self.body, *self.after)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fallback(Node):
     """The last nest of a tree that has taken zeros for absent values. It seldom runs, so walks stay out."""
 
@@ -214,7 +213,7 @@ class Fallback(Node):
 Nest = Update | For | Sequence | Copy | Panels | Fallback
 
 
-@dataclass(frozen=True)
+@frozen
 class Tree:
     problem: Problem
     nests: tuple[Nest, ...]

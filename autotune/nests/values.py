@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, Self
 
-from autotune.frozen import cached_property, replace
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.absence import Present, absence_causes, needed_accesses
 from autotune.language.expression import (
     Access,
@@ -41,7 +41,7 @@ Kept = Literal["fused", "row", "whole"]
 WORTH_SHARING = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Storage:
     """One tensor's arrays in one format. A tensor that is read in two formats has two."""
 
@@ -83,7 +83,7 @@ class Storage:
         return threads if math.prod(extent.sample for extent in self.shape) >= WORTH_SHARING else 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Element(Access):
     """An access to storage. Its subscripts are in terms of the tree's loops, with any views applied."""
 
@@ -201,7 +201,7 @@ class Element(Access):
         return f"{self.storage.name}[{','.join(map(str, self.subscripts))}]{part}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Coordinate(Expression):
     """A function of the loops, as a number."""
 
@@ -218,7 +218,7 @@ class Coordinate(Expression):
         return self.index.bare or f"({self.index})"
 
 
-@dataclass(frozen=True)
+@frozen
 class IndexTest(Coordinate):
     """Compares a function of the loops with 0, exactly whatever the kernel's type."""
 
@@ -232,7 +232,7 @@ class IndexTest(Coordinate):
         return f"{self.index} {self.comparison} 0"
 
 
-@dataclass(frozen=True)
+@frozen
 class Size(Expression):
     """An extent, as a number."""
 
@@ -242,7 +242,7 @@ class Size(Expression):
         return str(self.extent)
 
 
-@dataclass(frozen=True)
+@frozen
 class Exists(Present):
     """As `Present`, where the answer counts even if a zero would do no harm, so that flags must be kept."""
 

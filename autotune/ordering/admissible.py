@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.kernel import Kernel
 from autotune.ordering.graph import Edge, edges_between, edges_of
 from autotune.ordering.lookups import groupings, with_lookups_placed
@@ -15,7 +15,7 @@ from autotune.ordering.sweeps import Conflict, placements_for
 from autotune.ordering.uses import Use, uses_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A loop order, outermost first, and the tensors that must be converted for it."""
 
@@ -26,7 +26,7 @@ class Candidate:
         return ",".join(self.order) + (f" (converts {', '.join(self.convert)})" if self.convert else "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Obstacle:
     use: Use | None
     """None for a dependence."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import product
 from random import Random
 
 from autotune import limits
 from autotune.errors import KernelError, LimitError
+from autotune.frozen import frozen
 from autotune.language.kernel import Kernel, require_kernel
 from autotune.ordering.admissible import Candidate, candidate_if_possible, joined, tidy_candidate
 from autotune.ordering.conversions import graph_with_all_converted, graphs_with_fewest_conversions
@@ -23,7 +23,7 @@ from autotune.ordering.uses import uses_of
 _LISTED_FOR_SAMPLING = 2_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool:
     """The candidates that a choice is made from: all of them, or a seeded sample where they are too many."""
 

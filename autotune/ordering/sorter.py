@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import Candidate, can_build, joined, tidy_candidate
 from autotune.ordering.graph import Graph, Mask
@@ -18,14 +18,14 @@ _RANKS = {"plain": 0, "dense": 0, "compressed": 1, "singleton": 2}
 _OTHER_RANK = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop:
     name: str
     number: int
     parallel: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """One step of the sort, as a strategy sees it."""
 
@@ -60,7 +60,7 @@ class Step:
 Rule = Callable[[Step], Loop]
 
 
-@dataclass(frozen=True)
+@frozen
 class Greedy:
     """A strategy that is confined to the sorter's ready list."""
 

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from autotune import folders
 from autotune.errors import Error, KernelError, located, suggestion
+from autotune.frozen import frozen, replace
 from autotune.language.extents import infer_problem
 from autotune.language.kernel import Kernel
 from autotune.ordering.admissible import Candidate, candidate_for, candidate_if_possible, joined
@@ -38,7 +39,7 @@ LEARNED = ("adaptive-static", "adaptive")
 BUNDLED = CONFINED + LEARNED
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """What a strategy is asked: the candidates, and what is known of the data and the machine."""
 
@@ -69,7 +70,7 @@ class Choice:
             )
 
 
-@dataclass(frozen=True)
+@frozen
 class Strategy:
     name: str
     function: Callable[[Choice], Candidate | Sequence[str] | None]

@@ -8,11 +8,11 @@ In the order `k,i` of a triangular solve, the sum's `k` is shared with the outpu
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import count, islice, permutations
 from typing import NamedTuple
 
+from autotune.frozen import replace
 from autotune.language.dependences import (
     Dependence,
     Direction,

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.expression import Access
 from autotune.language.formats import Format, index_format
 from autotune.language.index import Index, Lookup
 from autotune.language.kernel import Kernel, block_loops
 
 
-@dataclass(frozen=True)
+@frozen
 class LevelUse:
     kind: str
     """A level kind, or "plain" for a dimension of a plain dense array."""
@@ -28,7 +27,7 @@ class LevelUse:
         return bool(self.loops) and not self.bare
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     access: Access
     format: Format | None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 
 from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import PlanningContext
 from autotune.compiler.schedule import Schedule
+from autotune.frozen import frozen
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
@@ -22,7 +22,7 @@ from autotune.planning.predicted_cost import tree_of
 ASSUMED_EXTENT = 10_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Adaptive(Learned):
     name = "adaptive"
     format_version = 4

@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import ClassVar
 
 from autotune import folders
+from autotune.frozen import frozen
 from autotune.ordering import Candidate, Choice
 from autotune.planning.cost.terms import Weights
 
 
-@dataclass(frozen=True)
+@frozen
 class Folds:
     """The fold of each family of kernels, and of each set of data."""
 
@@ -28,7 +29,7 @@ class Folds:
         return f"the kernel{beside.get(self.unit, ' (there is only one matrix)')} held out"
 
 
-@dataclass(frozen=True)
+@frozen
 class Fit:
     """For one back end."""
 
@@ -52,7 +53,7 @@ class Fit:
         return Fit(self.held_out[fold], network=self.held_out_networks.get(fold, ""))
 
 
-@dataclass(frozen=True)
+@frozen
 class Price:
     """What is predicted for one candidate, term by term."""
 
@@ -64,7 +65,7 @@ class Price:
         return sum(self.seconds.values())
 
 
-@dataclass(frozen=True)
+@frozen
 class Learned(ABC):
     fits: Mapping[str, Fit]
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.compiler.knobs import IN_TURN
 from autotune.compiler.knobs.knob import Knob, Option
 from autotune.compiler.schedule import Knobs, Schedule
-from autotune.frozen import cached_property, replace
+from autotune.frozen import cached_property, frozen, replace
 from autotune.ordering import Candidate
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     candidate: Candidate
     options: tuple[tuple[type[Knob], Option], ...] = ()

@@ -6,11 +6,9 @@ does what they index, unless the kernel ties them to the rows. They then wrap ar
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.levels.base import ranges
 from autotune.native.arrays import Array
 from autotune.storage.checking import Checked, values_of
@@ -25,7 +23,7 @@ _BANDS = 8
 _LEAST_SAVING = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class RowSample:
     operands: Operands
     scale: float

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune import forks, pickles
@@ -11,7 +10,7 @@ from autotune.cache import cached
 from autotune.codegen.cpu import host
 from autotune.errors import MisfitError, UnfitValues, located
 from autotune.execution.executable import Executable
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, replace
 from autotune.language.dimensions import resizable
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel

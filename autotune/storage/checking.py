@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from autotune import limits
 from autotune.errors import DataError
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.formats import Format
 from autotune.native.arrays import Array

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from autotune.frozen import frozen
 from autotune.memory import require_memory
 from autotune.native.arrays import Array, zeros
 from autotune.storage.values import for_scipy
 
 
-@dataclass(frozen=True)
+@frozen
 class Entries:
     """In any order, and perhaps with duplicates, which add up. Every coordinate is within the shape."""
 

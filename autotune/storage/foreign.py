@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 from scipy import sparse
 
 from autotune.errors import DataError
+from autotune.frozen import frozen
 from autotune.storage.tensor_memory import (
     active_tracer,
     is_tensor,
@@ -19,7 +19,7 @@ from autotune.storage.tensor_memory import (
 from autotune.storage.values import Array
 
 
-@dataclass(frozen=True)
+@frozen
 class SparseArrays:
     """Another library's sparse tensor, unchecked and uncopied, under the names that SciPy gives its parts."""
 

@@ -6,13 +6,13 @@ import math
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from autotune.errors import DataError, MisfitError, located
+from autotune.frozen import frozen
 from autotune.language.dimensions import equal_extents
 from autotune.language.expression import Call, walk
 from autotune.language.extents import Problem, UnknownExtentError, infer_problem
@@ -35,7 +35,7 @@ _MOST_PER_ROW = 32
 _LARGEST_INTEGER = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Inputs:
     problem: Problem
     arrays: dict[str, Any]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from autotune import forks
 from autotune.errors import located
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.kernel import Kernel
 from autotune.storage.checking import checked, values_of

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from autotune import forks
+from autotune.frozen import replace
 from autotune.language import formats
 from autotune.language.formats import Format, LevelFormat
 from autotune.levels.layout import Layout, layout_of

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import MisfitError
+from autotune.frozen import frozen
 from autotune.language.formats import Format
 from autotune.levels.layout import layout_of
 from autotune.native.arrays import Array
 from autotune.native.arrays import aligned_copy as aligned_copy  # The manual shows it here.
 
 
-@dataclass(frozen=True)
+@frozen
 class Packed:
     """`arrays` has `values`, and `pos<depth>` and `crd<depth>` for the levels that need them."""
 

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from scipy import sparse
 
 from autotune import folders, limits
 from autotune.errors import DataError, MisfitError, ToolError, located
+from autotune.frozen import frozen, replace
 from autotune.language.typecheck import element_type
 from autotune.storage import suitesparse, synthetic
 from autotune.storage.readers import files
@@ -35,7 +36,7 @@ _UNKNOWN = "The file is in no known matrix format, so it was read as a suite, wi
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """One matrix, not read yet. `reference` is the MATRIX argument that names it again."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from functools import cache
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from autotune.frozen import frozen, replace
 from autotune.language.formats import includes
 from autotune.levels.layout import least_fill
 from autotune.levels.packing import starts_of_runs
@@ -34,7 +35,7 @@ _NEARLY_ALL = 0.85
 _PAIRS_BY_CHANCE = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Statistics:
     """The defaults describe entries that lie at random."""
 

@@ -6,13 +6,13 @@ import re
 import tarfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
 from autotune import folders, limits
 from autotune.errors import DataError, ToolError
+from autotune.frozen import frozen
 from autotune.storage import mirror
 from autotune.storage.readers import files
 from autotune.storage.readers.canonical import Tensor
@@ -32,7 +32,7 @@ _FOLDER_LAYOUTS = (
 _INDEX = "files/ssstats.csv"
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """One line of the index. `entries` includes explicit zeros."""
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.language.kernel import Kernel
 from autotune.storage.checking import Checked
 from autotune.storage.packed import Packed
@@ -18,7 +17,7 @@ _SAMPLE = 1024
 _PROBES = 32
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class ValueFacts:
     """Each is found when it is first asked for."""
 

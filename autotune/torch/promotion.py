@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import reduce
 
 import torch
 
 from autotune.errors import DataError
+from autotune.frozen import frozen
 from autotune.language.operators import Operator
 from autotune.language.promotion import Host, ValueType, Weight
 from autotune.language.types import TYPES, ElementType, widest
@@ -17,7 +17,7 @@ _TYPES = {getattr(torch, type.numpy_name): type for type in TYPES.values()}
 _DTYPES = {type: dtype for dtype, type in _TYPES.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class TorchHost(Host):
     default_float: ElementType
     rounds_halves = False

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.listing import becomes_innermost, walks_last_level
 from autotune.nests.tree import For, Tree
@@ -14,7 +12,7 @@ from autotune.nests.tree import For, Tree
 _MOST = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Accumulators(Knob):
     """Unrolls the innermost sparse loops, so that successive entries add to different sums."""
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.frozen import frozen
 from autotune.nests import walking
 from autotune.nests.hoisting import with_factored
 from autotune.nests.tree import Tree
 from autotune.nests.values import factors
 
 
-@dataclass(frozen=True)
+@frozen
 class Factor(Knob):
     """Takes every factor out of the sums that do not change it."""
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.expression import walk
 from autotune.nests import walking
 from autotune.nests.tree import Fallback, Nest, Panels, Tree
 from autotune.nests.values import IndexTest
 
 
-@dataclass(frozen=True)
+@frozen
 class FilterLoops(Knob):
     """Meets a compound subscript by scanning its level and testing, instead of sliding a window."""
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.listing import intersects
 from autotune.nests.tree import For, Tree
 
 
-@dataclass(frozen=True)
+@frozen
 class Gallop(Knob):
     """In an intersection, an operand that is behind searches ahead instead of stepping."""
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.formats import Format
 from autotune.nests import walking
 from autotune.nests.phases import structure_is_fixed
@@ -14,7 +12,7 @@ from autotune.nests.tree import Nest, Tree
 from autotune.nests.values import Element
 
 
-@dataclass(frozen=True)
+@frozen
 class Inspect(Knob):
     """Finds the structure of sparse results once, at `bind`, so that a call computes only their values."""
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import product
 
 from autotune.compiler.knobs.knob import Options, PlanningContext
 from autotune.compiler.knobs.strips import Strip, dense_loops
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import For, Tree, Update
 
 _WIDTHS = (4, 2, 8)
 
 
-@dataclass(frozen=True)
+@frozen
 class Jam(Strip):
     """Unroll-and-jam: several iterations of a dense loop share the loops inside it."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from autotune.codegen.cpu import Cpu
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.storage.statistics import Statistics
@@ -19,7 +19,7 @@ class IllegalKnob(KernelError):
     """A knob's condition does not hold."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PlanningContext:
     """What is known, besides the tree, when a schedule is chosen."""
 
@@ -42,7 +42,7 @@ Option = tuple["Knob", ...]
 Options = Iterator[Option]
 
 
-@dataclass(frozen=True)
+@frozen
 class Knob:
     """A departure from the plain order. Its fields are the parts of its value, as in `tile=j:32`."""
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
 
 
-@dataclass(frozen=True)
+@frozen
 class Narrow(Knob):
     """Re-stores the sparse inputs with 16-bit coordinates, where their extents allow."""
 

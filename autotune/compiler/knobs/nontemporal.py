@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.coverage import covering, surely_visited
 from autotune.nests.tree import Copy, Nest, Panels, Tree, Update
 
 
-@dataclass(frozen=True)
+@frozen
 class Nontemporal(Knob):
     """Stores past the caches, where an output is written once and in whole vectors."""
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.index import Index
 from autotune.levels.grouped import WINDOW
 from autotune.nests import walking
@@ -17,7 +15,7 @@ from autotune.nests.values import Element
 _SIZES = (64, 16, 256)
 
 
-@dataclass(frozen=True)
+@frozen
 class Panel(Knob):
     """Repacks for this many iterations of the outer loop at a time, so that the copy stays in the cache."""
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.conversions import typed_nodes
 from autotune.language.expression import Expression, Product, Sum, rewritten
 from autotune.nests import walking
@@ -15,7 +13,7 @@ from autotune.nests.values import divided_by
 from autotune.storage.value_forms import RECIPROCAL
 
 
-@dataclass(frozen=True)
+@frozen
 class Reciprocal(Knob):
     """Stores the reciprocals of a diagonal that `triangles` has set apart, and multiplies by them."""
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.panel import Panel, panel_sizes
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Copy, For, Nest, Tree
 from autotune.nests.values import Element, Storage
 
 
-@dataclass(frozen=True)
+@frozen
 class Repack(Knob):
     """Sends plain tensors, an output included, through a copy that is laid out for the loops."""
 

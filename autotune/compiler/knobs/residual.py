@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import permutations, product
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.expression import NEGATED, Access, Expression, Number, Sum, multiply, rewritten
 from autotune.language.index import Index
 from autotune.nests import walking
@@ -28,7 +27,7 @@ from autotune.nests.values import (
 _MOST_LOOPS = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Residual(Knob):
     """Fuses a later product with the sweep that already computes a part of it.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
@@ -13,7 +12,7 @@ from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Option, Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.tile import Tile
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language import formats
 from autotune.language.expression import Stored, walk
 from autotune.language.formats import Format
@@ -34,7 +33,7 @@ _SPELLING = re.compile(
 _SLICES = (*product(("sliced", "diagonals"), SLICE_HEIGHTS), ("sliced", 16), ("sliced", 1))
 
 
-@dataclass(frozen=True)
+@frozen
 class Restore(Knob):
     """Re-stores sparse inputs when they are bound, for each nest that can use the new format.
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.absence import absent_without
 from autotune.language.expression import Access, Stored
 from autotune.nests import walking
@@ -14,7 +12,7 @@ from autotune.nests.tree import For, Nest, Sequence, Tree, Update
 from autotune.nests.values import Element, Storage, when
 
 
-@dataclass(frozen=True)
+@frozen
 class Scatter(Knob):
     """Spreads each row of a sparse access over a dense array, so that loops look its entries up.
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.temporaries import fuse_temporaries
 from autotune.nests.tree import Tree
@@ -15,7 +13,7 @@ from autotune.nests.values import Element, Kept
 _KEPT: dict[str, Kept] = {"fused": "fused", "row": "row", "whole": "whole", "dense": "whole"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Store(Knob):
     """Says how much of a temporary is kept at a time.
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob
+from autotune.frozen import frozen
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Tree, Update
 from autotune.nests.values import elements_in
@@ -15,7 +15,7 @@ _WIDEST_STRIP = 1024
 _MOST_ROWS = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Strip(Knob):
     loop: str
     width: int

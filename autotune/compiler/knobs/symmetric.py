@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.values import Values
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.expression import Stored, multiply, walk
 from autotune.nests import walking
 from autotune.nests.tree import Nest, Sequence, Tree, Update
 from autotune.nests.values import ZERO, Element, factors, substituted
 
 
-@dataclass(frozen=True)
+@frozen
 class Symmetric(Knob):
     """Stores one triangle of a symmetric matrix, with its diagonal halved, and uses each entry twice."""
 

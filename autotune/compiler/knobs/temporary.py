@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.strips import rows_in_registers
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.expression import Expression, multiply
 from autotune.nests import walking
 from autotune.nests.loop import NestLoop
@@ -16,7 +14,7 @@ from autotune.nests.tree import Nest, Tree, Update
 from autotune.nests.values import as_partial_sum, elements_in, factors, needed_elements
 
 
-@dataclass(frozen=True)
+@frozen
 class Temporary(Knob):
     """Multiplies some factors first, in a nest of their own, into a temporary named t1, t2 and so on.
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from autotune import limits
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import Copy, Fallback, For, Nest, Panels, Tree, Update
 from autotune.nests.values import WORTH_SHARING, Element
 
 
-@dataclass(frozen=True)
+@frozen
 class Threads(Knob):
     """Shares out each outermost loop that can be divided.
 

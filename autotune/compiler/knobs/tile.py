@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Options, PlanningContext, vector_bits
 from autotune.compiler.knobs.strips import Strip, dense_loops, is_dense_product, rows_in_registers
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests.loop import NestLoop
 from autotune.nests.tree import For, Tree, Update
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile(Strip):
     """Keeps a strip of the output in vector registers while the reductions around it run."""
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language import formats
 from autotune.language.expression import Expression, multiply, rewritten
 from autotune.language.formats import Format
@@ -18,7 +17,7 @@ from autotune.nests.triangles import confining_guard
 from autotune.nests.values import Element, divided_by, factors, needed_elements
 
 
-@dataclass(frozen=True)
+@frozen
 class Triangles(Knob):
     """Stores apart each triangle that a guard such as `k < i` picks, and a diagonal that divides."""
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 from autotune.nests.values import Element
 from autotune.storage.value_forms import CONSTANT, FORMS
 
 
-@dataclass(frozen=True)
+@frozen
 class Values(Knob):
     """Stores the first sparse input's values in a smaller form, where that is exact."""
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.nests import walking
 from autotune.nests.tree import Tree
 
 
-@dataclass(frozen=True)
+@frozen
 class VectorBits(Knob):
     """Uses narrower vectors than the CPU's."""
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.levels.grouped import WINDOW
 from autotune.nests.tree import For, Nest, Tree
 from autotune.nests.waves import can_trail, guides
 
 
-@dataclass(frozen=True)
+@frozen
 class Wave(Knob):
     """Runs a chain of products side by side, so many rows at a time, while those are still in a cache."""
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby, product
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.tile import Tile
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.levels.sliced import sliced_format
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Tree, Update
@@ -23,7 +22,7 @@ _KINDS = {"window": "wavefronts", "whole": "whole_wavefronts"}
 _STRICT_PARTS = {"forward": "<", "backward": ">"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Wavefronts(Knob):
     """Runs the rows of a sweep by wavefront, in slices whose rows do not depend on each other.
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.scope import Scope
+from autotune.frozen import frozen
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.ir import Expr, Load, Shuffle
@@ -17,7 +17,7 @@ from autotune.nests.values import Element
 _LARGEST_BLOCK = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class _Side:
     tensor: Tensor
     element: Element

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.expression import Expression
 from autotune.language.index import Index
 from autotune.levels.base import Level, Position
@@ -14,7 +13,7 @@ from autotune.loops.arithmetic import all_of, cast, identity, select, subtract
 from autotune.loops.ir import TRUE, Buffer, Const, Expr, Load, type_of
 
 
-@dataclass(frozen=True)
+@frozen
 class WindowStarts:
     """Where the current window starts in one level, under each parent from the position `first` on."""
 
@@ -27,7 +26,7 @@ class WindowStarts:
         return Load(self.places, subtract(parent.at, self.first) if self.first else Const(0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Cursor(Expression):
     """An access that has got part of the way down its tensor's levels. Equal accesses share one."""
 
@@ -64,7 +63,7 @@ class Cursor(Expression):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class MaybeValue(Expression):
     """A value that may be absent, in which case `expr` means nothing. It exists where both conditions hold.
 

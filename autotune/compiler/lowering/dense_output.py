@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
@@ -15,7 +14,7 @@ from autotune.compiler.lowering.ranges import within_extent
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sharing import even_stage, fill
 from autotune.compiler.lowering.sinks import Destination, Sink
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.levels.tensor import Tensor
 from autotune.loops import arithmetic as a
 from autotune.loops.builder import Builder
@@ -47,7 +46,7 @@ class Visits(Enum):
         return Visits.ONE_AND_PADDING if walking.is_elementwise(nest, target) else Visits.MANY
 
 
-@dataclass(frozen=True)
+@frozen
 class DenseSink(Sink):
     builder: Builder
     tensor: Tensor
@@ -109,7 +108,7 @@ class DenseSink(Sink):
         return within_extent(self.builder, scope.loops[loops[0]], scope, emit)
 
 
-@dataclass(frozen=True)
+@frozen
 class RankedSink(DenseSink):
     """Each element keeps its largest values in a heap, whose root has the element's usual place."""
 

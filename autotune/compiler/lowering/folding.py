@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 
 from autotune.compiler.lowering.arrays import Arrays
 from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.absence import Present, absence_causes
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import Call, Expression, Guard, Number, Product, Sum, grouped
@@ -22,7 +21,7 @@ from autotune.nests.values import Coordinate, IndexTest, Size, divisor, is_divis
 _LONGEST_CHAIN = 32
 
 
-@dataclass(frozen=True)
+@frozen
 class Folding:
     arrays: Arrays
     scope: Scope

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import reduce
 
 from autotune.compiler.lowering.cursors import Cursor
@@ -13,6 +12,7 @@ from autotune.compiler.lowering.lattice import Point, lattice
 from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.windows import WindowIterator, iterator_kind
 from autotune.compiler.lowering.work import Work
+from autotune.frozen import frozen
 from autotune.levels.base import Level, Position
 from autotune.levels.grouped import Grouped
 from autotune.levels.listed import Listed
@@ -41,7 +41,7 @@ def look_up(
         body(work.moving({array.number: array.descended(array.position)}), scope.binding(loop, value))
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     builder: Builder
     work: Work

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.index import Division, Index
 from autotune.loops.arithmetic import add, binary, multiply
 from autotune.loops.ir import TRUE, Const, Expr
@@ -21,7 +21,7 @@ class Place(NamedTuple):
     is_there: Expr = TRUE
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     loops: Mapping[str, NestLoop]
     extents: Mapping[str, Expr]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 from autotune.compiler.lowering.cursors import MaybeValue
 from autotune.compiler.lowering.scope import Scope
+from autotune.frozen import frozen
 from autotune.loops.arithmetic import identity
 from autotune.loops.builder import Builder
 from autotune.loops.ir import FALSE, TRUE, Var
@@ -51,7 +51,7 @@ class Destination(ABC):
         pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Accumulator(Sink):
     """One element, in a register."""
 

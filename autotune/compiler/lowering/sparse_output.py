@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import reduce
 
 from autotune.compiler.lowering.cursors import MaybeValue
@@ -16,7 +15,7 @@ from autotune.compiler.lowering.scope import Scope
 from autotune.compiler.lowering.sinks import Destination, Sink, comes_in_order
 from autotune.compiler.lowering.workspace import Workspace
 from autotune.execution.counts import END, FIELDS, LIMIT, SPARE, START, regions
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.levels.compressed import Compressed
 from autotune.levels.listed import Listed
 from autotune.levels.tensor import Tensor
@@ -117,7 +116,7 @@ class SparseOutput(Destination):
         self.builder.assign(self.next[region.start], a.add(self.next[region.start], 1))
 
 
-@dataclass(frozen=True)
+@frozen
 class AppendSink(Sink):
     """Appends under one parent. `used` tells the enclosing sparse level that its entry has children."""
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from autotune.compiler.lowering.cursors import Cursor, MaybeValue
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, walk
 from autotune.language.operators import REDUCERS
@@ -20,7 +19,7 @@ from autotune.nests.values import ZERO, Element, elements_in, pruned
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """An update that is known to be absent here, or whose result nothing needs, is left out.
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Protocol
 
 from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, MisfitError
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.results.store import Store
@@ -28,7 +27,7 @@ from autotune.storage.inputs import default_source, given_inputs
 from autotune.storage.sources import Source
 
 
-@dataclass(frozen=True)
+@frozen
 class Named:
     """A kernel, and the arguments that name it on the command line."""
 
@@ -36,7 +35,7 @@ class Named:
     arguments: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """Of one pair, or of all the `pairs` that an unreadable matrix takes with it."""
 
@@ -59,7 +58,7 @@ class Executor(Protocol):
         """Runs each job, and passes each outcome on, in any order."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Here:
     progress: Progress
 
@@ -81,7 +80,7 @@ def outcome_of(job: Job, progress: Progress = silent) -> Outcome:
         return Outcome(title_of(job), error=error.with_traceback(None) if isinstance(error, Error) else error)
 
 
-@dataclass(frozen=True)
+@frozen
 class Campaign:
     kernels: Sequence[Named]
     matrices: Sequence[Source]

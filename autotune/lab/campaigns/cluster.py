@@ -10,7 +10,6 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -18,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from autotune import __version__, system
 from autotune.errors import Error, ToolError
+from autotune.frozen import replace
 from autotune.lab.campaigns.campaign import Outcome, outcome_of, title_of
 from autotune.lab.campaigns.job import Job
 from autotune.lab.campaigns.method import Method

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from autotune.call_counts import calls_for
 from autotune.compiler.driver import generate
 from autotune.compiler.schedule import Schedule
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.lab.campaigns.method import Method
 from autotune.lab.campaigns.survey import survey
 from autotune.language.kernel import Kernel
@@ -27,7 +27,7 @@ from autotune.storage.operands import Operands
 _PATIENCE_SECONDS = 0.6
 
 
-@dataclass(frozen=True)
+@frozen
 class Data:
     """A matrix, and any operands that are bound by name. `arguments` name the matrix on the command line."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from autotune.compiler.driver import LlvmBackend
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.language.extents import Problem
 from autotune.measure.backend import Backend, Unbuildable
 from autotune.measure.records import MLIR_STRATEGY, Setting
@@ -15,7 +15,7 @@ from autotune.mlir.running.backend import MlirBackend
 from autotune.ordering import Candidate
 
 
-@dataclass(frozen=True)
+@frozen
 class Method:
     """How candidates are built and timed."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 from autotune.errors import KernelError, MisfitError
+from autotune.frozen import frozen, replace
 from autotune.lab.campaigns.campaign import default_data
 from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
@@ -25,7 +25,7 @@ ASSUMED_WIDTH = 32
 """With data, the extent of a dynamic loop that only plain arrays have."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pinner:
     strategy: Strategy
     method: Method

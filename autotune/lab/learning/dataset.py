@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case, Timing
 from autotune.native.arrays import Array
@@ -41,7 +40,7 @@ def _counted(case: Case) -> Iterator[tuple[Timing, Mapping[str, float]]]:
             yield timing, counter.counts(tree_of(timing.schedule, problem, context))
 
 
-@dataclass(frozen=True)
+@frozen
 class Dataset:
     """One row for each timed schedule, case after case."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
+from autotune.frozen import frozen, replace
 from autotune.lab import scoring
 from autotune.lab.learning.fitting import kernels_in
 from autotune.lab.scoring import Estimate, Pick
@@ -14,7 +14,7 @@ FEWEST_TO_JUDGE = 10
 """Kernels. Resampling fewer gives an interval that is too narrow to trust."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     gain: Estimate | None
     """How many times as fast the refit's picks are. None where no case has a time for both picks."""

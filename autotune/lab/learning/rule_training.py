@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.lab.learning import study
 from autotune.lab.learning.dataset import Dataset, likely_seconds
 from autotune.language.extents import infer_problem
@@ -26,7 +25,7 @@ _TIME_PULL, _GUESS_PULL = 0.05, 0.3
 _BARRED = 1e9
 
 
-@dataclass(frozen=True)
+@frozen
 class RuleDataset(Dataset):
     """Each stored case appears twice: with the sizes of its file, then with every extent known."""
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.lab.report.findings import Section, Standing
 from autotune.lab.scoring import Pick
 from autotune.measure.records import Case, Setting
 
 
-@dataclass(frozen=True)
+@frozen
 class Agreement:
     ours: Setting
     mlir: Setting

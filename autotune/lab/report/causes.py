@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from autotune.frozen import frozen
 from autotune.lab.folds import held_out
 from autotune.lab.report.findings import Standing
 from autotune.lab.scoring import Duel
@@ -17,7 +17,7 @@ _SMALLEST_SHARE = 0.05
 """Of the largest difference in any term."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Term:
     name: str
     count: float
@@ -26,7 +26,7 @@ class Term:
     """The predicted cost of the pick, less that of its rival."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cause:
     """One cost model's account of a lost duel."""
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from autotune.frozen import frozen
 from autotune.lab.report.findings import Section, Standing
 from autotune.lab.scoring import Duel, Estimate, duels
 
@@ -18,7 +17,7 @@ CLAIMED = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     """Against `default`, on the cases where both picks were timed."""
 

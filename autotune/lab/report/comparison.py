@@ -14,10 +14,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from statistics import NormalDist, fmean, median
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.lab import scoring
 from autotune.lab.scoring import Estimate
 from autotune.measure.records import MLIR_STRATEGY, Case, Setting, Timing
@@ -39,7 +38,7 @@ MOST_DRIFT = 1.5
 """If the same code surely takes this many times as long throughout, something other than noise changed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pair:
     """One case in both sets of results, with the timing of its pick in each."""
 
@@ -70,14 +69,14 @@ class Pair:
         return fastest and {self.before.code, self.after.code} <= self.controls.keys()
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     pair: Pair
     ratio: Estimate
     """The new time over the old."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Breakage:
     """A case whose pick ran before, and has no right result now."""
 
@@ -85,7 +84,7 @@ class Breakage:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """Of the cases of one setting with those of another."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from autotune.frozen import frozen
 from autotune.lab.report.console import printable
 from autotune.lab.report.findings import Section
 from autotune.lab.report.picks import READY_LIST
@@ -35,7 +35,7 @@ _SETTINGS: Any = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Look:
     """The colours are Okabe and Ito's, for the colour-blind. No two looks differ in colour alone."""
 

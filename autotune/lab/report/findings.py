@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from itertools import combinations
 
 from autotune import folders
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.lab import scoring
 from autotune.lab.folds import fold_of
 from autotune.lab.report.picks import READY_LIST, picks_by_strategy
@@ -22,7 +21,7 @@ from autotune.planning.learned import Fit, Learned
 SUITE, GENERATED, OTHERS = "bundled suite", "generated kernels", "other kernels"
 
 
-@dataclass(frozen=True)
+@frozen
 class Standing:
     """One strategy's picks, one for each case of a section, and what they come to."""
 
@@ -90,7 +89,7 @@ class Standing:
         return bool(own.risk and own.risk.faster and own.gain and own.gain.low > 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Flip:
     """Two cases of one kernel. Each pick is the other case's winner, and loses."""
 
@@ -102,7 +101,7 @@ class Flip:
         return min(self.first.slowdown or 1.0, self.second.slowdown or 1.0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     setting: Setting
     cases: Sequence[Case]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.frozen import frozen
 from autotune.lab.report.findings import Section
 from autotune.lab.report.wording import command, counted
 
 
-@dataclass(frozen=True)
+@frozen
 class Gap:
     summary: str
     commands: Sequence[str]

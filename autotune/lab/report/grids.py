@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from autotune.frozen import frozen
 from autotune.lab.report.console import duration
 from autotune.lab.report.findings import Section
 from autotune.measure.records import Case, Timing
@@ -15,14 +15,14 @@ SHADES = (1.1, 1.5, 3.0)
 """The slowdowns at which a cell gets darker."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     text: str = ""
     shade: str = ""
     picked_by: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     candidate: Candidate
     picked_by: str
@@ -30,7 +30,7 @@ class Line:
     cells: Sequence[Cell]
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     name: str
     cases: Sequence[Case]

@@ -7,10 +7,10 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.lab.report.agreement import Agreement
 from autotune.lab.report.causes import Cause
 from autotune.lab.report.console import duration
@@ -35,7 +35,7 @@ _ORIGINS = {SUITE: "of the bundled suite", GENERATED: "generated at random", OTH
 _MOST_NAMES = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]

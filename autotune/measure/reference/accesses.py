@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from autotune import limits
+from autotune.frozen import replace
 from autotune.language.expression import Access
 from autotune.language.index import Index, Lookup
 from autotune.language.views import Pad, Slice, View

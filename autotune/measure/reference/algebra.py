@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
 import numpy as np
 
+from autotune.frozen import frozen
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     Access,
@@ -32,7 +32,7 @@ Listing = Callable[[Access], Collection[str]]
 """The loops that an access lists: all for a sparse operand, and none for a dense one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Holds(Expression):
     """1 where the condition holds, and absent elsewhere."""
 
@@ -43,7 +43,7 @@ class Holds(Expression):
         return (self.condition,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Exists(Expression):
     """1 where the value is present, and absent elsewhere."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
+from autotune.frozen import frozen, replace
 from autotune.language.conversions import conversion_type
 from autotune.language.expression import (
     Access,
@@ -31,7 +31,7 @@ from autotune.measure.reference.values import Precision
 from autotune.native.arrays import Array
 
 
-@dataclass(frozen=True)
+@frozen
 class _Known:
     """Where none of the `entries` is present, an expression is `number`, or with None is absent."""
 
@@ -43,7 +43,7 @@ class _Known:
         return reduce(lambda left, right: Call("or", (left, right)), self.entries)
 
 
-@dataclass(frozen=True)
+@frozen
 class Backgrounds:
     sparse: Collection[str]
     extents: Mapping[str, int]

@@ -7,10 +7,9 @@ check draws values that make the sums exact, or else well conditioned.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.language.extents import Problem
 from autotune.measure.backend import Built
 from autotune.measure.reference.expected import Expected
@@ -23,7 +22,7 @@ from autotune.storage.operands import Operands
 _FINE_ENOUGH = 1e-3
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     problem: Problem
     arrays: Mapping[str, Any]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.measure.reference.accesses import dimension
 from autotune.measure.reference.fields import Field, numbered
 from autotune.measure.reference.values import Numbers, finite_magnitude
@@ -20,7 +19,7 @@ from autotune.native.arrays import Array
 _TOO_COARSE = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class ExpectedTensor:
     """With `coordinates`, the values are a list of entries, and every other element is zero."""
 
@@ -106,7 +105,7 @@ class ExpectedTensor:
         return found, int(strays - excused)
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     outputs: tuple[ExpectedTensor, ...]
     allows_nan: bool = False

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from autotune.frozen import replace
 from autotune.measure.reference.values import (
     NO_ERROR,
     TRUTH,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from autotune.frozen import frozen
 from autotune.language.expression import (
     Access,
     Call,
@@ -38,7 +38,7 @@ _SHARE_OF_TRUE = 0.25
 _DAMPING = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     """Random multiples of `unit`, from one unit up to `most` of them."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from autotune.frozen import replace
 from autotune.measure.reference.contraction import contracted
 from autotune.measure.reference.fields import Field
 from autotune.measure.reference.operations import truth

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from autotune.frozen import replace
 from autotune.language.conversions import computed_in
 from autotune.language.expression import (
     Access,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.types import ElementType
 from autotune.measure.reference.fields import Field
 from autotune.native.arrays import Array
@@ -20,7 +20,7 @@ _GRAINS = (1.0, 2.0**-2, 2.0**-8)
 NO_ERROR = np.zeros(())
 
 
-@dataclass(frozen=True)
+@frozen
 class Exactness:
     """What is known of all the elements of a value together."""
 
@@ -86,7 +86,7 @@ def finite_magnitude(values: Array) -> Array:
     return np.where(np.isfinite(values), magnitude(values), 0.0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Precision:
     """An element type, as the reference models it in the widest type of its kind."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from autotune.errors import Error, ToolError, warn
+from autotune.frozen import frozen
 from autotune.mlir.pinning.checking import failing_pins, lost_pins, with_pins
 from autotune.mlir.pinning.rewriting import pinning_edits
 from autotune.mlir.pinning.sites import Site
@@ -20,7 +20,7 @@ _LOST = (
 _UNCHECKED = "MLIR may merge it with a conversion beside it, so only a pin that mlir-opt has checked is safe"
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     site: Site
     old: Candidate | None = None

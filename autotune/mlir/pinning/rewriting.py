@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from autotune.errors import KernelError
+from autotune.frozen import replace
 from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.mlir.pinning.sites import Site

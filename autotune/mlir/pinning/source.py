@@ -9,6 +9,7 @@ from itertools import count, pairwise
 
 from lark import Token
 
+from autotune.frozen import frozen
 from autotune.mlir.reading.syntax import Group, Item, parse_items
 
 _GAP = re.compile(r"(?:\s|//[^\n]*|\{-#[\s\S]*?#-\})*")
@@ -37,7 +38,7 @@ def split_pieces(pieces: Sequence[Piece], separator: str = ",") -> list[list[Pie
     return [list(pieces[start + 1 : end]) for start, end in pairwise(cuts) if start + 1 < end]
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     start: int
     end: int

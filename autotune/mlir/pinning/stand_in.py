@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.expression import Access, Expression, accesses, add, multiply
 from autotune.language.formats import Format
 from autotune.language.index import Index
@@ -30,7 +30,7 @@ _SUM_OF_DIFFERENCE = {"arith.subf": "arith.addf", "arith.subi": "arith.addi", "c
 _MOST_ACCESSES = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored:
     """An operand's type."""
 
@@ -46,7 +46,7 @@ class Stored:
         return all(bits in ("8", "16", "32", "64", "128") for bits in re.findall(r"\d+", self.element)[:1])
 
 
-@dataclass(frozen=True)
+@frozen
 class StandIn:
     kernel: Kernel
     loops: tuple[str, ...]

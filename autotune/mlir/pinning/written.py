@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.mlir.pinning.source import Piece, Source, split_pieces
 from autotune.mlir.reading.operations import Operation
 from autotune.mlir.reading.syntax import words
 
 
-@dataclass(frozen=True)
+@frozen
 class WrittenOperand:
     value: Piece
     type: list[Piece]
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     result: Piece
     pieces: list[Piece]

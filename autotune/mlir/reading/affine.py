@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.index import Index
 from autotune.language.syntax import parse, whole_number
 from autotune.mlir.reading.syntax import Item, spelled
@@ -24,7 +24,7 @@ NAME: /[A-Za-z_][\w$.]*/
 _MOST_OPERATORS = 400
 
 
-@dataclass(frozen=True)
+@frozen
 class AffineMap:
     names: tuple[str, ...]
     results: tuple[Index, ...]

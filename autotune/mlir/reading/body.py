@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from autotune import limits
+from autotune.frozen import replace
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Number, add, choose
 from autotune.mlir.reading.constants import CONSTANTS, constant_of, rounded

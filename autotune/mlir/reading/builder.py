@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from autotune.errors import KernelError, located
+from autotune.frozen import frozen, replace
 from autotune.language.dimensions import resizable
 from autotune.language.expression import Access, Expression, LoopIndex, Number, accesses, add, choose, walk
 from autotune.language.formats import Format
@@ -28,7 +29,7 @@ from autotune.mlir.reading.updates import in_operand_order, only_adds, require_r
 from autotune.mlir.reading.values import OLD, ZERO, BodyValue, reads_output
 
 
-@dataclass(frozen=True)
+@frozen
 class _Tensor:
     value: str
     type: str

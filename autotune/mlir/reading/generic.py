@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from autotune.errors import KernelError, ToolError, located
+from autotune.frozen import frozen, replace
 from autotune.mlir.reading.affine import AffineMap, parse_map
 from autotune.mlir.reading.operations import Operation, parse_module
 from autotune.mlir.reading.syntax import Item, after, inside, is_word, spelled, split, words
@@ -14,7 +14,7 @@ from autotune.mlir.tools import MlirError, find_mlir_opt
 TypedValue = tuple[str, list[Item]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Generic:
     operation: Operation
     operands: list[TypedValue]

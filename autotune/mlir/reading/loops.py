@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.index import Index
 from autotune.language.kernel import block_loops
 from autotune.mlir.names import NAMES_ATTRIBUTE
@@ -23,7 +23,7 @@ def identifier(word: str, taken: Collection[str], prefix: str) -> str:
     return next(spelling for spelling in spellings if spelling not in taken)
 
 
-@dataclass(frozen=True)
+@frozen
 class Loops:
     names: dict[str, str]
     """By dimension. A joined pair is listed once, under its outer loop."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.views import Pad, Reshape, Slice, View
@@ -22,7 +22,7 @@ Split = tuple[str, str, int]
 """An outer loop, an inner loop and the block size."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Operand:
     value: str
     type: str

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from autotune.errors import KernelError
+from autotune.frozen import replace
 from autotune.language.conversions import computed_in, conversion_type
 from autotune.language.expression import (
     Access,

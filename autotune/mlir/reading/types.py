@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.format_parser import parse_format
 from autotune.language.formats import Format
 from autotune.language.syntax import whole_number
@@ -23,7 +23,7 @@ _TENSOR = re.compile(rf"((?:(?:[0-9]+|\?)x)*)({'|'.join(_ELEMENTS)})")
 Extents = tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorType:
     """A scalar has the shape (), and a dynamic extent is None."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.expression import (
     MINUS_ONE,
     Call,
@@ -39,7 +39,7 @@ from autotune.mlir.reading.values import (
 _REDUCER_OF = {reducer.operator: name for name, reducer in REDUCERS.items() if not reducer.gives_index}
 
 
-@dataclass(frozen=True)
+@frozen
 class Update:
     """A body that combines `term` into the output wherever `condition` holds; with None, everywhere."""
 

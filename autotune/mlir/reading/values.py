@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
 
+from autotune.frozen import frozen
 from autotune.language.expression import Call, Expression, Guard, Number, choose, joined, walk
 from autotune.mlir.reading.operations import Operation
 
@@ -13,7 +13,7 @@ ZERO = Number(0)
 Pending = Literal["wrapping", "truncation", "rounding"] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class OldValue(Expression):
     """What the output's element holds when the body starts."""
 
@@ -24,7 +24,7 @@ class OldValue(Expression):
 OLD = OldValue()
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     symbol: str
     left: Expression
@@ -32,7 +32,7 @@ class Comparison:
     true_of_nan: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class BodyValue:
     expression: Expression
     type: str

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from autotune.codegen import jit
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.schedule import Schedule
 from autotune.errors import KernelError, ToolError
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, replace
 from autotune.language.expression import Access, Number, Product, Sum, walk
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.formats import Format

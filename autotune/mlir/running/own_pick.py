@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise, permutations, product
 
 from autotune.errors import KernelError
+from autotune.frozen import replace
 from autotune.language.extents import Problem
 from autotune.language.kernel import Kernel
 from autotune.measure.backend import Unbuildable

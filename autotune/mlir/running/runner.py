@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from autotune.codegen import jit
 from autotune.errors import ToolError
 from autotune.execution import entry as runtime
 from autotune.execution.results import poison
+from autotune.frozen import frozen, replace
 from autotune.language.extents import Problem
 from autotune.language.formats import Format
 from autotune.language.views import Shape
@@ -30,7 +30,7 @@ from autotune.storage.unpack import to_entries, to_scipy
 _PADDED: weakref.WeakKeyDictionary[Operands, dict[object, Array | Packed]] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
+@frozen
 class MlirBuilt:
     code: bytes
     problem: Problem

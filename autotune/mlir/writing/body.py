@@ -10,11 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
 from functools import reduce
 from textwrap import indent
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen, replace
 from autotune.language.absence import absence_causes
 from autotune.language.conversions import conversion_type, typed_nodes
 from autotune.language.expression import (
@@ -52,14 +52,14 @@ _MOST_MULTIPLIED_POWER = 4
 _Scope = Mapping[Expression, Scalar]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Operand(Expression):
     """Stands for a part of an expression that is computed ahead of the region which uses it."""
 
     number: int
 
 
-@dataclass(frozen=True)
+@frozen
 class _Maybe:
     """A value that a guard may leave absent."""
 

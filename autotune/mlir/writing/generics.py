@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language.expression import Guard, multiply
 from autotune.language.extents import Problem
 from autotune.language.index import Index

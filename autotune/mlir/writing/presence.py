@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
+from autotune.frozen import replace
 from autotune.language.absence import absence_causes, absent_without
 from autotune.language.conversions import computed_in
 from autotune.language.expression import (

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
 
 from autotune.errors import KernelError
+from autotune.frozen import frozen
 from autotune.language.index import Index
 from autotune.language.operators import OPERATORS, Forms, expand, is_operation
 from autotune.language.types import TYPES, ElementType
@@ -23,7 +23,7 @@ _WITHOUT_ROW = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Scalar:
     name: str
     type: ElementType

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from itertools import count
 
+from autotune.frozen import frozen, replace
 from autotune.language.formats import Format
 from autotune.language.index import Index
 from autotune.language.types import ElementType
@@ -18,7 +18,7 @@ from autotune.nests.loop import Extent
 _OPERATORS = ("mod", "floordiv", "ceildiv")
 
 
-@dataclass(frozen=True)
+@frozen
 class Tensor:
     value: str
     shape: tuple[Extent, ...]

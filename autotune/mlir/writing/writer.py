@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from textwrap import indent
 
 from autotune.errors import KernelError
+from autotune.frozen import replace
 from autotune.language.extents import Problem
 from autotune.language.formats import Format
 from autotune.language.index import Index

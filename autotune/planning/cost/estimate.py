@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from autotune.frozen import cached_property, replace
+from autotune.frozen import cached_property, frozen, replace
 from autotune.language.absence import absence_causes
 from autotune.language.expression import Expression, Guard, Stored, multiply
 from autotune.language.formats import Format
@@ -41,7 +41,7 @@ def _merged_entries(products: float, space: float, novelty: Sequence[float]) -> 
     return min(-space * math.expm1(-products / space), products * math.prod(novelty if novelty[1:] else ()))
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """A level that lists its coordinates."""
 
@@ -96,7 +96,7 @@ class Operand:
         return bool(self.statistics and not self.format)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Diagonal:
     """A guard such as `i == j`, which lets this share of its loops' points through."""
 

@@ -10,13 +10,12 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from autotune.codegen.cpu import Cpu
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 from autotune.native.arrays import Array
 from autotune.planning.cost.terms import OVERHEADS, Weights
 from autotune.storage.statistics import Statistics
@@ -83,7 +82,7 @@ class Layers(NamedTuple):
         return np.exp(np.clip(hidden @ self.second + self.bias, -_FURTHEST, _FURTHEST))
 
 
-@dataclass(frozen=True)
+@frozen
 class CostModel:
     weights: Weights
     """Their order is that of the terms in the network."""

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
-from autotune.frozen import replace
+from autotune.frozen import frozen, replace
 from autotune.language.expression import Stored, multiply, walk
 from autotune.language.index import Index
 from autotune.nests import tree, walking
@@ -17,7 +16,7 @@ Row = tuple[str, Index]
 """A sparse storage's name, and a coordinate of its first level."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Path:
     loops: tuple[For, ...]
     """With their marks, and without their bodies."""

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from operator import mul
 
+from autotune.frozen import frozen
 from autotune.planning.rule.terms import MOST_UNROLLED, PAGE_BYTES, ROW_ENTRIES, UNKNOWN_EXTENT, WINDOW_FILL
 
 
-@dataclass(frozen=True)
+@frozen
 class LevelFacts:
     loops: tuple[str, ...]
     sparse: bool
     singleton: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Operand:
     levels: tuple[LevelFacts, ...]
     strides: Mapping[str, int]
@@ -29,7 +30,7 @@ class Operand:
     """How many times it is converted in each call."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Nest:
     extents: Mapping[str, int]
     parallel: frozenset[str]

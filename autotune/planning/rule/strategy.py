@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from autotune.frozen import frozen
 from autotune.ordering import Candidate, Choice
 from autotune.planning.learned import Learned, Price
 from autotune.planning.rule.caution import default_of, handicap
@@ -11,7 +10,7 @@ from autotune.planning.rule.counts import counts_without_data
 from autotune.planning.rule.terms import TERMS
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule(Learned):
     name = "adaptive-static"
     format_version = 2

@@ -6,10 +6,9 @@ A formula is valid as Python and as C++. This package evaluates it, and the plug
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from autotune.frozen import cached_property
+from autotune.frozen import cached_property, frozen
 
 UNKNOWN_EXTENT = 10_000
 ROW_ENTRIES = 10
@@ -25,7 +24,7 @@ MOST_ADDED_RISK = 1.5
 """Nor if its count of RISK is more than this many times the default's."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Term:
     """Its count is the sum of its formula over each `loop`, or each `access`, of a nest."""
 

@@ -1,11 +1,11 @@
 """The Deep Learning Matrix Collection's .smtx: the sizes, the row positions and the columns, a line each."""
 
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from autotune.errors import DataError, located
+from autotune.frozen import replace
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import scipy.io
 
 from autotune.errors import DataError, suggestion
+from autotune.frozen import frozen
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical, text
 from autotune.storage.readers.canonical import Tensor
@@ -43,7 +43,7 @@ _STACK_BYTES = 8 * 2**20
 _EXAMPLE = '"%%MatrixMarket matrix coordinate real general"'
 
 
-@dataclass(frozen=True)
+@frozen
 class _Header:
     dense: bool
     field: ValueKind

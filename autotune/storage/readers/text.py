@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
 
 from autotune import limits
 from autotune.errors import DataError, MisfitError
+from autotune.frozen import frozen
 from autotune.memory import require_memory
 from autotune.storage.readers import canonical
 from autotune.storage.readers.contents import Contents, blocks_of_lines, taken
@@ -27,7 +27,7 @@ _WHOLE = re.compile(rb"\+?(\d{1,30})(?:\.0*)?")
 FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     number: int
     text: bytes
@@ -44,7 +44,7 @@ class Line:
         return [int(match[1]) for match in matches if match]
 
 
-@dataclass(frozen=True)
+@frozen
 class Body:
     """The entries of a file. `rewritten` is None where they are plain as they stand."""
 
