@@ -109,7 +109,7 @@ def test_an_explicit_zero_stays_an_entry_past_the_switch():
     a, x = banded(100_000), np.ones(100_000)
     a.data[30], x[a.indices[30]] = 0, np.nan
     op = autotune.operator(a)
-    assert {np.isnan(op @ x).sum() for _ in range(800)} == {np.isnan(a @ x).sum()}
+    assert {np.isnan(op @ x).sum() for _ in range(1200)} == {np.isnan(a @ x).sum()}
     assert "diagonals" in str(op.schedules)
 
 
