@@ -187,6 +187,15 @@ def test_the_order_of_a_list_of_entries_does_not_matter():
         assert found.block_fill == pytest.approx(by_rows.block_fill, abs=0.02)
 
 
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+@pytest.mark.parametrize(("columns", "density"), [(40, 0.2), (700, 0.3), (2000, 0.5)])
+def test_shared_columns_are_counted_however_long_the_rows(layout, columns, density):
+    stored = np.random.default_rng(0).random((600, columns)) < density
+    exact = stored.reshape(-1, 4, columns).any(axis=1).sum() / stored.sum()
+    matrix = sparse.csr_array(stored).T if layout == "csc" else sparse.csr_array(stored).asformat(layout)
+    assert statistics_of(matrix).shared_columns[0] == pytest.approx(exact, abs=0.02)
+
+
 @pytest.mark.parametrize(
     "operand",
     [

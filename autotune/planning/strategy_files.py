@@ -31,7 +31,8 @@ def load_learned(path: Path) -> Learned:
 
 @cache
 def bundled(name: str) -> Learned:
-    return load_learned(folders.bundled("strategies") / f"{name}.json")
+    """The tests check these. Checking all their networks takes as long as planning a direct call."""
+    return _learned(name, json.loads((folders.bundled("strategies") / f"{name}.json").read_bytes())["fits"])
 
 
 def in_use(name: str) -> Learned:
@@ -87,9 +88,7 @@ def _from_json(fields: dict[str, Any], path: Path) -> Learned:
         fits = {
             backend: carried_over(name, fit, guessed_weights(name, backend)) for backend, fit in fits.items()
         }
-    learned = KINDS[name](
-        {backend: Fit(**fit | {"folds": Folds(**fit.get("folds", {}))}) for backend, fit in fits.items()}
-    )
+    learned = _learned(name, fits)
     for fit in learned.fits.values():
         _check(fit, learned.meanings)
     if is_old:
@@ -98,6 +97,12 @@ def _from_json(fields: dict[str, Any], path: Path) -> Learned:
             "refit is due: measure with `autotune run`, and then run `autotune learn`."
         )
     return learned
+
+
+def _learned(name: str, fits: Mapping[str, Any]) -> Learned:
+    return KINDS[name](
+        {backend: Fit(**fit | {"folds": Folds(**fit.get("folds", {}))}) for backend, fit in fits.items()}
+    )
 
 
 def _check(fit: Fit, terms: Mapping[str, str]) -> None:

@@ -25,6 +25,7 @@ _SAMPLE = 4096
 _STRETCHES = 3
 STRETCH = 2048
 SHORT_STRETCH = 128
+_LONGEST_STRETCH = 2**14
 BLOCK_SIZES = (2, 3, 4, 6)
 _LARGEST_SUBSET = 3
 SLICE_HEIGHTS = (8, 4)
@@ -170,7 +171,7 @@ def statistics_of(operand: Any) -> Statistics:
         found,
         aligned_slots=aligned,
         listed_slots=listed,
-        shared_columns=_shared_columns(outer[0][once], inner[once]),
+        shared_columns=_shared_columns(*_whole_slices(operand, count)),
         bandwidths=(_rounded(below.max() / shape[0]), _rounded(above.max() / shape[1])),
         symmetry_of_lengths=cosine,
         sides=(_rounded(np.mean(below > 0)), _rounded(np.mean(above > 0))),
@@ -194,9 +195,9 @@ def index_statistics(values: Array, extent: int) -> Statistics:
     )
 
 
-def _stretches(count: int) -> Array:
+def _stretches(count: int, length: int = STRETCH) -> Array:
     """The places of a few runs of entries, spread over so many."""
-    length = min(count, STRETCH)
+    length = min(count, length)
     firsts = np.linspace(0, count - length, 2 * _STRETCHES + 1, dtype=np.int64)[1::2]
     return (firsts[:, None] + np.arange(length)).ravel()
 
@@ -292,6 +293,17 @@ def _slots(rows: Array, columns: Array) -> tuple[dict[str, float], dict[str, flo
         aligned[key] = _rounded(slots * np.count_nonzero(fill >= least_fill(height)))
         listed[key] = _rounded(slots * lengths.max(axis=1).sum())
     return aligned, listed
+
+
+def _whole_slices(matrix: Any, count: int) -> list[Array]:
+    """The rows and columns of a sample's entries. A slice that was cut short would seem to share less."""
+    by_columns = matrix.format == "csc"
+    length = min(_LONGEST_STRETCH, max(STRETCH, 3 * SHARING_ROWS * count // matrix.shape[by_columns]))
+    places, firsts = np.unique(_stretches(count, length), return_index=True)
+    rows, columns = _coordinates(matrix, places)[:: -1 if by_columns else 1]
+    ends = np.isin(firsts % length, (0, length - 1)) & (count > length)
+    is_whole = ~np.isin(rows // SHARING_ROWS, rows[ends] // SHARING_ROWS)
+    return [rows[is_whole], columns[is_whole]] if is_whole.any() else [rows, columns]
 
 
 def _shared_columns(rows: Array, columns: Array) -> tuple[float, float]:

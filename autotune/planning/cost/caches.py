@@ -57,7 +57,7 @@ class Traffic(NamedTuple):
     """Operands that only these loops move were fetched by the path before."""
     walked: Sequence[Operand]
     """So were these sparse ones."""
-    jams: Mapping[int, int]
+    jams: Mapping[int, float]
     """By loop: how many of its iterations share each load."""
     prefetched: int
     """The loops that fetch ahead the rows that they pick: dense ones, or for a look-up sparse ones."""
