@@ -161,6 +161,8 @@ def test_ic0_reads_only_the_lower_triangle():
         *((method, [[1, 0, 1], [0, 1, 0]], r"square matrix.*\(2, 3\)") for method in (triangular, ic0, ilu0)),
         (lambda A: cg(A, [1, 1]), [[1, 0, 1], [0, 1, 0]], "cg needs a square matrix"),
         (lambda A: cg(A, [1, 1, 1]), [[1, 0], [0, 1]], "b has the shape"),
+        (lambda A: cg(A, np.ones((2, 3))), [[1, 0], [0, 1]], "must be one vector of 2"),
+        (lambda A: ic0(operator(A)), [[1]], "is of the class Operator"),
         (lambda A: cg(A, [1], [1j]), [[1]], "x0: It is complex"),
         (multigrid, [[1]], "a solver that pyamg has built"),
     ],

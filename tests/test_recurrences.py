@@ -5,6 +5,7 @@ import pytest
 from cases.recurrences import CASES
 from running import compile_checked, dense, results_of
 from scipy import sparse
+from scipy.signal import lfilter
 from scipy.sparse.linalg import spsolve_triangular
 
 import autotune
@@ -166,3 +167,13 @@ def test_a_search_keeps_the_result():
     A, b = grid(60), np.ones(3600)
     tuned = autotune.tune(load_kernel("trsv"), {"A": A, "b": b}, budget=0.7)
     np.testing.assert_allclose(tuned(A=A, b=b), spsolve_triangular(sparse.tril(A, format="csr"), b), 1e-11)
+
+
+def test_a_guarded_convolution_is_told_to_pad_its_input_and_then_works():
+    b, h = np.arange(1.0, 6), np.linspace(0.1, 0.5, 5)
+    for weights in "hb":
+        operands = {"b": b} | {weights: h}
+        with pytest.raises(autotune.Error, match=rf"{weights}\[i-k\].*pad it"):
+            autotune.evaluate(f"y[i] = b[i] + sum[k](y[k] * {weights}[i-k] if k < i)", **operands)
+    y = autotune.evaluate("y[i] = b[i] + sum[k](y[k] * h[i-k+4] if k < i)", b=b, h=np.pad(h, (4, 0)))
+    np.testing.assert_allclose(y, lfilter([1], [1, *-h[1:]], b))

@@ -23,6 +23,7 @@ from autotune.language.dimensions import (
 )
 from autotune.language.index import Index
 from autotune.language.kernel import Kernel
+from autotune.language.statement import PADDING
 from autotune.language.views import Pad, Shape, shapes_through, smallest_stored_shape
 
 _REMEMBERED_SIZES = 256
@@ -320,17 +321,23 @@ def _check_reach(dimensions: Dimensions, seen: Mapping[str, Shape], extents: Map
     for subscript, extent in _with_extents(dimensions.subscripts, seen):
         if variable := subscript.index.bare:
             if extents[variable] != extent:
+                shifted = (s.access for s in dimensions.subscripts if variable in _in_compound(s.index))
+                cause = next((f" It must also keep {access} in range. {PADDING}" for access in shifted), "")
                 raise MisfitError(
                     f"The sizes clash: {subscript.written} is {extents[variable]}, "
-                    f"but {extent} in {subscript.access}."
+                    f"but {extent} in {subscript.access}.{cause}"
                 )
             continue
         least, greatest = subscript.index.span(extents)
         if least < 0 or greatest >= extent:
             raise MisfitError(
                 f"In {subscript.access}, {subscript.written} runs from {least} to {greatest}, "
-                f"but that dimension has extent {extent}."
+                f"but that dimension has extent {extent}. {PADDING}"
             )
+
+
+def _in_compound(index: Index) -> tuple[str, ...]:
+    return () if index.bare else index.loops
 
 
 def _describe_missing(kernel: Kernel, missing: Sequence[str]) -> str:

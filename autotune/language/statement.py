@@ -27,6 +27,8 @@ from autotune.language.index import Lookup
 from autotune.language.operators import gives_index, operator_of
 from autotune.language.terms import count_terms
 
+PADDING = "Even under a guard, an input must be in range: pad it, as [views] can, and shift the subscript."
+
 
 @frozen
 class Assignment:
@@ -120,7 +122,7 @@ class Assignment:
             if access.tensor != output.tensor and any(
                 subscript.constant < 0 for subscript in access.subscripts
             ):
-                raise KernelError(f"{access} reaches below index 0. Add a constant, or pad it in [views].")
+                raise KernelError(f"{access} reaches below index 0. {PADDING}")
 
     def testing_entries_of(self, tensors: Collection[str]) -> Assignment:
         """With each condition that is an access of these tensors asking whether an entry is stored."""

@@ -148,7 +148,7 @@ def _vector(given: Any, name: str, size: int) -> Array:
     with located(name):
         vector = numeric_array(given)
     if vector.shape not in ((size,), (size, 1)):
-        raise DataError(f"{name} has the shape {vector.shape}, but the matrix has {size} rows.")
+        raise DataError(f"{name} has the shape {vector.shape}, but must be one vector of {size} elements.")
     return vector.reshape(size)
 
 

@@ -64,6 +64,9 @@ class Multigrid(CheckedOperator):
         b = numeric_array(b)
         return self._cycled(0, self._cycle, None, np.ascontiguousarray(b, solver_type(self.dtype, b.dtype)))
 
+    def _rmatvec(self, x: Array) -> Array:
+        raise NotImplementedError("A multigrid cycle has no transpose, as in pyamg.")
+
     def _cycled(self, depth: int, cycle: str, x: Array | None, b: Array) -> Array:
         """None stands for a guess of zero."""
         if depth == len(self._levels):

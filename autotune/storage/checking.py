@@ -107,6 +107,7 @@ def checked(operand: Any) -> Checked:
 
 
 def numeric_array(operand: Any) -> Array:
+    given = operand
     if type(operand) is not np.ndarray:
         operand = adopted(operand)
         if np.ma.is_masked(operand):
@@ -116,7 +117,9 @@ def numeric_array(operand: Any) -> Array:
         except (ValueError, TypeError) as error:
             raise DataError(f"It is not an array: {error}") from None
     if not is_numeric(operand.dtype):
-        raise DataError(f"It must be a NumPy or SciPy array of numbers, but holds {operand.dtype}.")
+        is_wrapped = operand.dtype == object and given is not operand and not operand.ndim
+        found = f"is of the class {type(given).__name__}" if is_wrapped else f"holds {operand.dtype}"
+        raise DataError(f"It must be a NumPy or SciPy array of numbers, but {found}.")
     return operand
 
 

@@ -39,7 +39,9 @@ def fitting(values: Array, dtype: DType) -> Array:
     values = for_scipy(values)
     if values.dtype.kind == "c" and dtype.kind != "c":
         if values.imag.any():
-            raise MisfitError(f"It is complex, but its type is {_name(dtype)}. Use c128, or its real part.")
+            raise MisfitError(
+                f"It is complex, but must fit {_name(dtype)}. Pass its real part, or start again in c128."
+            )
         values = values.real
     if np.can_cast(values.dtype, dtype) or not values.size:
         return values
