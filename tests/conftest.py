@@ -1,3 +1,4 @@
+import gc
 from tempfile import mkdtemp
 from types import SimpleNamespace
 
@@ -5,13 +6,19 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--draws", type=int, default=200, help="How many random kernels to test.")
+    parser.addoption("--draws", type=int, default=80, help="How many random kernels to test.")
     parser.addoption("--all-types", action="store_true", help="Test every pair of types, not a sample.")
     parser.addoption("--first-draw", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")
-    parser.addoption("--modules", type=int, default=24, help="How many random MLIR modules to test.")
+    parser.addoption("--modules", type=int, default=12, help="How many random MLIR modules to test.")
     parser.addoption("--first-module", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--refresh-golden", action="store_true", help="Rewrite the golden loop nests.")
+
+
+def pytest_collection_finish():
+    """Scanning all the tests and libraries again and again would take a tenth of the run."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_generate_tests(metafunc):

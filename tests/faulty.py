@@ -7,9 +7,10 @@ import time
 from dataclasses import dataclass
 
 from autotune.compiler.driver import LlvmBackend
+from autotune.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Faulty(LlvmBackend):
     fault: str = ""
     order: tuple = ()
@@ -58,7 +59,7 @@ class _Runner:
         return 0.5 * count if fault == "slow" else seconds
 
 
-@dataclass(frozen=True)
+@frozen
 class PlacementBound(LlvmBackend):
     """Its code reports a time that depends only on where in a page B and the output start."""
 

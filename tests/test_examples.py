@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+# The tests of the graph layers run that one.
+EXAMPLES = sorted(p for p in (Path(__file__).parents[1] / "examples").glob("*.py") if p.stem != "train_gat")
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs(path, capsys):
-    for package in re.findall(
-        r"^(?:import|from) (pyamg|skfem|torch|torch_geometric)\b", path.read_text(), re.MULTILINE
-    ):
+    for package in re.findall(r"^(?:import|from) (pyamg|skfem|torch)\b", path.read_text(), re.MULTILINE):
         pytest.importorskip(package)
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out

@@ -21,15 +21,15 @@ STORAGES = [
     "restore=diagonals(8) tile=i:8",
     "restore=diagonals(4) jam=i:4",
     "restore=diagonals(2) narrow",
-    "restore=columns(4) tile=i:4",
+    "restore=columns(3) tile=i:3",
     "restore=reordered",
     "restore=tiles(16,32)",
     "restore=diagonals(4) prefetch=64",
     "restore=bsr(2,3)",
     "restore=diagonals(32) tile=i:32",
     "restore=sliced(8) tile=i:8",
-    "restore=columns(4) jam=i:4 narrow prefetch=4",
-    "restore=columns(3) jam=i:3",
+    "restore=columns(2) jam=i:2 narrow prefetch=4",
+    "restore=columns(4) jam=i:4",
     "restore=stripes(16) narrow prefetch=4",
 ]
 KERNELS = {

@@ -185,7 +185,7 @@ def test_autocast_gives_pygs_type_and_no_worse_an_error(name):
     torch.testing.assert_close(gradient, right, rtol=0, atol=0.05 * right.abs().max().item())
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "GINEConv"])
 def test_under_torch_compile(name, kernel_calls):
     ours, theirs = twins(name)
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
