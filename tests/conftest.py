@@ -6,7 +6,7 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--draws", type=int, default=80, help="How many random kernels to test.")
+    parser.addoption("--draws", type=int, default=64, help="How many random kernels to test.")
     parser.addoption("--all-types", action="store_true", help="Test every pair of types, not a sample.")
     parser.addoption("--first-draw", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")

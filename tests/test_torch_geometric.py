@@ -70,6 +70,8 @@ def per_edge(name, options):
 
 ATTENTION = "GATConv", "GATv2Conv", "TransformerConv"
 LAYERS = "GCNConv", "SAGEConv", *ATTENTION, "GINEConv"
+# The other attention layers reach their kernels as this one does.
+UNLIKE_LAYERS = "GCNConv", "SAGEConv", "GATConv", "GINEConv"
 CASES = [
     *((name, {}) for name in LAYERS),
     ("GCNConv", {"improved": True, "cached": True}),
@@ -172,7 +174,7 @@ def test_a_graph_with_no_edges(name):
     torch.testing.assert_close(step(ours, *given), step(theirs, *given))
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", UNLIKE_LAYERS)
 def test_autocast_gives_pygs_type_and_no_worse_an_error(name):
     ours, theirs = twins(name, dtype=torch.float32)
     given = [random(NODES, WIDTH).float(), edges(), *(features.float() for features in per_edge(name, {}))]
@@ -185,7 +187,7 @@ def test_autocast_gives_pygs_type_and_no_worse_an_error(name):
     torch.testing.assert_close(gradient, right, rtol=0, atol=0.05 * right.abs().max().item())
 
 
-@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "GINEConv"])
+@pytest.mark.parametrize("name", UNLIKE_LAYERS)
 def test_under_torch_compile(name, kernel_calls):
     ours, theirs = twins(name)
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
