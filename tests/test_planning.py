@@ -167,6 +167,24 @@ def test_the_tiles_of_all_the_rows_of_a_block_fit_in_the_registers(rows):
     assert rows * 64 * width <= CPU.vector_bits * CPU.vector_registers
 
 
+def test_a_layer_with_half_its_weights_shares_their_columns():
+    W = sparse.random_array((200, 2000), density=0.5, format="csr", rng=0)
+    X = np.random.default_rng(0).random((32, 2000))
+    compiled = autotune.compile(Kernel("Y[b,o] = X[b,i] * W[o,i]"), {"W": W, "X": X})
+    np.testing.assert_allclose(compiled.bind(W=W)(X=X), X @ W.T)
+    assert compiled.knobs["restore"] == "columns(4)"
+
+
+def test_a_sweep_past_the_caches_fetches_its_wavefronts_ahead():
+    line = sparse.diags_array([-1.0, 2.0], offsets=[-1, 0], shape=(700, 700))
+    A, b = sparse.kronsum(line, line, format="csr"), np.ones(700**2)
+    compiled = autotune.compile(
+        Kernel("y[i] = (b[i] - sum[k](A[i,k] * y[k] if k < i)) / A[i,i]"), {"A": A, "b": b}
+    )
+    np.testing.assert_allclose(A @ compiled.bind(A=A)(b=b), b)
+    assert {"wavefronts", "stream"} <= compiled.knobs.keys()
+
+
 def test_a_direct_call_converts_only_where_that_pays_at_once():
     a = matrix(500, 20_000, 40)
     gram = compiled_and_right(Kernel("S[i,j] = A[i,k] * A[j,k]", {"A": "csr", "S": "csr"}), {"A": a}, a @ a.T)

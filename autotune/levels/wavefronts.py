@@ -31,6 +31,11 @@ _FEWEST_FETCHING = 4
 _PACE_UNIT = 2**16
 
 
+def fetches_ahead(window: int | None, height: int) -> bool:
+    """Whether such slices can fetch the vectors' next window."""
+    return bool(window) and height >= _FEWEST_FETCHING
+
+
 class Wavefronts(Grouped):
     """Each window of rows has wavefronts of its own. In each, the longest row comes first."""
 
@@ -74,7 +79,7 @@ class Wavefronts(Grouped):
 
     def fetch_ahead(self, code: Builder, slice: Expr, vectors: Sequence[Buffer]) -> None:
         """A slice's share of the next window. The processor cannot follow a wavefront's many streams."""
-        if not (vectors and self.window and self.group >= _FEWEST_FETCHING):
+        if not (vectors and self.window and fetches_ahead(self.window, self.group)):
             return
         pace = a.divide(a.multiply(self.size, _PACE_UNIT), a.maximum(self.positions, 1))
         turn = a.add(a.divide(a.multiply(slice, pace), _PACE_UNIT), self.window)

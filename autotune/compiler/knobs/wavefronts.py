@@ -9,6 +9,7 @@ from itertools import groupby, product
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.compiler.knobs.stream import Stream
 from autotune.compiler.knobs.tile import Tile
 from autotune.frozen import frozen, replace
 from autotune.levels.sliced import sliced_format
@@ -57,7 +58,9 @@ class Wavefronts(Knob):
         for scope in ("window", "whole")[: 1 + (context.threads > 1)] if sweeps else ():
             yield (cls(f"{scope}(1)"),)
             for height, strip in product(WAVEFRONT_HEIGHTS[1:], (Tile, Jam)):
-                yield cls(f"{scope}({height})"), *(strip(loop, height) for loop in sweeps)
+                option = cls(f"{scope}({height})"), *(strip(loop, height) for loop in sweeps)
+                # Past the caches, the rows' new order gains only if the vectors are fetched ahead.
+                yield from (option, (*option, Stream(Stream.example)))
 
 
 def _runs(tree: Tree) -> Iterator[list[Nest]]:

@@ -15,7 +15,7 @@ from autotune.nests.phases import phases
 from autotune.nests.ranks import with_rows_by_rank
 from autotune.nests.tree import Copy, Fallback, For, Nest, Tree
 from autotune.nests.waves import guides, waves
-from autotune.planning.cost.caches import Caches, Traffic
+from autotune.planning.cost.caches import Caches, Traffic, cyclic_misses
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.machine_loops import MachineNest, machine_nests
 from autotune.planning.cost.operations import Operations
@@ -137,7 +137,8 @@ class Counter:
             count_copy(own, copy, self._cpu.caches, all_bytes)
         if isinstance(nest, Fallback):
             own["copied line"] += sum(s.dense_bytes for s in nest.checked if not s.format) / LINE_BYTES
-        count_waiting(own, [(each.path, each.estimate) for each in counted])
+        uncached = cyclic_misses(1, all_bytes, self._cpu.caches)[-1]
+        count_waiting(own, [(each.path, each.estimate) for each in counted], uncached)
         threads = nest.threads if isinstance(nest, Copy) else walking.threads(nest)
         for term, count in own.items():
             counts[term] += count / threads
