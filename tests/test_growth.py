@@ -110,6 +110,13 @@ def torch():
     module.set_num_threads(threads)
 
 
+def test_a_sum_of_two_matrices_with_one_pattern_stays_sparse():
+    scaled = statement("T", "[i,j]", "M[i,j] / sum[k](M[i,k])", M="A")
+    form = "tanh(sum[f](U[i,f] * V[j,f])) * (M[i,j] + N[i,j])"
+    statements = [scaled, statement("Z", "[i,j]", form, M="T", N="A", U="X", V="X")]
+    assert growth(evaluated, statements, ["T", "Z"], values_of(statements)) < LINEAR
+
+
 def test_torch_gradients_of_a_semiring_product_follow_the_entries(torch):
     from autotune.torch import function
 

@@ -129,6 +129,10 @@ class Estimate:
         self.loops, self.parallel = sum(self.extents), self.mask(self.update.target.loops)
         self.output = self._operand(self.update.target)
         self.inputs: list[Operand] = []
+        self._needed = needed_elements(value)
+        # They come first, since each may stand for others with the same entries.
+        for element in self._needed:
+            self._read(element, statistics)
         self._presence = self._read(value, statistics)
         self.sparse = [operand for operand in self.inputs if operand.listings]
         self._is_mixed = len({operand.element.is_index_array for operand in self.sparse}) > 1
@@ -303,9 +307,10 @@ class Estimate:
             known = known.of_part(part, operand.format.dimensions[0])
         if operand.format.triangle:
             known = replace(known, entries=(known.entries + known.shape[0]) / 2)
-        # A temporary with another operand's entries rules out no iteration that the other lets through.
+        # With the entries of a needed operand, it rules out no iteration that the other lets through.
         twin = any(
             o.statistics is known
+            and o.element in self._needed
             and o.element.tensor != element.tensor
             and o.dimensions == operand.dimensions
             for o in self.inputs
