@@ -40,10 +40,14 @@ def _deferred(cls: type, name: str, write: Callable[[Any], str]) -> Callable[...
 def _init(cls: Any) -> str:
     parameters, lines = ["self"], ["_state = self.__dict__"]
     for own in fields(cls):
-        name, is_made = own.name, own.default_factory is not MISSING
-        parameters.append(name + f"=fields[{name!r}].default" * (is_made or own.default is not MISSING))
-        made = f"fields[{name!r}].default_factory() if {name} is MISSING else " * is_made
-        lines.append(f"_state[{name!r}] = {made}{name}")
+        name = parameter = value = own.name
+        if own.default_factory is not MISSING:
+            parameter = f"{name}=MISSING"
+            value = f"fields[{name!r}].default_factory() if {name} is MISSING else {name}"
+        elif own.default is not MISSING:
+            parameter = f"{name}=fields[{name!r}].default"
+        parameters.append(parameter)
+        lines.append(f"_state[{name!r}] = {value}")
     return f"({', '.join(parameters)}): {'; '.join(lines)}"
 
 

@@ -22,7 +22,9 @@ import autotune
 from autotune.lab.report.console import duration
 
 _PRODUCTS_FOR_EACH_UPDATE = 20
-_SECONDS_OF_PRODUCTS = (0, 0.05, 0.1, 0.2, 0.3, 0.45, 0.7, 2)
+_SECONDS_OF_PRODUCTS = (0, 0.1, 0.2, 0.3, 0.45, 0.7, 2)
+# The least of several ratios would otherwise be the one that the noise spoilt most.
+_TURNS = 3
 _SCRIPT = """
 import sys, time
 import numpy as np
@@ -168,10 +170,9 @@ def first_run() -> None:
         product, ratios = race({"SciPy": timer(partial(a.dot, np.ones(a.shape[1])))})["SciPy"], {}
         for seconds in _SECONDS_OF_PRODUCTS:
             products = f"for _ in range({1 + int(seconds / product)}): A @ x"
-            theirs, ours = (
-                _whole_process(a, start + products)
-                for start in ("", "import autotune; A = autotune.operator(A)\n")
-            )
+            starts = ("", "import autotune; A = autotune.operator(A)\n")
+            turns = [[_whole_process(a, start + products) for start in starts] for _ in range(_TURNS)]
+            theirs, ours = map(min, zip(*turns))
             ratios[seconds] = theirs / ours
         click.echo(
             f"{name}: {', '.join(f'{seconds} s {ratio:.2f}' for seconds, ratio in ratios.items())}", err=True

@@ -115,6 +115,19 @@ def test_the_eigensolvers_and_the_functions_of_a_matrix(dtype):
     np.testing.assert_allclose(linalg.expm_multiply(op / 40, start, traceA=a.trace() / 40), right)
 
 
+def test_many_uneven_rows_bring_the_switch_forward(monkeypatch):
+    monkeypatch.setattr(payback, "_COST_OF_PLANNING", 0)
+    rows, before_the_switch = 40_000, []
+    for lengths in (np.full(rows, 2), np.resize([1, 3], rows)):
+        a = sparse.csr_array((np.ones(2 * rows), np.arange(2 * rows) % 20, np.append(0, lengths.cumsum())))
+        op, x, schedules = autotune.operator(a), values(20), []
+        for _ in range(45):
+            require_same(op @ x, a @ x)
+            schedules.append(op.schedules["A @ float64 vector"])
+        before_the_switch.append(schedules.count("SciPy's"))
+    assert 0 < 3 * before_the_switch[1] < before_the_switch[0] < 45
+
+
 def test_it_re_stores_after_a_count_of_calls_and_still_follows_new_values(monkeypatch):
     monkeypatch.setattr(payback, "_COST_OF_PLANNING", 0)
     line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(120, 120))

@@ -14,7 +14,7 @@ from autotune.dropin.promotion import promoted, type_for
 from autotune.frozen import cached_property
 from autotune.language import formats
 from autotune.native.arrays import Array, DType
-from autotune.runtime.payback import Payback
+from autotune.runtime.payback import Payback, cost_of_uneven_rows
 from autotune.storage.held import HeldTensor
 from autotune.storage.packed import Packed, index_types
 from autotune.storage.unpack import compressed_matrix
@@ -85,6 +85,7 @@ class Product:
             self._call = self._code.plain(threads if shares else 1)
         else:
             self._call = _InSciPy(matrix, kind)
+            self._work += cost_of_uneven_rows(self._call.positions)
 
     def times(self, x: Array) -> Array:
         if self._payback and self._payback.is_reached_by(self._work):
@@ -127,6 +128,10 @@ class _InSciPy:
 
     def __call__(self, x: Array) -> Array:
         return self._times(x.conj()).conj() if self._kind.conjugated else self._times(x)
+
+    @property
+    def positions(self) -> Array:
+        return self._form.arrays["pos1"]
 
     def follow_values(self) -> None:
         format = formats.CSC if self._matrix.by_columns else formats.CSR

@@ -31,9 +31,9 @@ _FEWEST_FETCHING = 4
 _PACE_UNIT = 2**16
 
 
-def fetches_ahead(window: int | None, height: int) -> bool:
+def fetches_ahead(in_windows: bool, height: int) -> bool:
     """Whether such slices can fetch the vectors' next window."""
-    return bool(window) and height >= _FEWEST_FETCHING
+    return in_windows and height >= _FEWEST_FETCHING
 
 
 class Wavefronts(Grouped):
@@ -79,10 +79,10 @@ class Wavefronts(Grouped):
 
     def fetch_ahead(self, code: Builder, slice: Expr, vectors: Sequence[Buffer]) -> None:
         """A slice's share of the next window. The processor cannot follow a wavefront's many streams."""
-        if not (vectors and self.window and fetches_ahead(self.window, self.group)):
+        if not (vectors and fetches_ahead(bool(self.window), self.group)):
             return
         pace = a.divide(a.multiply(self.size, _PACE_UNIT), a.maximum(self.positions, 1))
-        turn = a.add(a.divide(a.multiply(slice, pace), _PACE_UNIT), self.window)
+        turn = a.add(a.divide(a.multiply(slice, pace), _PACE_UNIT), WINDOW)
         row = code.let("ahead", a.subtract(self.size, turn) if self.format.part == ">" else turn)
         for vector in vectors:
             for offset in range(0, self.group, CACHE_LINE // vector.element_bytes):

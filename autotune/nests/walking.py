@@ -66,6 +66,13 @@ def declared(*nests: Nest) -> list[Storage]:
     return [storage for nest in walk(*nests) if isinstance(nest, Sequence) for storage in nest.temporaries]
 
 
+def vectors_along(index: Index, *nests: Nest) -> list[Storage]:
+    """The dense arrays from outside the nests that have no other subscript."""
+    local = set(declared(*nests))
+    vectors = (e.storage for e in elements(*nests) if set(e.subscripts) == {index} and not e.sparse)
+    return [storage for storage in dict.fromkeys(vectors) if storage not in local]
+
+
 def results(nest: Nest) -> dict[str, Element]:
     """What the nest updates for the sake of the code after it, by tensor."""
     local = {storage.name for storage in declared(nest)}

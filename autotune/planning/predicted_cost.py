@@ -6,7 +6,6 @@ import math
 from collections.abc import Collection
 
 from autotune.compiler.knobs.knob import IllegalKnob, PlanningContext
-from autotune.compiler.knobs.restore import Restore
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
 from autotune.nests.plain import plain_tree
@@ -17,8 +16,6 @@ from autotune.planning.plan import Plan
 
 # The model errs, so a knob must gain this much to be worth its place.
 _FOR_EACH_KNOB = 1.015
-# A second copy of a matrix must gain this much more. It takes memory, and in the surveys near ties lose.
-_FOR_RESTORING = 1.04
 
 
 def tree_of(schedule: Schedule, problem: Problem, context: PlanningContext) -> Tree:
@@ -52,7 +49,7 @@ class PredictedCost:
             self.trees[plan] = None
             return math.inf
         margin = _FOR_EACH_KNOB ** sum(len(option) for _, option in plan.options)
-        return self.of_tree(tree) * margin * (_FOR_RESTORING if plan.option(Restore) else 1)
+        return self.of_tree(tree) * margin
 
     def of_tree(self, tree: Tree) -> float:
         if (cost := self._nanoseconds.get(tree.nests)) is None:

@@ -69,10 +69,12 @@ class Restore(Knob):
         if not (context.bound and matrices):
             return
         for kind, height in _SLICES:
-            yield cls._in_slices(tree, matrices, kind, height)
-        yield cls._sharing_columns(tree, matrices[0], context.cpu)
-        yield cls._for(tree, [t for t in matrices if _has_empty_rows(tree, t, context.statistics[t])], "dcsr")
+            yield cls._in_slices(tree, matrices, kind, height, context.cpu)
         first = matrices[0]
+        # A width that is read at run time would repeat the loops of all the sets for each of its bits.
+        if all(_ends_in_a_fixed_width(nest) for nest in tree.nests if _can_slice(nest, first)):
+            yield cls._in_slices(tree, [first], "columns", SHARING_ROWS, context.cpu)
+        yield cls._for(tree, [t for t in matrices if _has_empty_rows(tree, t, context.statistics[t])], "dcsr")
         if any(_can_slice(nest, first) for nest in tree.nests):
             # A tile's rows of a vector fill a quarter of the second-level cache.
             yield cls._for(tree, [first], f"tiles({min(OFFSETS, context.cpu.caches[1] // 32)},{OFFSETS})")
@@ -88,27 +90,12 @@ class Restore(Knob):
         return (cls(":".join([*named, format])),) if tensors else ()
 
     @classmethod
-    def _in_slices(cls, tree: Tree, tensors: Iterable[str], kind: str, height: int) -> Option:
+    def _in_slices(cls, tree: Tree, tensors: Iterable[str], kind: str, height: int, cpu: Cpu) -> Option:
         """For those of the tensors that can be sliced, with the strips that run a slice's rows together."""
         nests = {t: own for t in tensors if (own := [n for n in tree.nests if _can_slice(n, t)])}
-        strips = (_strip(nest, height) for own in nests.values() for nest in own if height > 1)
+        sliced = (nest for own in nests.values() for nest in own if height > 1)
+        strips = (strip for nest in sliced for strip in _strips(nest, height, vector_bits(tree, cpu), cpu))
         return (*cls._for(tree, list(nests), f"{kind}({height})"), *dict.fromkeys(strips))
-
-    @classmethod
-    def _sharing_columns(cls, tree: Tree, tensor: str, cpu: Cpu) -> Option:
-        """Where a dense loop has the lanes. A tile keeps the sums of a whole slice in registers.
-
-        A width that is read at run time would repeat the loops of all the sets for each of its bits.
-        """
-        tiles = []
-        for around, update in (walking.perfect(nest) for nest in tree.nests if _can_slice(nest, tensor)):
-            rows, last = around[0].loop, around[-1].loop
-            if _ends_in_a_row(around[0]) or last.extent.symbol or not last.extent.sample:
-                return ()
-            if update.target.free_loops == {rows.name, last.name}:
-                lanes = vector_bits(tree, cpu) // 8 // update.type.size
-                tiles.append(Tile.in_equal_strips(last, cpu.vector_registers // 2 // SHARING_ROWS, lanes))
-        return (*cls._in_slices(tree, [tensor], "columns", SHARING_ROWS), *tiles)
 
     @property
     def _parts(self) -> tuple[str, list[int]]:
@@ -203,11 +190,19 @@ def _ends_in_a_row(nest: Nest) -> bool:
     return walking.perfect(nest)[0][-1].loop.name in walking.listed_loops(nest)
 
 
-def _strip(nest: Nest, height: int) -> Knob:
-    """The rows of a slice share a vector, unless a dense loop inside has the lanes."""
-    around = walking.perfect(nest)[0]
-    across_lanes = _ends_in_a_row(nest) and not any(outer.tile for outer in around)
-    return (Tile if across_lanes else Jam)(around[0].loop.name, height)
+def _ends_in_a_fixed_width(nest: Nest) -> bool:
+    extent = walking.perfect(nest)[0][-1].loop.extent
+    return not _ends_in_a_row(nest) and not extent.symbol and extent.sample > 1
+
+
+def _strips(nest: Nest, height: int, bits: int, cpu: Cpu) -> Iterator[Knob]:
+    """The rows of a slice share a vector. If a dense loop has the lanes, its tile keeps all their sums."""
+    around, update = walking.perfect(nest)
+    rows, last = around[0].loop, around[-1].loop
+    yield (Tile if _ends_in_a_row(nest) else Jam)(rows.name, height)
+    if _ends_in_a_fixed_width(nest) and update.target.free_loops == {rows.name, last.name}:
+        vectors = max(1, cpu.vector_registers // 2 // height)
+        yield Tile.in_equal_strips(last, vectors, bits // 8 // update.type.size)
 
 
 def _stripe_widths(tree: Tree, tensor: str, context: PlanningContext) -> Iterator[int]:

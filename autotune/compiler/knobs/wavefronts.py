@@ -13,6 +13,7 @@ from autotune.compiler.knobs.stream import Stream
 from autotune.compiler.knobs.tile import Tile
 from autotune.frozen import frozen, replace
 from autotune.levels.sliced import sliced_format
+from autotune.levels.wavefronts import fetches_ahead
 from autotune.nests import walking
 from autotune.nests.tree import For, Nest, Tree, Update
 from autotune.nests.values import Element, needed_elements
@@ -59,8 +60,10 @@ class Wavefronts(Knob):
             yield (cls(f"{scope}(1)"),)
             for height, strip in product(WAVEFRONT_HEIGHTS[1:], (Tile, Jam)):
                 option = cls(f"{scope}({height})"), *(strip(loop, height) for loop in sweeps)
+                yield option
                 # Past the caches, the rows' new order gains only if the vectors are fetched ahead.
-                yield from (option, (*option, Stream(Stream.example)))
+                if fetches_ahead(scope == "window", height):
+                    yield (*option, Stream(Stream.example))
 
 
 def _runs(tree: Tree) -> Iterator[list[Nest]]:

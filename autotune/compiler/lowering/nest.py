@@ -149,10 +149,7 @@ class NestLowering:
         streams = any(isinstance(part, For) and part.stream for part in walking.walk(nest))
         if nest.sweep != "wavefronts" or not streams:
             return []
-        local, row = set(walking.declared(nest)), nest.loop.index
-        vectors = (e for e in walking.elements(nest) if set(e.subscripts) == {row} and not e.sparse)
-        storages = dict.fromkeys(e.storage for e in vectors if e.storage not in local)
-        return [self._arrays.tensor(storage).values for storage in storages]
+        return [self._arrays.tensor(own).values for own in walking.vectors_along(nest.loop.index, nest)]
 
     def _at_its_value(self, array: Element, work: Work) -> Cursor | None:
         number = self._arrays.number(array)

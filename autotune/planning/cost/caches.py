@@ -53,6 +53,8 @@ class Traffic(NamedTuple):
     """How a path goes through memory."""
 
     order: Sequence[int]
+    permuted: int
+    """The loops that visit a matrix's rows in a sorted order."""
     shared: int
     """Operands that only these loops move were fetched by the path before."""
     walked: Sequence[Operand]
@@ -108,7 +110,7 @@ class Caches:
         return whole_call if operand.format else reuse_distance(storage, swept, whole_call)
 
     def _count_misses(self, counts: Counts, traffic: Traffic, operand: Operand, by_level: Misses) -> None:
-        jumps, written = self._jumping(operand, traffic.order), operand is self._estimate.output
+        jumps, written = self._jumping(operand, traffic), operand is self._estimate.output
         fetching = operand.loops & traffic.prefetched
         is_fetched = bool(fetching) and bool(operand.format) == self._estimate.is_lookup(fetching)
         jump, is_streamed = "prefetched jump" if is_fetched else "jump", traffic.streamed or is_fetched
@@ -188,9 +190,9 @@ class Caches:
             later = min(again - late, max(0.0, touches * (short - long)))
             soon = self._cyclic(again - late - later, max(distance, per_entry * short * SHORT_STRETCH / 2))
             middle = self._cyclic(later, min(whole, per_entry * long * STRETCH / 2))
-            # Within a stripe, a line comes round again after about as many bytes as the stripe picks.
-            is_in_stripe = outer & operand.loops & chooser.loops and chooser.format and chooser.format.blocked
-            far = min(whole, LINE_BYTES * once / self._estimate.distinct(outer)) if is_in_stripe else whole
+            # A line that comes round often meets the others that are picked, but only a part of the rest.
+            picked = min(whole, LINE_BYTES * once / self._estimate.distinct(outer))
+            far = picked + (whole - picked) * once / (once + late)
             known.append(
                 [a + b + late * far / (far + 2 * size) for a, b, size in zip(soon, middle, self._sizes)]
             )
@@ -212,7 +214,7 @@ class Caches:
                 return sparse
         return None
 
-    def _jumping(self, operand: Operand, order: Sequence[int]) -> float:
+    def _jumping(self, operand: Operand, traffic: Traffic) -> float:
         """The share of its lines that do not follow the one before, and so are not prefetched."""
         estimate, run = self._estimate, 1.0
         if operand.format:
@@ -220,8 +222,9 @@ class Caches:
             chosen = any(listing.above for _, listing in estimate.walkers(first))
             run = estimate.distinct(operand.loops) / estimate.distinct(first) if chosen else math.inf
             return min(1.0, LINE_BYTES / (run * operand.element_bytes))
-        for loop in (loop for loop in reversed(order) if loop & operand.loops):
-            if operand.strides[loop] != run or any(listing.above for _, listing in estimate.walkers(loop)):
+        for loop in (loop for loop in reversed(traffic.order) if loop & operand.loops):
+            is_picked = loop & traffic.permuted or any(listing.above for _, listing in estimate.walkers(loop))
+            if is_picked or operand.strides[loop] != run:
                 return min(1.0, LINE_BYTES / (run * operand.element_bytes))
             run *= estimate.extents[loop]
         return 0.0

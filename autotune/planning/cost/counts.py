@@ -203,24 +203,15 @@ def _traffic(path: Path, nest: MachineNest) -> Traffic:
     in_lanes = [loop.bit for loop in free if loop.marks.tile]
     return Traffic(
         order=[*(loop.bit for loop in nest.loops if loop.bit not in in_lanes), *in_lanes],
+        permuted=sum(loop.bit for loop in nest.loops if loop.permuted),
         shared=sum(loop.bit for loop in nest.loops[: path.shared]),
         walked=[o for o in nest.estimate.sparse if row_of(o.element) in path.walked],
-        jams={loop.bit: loop.marks.jam for loop in free if loop.marks.jam} | _sharing_columns(nest),
+        jams={**{loop.bit: loop.marks.jam for loop in free if loop.marks.jam}, **nest.stretch.sharing},
         prefetched=sum(loop.bit for loop in nest.loops if loop.marks.prefetch),
         streamed=any(loop.marks.stream for loop in nest.loops),
         bypassing_bytes=_bypassing_bytes(nest) if path.update.nontemporal else 0,
         padding=nest.stretch.padding * nest.stretch.fill,
     )
-
-
-def _sharing_columns(nest: MachineNest) -> dict[int, float]:
-    """The rows of a slice load a shared column once. Short rows would have found it in the cache anyway."""
-    if nest.stretch.slope != 0:
-        return {}
-    matrix = next(operand for operand in nest.estimate.sparse if operand.element.lanes > 1)
-    assert matrix.statistics
-    sharing = matrix.statistics.novelty[0] / matrix.statistics.shared_columns[0]
-    return {matrix.listings[0].above: max(1.0, sharing)}
 
 
 def _bypassing_bytes(nest: MachineNest) -> int:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from autotune.compiler.passes.vectorise import INTERLEAVED, LONG_ROW, ROW_LANES
 from autotune.language.absence import needed_accesses
+from autotune.language.expression import Guard
 from autotune.nests.tree import For
-from autotune.nests.values import Element, without_guards
+from autotune.nests.values import Element, IndexTest, factors, without_guards
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
 from autotune.planning.cost.paths import Path, decides_a_bound
 from autotune.planning.cost.slices import Stretch, stretches
@@ -182,7 +183,17 @@ def _has_free_lanes(nest: MachineNest) -> bool:
     taken = any(loop.vectors for loop in nest.loops) or last.marks.jam or last.marks.accumulators > 1
     merges = len(nest.estimate.walkers(last.bit)) > 1
     branches = decides_a_bound(last.marks.loop, nest.estimate.update)
-    return last.rolled and not (taken or appends or merges or branches or last.marks.sweep)
+    return last.rolled and not (taken or appends or merges or branches or last.marks.sweep or _is_cut(nest))
+
+
+def _is_cut(nest: MachineNest) -> bool:
+    """Whether a guard such as `k < i` bounds the innermost loop in a row. It then tests each coordinate."""
+    last = nest.loops[-1]
+    tests = (own.condition for own in factors(nest.estimate.update.value) if isinstance(own, Guard))
+    return last.listed and any(
+        isinstance(test, IndexTest) and test.comparison != "!=" and last.marks.loop.name in test.free_loops
+        for test in tests
+    )
 
 
 def _vectorise_dense(nest: MachineNest, loop: MachineLoop) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from autotune.planning.cost.estimate import Estimate, Operand
@@ -28,6 +29,8 @@ class Stretch(NamedTuple):
     """Those that tell whether a slot is left out."""
     sets: float = 1.0
     """How many loops with some steps each slice has."""
+    sharing: Mapping[int, float] = {}
+    """By the loop over the rows: how many of a slice's rows share each load of a column."""
 
 
 def stretches(estimate: Estimate) -> list[Stretch]:
@@ -50,7 +53,9 @@ def stretches_of(sliced: Operand) -> list[Stretch]:
     if slope == 0:
         columns, sets = sliced.statistics.shared_columns
         padding = max(1.0, height * columns)
-        return [Stretch(1.0, padding, slope, 1 / padding, sliced.loops, sets)]
+        # Short rows would have found a shared column in the cache anyway.
+        sharing = {sliced.listings[0].above: max(1.0, sliced.statistics.novelty[0] / columns)}
+        return [Stretch(1.0, padding, slope, 1 / padding, sliced.loops, sets, sharing)]
     key = diagonals_key(height)
     aligned, listed = sliced.statistics.aligned_slots.get(key, 0.0), sliced.statistics.listed_slots.get(key)
     slots = aligned + (height if listed is None else listed)

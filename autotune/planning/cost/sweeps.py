@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from autotune.language.expression import walk
 from autotune.levels.wavefronts import WINDOW, fetches_ahead
+from autotune.nests import walking
 from autotune.nests.values import is_divisor
 from autotune.planning.cost.estimate import Estimate, Operand
 from autotune.planning.cost.paths import Path
@@ -67,10 +68,9 @@ def count_waiting(counts: Counts, paths: Sequence[tuple[Path, Estimate]], uncach
 def _unfetched_lines(paths: Sequence[tuple[Path, Estimate]], matrix: Operand) -> float:
     """Of the vectors that wavefronts visit out of order. Only `stream` can fetch those ahead."""
     streams = any(marks.stream for path, _ in paths for marks in path.loops)
-    if streams and fetches_ahead(matrix.element.window, matrix.element.lanes):
+    if streams and fetches_ahead(bool(matrix.element.window), matrix.element.lanes):
         return 0.0
-    elements = (e for path, _ in paths for e in (*path.update.reads, path.update.target))
-    vectors = {e.storage for e in elements if e.subscripts == matrix.element.levels[:1] and not e.sparse}
+    vectors = walking.vectors_along(matrix.element.levels[0], *(path.update for path, _ in paths))
     return sum(storage.dense_bytes for storage in vectors) / LINE_BYTES
 
 

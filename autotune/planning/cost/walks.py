@@ -8,12 +8,14 @@ from autotune.planning.cost.estimate import Estimate, Listing, Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
 from autotune.planning.cost.paths import Path
 from autotune.planning.cost.sweeps import wavefront_facts
-from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, Counts
+from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, Counts, soft_step
 
 # How many rows' lengths a branch predictor can learn.
 _PREDICTED_ROWS = 8000
 # A strided loop scans the entries between its own. Up to this stride, the weight of a search covers them.
 _SHORT_STRIDE = 4
+# Of a matrix's slots. A kind of step with less than this share is in few of its slices.
+_FEW_STEPS = 0.08
 
 
 def count_walks(counts: Counts, nest: MachineNest, path: Path) -> None:
@@ -85,6 +87,9 @@ def _count_rows(counts: Counts, nest: MachineNest, depth: int, operand: Operand,
         # Sorted rows change their length about once for each length that there is.
         lengths = 2 + 3 * listing.length * math.sqrt(listing.skew - 1)
         uneven *= min(1.0, element.lanes * lengths / element.window)
+    elif nest.stretch.share < 1:
+        # Where a slice has steps of both kinds, both loops change their length even if its rows do not.
+        uneven += (2 - uneven) * soft_step(min(nest.stretch.share, 1 - nest.stretch.share), _FEW_STEPS)
     side_by_side = math.prod(own.strip for own in nest.loops[:depth] if own.bit & listing.above)
     counts["lone slot"] += loop.steps * (element.lanes > 2 * side_by_side)
     if element.window != 1:
