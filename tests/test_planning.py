@@ -175,6 +175,14 @@ def test_a_layer_with_half_its_weights_shares_their_columns():
     assert compiled.knobs["restore"] == "columns(4)"
 
 
+@pytest.mark.parametrize("divisor", ["", "/ A[i,i]"])
+def test_a_sweep_of_short_chained_rows_runs_in_wavefronts(divisor):
+    line = sparse.diags_array([-1.0, 4.0], offsets=[-1, 0], shape=(90, 90))
+    lower = sparse.kronsum(line, line, format="csr")
+    kernel = autotune.Kernel(f"x[i] = (b[i] - sum[k](A[i,k] * x[k] if k < i)) {divisor}", {"A": "csr"})
+    assert "wavefronts" in autotune.compile(kernel, {"A": lower, "b": np.ones(90**2)}).knobs
+
+
 def test_a_sweep_past_the_caches_fetches_its_wavefronts_ahead():
     line = sparse.diags_array([-1.0, 2.0], offsets=[-1, 0], shape=(700, 700))
     A, b = sparse.kronsum(line, line, format="csr"), np.ones(700**2)

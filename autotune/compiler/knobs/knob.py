@@ -62,8 +62,8 @@ class Knob:
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
         """The uses that the search may try, beside none. `tree` has the knobs that run earlier.
 
-        An option may bring knobs that run later, as slices bring their tile. One that is empty or illegal, or
-        leaves the tree as it is, is passed over.
+        An option may bring other knobs, as slices bring their tile. One that is empty or illegal, or leaves
+        the tree as it is, is passed over.
         """
         yield from ()
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from autotune.codegen.cpu import Cpu
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
+from autotune.compiler.knobs.reciprocal import Reciprocal
 from autotune.frozen import frozen, replace
 from autotune.language import formats
 from autotune.language.expression import Expression, multiply, rewritten
@@ -25,7 +26,7 @@ class Triangles(Knob):
     example = True
 
     def apply(self, tree: Tree, cpu: Cpu) -> Tree:
-        changed = _in_parts(tree)
+        changed = in_parts(tree)
         self.require(
             changed.nests != tree.nests,
             "it takes a dense result, and a matrix under a guard such as k < i, or a divisor such as A[i,i]",
@@ -36,9 +37,11 @@ class Triangles(Knob):
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
         if context.bound:
             yield (cls(),)
+            # While each row waits for a division, the parts alone may gain nothing.
+            yield cls(), Reciprocal()
 
 
-def _in_parts(tree: Tree) -> Tree:
+def in_parts(tree: Tree) -> Tree:
     kernel = tree.problem.kernel
     tensors = {*kernel.sparse_inputs} - {*kernel.views}
     # The nests of a sparse recurrence have their own way to the parts of its pattern.

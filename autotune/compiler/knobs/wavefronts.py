@@ -11,6 +11,7 @@ from autotune.compiler.knobs.jam import Jam
 from autotune.compiler.knobs.knob import Knob, Options, PlanningContext
 from autotune.compiler.knobs.stream import Stream
 from autotune.compiler.knobs.tile import Tile
+from autotune.compiler.knobs.triangles import Triangles, in_parts
 from autotune.frozen import frozen, replace
 from autotune.levels.sliced import sliced_format
 from autotune.levels.wavefronts import fetches_ahead
@@ -55,11 +56,16 @@ class Wavefronts(Knob):
 
     @classmethod
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
-        sweeps = [walking.perfect(run[0])[0][0].loop.name for run in _runs(tree) if _triangles(run)]
+        """They bring `triangles`, which alone gains nothing while each row waits for the one before."""
+        if not (context.bound and any(update.sweeps for update in walking.updates(*tree.nests))):
+            return
+        parted = in_parts(tree)
+        needed = () if parted.nests == tree.nests else (Triangles(),)
+        sweeps = [walking.perfect(run[0])[0][0].loop.name for run in _runs(parted) if _triangles(run)]
         for scope in ("window", "whole")[: 1 + (context.threads > 1)] if sweeps else ():
-            yield (cls(f"{scope}(1)"),)
+            yield *needed, cls(f"{scope}(1)")
             for height, strip in product(WAVEFRONT_HEIGHTS[1:], (Tile, Jam)):
-                option = cls(f"{scope}({height})"), *(strip(loop, height) for loop in sweeps)
+                option = *needed, cls(f"{scope}({height})"), *(strip(loop, height) for loop in sweeps)
                 yield option
                 # Past the caches, the rows' new order gains only if the vectors are fetched ahead.
                 if fetches_ahead(scope == "window", height):
