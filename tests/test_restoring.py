@@ -93,6 +93,15 @@ def test_each_jammed_copy_of_a_walk_fetches_ahead_by_its_own_bounds(storage):
     np.testing.assert_array_equal(result, np.pad(x, [(1, 1), (0, 0)]) @ a.T)
 
 
+@pytest.mark.parametrize("form", ["table", "i8"])
+@pytest.mark.parametrize("storage", ["columns(4)", "diagonals(4)", "sliced(4)"])
+def test_fetching_ahead_reads_no_value_past_the_last(storage, form):
+    a, x = matrix(76, 50), vector(150).reshape(50, 3)
+    kernel = Kernel("Z[i,j] = A[i,k] * X[k,j]", {"A": "csr"})
+    knobs = f"restore={storage} jam=i:4 tile=j:3 prefetch=16 values={form}"
+    np.testing.assert_array_equal(run(kernel, "i,k,j", knobs, A=a, X=x), a @ x)
+
+
 @pytest.mark.parametrize("rows", [40, 4000])
 @pytest.mark.parametrize("storage", STORAGES)
 def test_an_explicit_zero_stays_an_entry(storage, rows):

@@ -30,6 +30,8 @@ class Buffer:
     """What it holds changes only the speed, so iterations that share it are still independent."""
     recurs: bool = False
     """Only loops that run `in_turn` read what their other iterations wrote to it."""
+    decodes: bool = False
+    """A small table of values. Its codes need not lie where the entries' coordinates do."""
 
     @property
     def type(self) -> str:

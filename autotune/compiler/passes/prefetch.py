@@ -109,7 +109,7 @@ def _lines(load: ir.Load, index: Expr) -> list[ir.Prefetch]:
 def _elements(statement: ir.Statement) -> Iterator[ir.Load]:
     if isinstance(statement, ir.Store) and not isinstance(statement.index, ir.Lanes):
         yield ir.Load(statement.buffer, statement.index, statement.lanes)
-    yield from (load for load in _loads(statement) if load.buffer.type != "index")
+    yield from (load for load in _loads(statement) if load.buffer.type != "index" and not load.buffer.decodes)
 
 
 def _loads(statement: ir.Statement) -> Iterator[ir.Load]:
