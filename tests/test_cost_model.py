@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from commandline import autotune as command
 from commandline import lines
@@ -219,3 +220,22 @@ def test_a_function_stays_in_vectors_along_a_dimension_that_has_no_padding():
     expr = "C[i,j] = A[i,k] * exp(B[k,j])"
     plain, padded = (counts_of("ijk", expr=expr, views=views)["function"] for views in ({}, PADDED))
     assert padded == pytest.approx(plain) and plain < 0.4 * A.nnz * WIDTH
+
+
+def test_a_row_that_a_guard_cuts_short_is_seen_to_call_its_function_for_each_entry():
+    expr = "y[i] = sum[k](tanh(A[i,k] * x[k]) if k < i)"
+    assert counts_of("ik", expr=expr, a=LOWER)["function"] == pytest.approx(LOWER.nnz, rel=0.05)
+
+
+def test_a_short_vector_is_seen_to_stay_in_the_last_cache_while_a_tall_matrix_streams_by():
+    rows, columns = np.arange(4_000_001) // 8, np.random.default_rng(0).integers(8000, size=4_000_001)
+    tall = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
+    assert counts_of("ik", expr="y[k] = A[i,k] * x[i]", a=tall)["L3 jump"] < tall.nnz / 20
+
+
+def test_sorted_rows_are_seen_to_jump_through_an_operand_that_follows_them():
+    a, expr = sparse.random_array((100_000, 4), density=0.5, format="csr", rng=0), "y[k] = A[i,k] * x[i]"
+    plain, sorted_ = (
+        counts_of("ik", knobs, expr=expr, a=a)["L1 jump"] for knobs in ("", "restore=sliced(1)")
+    )
+    assert sorted_ - plain == pytest.approx(a.shape[0] / 8, rel=0.2)
