@@ -117,6 +117,12 @@ def test_a_sum_of_two_matrices_with_one_pattern_stays_sparse():
     assert growth(evaluated, statements, ["T", "Z"], values_of(statements)) < LINEAR
 
 
+def test_a_union_with_a_product_that_seems_nearly_empty_stays_sparse():
+    product = statement("T", "[i,j]", "max[k](M[i,k] * N[k,j])", M="A", N="A")
+    statements = [product, statement("Z", "[i,j]", "max(M[i,j], N[i,j])", "MN", M="T", N="A")]
+    assert growth(compiled, statements, ["Z"], values_of(statements, LARGER_SIZES)) < LINEAR
+
+
 def test_torch_gradients_of_a_semiring_product_follow_the_entries(torch):
     from autotune.torch import function
 

@@ -135,7 +135,9 @@ class Caches:
         estimate, along = self._estimate, operand.contiguous
         elements = estimate.distinct(outer | operand.loops)
         if operand.format:
-            return elements * operand.entry_bytes / LINE_BYTES + self._row_ends(operand, outer)
+            # In a union the loops also visit the others' entries, which are no lines of this one.
+            most = operand.bytes * estimate.distinct(outer & ~operand.loops)
+            return min(most, elements * operand.entry_bytes) / LINE_BYTES + self._row_ends(operand, outer)
         if along & outer or not along:
             return elements
         share = operand.element_bytes / LINE_BYTES
