@@ -83,16 +83,20 @@ else:
     def replace(instance, /, **changes):
         """It copies the fields, which is quicker than calling `__init__`."""
         new = object.__new__(type(instance))
-        vars(new).update({name: getattr(instance, name) for name in instance.__dataclass_fields__}, **changes)
+        state = new.__dict__
+        state.update(instance.__dict__)
+        for cached in state.keys() - instance.__dataclass_fields__:
+            del state[cached]
+        state.update(changes)
         return new
 
     class cached_property:
         """That of Python 3.11 takes a lock, which is slow, and which a forked child could inherit held."""
 
         def __init__(self, compute):
-            self._compute, self.__doc__ = compute, compute.__doc__
+            self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self
-            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+            return instance.__dict__.setdefault(self._name, self._compute(instance))

@@ -57,18 +57,20 @@ class Expressions:
         pieces = self.pieces(expr)
         if ir.lanes_of(expr) > 1:
             return pieces
+        if lanes == 1:
+            return pieces[:1]
         counts = self.counts(lanes)
         splats = {count: pieces[0].broadcast(padded(count)) for count in dict.fromkeys(counts)}
         return [splats[count] for count in counts]
 
     def pieces(self, expr: Expr) -> list[Value]:
         match expr:
-            case ir.Const(number, type):
-                return [constant(self.function, number, type)]
-            case ir.Var(name, type) if name in self.cells:
-                return [x if x.type == type else x.test("<", 0) for x in self.held(expr)]
-            case ir.Var(name):
-                return self.values[name]
+            case ir.Const():
+                return [constant(self.function, expr.value, expr.type)]
+            case ir.Var() if expr.name in self.cells:
+                return [x if x.type == expr.type else x.test("<", 0) for x in self.held(expr)]
+            case ir.Var():
+                return self.values[expr.name]
             case ir.Binary("and" | "or") if ir.lanes_of(expr) == 1:
                 return [self._short_circuit(expr)]
             case ir.Binary("bit", word, ir.Lanes(bits) as ramp) if is_ramp(ramp) and ir.lanes_of(word) == 1:

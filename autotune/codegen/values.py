@@ -202,6 +202,8 @@ class Value:
 
 
 def constant(function: Function, number: complex, type: str, lanes: int = 1) -> Value:
+    if type == "index" and lanes == 1:
+        return Value(function, str(int(number.real)), type, number=number)
     return replace(constants(function, [number] * lanes, type), number=number)
 
 

@@ -1,10 +1,9 @@
 """Constructors for IR expressions, which fold constants as they go."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
-
-import numpy as np
 
 from autotune.language.operators import OPERATORS, REDUCERS
 from autotune.loops.ir import (
@@ -53,8 +52,9 @@ def expr(value: Operand, type: str = "index") -> Expr:
 
 def _alike(first: Operand, second: Operand) -> tuple[Expr, Expr]:
     """A plain number takes the type of the other side."""
-    left = expr(first, "index" if isinstance(second, int) else type_of(second))
-    return left, expr(second, type_of(left))
+    if isinstance(first, int):
+        first = number(first, "index" if isinstance(second, int) else type_of(second))
+    return first, number(second, type_of(first)) if isinstance(second, int) else second
 
 
 def number(value: complex, type: str) -> Const:
@@ -66,10 +66,11 @@ def number(value: complex, type: str) -> Const:
         return Const(complex(value), type)
     if target.kind == "float":
         return Const(float(value.real), type)
-    limits = np.iinfo(target.numpy)
-    if abs(value.real) == np.inf:
-        return Const(limits.max if value.real > 0 else limits.min, type)
-    return Const((int(value.real) - limits.min) % 2**limits.bits + limits.min, type)
+    count = 1 << 8 * target.size
+    least = -count // 2 if target.kind == "signed" else 0
+    if abs(value.real) == math.inf:
+        return Const(least + count - 1 if value.real > 0 else least, type)
+    return Const((int(value.real) - least) % count + least, type)
 
 
 def identity(reducer: str, type: str) -> Const:
@@ -123,6 +124,8 @@ def binary(op: str, first: Operand, second: Operand) -> Expr:
     a, b = constant(left), constant(right)
     if a is not None and b is not None and op in _FOLDS:
         return number(_FOLDS[op](a, b), "bool" if op in (*COMPARISONS, "bit") else "index")
+    if not (isinstance(left, Const) or isinstance(right, Const)):
+        return Binary(op, left, right)
     # Adding 0.0 is not idle: it turns -0.0 into 0.0.
     neutral = _RIGHT_IDENTITIES.get(op) if op == "*" or element(type_of(left)).exact else None
     if isinstance(right, Const) and right.value == neutral:

@@ -14,6 +14,7 @@ from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES, ElementType
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_GIVING_TRUTH = {"bit", *(name for name, row in OPERATORS.items() if row.gives_truth)}
 _INDEX_ARRAYS = ("uint8", "uint16", "uint32", "uint64")
 Role = Literal["input", "output", "scratch", "local"]
 
@@ -282,16 +283,20 @@ def element(type: str) -> ElementType:
 
 def type_of(expr: Expr) -> str:
     match expr:
-        case Const() | Var() | Cast():
+        case Var() | Const() | Cast():
             return expr.type
-        case Unary("flags"):
-            return "index"
-        case Binary("bit"):
-            return "bool"
-        case Binary(op, first) | Unary(op, first):
-            return "bool" if op in OPERATORS and OPERATORS[op].gives_truth else type_of(first)
-        case Load(buffer):
-            return buffer.type
+        case Binary():
+            return "bool" if expr.op in _GIVING_TRUTH else type_of(expr.left)
+        case Load():
+            return expr.buffer.type
+        case Unary():
+            return (
+                "index"
+                if expr.op == "flags"
+                else "bool"
+                if expr.op in _GIVING_TRUTH
+                else type_of(expr.operand)
+            )
         case Select(_, first) | Shuffle(first) | Reduce(_, first):
             return type_of(first)
         case Lanes(items):
@@ -302,12 +307,13 @@ def lanes_of(expr: Expr) -> int:
     match expr:
         case Var() | Load():
             return expr.lanes
-        case Binary(_, left, right):
-            return max(lanes_of(left), lanes_of(right))
-        case Unary(_, operand) | Cast(operand):
-            return lanes_of(operand)
+        case Const() | Reduce():
+            return 1
+        case Binary():
+            return max(lanes_of(expr.left), lanes_of(expr.right))
+        case Unary() | Cast():
+            return lanes_of(expr.operand)
         case Select(condition, then, otherwise):
             return max(lanes_of(condition), lanes_of(then), lanes_of(otherwise))
         case Lanes(items) | Shuffle(_, _, items):
             return len(items)
-    return 1

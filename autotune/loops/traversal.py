@@ -1,6 +1,7 @@
 """Walks and rewrites the loop IR."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from autotune.frozen import replace
@@ -11,21 +12,28 @@ from autotune.loops.ir import Body, Expr, Statement, Var
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
     match expr:
-        case ir.Binary(_, left, right) | ir.Shuffle(left, right):
-            return left, right
-        case ir.Unary(_, operand) | ir.Load(_, operand) | ir.Cast(operand) | ir.Reduce(_, operand):
-            return (operand,)
+        case Var() | ir.Const():
+            return ()
+        case ir.Binary() | ir.Shuffle():
+            return expr.left, expr.right
+        case ir.Load():
+            return (expr.index,)
+        case ir.Unary() | ir.Cast() | ir.Reduce():
+            return (expr.operand,)
         case ir.Select(condition, then, otherwise):
             return condition, then, otherwise
         case ir.Lanes(items):
             return items
-    return ()
 
 
 def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     match expr:
-        case ir.Binary(op, left, right):
-            return binary(op, change(left), change(right))
+        case ir.Const():
+            return expr
+        case ir.Binary():
+            return binary(expr.op, change(expr.left), change(expr.right))
+        case ir.Load():
+            return ir.Load(expr.buffer, change(expr.index), expr.lanes)
         case ir.Shuffle(left, right, picks):
             return ir.Shuffle(change(left), change(right), picks)
         case ir.Unary(op, operand):
@@ -34,8 +42,6 @@ def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             return cast(change(operand), type)
         case ir.Reduce(reducer, operand):
             return ir.Reduce(reducer, change(operand))
-        case ir.Load(buffer, index, lanes):
-            return ir.Load(buffer, change(index), lanes)
         case ir.Select(condition, then, otherwise):
             return ir.Select(change(condition), change(then), change(otherwise))
         case ir.Lanes(items):
@@ -51,17 +57,26 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
 
 
 def mentions(expr: Expr, names: Mapping[str, object] | set[str]) -> bool:
-    return any(isinstance(part, Var) and part.name in names for part in subexpressions(expr))
+    pending = [expr]
+    while pending:
+        if not isinstance(part := pending.pop(), Var):
+            pending += operands(part)
+        elif part.name in names:
+            return True
+    return False
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
     """A renamed variable keeps its own lanes, since strips of several widths define the same name."""
     if isinstance(expr, Var):
         value = values.get(expr.name, expr)
-        return replace(expr, name=value.name) if isinstance(value, Var) else value
-    return map_operands(expr, lambda operand: substitute(operand, values))
+        return (
+            Var(value.name, expr.type, expr.lanes) if isinstance(value, Var) and value is not expr else value
+        )
+    return map_operands(expr, partial(substitute, values=values)) if mentions(expr, values) else expr
 
 
+_COMPOUND = (ir.For, ir.While, ir.If, ir.Routine)
 _EXPRESSION_FIELDS = {
     ir.Let: ("value",),
     ir.Assign: ("value",),
@@ -90,23 +105,24 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
 
 
 def children(statement: Statement) -> Body:
-    if isinstance(statement, ir.If):
-        return statement.body + statement.otherwise
-    return statement.body if isinstance(statement, ir.For | ir.While | ir.Routine) else ()
+    if not isinstance(statement, _COMPOUND):
+        return ()
+    return statement.body + statement.otherwise if isinstance(statement, ir.If) else statement.body
 
 
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if not isinstance(statement, _COMPOUND):
+        return statement
     if isinstance(statement, ir.If):
         return ir.If(statement.condition, change(statement.body), change(statement.otherwise))
-    if isinstance(statement, ir.For | ir.While | ir.Routine):
-        return replace(statement, body=change(statement.body))
-    return statement
+    return replace(statement, body=change(statement.body))
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        yield from walk(children(statement))
+        if isinstance(statement, _COMPOUND):
+            yield from walk(children(statement))
 
 
 def defined_in(body: Body) -> dict[str, Var]:
@@ -147,8 +163,10 @@ def rewrite_loops(body: Body, change: Callable[[ir.For], Body | None]) -> Body:
 def all_expressions(body: Iterable[Statement]) -> Iterator[Expr]:
     """Every expression in the statements, at any depth, with all its parts."""
     for statement in walk(body):
-        for expr in expressions(statement):
-            yield from subexpressions(expr)
+        pending = expressions(statement)[::-1]
+        while pending:
+            yield (current := pending.pop())
+            pending += operands(current)
 
 
 def vector_lanes(body: Body, vector_bits: int) -> int:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +52,8 @@ def inputs_of(costs: Array, is_read: Array, facts: Array) -> Array:
     """One row for each row of `costs`, which holds the terms' nanoseconds at their plain weights."""
     costs = costs * is_read
     totals = costs.sum(axis=1, keepdims=True) + 1e-9
-    size = np.clip(np.log(totals / 1e5) / 4, -2, 2)
-    return np.hstack([2 * np.sqrt(costs / totals), facts, size, np.ones_like(totals)])
+    size = (np.log(totals / 1e5) / 4).clip(-2, 2)
+    return np.concatenate([2 * np.sqrt(costs / totals), facts, size, np.ones(size.shape)], axis=1)
 
 
 class Layers(NamedTuple):
@@ -79,7 +80,7 @@ class Layers(NamedTuple):
         return np.maximum(inputs @ self.first, 0)
 
     def factors(self, hidden: Array) -> Array:
-        return np.exp(np.clip(hidden @ self.second + self.bias, -_FURTHEST, _FURTHEST))
+        return np.exp((hidden @ self.second + self.bias).clip(-_FURTHEST, _FURTHEST))
 
 
 @frozen
@@ -100,9 +101,13 @@ class CostModel:
 
     def nanoseconds(self, counts: Mapping[str, float], facts: Array) -> Array:
         """For each term of the weights."""
-        costs = np.array([[counts.get(term, 0.0) * weight for term, weight in self.weights.items()]])
+        costs = np.fromiter(map(counts.get, self.weights, repeat(0.0)), float)[None] * self._weights
         factors = self.layers.factors(self.layers.hidden(inputs_of(costs, self._is_read, facts[None])))
         return (costs * factors)[0]
+
+    @cached_property
+    def _weights(self) -> Array:
+        return np.array([*self.weights.values()])
 
     @cached_property
     def _is_read(self) -> Array:
