@@ -15,6 +15,11 @@ def path(strategy: str) -> Path:
     return _folder() / f"{strategy}.json"
 
 
+def calibration_folder() -> Path:
+    """Where `learn --calibrate` keeps its results."""
+    return _folder().with_name("calibration")
+
+
 def contents() -> dict[str, bytes]:
     """By strategy. A process reads them once, so that its picks and its cache keys always agree."""
     return _contents_of(_folder())

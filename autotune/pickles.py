@@ -54,12 +54,18 @@ def load(version: int, kind: str, data: dict[str, Any]) -> Any:
 
 
 def for_this_installation(value: object) -> bytes:
-    """A pickle for the cache or a worker. Its kernels stay parsed, so loading it imports no parser."""
     stream = io.BytesIO()
-    pickler = pickle.Pickler(stream)
+    write_for_this_installation(value, stream)
+    return stream.getvalue()
+
+
+def write_for_this_installation(value: object, stream: io.BufferedIOBase) -> None:
+    """A pickle for the cache or a worker. Its kernels stay parsed, so loading it imports no parser."""
+    # This protocol writes an array without copying it.
+    pickler = pickle.Pickler(stream, protocol=5)
     pickler.dispatch_table = copyreg.dispatch_table | {resolve_name("autotune:Kernel"): _by_attributes}
     pickler.dump(value)
-    return stream.getvalue()
+    stream.flush()
 
 
 def _by_attributes(value: object) -> tuple[Any, ...]:

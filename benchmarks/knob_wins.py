@@ -23,7 +23,7 @@ def _named(knob: Knob) -> str:
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 def main(folders: tuple[Path, ...]) -> None:
     compared, won = Counter[str](), Counter[str]()
-    for case in scoring.surveys(read_cases(folders)):
+    for case in (case for own in scoring.surveys(read_cases(folders)).values() for case in own):
         times = [(t.seconds, {*map(_named, t.schedule.knobs)}) for t in case.timings if t.status == "ok"]
         for name in {name for _, names in times for name in names}:
             if without := [seconds for seconds, names in times if name not in names]:

@@ -17,6 +17,8 @@ class Faulty(LlvmBackend):
     after: int = 0
 
     def build(self, problem, schedule, cpu):
+        if self.fault == "abort in building" and schedule.candidate.order == self.order:
+            os.abort()
         built = super().build(problem, schedule, cpu)
         return _Built(built, self) if schedule.candidate.order == self.order else built
 

@@ -212,7 +212,7 @@ def test_a_survey_times_different_schedules_and_scores_no_strategy():
     assert any(each["knobs"] for each in case["candidates"])
     stored = read_cases([Path("results")])
     assert len({timing.code for timing in stored[0].timings}) >= 4
-    assert scoring.surveys(stored) == stored and not scoring.comparable(stored)
+    assert list(scoring.surveys(stored).values()) == [stored] and not scoring.comparable(stored)
     assert "Give one" in command("run", "spmm", "--survey", 4, "--tune", status=2).stderr
 
 

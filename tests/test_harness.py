@@ -28,6 +28,7 @@ def timings(fault, after=0, spare=False):
     timeout = 1.0 if fault == "hang" else 60.0
     with closing(Harness(inputs.operands(), backend, Method().setting(), timeout)) as harness:
         schedules = [Schedule(candidate) for candidate in reversed(autotune.orders(kernel))]
+        harness.build(schedules)
         trials = [harness.screen(schedule) for schedule in schedules]
         harness.cut_hopeless(spared=trials if spare else ())
         harness.race(trials)
@@ -39,6 +40,7 @@ def timings(fault, after=0, spare=False):
     [
         ("segfault", 0, "crashed", "SIGSEGV"),
         ("segfault", 25, "crashed", "SIGSEGV"),
+        ("abort in building", 0, "crashed", "SIGABRT"),
         ("killed", 0, "crashed", "out of memory"),
         ("memory", 0, "crashed", "out of memory"),
         ("hang", 0, "cut", "not done in 1 s"),

@@ -132,7 +132,7 @@ def test_a_damaged_strategy_file_is_refused(text):
 def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
     stored = read_cases([folders.bundled("results") / campaign for campaign in ("reference", "training")])
     cases = [case for own in scoring.comparable(stored).values() for case in own]
-    cases += scoring.surveys(stored) if name == "adaptive" else []
+    cases += [case for own in scoring.surveys(stored).values() for case in own if name == "adaptive"]
     for backend, fit in bundled(name).fits.items():
         fitted = [c for c in cases if c.setting.backend == backend and str(c.setting) in fit.settings]
         assert fit.cases == len(fitted) > 500

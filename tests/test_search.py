@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 from autotune import Kernel
+from autotune.codegen.cpu import host
 from autotune.measure.harness import Trial
 from autotune.planning.planners import planner_for
 from autotune.planning.search import Search
@@ -19,10 +20,15 @@ from autotune.storage.operands import problem_for
 class Stopwatch:
     """Stands in for the harness."""
 
+    built_at_once = 2
+
     def __init__(self, seconds):
         self.seconds, self.trials = seconds, {}
 
-    def screen(self, schedule, check):
+    def build(self, schedules):
+        pass
+
+    def screen(self, schedule, brief):
         return self.trials.setdefault(schedule, Trial(estimate=self.seconds(schedule)))
 
     def cost(self, trial):
@@ -44,9 +50,14 @@ def planner():
     return planner_for(problem_for(kernel, operands), choice_for(kernel, operands))
 
 
+def predicted(schedule, cost=planner().predicted_cost):  # noqa: B008
+    return 1e-9 * cost.of_tree(schedule.tree(planner().search.problem, host()))
+
+
 def searched(seconds, budget=1e6):
-    tuning = Tuning(harness := Stopwatch(seconds), planner(), time.monotonic() + budget, silent)
-    tuning.run()
+    own = planner()
+    tuning = Tuning(harness := Stopwatch(seconds), own, time.monotonic() + budget, silent)
+    tuning.run(own.best())
     return tuning, list(harness.trials)
 
 
@@ -59,12 +70,20 @@ def test_it_starts_with_what_compile_would_take_and_tries_that_however_late():
 )
 def test_it_finds_the_knobs_that_gain_together(wanted):
     def seconds(schedule):
-        return 0.8 ** len(set(wanted) & set(str(schedule.knobs).split()))
+        return predicted(schedule) * 0.7 ** len(set(wanted) & set(str(schedule.knobs).split()))
 
     assert not set(wanted) <= set(str(planner().best().schedule.knobs).split())
     tuning, tried = searched(seconds)
     assert set(wanted) <= set(str(tuning.best()[0].knobs).split())
-    assert len(tried) < 200
+    assert tried.index(tuning.best()[0]) < 100
+
+
+def test_one_slow_time_warns_it_off_all_schedules_like_that():
+    def tiled_tries(slowing):
+        tried = searched(lambda own: predicted(own) * slowing ** ("tile" in str(own)))[1]
+        return sum("tile" in str(schedule) for schedule in tried[:20])
+
+    assert tiled_tries(3) < 8 < 14 < tiled_tries(1)
 
 
 def test_a_strip_that_gains_a_little_gives_way_to_slices_that_gain_more():

@@ -70,7 +70,7 @@ def export(
     if suffix != ".mlir" and options["dynamic"] is None and found.origin == "mlir":
         # A `?` in a module's types does not add a parameter to the C function unless that is asked for.
         options["dynamic"] = []
-    problem, schedule = selection.chosen(found, matrix, options, cpu, measure=True)
+    problem, schedule, _ = selection.chosen(found, matrix, options, cpu, measure=True)
     schedule = _for_any_input(problem, schedule, cpu, Knobs.parse(" ".join(options["knobs"])))
     written, dynamic = [output], options["dynamic"] or ()
     if suffix == ".o":

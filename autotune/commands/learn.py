@@ -10,23 +10,26 @@ import click
 
 from autotune import folders, installed
 from autotune.commands import arguments
-from autotune.compiler import driver
-from autotune.errors import DataError
+from autotune.commands.calibrate import surveyed_here
 from autotune.frozen import replace
 from autotune.lab import scoring
 from autotune.lab.learning import fitting
 from autotune.lab.learning.refit import Verdict, declined
+from autotune.lab.learning.selection import amount, select
+from autotune.lab.predictions import predict
 from autotune.lab.report.console import print_table, printable
 from autotune.lab.report.progress import ProgressLine
-from autotune.lab.report.wording import counted
 from autotune.lab.results.store import read_cases
 from autotune.lab.scoring import Pick
-from autotune.measure.records import Case, Setting
+from autotune.measure.records import Setting
 from autotune.ordering.strategy import LEARNED, Strategy, load_strategy
+from autotune.planning.adaptive import Adaptive
 from autotune.planning.learned import Fit, Learned
 from autotune.planning.rule.strategy import Rule
 from autotune.planning.rule.terms import CLEAR_GAIN
 from autotune.planning.strategy_files import KINDS, bundled, in_use, install
+
+_TRIALS_TO_CALIBRATE = 10
 
 
 @click.command()
@@ -57,6 +60,12 @@ from autotune.planning.strategy_files import KINDS, bundled, in_use, install
     is_flag=True,
     help="Make each refit that helped this user's default. Otherwise it serves through --strategy.",
 )
+@click.option(
+    "--calibrate",
+    is_flag=True,
+    help="Measure a short survey on this machine, refit to that, and install the refit if it helped. It "
+    "takes five minutes at most, downloads nothing, and goes on from where it was stopped.",
+)
 @click.option("--uninstall", is_flag=True, help="Go back to the bundled weights, and fit nothing.")
 def learn(
     sources: list[Path],
@@ -65,6 +74,7 @@ def learn(
     seed: int,
     from_scratch: bool,
     installing: bool,
+    calibrate: bool,
     uninstall: bool,
 ) -> None:
     """Refit the learned strategies to stored results, and say whether that helped.
@@ -73,19 +83,26 @@ def learn(
     Where a refit did not help, they hold the bundled weights.
     """
     if uninstall:
-        if installing:
-            raise click.UsageError("Give --install or --uninstall, not both.")
+        if installing or calibrate:
+            raise click.UsageError(
+                f"Give --{'install' if installing else 'calibrate'} or --uninstall, not both."
+            )
         _uninstall()
         return
+    if calibrate:
+        if sources != [folder]:
+            raise click.UsageError("--calibrate measures its own results. Give it one folder at most.")
+        is_named = arguments.given("results") or arguments.given("more")
+        folder, installing = folder if is_named else installed.calibration_folder(), True
+        trials = trials if arguments.given("trials") else _TRIALS_TO_CALIBRATE
     if installing:
         # A damaged earlier refit should stop it before the fitting, not after.
         for name in LEARNED:
             in_use(name)
-    stored = read_cases(sources)
+    stored = surveyed_here(folder) if calibrate else read_cases(sources)
     progress = ProgressLine()
-    settings = _usable(scoring.comparable(stored), progress)
-    training = {name: _training_cases(name, settings, stored, progress) for name in LEARNED}
-    training = {name: by_backend for name, by_backend in training.items() if by_backend}
+    selection = select(stored, progress.say)
+    training = selection.training
     seen = any(source.resolve().is_relative_to(folders.bundled("results").resolve()) for source in sources)
     from_scratch |= seen
 
@@ -108,19 +125,29 @@ def learn(
     }
     strategies = [load_strategy("default"), *(Strategy(name, model) for name, model in models.items())]
     picks = {
-        s: {each.name: scoring.picks_of(each, cases) for each in strategies} for s, cases in settings.items()
+        setting: {each.name: scoring.picks_of(each, cases) for each in strategies}
+        for setting, cases in selection.orders.items()
     }
-    for setting, cases in settings.items():
-        folds = refits[Rule.name].fit(setting.backend).folds
-        print(printable(f"{setting}\n{_amount(cases)}, with {folds}\n"))
-        _print_scores(picks[setting], scoring.noise_floor(stored, setting))
+    for setting, cases in selection.surveys.items():
+        picks[setting] = {"default": scoring.picks_of(strategies[0], cases)} | {
+            name: [predict(model, case).pick for case in cases]
+            for name, model in models.items()
+            if isinstance(model, Adaptive)
+        }
+    for setting, cases in {**selection.orders, **selection.surveys}.items():
+        folds = next(
+            own.fits[setting.backend].folds for own in refits.values() if setting.backend in own.fits
+        )
+        print(printable(f"{setting}\n{amount(cases)}, with {folds}\n"))
+        _print_scores(picks[setting], None if setting.surveyed else scoring.noise_floor(stored, setting))
     verdicts = {name: {b: _verdict(name, b, picks) for b in own} for name, own in training.items()}
     written = {name: bundled(name) for name in LEARNED}
     for name, own in refits.items():
         written[name] = own if from_scratch else _where_better(own, verdicts[name])
     for name, model in written.items():
         model.save(folder / f"{name}.json")
-    _print_rule(written[Rule.name], list(training[Rule.name]))
+    if Rule.name in training:
+        _print_rule(written[Rule.name], list(training[Rule.name]))
     for name, by_backend in verdicts.items():
         for backend, verdict in by_backend.items():
             kept = "" if verdict.helped or from_scratch else " The file keeps the bundled weights."
@@ -143,7 +170,7 @@ def _as_used(model: Learned) -> Learned:
 def _verdict(name: str, backend: str, picks: Mapping[Setting, Mapping[str, list[Pick]]]) -> Verdict:
     own = [by_strategy for setting, by_strategy in picks.items() if setting.backend == backend]
     refitted, shipped = (
-        [p for each in own for p in each[f"{name}, {kind}"]] for kind in ("refitted", "bundled")
+        [p for each in own for p in each.get(f"{name}, {kind}", ())] for kind in ("refitted", "bundled")
     )
     return Verdict.of(refitted, shipped)
 
@@ -190,64 +217,6 @@ def _print_rule(rule: Learned, backends: Sequence[str]) -> None:
         )
         print()
     print(f"It leaves MLIR's default only for an order predicted to be {CLEAR_GAIN:g} times as fast.\n")
-
-
-def _training_cases(
-    name: str, settings: Mapping[Setting, list[Case]], stored: Sequence[Case], progress: ProgressLine
-) -> dict[str, list[Case]]:
-    """By back end. `adaptive` counts today's code, so it cannot learn from the times of any other."""
-    by_backend: dict[str, list[Case]] = {}
-    for setting, cases in settings.items():
-        if name == Rule.name or setting.backend != "llvm" or setting.generator == driver.VERSION:
-            by_backend.setdefault(setting.backend, []).extend(cases)
-        else:
-            progress.say(
-                f"Left out {counted(len(cases), 'case')} for {name}, which prices the code of generator "
-                f"{driver.VERSION}: {setting}."
-            )
-    kinds = {_kind(case.setting) for cases in by_backend.values() for case in cases}
-    for survey in scoring.surveys(stored) if name != Rule.name else ():
-        if _kind(survey.setting) in kinds:
-            by_backend[survey.setting.backend].append(survey)
-    return {
-        b: cases for b, cases in by_backend.items() if fitting.kernels_in(cases) >= fitting.FEWEST_KERNELS
-    }
-
-
-def _usable(settings: Mapping[Setting, list[Case]], progress: ProgressLine) -> dict[Setting, list[Case]]:
-    """For each back end, those with its commonest cache state and thread count."""
-    usable: dict[Setting, list[Case]] = {}
-    for backend in dict.fromkeys(setting.backend for setting in settings):
-        own = {setting: cases for setting, cases in settings.items() if setting.backend == backend}
-        most = next(iter(own))
-        kept = {s: cases for s, cases in own.items() if (s.cold, s.threads) == (most.cold, most.threads)}
-        for setting in own.keys() - kept.keys():
-            progress.say(f"Left out {counted(len(own[setting]), 'case')} of another kind: {setting}.")
-        cases = [case for listed in kept.values() for case in listed]
-        amount = f"{_amount(cases)} on the {backend} back end"
-        if fitting.kernels_in(cases) < fitting.FEWEST_KERNELS:
-            progress.say(f"Left out {amount}: too few kernels to learn from.")
-            continue
-        usable |= kept
-        if len(cases) < fitting.ENOUGH_CASES or fitting.kernels_in(cases) < fitting.ENOUGH_KERNELS:
-            progress.say(
-                f"Warning: too little data to expect a gain: {amount}. The bundled weights are seldom beaten "
-                f"with fewer than {fitting.ENOUGH_CASES} cases of {fitting.ENOUGH_KERNELS} kernels."
-            )
-    if not usable:
-        raise DataError(
-            f"There is too little data to learn from: it takes at least {fitting.FEWEST_KERNELS} different "
-            "kernels with more than one candidate each. Measure more: autotune run generated:100 smoke"
-        )
-    return usable
-
-
-def _kind(setting: Setting) -> tuple[object, ...]:
-    return setting.backend, setting.generator, setting.cold, setting.threads
-
-
-def _amount(cases: Sequence[Case]) -> str:
-    return f"{counted(len(cases), 'case')} of {counted(fitting.kernels_in(cases), 'different kernel')}"
 
 
 def _print_scores(picks: Mapping[str, Sequence[Pick]], floor: scoring.Score | None) -> None:

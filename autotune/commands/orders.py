@@ -11,9 +11,11 @@ import click
 
 from autotune.commands import arguments
 from autotune.commands.arguments import KernelArgument
+from autotune.compiler.schedule import Schedule
 from autotune.errors import Error, KernelError, SeveralOperationsError, warn
 from autotune.frozen import replace
-from autotune.lab.report.console import duration, print_table, printable
+from autotune.lab.report import rivals
+from autotune.lab.report.console import duration, print_table, printable, say
 from autotune.lab.report.wording import whose_code
 from autotune.language.dependences import reads_of_output
 from autotune.language.kernel import Kernel
@@ -23,7 +25,9 @@ from autotune.ordering.candidates import pool, sample
 from autotune.ordering.spelling import all_orders, statement_orders
 from autotune.ordering.strategy import Strategy, load_strategy
 from autotune.ordering.sweeps import dependence_edges, directions
-from autotune.planning.learned import Learned
+from autotune.planning.adaptive import Adaptive, problem_of
+from autotune.planning.learned import Learned, Price
+from autotune.planning.planners import planner_for
 from autotune.planning.rule.strategy import Rule
 from autotune.planning.search import WITHIN
 
@@ -48,7 +52,7 @@ _SMALLEST_SHARE = 0.02
     "--explain",
     is_flag=True,
     help="Also show each candidate's predicted cost, term by term: by the last learned --strategy, or by "
-    "adaptive if none is given.",
+    "adaptive if none is given. Then show the schedule that it would choose, and its nearest rivals.",
 )
 @arguments.backend_option(
     help="The compiler whose code the learned strategies pick for and --explain prices: autotune's own "
@@ -101,13 +105,18 @@ def _list(kernel: KernelArgument, matrix: str | None, options: Mapping[str, Any]
         complete = offered.complete and len(listed) == len(offered.candidates)
         excluded = _excluded(found, offered.candidates)
         among_listed = replace(choice, candidates=listed)
+        schedules = _schedules(explainer[1], choice) if explainer else {}
         if options["as_json"]:
             costs = _costs_as_json(*explainer, among_listed) if explainer else {}
+            costs |= {"schedules": rivals.as_json(schedules)} if schedules else {}
             print(json.dumps(_as_json(found, listed, complete, picks, excluded) | costs))
             continue
         _print(found, listed, complete, picks, excluded)
         if explainer:
             _explain(*explainer, among_listed)
+        if schedules:
+            say("With knobs, for calls whose sparse operands are bound:")
+            say(*rivals.as_lines(schedules))
 
 
 def _choice(kernel: Kernel, matrix: str | None, inputs: Sequence[tuple[str, str]]) -> Choice:
@@ -207,6 +216,13 @@ def _explainer(strategies: Sequence[Strategy], named: Sequence[str]) -> tuple[st
     """The last learned strategy that the user named, or else `adaptive`."""
     asked = (*strategies, *map(load_strategy, (n for n in named if not n.lower().endswith(".py"))))
     return next((s.name, s.function) for s in reversed(asked) if isinstance(s.function, Learned))
+
+
+def _schedules(model: Learned, choice: Choice) -> dict[Schedule, Price]:
+    """The static rule knows no knobs, and MLIR has none."""
+    if not isinstance(model, Adaptive) or choice.backend != "llvm":
+        return {}
+    return rivals.nearest_rivals(planner_for(problem_of(choice), choice, strategy=model))
 
 
 def _costs_as_json(name: str, model: Learned, choice: Choice) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from autotune.lab.report.causes import causes_of
 from autotune.lab.report.console import print_table, printable, say
 from autotune.lab.report.findings import Section, left_out, sections_of
 from autotune.lab.report.gaps import Gap, gaps_of
+from autotune.lab.report.schedules import surveys_of
 from autotune.lab.report.sheets import write_sheets
 from autotune.lab.results.store import read_cases
 from autotune.measure.records import MLIR_STRATEGY, Case
@@ -58,6 +58,7 @@ def report(
 
     It reads the times that `autotune run` stored in each DIR (default: results), and measures nothing. It
     prints the scores, and writes a page with plots, and CSV files, to report/ in the first folder.
+    On runs with --survey, it scores whole schedules.
 
     Strategies that `autotune learn` saved in that folder are scored too. With --reference, they are scored
     only if the folder is given as a DIR.
@@ -72,30 +73,33 @@ def report(
     learned = _learned(folder, named) if folder in sources else []
     scored, files = _loaded([*learned, *named])
     sections = sections_of(cases, scored, _baseline(against, scored, files, cases))
-    omitted = left_out(cases, sections)
+    surveys, omitted = surveys_of(cases, scored), left_out(cases, sections)
     if as_json:
-        click.echo(json.dumps(summary.as_json(sections, omitted)))
+        click.echo(json.dumps(summary.as_json(sections, surveys, omitted)))
     elif markdown:
-        click.echo(printable(summary.as_markdown(sections)))
+        click.echo(printable(summary.as_markdown(sections, surveys)))
     for section in sections:
         if not (markdown or as_json):
             _print_section(section)
         _warn_of_failures(section)
         for gap in gaps_of(section, files, folder):
-            _warn_of(gap, None if folder in sources else folder)
+            _warn_of(gap)
     if markdown or as_json:
         return
+    for surveyed in surveys:
+        say(surveyed.headline, surveyed.extent)
+        _print_table(surveyed.table)
     agreements = agreements_of(sections)
     for agreement in agreements:
         say(*wording.agreement(agreement))
-    say(wording.GLOSSARY if sections else wording.NOTHING_TO_SCORE, wording.omissions(omitted))
+    say(wording.GLOSSARY if sections or surveys else wording.NOTHING_TO_SCORE, wording.omissions(omitted))
     # The answer need not wait for matplotlib.
     from autotune.lab.report.page import write_page
 
     output = folder / "report"
     output.mkdir(parents=True, exist_ok=True)
     write_sheets(output, cases, sections)
-    click.echo(printable(f"The page: {write_page(output, sections, agreements, omitted, files)}"))
+    click.echo(printable(f"The page: {write_page(output, sections, surveys, agreements, omitted, files)}"))
 
 
 def _cases(sources: Sequence[Path], backend: str | None) -> list[Case]:
@@ -155,9 +159,7 @@ def _print_section(section: Section) -> None:
     say(wording.headline(section), f"{wording.what_was_measured(section)} {section.setting}.")
     say(*wording.answer(section))
     for table in (wording.strategy_table(section), wording.part_table(section), wording.risk_table(section)):
-        if table.rows:
-            print_table(table.headings, table.rows, right=table.numeric)
-            click.echo()
+        _print_table(table)
     for standing in section.featured:
         for duel in standing.losses_to_baseline[:1]:
             kernel = duel.pick.case.kernel
@@ -170,21 +172,24 @@ def _print_section(section: Section) -> None:
     say(*wording.caveats(section))
 
 
+def _print_table(table: wording.Table) -> None:
+    if table.rows:
+        print_table(table.headings, table.rows, right=table.numeric)
+        click.echo()
+
+
 def _warn_of_failures(section: Section) -> None:
     if failed := sum(case.failed for case in section.cases):
         cases = wording.counted(failed, "case")
         _warn(f"An order was wrong or crashed in {cases}. The full report's timings.csv names them.")
 
 
-def _warn_of(gap: Gap, unread: Path | None) -> None:
-    lines = [f"{gap.summary} To fill the gap, run on the same machine:", *gap.commands[:_MOST_COMMANDS]]
-    if (more := len(gap.commands) - _MOST_COMMANDS) > 0:
+def _warn_of(gap: Gap) -> None:
+    *runs, scoring = gap.commands
+    lines = [f"{gap.summary} {gap.advice}, run:", *runs[:_MOST_COMMANDS]]
+    if (more := len(runs) - _MOST_COMMANDS) > 0:
         lines.append(f"and {more:,} more, which the page lists.")
-    if unread:
-        lines.append(
-            f"Then score those runs too: {shlex.join(['autotune', 'report', '--reference', str(unread)])} ..."
-        )
-    _warn("\n  ".join(lines))
+    _warn("\n  ".join([*lines, scoring]))
 
 
 def _warn(text: str) -> None:

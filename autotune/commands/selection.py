@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -25,6 +25,7 @@ from autotune.ordering.candidates import pool
 from autotune.ordering.strategy import CONFINED, load_strategy
 from autotune.planning.adaptive import ASSUMED_EXTENT
 from autotune.planning.learned import Learned
+from autotune.planning.planner import Planner
 from autotune.planning.planners import planner_for
 from autotune.runtime.compiling import DEFAULT_BUDGET
 
@@ -61,26 +62,31 @@ options = arguments.together(
 )
 
 
-def chosen(
-    kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool
-) -> tuple[Problem, Schedule]:
+class Chosen(NamedTuple):
+    problem: Problem
+    schedule: Schedule
+    planner: Planner | None = None
+    """The one that predicted it."""
+
+
+def chosen(kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool) -> Chosen:
     """`measure` says whether, with no option that decides, the orders are timed or `adaptive` picks."""
     dynamic = kernel.variables_named(
         kernel.dynamic if given["dynamic"] is None else given["dynamic"], "--dynamic"
     )
-    problem, schedule = _before_knobs(kernel, matrix, {**given, "dynamic": dynamic}, cpu, measure)
+    problem, schedule, planner = _before_knobs(kernel, matrix, {**given, "dynamic": dynamic}, cpu, measure)
     asked = Knobs.parse(" ".join(given["knobs"]))
     if not (knobs := Knobs(*schedule.knobs, *asked)).changed:
-        return problem, schedule
+        return Chosen(problem, schedule, planner)
     generated = generate(problem, replace(schedule, knobs=knobs), cpu)
     for knob in (knob for knob in asked if knob in generated.idle):
         warn(f"The knob {knob} has no effect: the order {schedule.candidate} compiles alike without it.")
-    return problem, generated.schedule
+    return Chosen(problem, generated.schedule, planner)
 
 
 def _before_knobs(
     kernel: Kernel, matrix: str | None, given: Mapping[str, Any], cpu: Cpu, measure: bool
-) -> tuple[Problem, Schedule]:
+) -> Chosen:
     tuned = given["tune"] or given["budget"] is not None
     deciding = {
         "--order": given["order"] is not None,
@@ -97,7 +103,7 @@ def _before_knobs(
     if tuned or (measure and not named):
         budget = (given["budget"] or DEFAULT_BUDGET) if tuned else None
         job.method = Method(backend, arguments.mlir_folder(), calls=int(not tuned), budget=budget)
-        return job.inputs.problem.with_dynamic(given["dynamic"]), _winner(job)
+        return Chosen(job.inputs.problem.with_dynamic(given["dynamic"]), _winner(job))
     problem, choice = _without_measuring(job, cpu, lenient=not measure)
     problem = problem.with_dynamic(given["dynamic"])
     choice, strategy = replace(choice, backend=backend), load_strategy(given["strategy"] or "adaptive")
@@ -106,11 +112,12 @@ def _before_knobs(
     if given["predict"]:
         if not isinstance(strategy.function, Learned):
             raise KernelError(f"--predict needs a learned strategy, which {strategy.name} is not.")
-        return problem, planner_for(problem, choice, strategy=strategy.function).best().schedule
+        planner = planner_for(problem, choice, strategy=strategy.function)
+        return Chosen(problem, planner.best().schedule, planner)
     candidate: Candidate | None = order or strategy.pick(replace(choice, candidates=pool(kernel).candidates))
     if candidate is None:
         raise KernelError(f"The strategy {strategy.name} gives up on this kernel. Give an --order.")
-    return problem, Schedule(candidate)
+    return Chosen(problem, Schedule(candidate))
 
 
 def _without_measuring(job: Job, cpu: Cpu, lenient: bool) -> tuple[Problem, Choice]:

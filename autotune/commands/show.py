@@ -11,6 +11,7 @@ from autotune.codegen import jit
 from autotune.commands import arguments, selection
 from autotune.commands.arguments import KernelArgument
 from autotune.compiler.driver import generate
+from autotune.lab.report import rivals
 from autotune.loops.printer import program_text
 from autotune.nests.printing import tree_text
 
@@ -35,16 +36,19 @@ def show(
 ) -> None:
     """Print one candidate as its nest tree, loops, LLVM IR or assembly.
 
-    By default it is the order that `adaptive` picks. The extents are MATRIX's, or a sample's.
+    By default it is the order that `adaptive` picks. The extents are MATRIX's, or a sample's. With
+    --predict, comments give the schedule's predicted time and its nearest rivals.
     """
     cpu = target_cpu(options["cpu"])
-    problem, schedule = selection.chosen(kernel.one(), matrix, options, cpu, measure=False)
+    problem, schedule, planner = selection.chosen(kernel.one(), matrix, options, cpu, measure=False)
     generated = generate(problem, schedule, cpu)
     emit = _stage(emit, llvm, asm)
     extents = ", ".join(
         f"{loop} = {'?' if loop in problem.dynamic else extent}" for loop, extent in problem.extents.items()
     )
     print(f"{_COMMENTS[emit]} order {schedule.candidate}; knobs: {str(schedule.knobs) or 'none'}; {extents}")
+    for line in rivals.as_lines(rivals.nearest_rivals(planner)) if planner else ():
+        print(_COMMENTS[emit], line)
     if emit == "tree":
         print(tree_text(generated.tree))
     elif emit == "loops":

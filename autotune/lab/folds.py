@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice, permutations
+from typing import TypeVar
 
 from autotune.frozen import replace
 from autotune.language.kernel import Kernel
@@ -17,6 +18,8 @@ from autotune.planning.learned import Folds, Learned
 KERNEL_FOLDS = 4
 DATA_FOLDS = 3
 _MOST_SPELLINGS = 720
+
+L = TypeVar("L", bound=Learned)
 
 
 @lru_cache(maxsize=4096)
@@ -63,7 +66,7 @@ def trains(folds: Folds, fold: str, case: Case) -> bool:
     return not same_kernels and not (folds.unit and same_data)
 
 
-def held_out(strategy: Learned, case: Case) -> Learned:
+def held_out(strategy: L, case: Case) -> L:
     """As it was fitted without this case's kernel and without its matrix's group."""
     backend = strategy.fitted_backend(case.setting.backend)
     fit = strategy.fits[backend]

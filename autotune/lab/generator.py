@@ -10,6 +10,7 @@ from itertools import count
 from random import Random
 
 from autotune import limits
+from autotune.differentiation.gradient import derive
 from autotune.errors import KernelError
 from autotune.lab.random_programs import Drawing
 from autotune.language.kernel import Kernel
@@ -29,7 +30,7 @@ def named_kernels(text: str) -> dict[str, Callable[[], Kernel]]:
     """
     ranged = re.sub(r"^([a-z]+)-(\d+)$", r"\1:\2-\2", text.lower())
     family, colon, _ = ranged.partition(":")
-    make = {"generated": generated_kernel, "wide": wide_kernel}.get(family)
+    make = {"generated": generated_kernel, "wide": wide_kernel, "gradient": gradient_kernel}.get(family)
     if not (make and colon):
         return {}
     return {f"{family}:{number}-{number}": partial(make, number) for number in generated_numbers(ranged)}
@@ -56,6 +57,22 @@ def wide_kernel(number: int) -> Kernel:
     """A program with functions, reductions and guards, in any type."""
     seeds = (Random(f"wide/{number}/{attempt}") for attempt in count())
     return _first_with_a_choice(Drawing(random).kernel(f"wide-{number}") for random in seeds)
+
+
+def gradient_kernel(number: int) -> Kernel:
+    """The backward pass of a product, for one or two of its operands."""
+    seeds = (Random(f"gradient/{number}/{attempt}") for attempt in count())
+    return _first_with_a_choice(_differentiated(random, f"gradient-{number}") for random in seeds)
+
+
+def _differentiated(random: Random, name: str) -> Kernel | None:
+    product = _draw(random, name)
+    if not product or list(product.formats) != ["A"] or product.formats["A"].blocked:
+        return None
+    gradient = derive(product, random.sample(product.inputs, random.choice([1, 2])))
+    if not gradient or gradient.constants or "A" not in gradient.kernel.inputs:
+        return None
+    return gradient.kernel.replace(name=name, sizes=product.sizes, matrix="A")
 
 
 def _first_with_a_choice(drawn: Iterable[Kernel | None]) -> Kernel:

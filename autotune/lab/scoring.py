@@ -139,16 +139,19 @@ def latest_runs(cases: Iterable[Case]) -> list[Case]:
 
 def comparable(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
     """By setting, largest first: the latest run of each case that compares two or more plain orders."""
+    return _by_setting(case for case in latest_runs(cases) if not case.setting.tuned)
+
+
+def surveys(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
+    """The same for those of today's code. Each run counts, since other weights draw other schedules."""
+    return _by_setting(case for case in cases if case.setting.surveyed and case.setting.has_todays_code)
+
+
+def _by_setting(cases: Iterable[Case]) -> dict[Setting, list[Case]]:
     by_setting: dict[Setting, list[Case]] = {}
-    for case in latest_runs(cases):
-        if not case.setting.tuned and _compares(case):
-            by_setting.setdefault(case.setting, []).append(case)
+    for case in filter(_compares, cases):
+        by_setting.setdefault(case.setting, []).append(case)
     return dict(sorted(by_setting.items(), key=lambda pair: -len(pair[1])))
-
-
-def surveys(cases: Iterable[Case]) -> list[Case]:
-    """Those that timed two or more schedules. Each run counts, since other weights draw other schedules."""
-    return [case for case in cases if case.setting.surveyed and _compares(case)]
 
 
 def _compares(case: Case) -> bool:

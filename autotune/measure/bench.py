@@ -1,29 +1,22 @@
-"""The worker's side: it builds, checks and times on request, and is the only place where candidates run."""
+"""A worker's bench: it checks and times on request, and is the only place where candidates run."""
 
 from __future__ import annotations
 
 import gc
-import pickle
 import time
-import traceback
 from collections import deque
-from contextlib import suppress
-from importlib import import_module
-from multiprocessing.connection import Connection
 from random import Random
 
 import numpy as np
 
-from autotune import pickles, system
-from autotune.compiler.schedule import Schedule
-from autotune.errors import Error, UnfitValues
-from autotune.execution import entry as runtime
+from autotune import system
+from autotune.errors import UnfitValues
 from autotune.frozen import cached_property, frozen, replace
 from autotune.measure import pace
-from autotune.measure.backend import Backend, Built, Runner, Unbuildable
+from autotune.measure.backend import Built, Runner
 from autotune.measure.placement import Placement
 from autotune.measure.records import Setting
-from autotune.measure.reference.check import Check
+from autotune.measure.reference.check import Check, check_for
 from autotune.native.arrays import Array, empty
 from autotune.storage.operands import Operands
 
@@ -33,7 +26,6 @@ _MOST_WARMING_BATCHES = 8
 _STEADY = 0.97
 _UNDISTURBED = 0.9
 _CONVERSION_SECONDS = 0.05
-_CONVERSION_RUNS = 15
 _MOST_BYTES_HELD = 2**27
 
 
@@ -49,23 +41,27 @@ class Sample:
     """The slower of two probes of the core's speed, from before and after it."""
 
 
+@frozen
+class Reference:
+    """Of the result that candidates are checked against."""
+
+    unchecked: int
+    """How many of its elements the check cannot judge."""
+    seconds: float
+
+
 class Bench:
-    def __init__(self, operands: Operands, backend: Backend, setting: Setting) -> None:
-        self._operands, self._backend, self._setting = operands, backend, setting
+    def __init__(self, operands: Operands, setting: Setting) -> None:
+        self._operands, self._setting = operands, setting
         self._built: dict[str, Built] = {}
         self._runners: dict[str, Runner] = {}
         self._placed = operands
         self._earlier: deque[Placement] = deque()
         self._random = Random()
-        self._check: Check | None = None
 
-    def expect(self, check: Check) -> None:
-        self._check = check
-
-    def build(self, schedule: Schedule) -> tuple[Built, float]:
+    def reference(self) -> Reference:
         start = time.perf_counter()
-        built = self._backend.build(self._operands.problem, schedule, self._setting.cpu)
-        return built, time.perf_counter() - start
+        return Reference(self._check.unchecked, time.perf_counter() - start)
 
     def bind(self, built: Built) -> None:
         self._built[built.fingerprint] = built
@@ -95,23 +91,25 @@ class Bench:
         return self._runner(key).repeat(1)
 
     def fault(self, key: str) -> str:
-        assert self._check
         try:
             return self._check.fault(self._built[key], self._output)
         except UnfitValues:
             return self._check_on_own_values.fault(self._built[key], self._output)
 
     @cached_property
+    def _check(self) -> Check:
+        return check_for(self._operands)
+
+    @cached_property
     def _check_on_own_values(self) -> Check:
-        assert self._check
         return self._check.with_sparse_values_of(self._operands)
 
     def converted(self, key: str) -> list[str]:
         return list(self._runner(key).conversions)
 
-    def conversion_times(self, key: str, tensor: str) -> list[float]:
+    def conversion_times(self, key: str, tensor: str, runs: int) -> list[float]:
         convert, times = self._runner(key).conversions[tensor], list[float]()
-        while len(times) < _CONVERSION_RUNS and sum(times) < _CONVERSION_SECONDS:
+        while len(times) < runs and sum(times) < _CONVERSION_SECONDS:
             start = time.perf_counter()
             convert()
             times.append(time.perf_counter() - start)
@@ -173,36 +171,3 @@ def _timed(runner: Runner, count: int) -> Sample:
     ran, (switches_after, pages_after) = time.thread_time() - ran, system.thread_usage()
     disturbed = switches_after > switches and ran < _UNDISTURBED * seconds
     return Sample(max(seconds / count, 1e-10), disturbed, pages_after > pages)
-
-
-def preload() -> None:
-    """What every worker would otherwise do for itself."""
-    import_module("autotune.compiler.driver")
-    runtime.library()
-    gc.freeze()
-
-
-def serve(connection: Connection) -> None:
-    """A request is a method's name and arguments. An answer is a value and an exception, or None."""
-    system.forgo_core_dumps()
-    # When memory runs out, the system should take the worker and spare the campaign.
-    system.volunteer_for_the_memory_killer()
-    bench = None
-    with suppress(EOFError, OSError):
-        while True:
-            request = connection.recv_bytes()
-            try:
-                method, *arguments = pickle.loads(request)
-                del request
-                if method == "start":
-                    bench, value = Bench(*arguments), None
-                else:
-                    value = getattr(bench, method)(*arguments)
-                answer: tuple[object, Exception | None] = value, None
-            except (Error, Unbuildable) as error:
-                answer = None, error
-            except MemoryError as error:
-                answer = None, MemoryError(str(error))
-            except Exception as error:
-                answer = None, RuntimeError(traceback.format_exception_only(error)[-1].strip())
-            connection.send_bytes(pickles.for_this_installation(answer))

@@ -1,11 +1,11 @@
-"""Builds, checks and times schedules in a worker, which is replaced whenever one of them takes it down."""
+"""Checks and times schedules in a worker, which is replaced whenever one of them takes it down."""
 
 from __future__ import annotations
 
 import math
 import statistics
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
@@ -15,15 +15,16 @@ from autotune.compiler.knobs.narrow import Narrow
 from autotune.compiler.knobs.restore import Restore
 from autotune.compiler.schedule import Schedule
 from autotune.errors import DataError, LimitError, ToolError
+from autotune.frozen import cached_property
 from autotune.language.extents import Problem
 from autotune.measure import pace
 from autotune.measure.backend import Backend, Built, Unbuildable
-from autotune.measure.bench import BATCH_SECONDS, Sample
+from autotune.measure.bench import BATCH_SECONDS, Reference, Sample
+from autotune.measure.builders import Builders, Outcome
 from autotune.measure.intervals import FEWEST_SAMPLES, median_interval, steadied_medians
 from autotune.measure.quiet import Watch
 from autotune.measure.records import Setting, Timing, charge
-from autotune.measure.reference.check import check_for
-from autotune.measure.worker import Overdue, Worker, WorkerLost
+from autotune.measure.worker import PATIENCE_SECONDS, Overdue, Worker, WorkerLost
 from autotune.ordering.admissible import converted_uses
 from autotune.storage.operands import Operands
 
@@ -33,11 +34,11 @@ _RETRIES = 2
 _LONGEST_WAIT_SECONDS = 0.1
 _CODE_DIGITS = 12
 _PAIRS = 3
-# Copying the arrays for a round takes about as long as a call that reads them all.
-_CALLS_A_TURN = 2
+_SAMPLES_IN_A_HURRY = 3
+# Copying the arrays for a round takes about as long as a call that reads them all, and so does warming up.
+_CALLS_A_TURN = 4
 _BEHIND, _FAR_BEHIND = 1.15, 2.0
-# For building, packing and checking, which no good or bad loop order makes slow.
-_PATIENCE_SECONDS = 300.0
+_CONVERSION_RUNS = 15
 _FIRST_DEADLINE_SECONDS = 1.5
 _LEAST_DEADLINE_SECONDS = 1.0
 _DEADLINE_OVER_BEST = 30
@@ -84,44 +85,55 @@ class Harness:
         setting: Setting,
         timeout: float | None = None,
     ) -> None:
-        self._start = operands, backend, setting
-        self._problem, self._setting, self._timeout = operands.problem, setting, timeout
-        began = time.perf_counter()
-        self._check = check_for(operands)
-        self._reference_seconds = time.perf_counter() - began
-        self._worker: Worker | None = None
+        self._operands, self._problem = operands, operands.problem
+        self._setting, self._timeout = setting, timeout
+        self._builders = Builders(backend, operands.problem, setting.cpu)
+        self._built: dict[Schedule, Outcome] = {}
         self._bound: set[str] = set()
         self._by_code: dict[str, Trial] = {}
         self._conversions: dict[object, tuple[float, float, float]] = {}
         self.trials: dict[Schedule, Trial] = {}
         self.busy = False
+        self._worker: Worker | None = self._started()
+        self._worker.send("reference")
+
+    @cached_property
+    def reference(self) -> Reference:
+        """The worker begins on it at once, so the caller may plan and build meanwhile."""
+        assert self._worker
+        try:
+            return self._worker.answer(None)
+        except (WorkerLost, RuntimeError, MemoryError) as error:
+            raise ToolError(f"The reference result could not be computed: {error}.") from None
 
     @property
-    def unchecked(self) -> int:
-        """How many elements of the result the check cannot judge."""
-        return self._check.unchecked
+    def built_at_once(self) -> int:
+        return self._builders.count
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._worker, self._bound = None, set()
+        self._builders.close()
+        self._drop_worker()
 
-    def screen(self, schedule: Schedule, check: bool = True) -> Trial:
-        """Builds the schedule, and times it briefly."""
-        if schedule in self.trials:
-            return self.trials[schedule]
-        trial = Trial()
+    def build(self, schedules: Iterable[Schedule]) -> None:
+        """On several cores, for `screen` to take."""
+        new = (s for s in dict.fromkeys(schedules) if s not in self.trials and s not in self._built)
+        self._built |= self._builders.build(new)
+
+    def screen(self, schedule: Schedule, brief: bool = False) -> Trial:
+        """Builds and checks the schedule, and times a few calls. A `brief` trial is not checked yet."""
+        self.build([schedule])
+        # Nothing is timed while the reference is computed.
+        _ = self.reference
+        trial = self.trials.get(schedule) or self._new_trial(schedule)
         with self._blaming(trial, schedule):
-            trial.built, trial.compile_seconds = self._ask("build", schedule)
-            trial = self._by_code.setdefault(trial.key, trial)
-        if trial.status == "ok" and math.isinf(trial.estimate):
-            with self._blaming(trial, schedule):
-                first = self._poisoned_call(trial)
-                if check:
-                    self._verify(trial)
-                if trial.status == "ok":
-                    self._estimate(trial, first)
-                    self._time_conversions(trial, schedule)
+            is_new = trial.status == "ok" and math.isinf(trial.estimate)
+            first = self._poisoned_call(trial) if is_new else None
+            if trial.status == "ok" and not (brief or trial.checked):
+                self._verify(trial)
+            if trial.status == "ok" and first is not None:
+                self._estimate(trial, first)
+            if trial.status == "ok" and (is_new or not brief):
+                self._time_conversions(trial, schedule, brief)
         self.trials[schedule] = trial
         return trial
 
@@ -151,12 +163,17 @@ class Harness:
                 self.release(trial)
 
     def race(
-        self, trials: Sequence[Trial], advance: Callable[[], object] = lambda: None, patience: float = 0.0
+        self,
+        trials: Sequence[Trial],
+        advance: Callable[[], object] = lambda: None,
+        patience: float = 0.0,
+        deadline: float = math.inf,
     ) -> None:
         """Times the trials in shuffled rounds. Slow ones take part in fewer, evenly spread.
 
         Each round has the arrays in new places, so a trial's samples are independent draws of its placement.
         `patience` is how many seconds it may spend on waiting out spells in which the core is slow.
+        Past the `deadline`, it ends once each has a few samples.
         """
         turns = {
             trial: max(FEWEST_SAMPLES, min(ROUNDS, int(_SECONDS_A_CANDIDATE / trial.estimate)))
@@ -177,6 +194,9 @@ class Harness:
                         trial.samples[number] = sample.seconds
                         disturbed += sample.disturbed
             advance()
+            sampled = (len(trial.samples) for trial in turns if trial.status == "ok")
+            if time.monotonic() > deadline and min(sampled, default=0) >= _SAMPLES_IN_A_HURRY:
+                break
         if timed := [trial for trial in turns if trial.status == "ok"]:
             for trial, median in zip(timed, steadied_medians([trial.samples for trial in timed])):
                 trial.median = median
@@ -198,8 +218,8 @@ class Harness:
         return statistics.median(ratios)
 
     def seconds_to_race(self, trial: Trial) -> float:
-        batch = max(trial.estimate, BATCH_SECONDS)
-        return max(_CALLS_A_TURN * FEWEST_SAMPLES * batch, min(3 * ROUNDS * batch, 2 * _SECONDS_A_CANDIDATE))
+        """In a hurry."""
+        return _SAMPLES_IN_A_HURRY * _CALLS_A_TURN * max(trial.estimate, 2 * BATCH_SECONDS)
 
     def timing(self, schedule: Schedule) -> Timing:
         trial = self.trials[schedule]
@@ -217,12 +237,21 @@ class Harness:
         low, high = (low + least) / drift, (high + most) * drift
         return Timing(schedule, "ok", median + added, low, high, median, **known)
 
+    def _new_trial(self, schedule: Schedule) -> Trial:
+        trial, outcome = Trial(), self._built.pop(schedule)
+        with self._blaming(trial, schedule):
+            if isinstance(outcome, Exception):
+                raise outcome
+            trial.built, trial.compile_seconds = outcome
+            trial = self._by_code.setdefault(trial.key, trial)
+        return trial
+
     def _move_arrays(self) -> None:
         """A worker that is lost here is replaced, and the new one's arrays are in new places too."""
         try:
             self._ask("move_arrays")
         except (WorkerLost, RuntimeError, MemoryError):
-            self.close()
+            self._drop_worker()
 
     def _charge(self, conversions: Mapping[str, float]) -> float:
         return charge(conversions, self._problem.kernel, self._setting.calls)
@@ -245,14 +274,15 @@ class Harness:
         if trial.estimate < first / 2:
             trial.estimate = self._run(trial, "sample", trial.estimate).seconds
 
-    def _time_conversions(self, trial: Trial, schedule: Schedule) -> None:
+    def _time_conversions(self, trial: Trial, schedule: Schedule, brief: bool) -> None:
         """Candidates that need the same conversion share one figure, so that its noise cannot rank them."""
         kernel, knobs, order = self._problem.kernel, schedule.knobs, schedule.candidate.order
         for tensor in self._run(trial, "converted", timed=False):
             formats = frozenset(use.format for use in converted_uses(kernel, order) if use.tensor == tensor)
-            kind = tensor, formats, knobs.of(Restore, Narrow), tensor not in kernel.inputs and order
+            runs = 1 if brief and not self._charge({tensor: 1.0}) else _CONVERSION_RUNS
+            kind = tensor, formats, knobs.of(Restore, Narrow), tensor not in kernel.inputs and order, runs
             if kind not in self._conversions:
-                times = self._run(trial, "conversion_times", tensor, timed=False)
+                times = self._run(trial, "conversion_times", tensor, runs, timed=False)
                 self._conversions[kind] = statistics.median_low(times), *median_interval(times)[1:]
             lows, highs = trial.conversion_bounds
             trial.conversions[tensor], lows[tensor], highs[tensor] = self._conversions[kind]
@@ -278,7 +308,7 @@ class Harness:
         if self._timeout:
             allowed = self._timeout
         elif math.isinf(best):
-            allowed = max(_FIRST_DEADLINE_SECONDS, _DEADLINE_OVER_REFERENCE * self._reference_seconds)
+            allowed = max(_FIRST_DEADLINE_SECONDS, _DEADLINE_OVER_REFERENCE * self.reference.seconds)
         else:
             allowed = max(
                 _LEAST_DEADLINE_SECONDS, min(_DEADLINE_OVER_BEST * best, 2 + _HOPELESS_OVER_BEST * best)
@@ -306,15 +336,23 @@ class Harness:
                 trial.detail = f"stopped unchecked: one call was not done in {deadline:.3g} s"
             raise
 
-    def _ask(self, method: str, *arguments: object, deadline: float = _PATIENCE_SECONDS) -> Any:
-        if self._worker is None:
-            self._worker = Worker()
-            try:
-                self._worker.ask(_PATIENCE_SECONDS, "start", *self._start)
-                self._worker.ask(_PATIENCE_SECONDS, "expect", self._check)
-            except WorkerLost as error:
-                raise ToolError(f"A worker could not take the operands: {error}.") from None
-        return self._worker.ask(deadline, method, *arguments)
+    def _ask(self, method: str, *arguments: object, deadline: float | None = None) -> Any:
+        self._worker = self._worker or self._started()
+        # A new worker computes the reference again, for its first check.
+        return self._worker.ask(deadline or PATIENCE_SECONDS + 2 * self.reference.seconds, method, *arguments)
+
+    def _started(self) -> Worker:
+        worker = Worker()
+        try:
+            worker.ask(PATIENCE_SECONDS, "start", self._operands, self._setting)
+        except WorkerLost as error:
+            raise ToolError(f"A worker could not take the operands: {error}.") from None
+        return worker
+
+    def _drop_worker(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker, self._bound = None, set()
 
     @contextmanager
     def _blaming(self, trial: Trial, schedule: Schedule | None = None) -> Iterator[None]:
@@ -330,7 +368,7 @@ class Harness:
                 raise
             trial.status, trial.detail = "rejected", str(error)
         except (WorkerLost, RuntimeError, MemoryError) as error:
-            self.close()
+            self._drop_worker()
             if trial.status == "ok":
                 cause = f"ran out of memory: {error}" if isinstance(error, MemoryError) else str(error)
                 trial.status, trial.detail = "crashed", cause

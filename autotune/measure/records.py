@@ -79,6 +79,13 @@ class Setting:
         stated = [text for text, holds in extras.items() if holds]
         return ", ".join([str(self.cpu), ours if self.backend == "llvm" else self.generator, *stated])
 
+    @property
+    def has_todays_code(self) -> bool:
+        """Whether it is the code that the cost model counts. MLIR's always is."""
+        from autotune.compiler.driver import VERSION
+
+        return self.backend != "llvm" or self.generator == VERSION
+
     def plain(self, candidate: Candidate) -> Schedule:
         return Schedule(
             candidate, Knobs.from_dict({"threads": self.threads, "filter_loops": self.filter_loops})
@@ -154,6 +161,9 @@ class Case:
     created: str = ""
     recorded_picks: Mapping[str, Candidate | None] = field(default_factory=dict)
     """By strategy: picks that only the measuring machine could make. None where the strategy gave up."""
+
+    def __hash__(self) -> int:
+        return hash((self.digest, self.created))
 
     @property
     def best(self) -> Timing | None:

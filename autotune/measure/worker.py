@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import pickle
 import signal
+import time
+from collections.abc import Collection
 from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Any
 
 from autotune import pickles
 from autotune.errors import ToolError
 from autotune.measure.zygote import zygote
+
+PATIENCE_SECONDS = 300.0
+"""For building, packing and checking, which no good or bad loop order makes slow."""
 
 
 class WorkerLost(Exception):
@@ -20,18 +27,31 @@ class Overdue(WorkerLost):
 
 
 class Worker:
+    """It has one request at a time."""
+
     def __init__(self) -> None:
         self._zygote = zygote()
-        self._pid, self._connection = self._zygote.fork()
+        self._pid, self._socket = self._zygote.fork()
+        self._stream, self._asked = self._socket.makefile("rwb"), 0.0
 
     def ask(self, deadline: float, method: str, *arguments: object) -> Any:
+        self.send(method, *arguments)
+        return self.answer(deadline)
+
+    def send(self, method: str, *arguments: object) -> None:
+        """If the worker has died, `answer` says so."""
+        with suppress(OSError):
+            pickles.write_for_this_installation((method, *arguments), self._stream)
+        self._asked = time.monotonic()
+
+    def answer(self, deadline: float | None) -> Any:
+        """The `deadline` is in seconds from the request."""
+        if not answering([self], deadline and self._asked + deadline - time.monotonic()):
+            self.close()
+            raise Overdue(f"hung: no answer in {deadline:.3g} s")
         try:
-            self._connection.send_bytes(pickles.for_this_installation((method, *arguments)))
-            if not self._connection.poll(deadline):
-                self.close()
-                raise Overdue(f"hung: no answer in {deadline:.3g} s")
-            value, error = self._connection.recv()
-        except (EOFError, OSError):
+            value, error = pickle.load(self._stream)
+        except (EOFError, OSError, pickle.UnpicklingError):
             raise WorkerLost(_cause(self.close())) from None
         if error:
             raise error
@@ -39,10 +59,17 @@ class Worker:
 
     def close(self) -> int | None:
         """Gives the exit code, where it can be known."""
-        if not self._connection.closed:
-            with self._connection, suppress(ToolError):
-                return self._zygote.reap(self._pid)
-        return None
+        code = None
+        if not self._stream.closed:
+            with suppress(OSError, ToolError), self._socket, self._stream:
+                code = self._zygote.reap(self._pid)
+        return code
+
+
+def answering(workers: Collection[Worker], seconds: float | None) -> list[Worker]:
+    """Waits for the first answers. A worker that has died counts too."""
+    ready = wait([worker._socket for worker in workers], seconds)
+    return [worker for worker in workers if worker._socket in ready]
 
 
 def _cause(code: int | None) -> str:

@@ -15,7 +15,6 @@ import sys
 import threading
 from contextlib import suppress
 from functools import cache
-from multiprocessing.connection import Connection
 
 from autotune.errors import ToolError
 from autotune.measure.environment import worker_environment
@@ -39,10 +38,15 @@ class Zygote:
             )
         atexit.register(self._stop, os.getpid())
 
-    def fork(self) -> tuple[int, Connection]:
+    def fork(self) -> tuple[int, socket.socket]:
         ours, theirs = _socket_pair(socket.SOCK_STREAM)
-        with ours, theirs:
-            return self._ask(_FORK, [theirs.fileno()]), Connection(ours.detach())
+        with theirs:
+            return self._ask(_FORK, [theirs.fileno()]), ours
+
+    def wait_until_ready(self) -> None:
+        pid, connection = self.fork()
+        with connection:
+            self.reap(pid)
 
     def reap(self, pid: int) -> int:
         """Kills a worker if it still lives, and gives its exit code."""
@@ -93,10 +97,10 @@ def zygote() -> Zygote:
 
 
 def _serve(control: socket.socket) -> None:
-    from autotune.measure import bench
+    from autotune.measure import serving
 
     control.setblocking(True)
-    bench.preload()
+    serving.preload()
     with suppress(OSError):
         while (message := socket.recv_fds(control, _NUMBER.size, 1))[0]:
             (pid,) = _NUMBER.unpack(message[0])
@@ -108,7 +112,7 @@ def _serve(control: socket.socket) -> None:
             else:
                 try:
                     control.close()
-                    bench.serve(Connection(message[1][0]))
+                    serving.serve(socket.socket(fileno=message[1][0]))
                 finally:
                     os._exit(1)
             control.send(_NUMBER.pack(answer))

@@ -7,17 +7,16 @@ from functools import lru_cache
 
 from autotune.codegen.cpu import host
 from autotune.compiler.knobs.knob import PlanningContext
-from autotune.compiler.schedule import Schedule
 from autotune.frozen import frozen
 from autotune.language.extents import Problem, infer_problem
 from autotune.language.kernel import Kernel
 from autotune.ordering import Candidate, Choice
-from autotune.planning.cost.counts import Counter
-from autotune.planning.cost.model import CostModel, facts_of
+from autotune.planning.cost.model import CostModel
 from autotune.planning.cost.terms import TERMS
 from autotune.planning.learned import Learned, Price
+from autotune.planning.plan import Plan
 from autotune.planning.planner import Planner
-from autotune.planning.predicted_cost import tree_of
+from autotune.planning.predicted_cost import PredictedCost
 
 ASSUMED_EXTENT = 10_000
 
@@ -40,20 +39,9 @@ class Adaptive(Learned):
         return Planner(problem_of(choice), context, self.model(choice.backend), choice.candidates).pick()
 
     def prices(self, choice: Choice) -> dict[Candidate, Price]:
-        problem, context = problem_of(choice), context_of(choice, self.fitted_backend(choice.backend))
-        model, counter, facts = (
-            self.model(choice.backend),
-            Counter(context),
-            facts_of(context.cpu, context.statistics),
-        )
-
-        def price(candidate: Candidate) -> Price:
-            found = counter.counts(tree_of(Schedule(candidate), problem, context))
-            counts = {term: count for term, count in found.items() if count}
-            seconds = zip(model.weights, (1e-9 * model.nanoseconds(counts, facts)).tolist())
-            return Price(counts, {term: cost for term, cost in seconds if term in counts})
-
-        return {candidate: price(candidate) for candidate in choice.candidates}
+        context = context_of(choice, self.fitted_backend(choice.backend))
+        cost = PredictedCost(problem_of(choice), context, self.model(choice.backend))
+        return {candidate: cost.price(Plan(candidate)) for candidate in choice.candidates}
 
 
 def context_of(choice: Choice, backend: str) -> PlanningContext:

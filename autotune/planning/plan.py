@@ -19,6 +19,10 @@ class Plan:
     def schedule(self) -> Schedule:
         return Schedule(self.candidate, Knobs(*(knob for _, option in self.options for knob in option)))
 
+    @cached_property
+    def knob_count(self) -> int:
+        return sum(len(option) for _, option in self.options)
+
     def option(self, kind: type[Knob]) -> Option:
         return dict(self.options).get(kind, ())
 

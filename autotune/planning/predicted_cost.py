@@ -8,14 +8,16 @@ from collections.abc import Collection
 from autotune.compiler.knobs.knob import IllegalKnob, PlanningContext
 from autotune.compiler.schedule import Schedule
 from autotune.language.extents import Problem
+from autotune.native.arrays import Array
 from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Nest, Tree
 from autotune.planning.cost.counts import Counter
 from autotune.planning.cost.model import CostModel, facts_of
+from autotune.planning.learned import Price
 from autotune.planning.plan import Plan
 
-# The model errs, so a knob must gain this much to be worth its place.
-_FOR_EACH_KNOB = 1.015
+FOR_EACH_KNOB = 1.015
+"""The model errs, so a knob must gain this much to be worth its place."""
 
 
 def tree_of(schedule: Schedule, problem: Problem, context: PlanningContext) -> Tree:
@@ -31,7 +33,7 @@ class PredictedCost:
     ) -> None:
         self._problem, self._context, self._model = problem, context, model
         self._facts, self.counter = facts_of(context.cpu, context.statistics), Counter(context, computed)
-        self._nanoseconds: dict[tuple[Nest, ...], float] = {}
+        self._terms: dict[tuple[Nest, ...], Array] = {}
         self.trees: dict[Plan, Tree | None] = {}
         """Of all plans that it was asked about. None where a knob does not apply."""
         self._costs: dict[Plan, float] = {}
@@ -48,11 +50,31 @@ class PredictedCost:
         except IllegalKnob:
             self.trees[plan] = None
             return math.inf
-        margin = _FOR_EACH_KNOB ** sum(len(option) for _, option in plan.options)
-        return self.of_tree(tree) * margin
+        return self.of_tree(tree) * FOR_EACH_KNOB**plan.knob_count
 
     def of_tree(self, tree: Tree) -> float:
-        if (cost := self._nanoseconds.get(tree.nests)) is None:
-            terms = self._model.nanoseconds(self.counter.counts(tree), self._facts)
-            cost = self._nanoseconds[tree.nests] = float(terms.sum())
-        return cost
+        return float(self._terms_of(tree).sum())
+
+    def terms(self, plan: Plan) -> Array:
+        """The nanoseconds of each of the model's terms, for a plan that has a finite cost."""
+        tree = self.trees[plan]
+        assert tree
+        return self._terms_of(tree)
+
+    def price(self, plan: Plan) -> Price:
+        """Term by term, for a plan whose knobs apply."""
+        tree = tree_of(plan.schedule, self._problem, self._context)
+        counts = {term: count for term, count in self.counter.counts(tree).items() if count}
+        seconds = zip(self._model.weights, (1e-9 * self._terms_of(tree)).tolist())
+        return Price(counts, {term: cost for term, cost in seconds if term in counts})
+
+    def ranked(self) -> list[Plan]:
+        """The plans that it was asked about, cheapest first. Of those with one tree, it has the cheapest."""
+        ranked = sorted(self._costs, key=self._costs.__getitem__)
+        firsts = {tree.nests: plan for plan in reversed(ranked) if (tree := self.trees[plan])}
+        return sorted(firsts.values(), key=self._costs.__getitem__)
+
+    def _terms_of(self, tree: Tree) -> Array:
+        if (terms := self._terms.get(tree.nests)) is None:
+            terms = self._terms[tree.nests] = self._model.nanoseconds(self.counter.counts(tree), self._facts)
+        return terms

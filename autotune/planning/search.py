@@ -1,12 +1,9 @@
-"""The search: it takes one decision at a time, and keeps whichever option costs least.
-
-`compile` and `pick` give it predicted costs, and `tune` measured ones.
-"""
+"""The search: it takes one decision at a time, and keeps whichever option costs least."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 
 from autotune.compiler.knobs import IN_TURN
@@ -88,14 +85,23 @@ class Search:
         return list(dict.fromkeys(filter(None, kind.options(tree, self.context))))
 
     def decided(self, plan: Plan, kind: type[Knob]) -> Plan:
+        for moves in self._moves(plan, kind):
+            plan = self.best(plan, moves(plan))
+        return plan
+
+    def neighbours(self, plan: Plan) -> Iterator[Plan]:
+        """Those that take one decision otherwise."""
+        for moves in (moves for kind in DECISIONS for moves in self._moves(plan, kind)):
+            yield from islice(moves(plan), self.tries)
+
+    def _moves(self, plan: Plan, kind: type[Knob]) -> Iterator[Moves]:
+        """To any other option, and then to the options of one subject at a time."""
         options = self.options(plan, kind)
-        others = (option for option in [(), *options] if option != plan.option(kind))
-        plan = self.best(plan, (self._taking(plan, kind, option) for option in others))
+        yield lambda own: (self._taking(own, kind, o) for o in [(), *options] if o != own.option(kind))
         knobs = [knob for option in options for knob in option if type(knob) is kind]
         subjects = dict.fromkeys(knob.subject for knob in knobs)
         for subject in islice(subjects, self.tries // 2) if len(subjects) > 1 else ():
-            plan = self.best(plan, _for_one_subject(plan, kind, subject, knobs))
-        return plan
+            yield partial(_for_one_subject, kind=kind, subject=subject, knobs=knobs)
 
     def _taking(self, plan: Plan, kind: type[Knob], option: Option) -> Plan:
         """If that makes a later knob illegal, as slices do a panel's size, this takes its first option.

@@ -75,8 +75,15 @@ class Code:
 
     @cached_property
     def executable(self) -> Executable:
-        key = "code", problem_key(self.problem), self.stored, host()
-        return cached(key, forks.collector_paused()(lambda: self.generated().compile()))
+        return cached(self._key, forks.collector_paused()(lambda: self.generated().compile()))
+
+    def keep(self, executable: Executable) -> None:
+        """It was built elsewhere, and need not be again."""
+        cached(self._key, lambda: executable)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return "code", problem_key(self.problem), self.stored, host()
 
     def prepared(self, given: Mapping[str, Any]) -> tuple[Executable, HeldOperands]:
         """The operands, checked, and a variant of the code that serves their extents and their values."""

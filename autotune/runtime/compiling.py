@@ -21,13 +21,12 @@ from autotune.limits import checked_threads
 from autotune.runtime.code import StoredSchedule
 from autotune.runtime.compiled import CompiledKernel
 from autotune.runtime.plans import bound_plan, direct_plan, planner_key
-from autotune.runtime.winners import winners
+from autotune.runtime.winners import Winners, winners
 from autotune.storage.checking import arriving_format, checked
 from autotune.storage.operand_statistics import sparse_statistics
 from autotune.storage.operands import Operands, problem_for, require_names
 
 if TYPE_CHECKING:
-    from autotune.compiler.schedule import Schedule
     from autotune.ordering import Candidate, Choice
     from autotune.planning.learned import Learned
 
@@ -111,18 +110,22 @@ def tune(
     threads, kernel = checked_threads(threads), with_arriving_formats(kernel, operands)
     problem = dynamic_problem(kernel, operands, dynamic)
     own = Operands(problem, operands, copy=False)
+    choice = choice_for(kernel, operands)
 
-    def search() -> list[Schedule]:
-        importing = time.monotonic()
+    def search() -> Winners:
+        starting = time.monotonic()
         with forks.importing():
+            from autotune.measure.zygote import zygote
+
+            workers = zygote()
             from autotune.runtime.tune import searched_here
+        workers.wait_until_ready()
+        # The budget is for searching, and a short one would not cover a process's first start.
+        return searched_here(own, choice, threads, began + float(budget) + time.monotonic() - starting)
 
-        # The budget is for searching, and a short one would not cover that import.
-        deadline = began + float(budget) + time.monotonic() - importing
-        return searched_here(own, choice_for(kernel, operands), threads, deadline)
-
-    schedules = winners(own, ("bound calls", threads), float(budget), search)
-    return CompiledKernel(problem, schedules[0], lambda: schedules[-1])
+    (winner, *_), direct = winners(own, ("bound calls", threads), float(budget), search)
+    predicted = partial(direct_plan, problem, choice.statistics, threads)
+    return CompiledKernel(problem, winner, (lambda: direct) if direct else predicted)
 
 
 def with_arriving_formats(kernel: Kernel, operands: Mapping[str, Any], blocks: bool = True) -> Kernel:

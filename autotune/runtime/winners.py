@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,26 +13,18 @@ from autotune.codegen.cpu import host
 from autotune.runtime.code import StoredSchedule, problem_key
 from autotune.storage.operands import Operands
 
-if TYPE_CHECKING:
-    from autotune.compiler.schedule import Schedule
+
+class Winners(NamedTuple):
+    bound: list[StoredSchedule]
+    """The finalists, fastest first."""
+    direct: StoredSchedule | None
+    """For direct calls. None where there was no time for it."""
 
 
-class _Found(NamedTuple):
-    budget: float
-    schedules: list[StoredSchedule]
-
-
-def winners(
-    operands: Operands, setting: object, budget: float, search: Callable[[], Sequence[Schedule]]
-) -> list[StoredSchedule]:
+def winners(operands: Operands, setting: object, budget: float, search: Callable[[], Winners]) -> Winners:
     """The result of `search`, or of an earlier one of at least this budget. `setting` says how it times."""
     key = "winners", problem_key(operands.problem), _patterns(operands), setting, host()
-    found = cached(
-        key,
-        lambda: _Found(budget, [StoredSchedule.of(schedule) for schedule in search()]),
-        suffices=lambda earlier: earlier.budget >= budget,
-    )
-    return found.schedules
+    return cached(key, lambda: (budget, search()), suffices=lambda earlier: earlier[0] >= budget)[1]
 
 
 def _patterns(operands: Operands) -> str:

@@ -25,6 +25,7 @@ from autotune.storage.inputs import Inputs, inputs_for
 from autotune.storage.operands import Operands
 
 _PATIENCE_SECONDS = 0.6
+_BUILT_AHEAD = 16
 
 
 @frozen
@@ -80,18 +81,16 @@ class Job:
         own_picks, notes = method.own_picks(self.inputs.problem)
         picks = (*self.picks, *filter(None, own_picks.values()))
         candidates = tuple(dict.fromkeys([*self.candidates, *picks]))
-        progress("reference result", 0, 1)
         harness = Harness(self.operands, method.code_generator(), blank.setting, method.timeout)
         with closing(harness):
             schedules = self._tuned(harness, progress) if method.budget is not None else []
-            for done, schedule in enumerate(self._surveyed() if method.survey else []):
-                progress("compiling and checking", done, method.survey)
-                harness.check(harness.screen(schedule))
-                schedules.append(schedule)
-            for done, candidate in enumerate(candidates):
-                progress("compiling and checking", done, len(candidates))
-                harness.check(harness.screen(plain(candidate)))
-            schedules = list(dict.fromkeys([*schedules, *map(plain, candidates)]))
+            schedules += [*(self._surveyed() if method.survey else []), *map(plain, candidates)]
+            schedules = list(dict.fromkeys(schedules))
+            for done, schedule in enumerate(schedules):
+                progress("compiling and checking", done, len(schedules))
+                if done % _BUILT_AHEAD == 0:
+                    harness.build(schedules[done : done + _BUILT_AHEAD])
+                harness.screen(schedule)
             harness.cut_hopeless(spared=[harness.trials[plain(pick)] for pick in picks])
             rounds = iter(range(1, ROUNDS + 1))
             trials = list(dict.fromkeys(harness.trials[schedule] for schedule in schedules))
@@ -101,7 +100,7 @@ class Job:
             timings = sorted(map(harness.timing, schedules), key=lambda timing: timing.rank_key)
         created = datetime.now(UTC).isoformat(timespec="microseconds")
         notes = blank.notes + notes + self._idle_options(timings)
-        if unchecked := harness.unchecked:
+        if unchecked := harness.reference.unchecked:
             notes += (f"the check could not judge {unchecked:,} of the elements",)
         return replace(
             blank,

@@ -1,4 +1,4 @@
-"""Draws schedules around the predicted one, so that `learn` sees what the knobs do, for better and worse."""
+"""Chooses the schedules from which `learn` would learn most: those that are ranked high, or are uncertain."""
 
 from __future__ import annotations
 
@@ -7,30 +7,25 @@ from collections.abc import Iterator
 from random import Random
 
 from autotune.compiler.schedule import Schedule
-from autotune.nests.tree import Tree
 from autotune.planning.plan import Plan
 from autotune.planning.planner import Planner
+from autotune.planning.posterior import Posterior
 from autotune.planning.search import DECISIONS
 
 _ORDERS = 5
-_DRAWS_A_SCHEDULE = 12
-# A schedule that is predicted to take over this many times as long as the best teaches little.
-_WITHIN = 3
+_DRAWS_A_SCHEDULE = 5
 
 
 def survey(planner: Planner, count: int, seed: str) -> list[Schedule]:
     """Up to `count` schedules, no two with the same tree. The predicted one comes first."""
-    found: dict[object, Schedule] = {}
-    predicted, best = planner.predicted_cost, planner.best()
-    for plan in _drawn(planner, best, _DRAWS_A_SCHEDULE * count, Random(seed)):
-        if predicted(plan) <= _WITHIN * predicted(best) and isinstance(tree := predicted.trees[plan], Tree):
-            found.setdefault(tree.nests, plan.schedule)
-        if len(found) == count:
-            break
-    return list(found.values())
+    best = planner.best()
+    planner.search.ranked(_drawn(planner, best, _DRAWS_A_SCHEDULE * count, Random(seed)))
+    posterior = Posterior(planner.predicted_cost, taken=[best])
+    return [plan.schedule for plan in (best, *posterior.take_promising(count - 1))]
 
 
 def _drawn(planner: Planner, best: Plan, draws: int, random: Random) -> Iterator[Plan]:
+    """More to choose from than the planner has priced: other orders with their knobs, and random changes."""
     search = planner.search
     others = (search.with_knobs([start]) for start in planner.starts[:_ORDERS])
     likely = list(dict.fromkeys([best, *others]))

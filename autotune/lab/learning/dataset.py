@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from autotune.frozen import cached_property, frozen
+from autotune.lab.predictions import counts_of, timed
 from autotune.measure.harness import WARMING_ALLOWANCE
 from autotune.measure.records import Case, Timing
 from autotune.native.arrays import Array
 from autotune.ordering import Candidate
-from autotune.planning.adaptive import context_of, problem_of
-from autotune.planning.cost.counts import Counter
-from autotune.planning.cost.terms import UNTIMED
-from autotune.planning.predicted_cost import tree_of
 
 
 def likely_time(timing: Timing) -> float:
@@ -31,15 +28,6 @@ def likely_seconds(case: Case) -> dict[Candidate, float]:
     }
 
 
-def _counted(case: Case) -> Iterator[tuple[Timing, Mapping[str, float]]]:
-    choice = case.choice()
-    problem, context = problem_of(choice), context_of(choice, choice.backend)
-    counter = Counter(context)
-    for timing in sorted(case.timings, key=lambda timing: str(timing.schedule)):
-        if timing.seconds:
-            yield timing, counter.counts(tree_of(timing.schedule, problem, context))
-
-
 @frozen
 class Dataset:
     """One row for each timed schedule, case after case."""
@@ -51,9 +39,9 @@ class Dataset:
     @staticmethod
     def of(cases: Sequence[Case], terms: Sequence[str]) -> Dataset:
         rows = [
-            ([counts.get(term, 0.0) * (term not in UNTIMED) for term in terms], likely_time(timing), number)
+            ([counts.get(term, 0.0) for term in terms], likely_time(timing), number)
             for number, case in enumerate(cases)
-            for timing, counts in _counted(case)
+            for timing, counts in zip(timed(case), counts_of(case, case.setting.backend))
         ]
         return Dataset(*map(np.array, zip(*rows)))
 

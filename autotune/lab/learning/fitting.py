@@ -16,7 +16,9 @@ from autotune.lab.folds import family, fold_names, folds_over, trains
 from autotune.lab.learning import network_training, study
 from autotune.lab.learning.dataset import Dataset
 from autotune.lab.learning.journal import stored_study
+from autotune.lab.learning.network_training import USUAL_SIZE, Size
 from autotune.lab.learning.rule_training import RuleDataset, RuleSearch
+from autotune.lab.learning.sizing import best_size
 from autotune.measure.records import Case
 from autotune.native.arrays import Array
 from autotune.planning.adaptive import Adaptive
@@ -26,6 +28,8 @@ from autotune.planning.learned import Fit
 from autotune.planning.strategy_files import guessed_weights
 
 _FEWEST_FOR_IMPORTANCES = 20
+# Trying a size takes a whole fit of the network, so there is one for this many trials of the weights.
+_TRIALS_FOR_A_SIZE = 4
 FEWEST_KERNELS = 2
 ENOUGH_KERNELS, ENOUGH_CASES = 20, 100
 
@@ -46,6 +50,7 @@ def fit(
     """`start` is refitted. Without it the fit starts from the terms' first guesses.
 
     A study finds the weights. For `adaptive`, gradient descent then finds the network that adjusts them.
+    From scratch, a second study chooses that network's size.
     """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
@@ -68,10 +73,10 @@ def fit(
         if not has_network:
             return weights, ""
         earlier = CostModel(start.weights, start.network).layers if start and start.network else None
-        layers = network_training.trained(part, weights, facts[chosen], seed, earlier)
+        layers = network_training.trained(part, weights, facts[chosen], seed, earlier, size)
         return weights, layers.as_text()
 
-    def cached(key: str, compute: Callable[[], tuple[Weights, str]]) -> Any:
+    def cached(key: str, compute: Callable[[], tuple[Any, ...]]) -> Any:
         if (key := f"{key}, {trials} trials") not in stored.user_attrs:
             stored.set_user_attr(key, compute())
         return stored.user_attrs[key]
@@ -81,6 +86,11 @@ def fit(
     while len(whole.trials) < trials:
         whole.step()
         stored.add_trial(whole.trials[-1])
+    size = USUAL_SIZE
+    if has_network and not start:
+        is_tested = np.array([folds.kernels[family(case.kernel)] == 0 for case in cases])
+        sized = partial(best_size, data, _named(terms, whole.weights), facts, is_tested, seed)
+        size = Size(*cached("size", partial(sized, trials // _TRIALS_FOR_A_SIZE)))
     weights, network = cached("all", partial(fitted, np.full(len(cases), True), whole))
     by_fold, names = {}, fold_names(folds)
     for number, fold in enumerate(names, 1):

@@ -13,21 +13,29 @@ from autotune.native.arrays import Array
 from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of, read_by_network
 from autotune.planning.cost.terms import Weights
 
-_UNITS = 128
 _EPOCHS, _CASES_A_BATCH, _FEWEST_STEPS = 100, 128, 200
 _LEARNING_RATE = 0.01
-# Dropout: each step leaves out this share of the hidden units, so that no kernel is learned by heart.
-_DROPPED = 0.25
 # Predicted costs this close, in their logarithm, count as a toss-up.
 _SOFTNESS = 0.1
 # What errors in the times count for beside the picks' slowdown, and how much one that a whole case shares.
 _TIME_PULL, _SHARED_ERROR = 12.0, 0.03
 # An error beyond this, in its logarithm, counts by its size and no longer by its square.
 _LARGE_ERROR = 0.2
-# In cases' worth: what the parameters pay for straying from 0, and from an earlier fit.
-_PULL, _PRIOR_PULL = 0.6, 1.0
+# In cases' worth: what the parameters pay for straying from an earlier fit.
+_PRIOR_PULL = 1.0
 # What a term's factor pays for straying from 1. A term that is small in all cases could otherwise take any.
 _FACTOR_PULL = 0.02
+
+
+class Size(NamedTuple):
+    units: int = 128
+    dropped: float = 0.25
+    """Each step leaves out this share of the hidden units, so that no kernel is learned by heart."""
+    pull: float = 0.6
+    """In cases' worth: what the parameters pay for straying from 0."""
+
+
+USUAL_SIZE = Size()
 
 
 class _Batch(NamedTuple):
@@ -44,9 +52,19 @@ class _Batch(NamedTuple):
         shares = data.importance[:, None] * (costs > 0)
         return _Batch(data, *(array.astype(np.float32) for array in (costs, inputs, shares)))
 
+    def log_costs(self, layers: Layers) -> Array:
+        return np.log((self.costs * layers.factors(layers.hidden(self.inputs))).sum(axis=1) + 1e-9)
 
-def trained(data: Dataset, weights: Weights, facts: Array, seed: int, prior: Layers | None = None) -> Layers:
-    """`facts` has a row for each case."""
+
+def trained(
+    data: Dataset,
+    weights: Weights,
+    facts: Array,
+    seed: int,
+    prior: Layers | None = None,
+    size: Size = USUAL_SIZE,
+) -> Layers:
+    """`facts` has a row for each case. A `prior` keeps its own number of units."""
     terms, cases, random = len(weights), len(facts), np.random.default_rng(seed)
     dealt = random.permutation(cases) % math.ceil(cases / _CASES_A_BATCH)
     batches = [_Batch.of(data.only(dealt == n), weights, facts[dealt == n]) for n in range(dealt.max() + 1)]
@@ -54,24 +72,28 @@ def trained(data: Dataset, weights: Weights, facts: Array, seed: int, prior: Lay
         start = _scaled(prior, _Batch.of(data, weights, facts))
         towards, pull = start.flat().astype(np.float32), _PRIOR_PULL
     else:
-        first = random.normal(0, 0.3, (terms + OTHER_INPUTS, _UNITS))
-        start = Layers(first, np.zeros((_UNITS, terms)), np.zeros(terms))
-        towards, pull = np.zeros_like(start.flat(), np.float32), _PULL
+        first = random.normal(0, 0.3, (terms + OTHER_INPUTS, size.units))
+        start = Layers(first, np.zeros((size.units, terms)), np.zeros(terms))
+        towards, pull = np.zeros_like(start.flat(), np.float32), size.pull
 
     def gradient(parameters: Array, step: int) -> Array:
         batch, layers = batches[step % len(batches)], Layers.of(parameters, terms)
-        kept = random.random((len(batch.costs), len(layers.second)), np.float32) >= _DROPPED
-        own = _gradient(batch, layers, kept / np.float32(1 - _DROPPED)).flat()
+        kept = random.random((len(batch.costs), len(layers.second)), np.float32) >= size.dropped
+        own = _gradient(batch, layers, kept / np.float32(1 - size.dropped)).flat()
         return own * len(batches) + 2 * pull * (parameters - towards)
 
     steps = max(_FEWEST_STEPS, _EPOCHS * len(batches))
     return Layers.of(_by_adam(gradient, start.flat().astype(np.float32), steps).astype(float), terms)
 
 
+def lost_by(layers: Layers, data: Dataset, weights: Weights, facts: Array) -> float:
+    """The summed logarithms of its picks' slowdowns."""
+    return data.lost_by(_Batch.of(data, weights, facts).log_costs(layers), _SOFTNESS / 4)[0]
+
+
 def _scaled(prior: Layers, whole: _Batch) -> Layers:
     """A machine that is slower in everything needs no other proportions."""
-    predicted = (whole.costs * prior.factors(prior.hidden(whole.inputs))).sum(axis=1) + 1e-9
-    slower = np.average(whole.data.log_nanoseconds - np.log(predicted), weights=whole.data.importance)
+    slower = np.average(whole.data.log_nanoseconds - whole.log_costs(prior), weights=whole.data.importance)
     return prior._replace(bias=prior.bias + slower)
 
 

@@ -13,7 +13,7 @@ from autotune.lab.learning.dataset import Dataset
 from autotune.native.arrays import Array
 from autotune.planning.cost.terms import Weights
 
-VERSION = 6
+VERSION = 7
 """Raise it with any change to the objective, so that stored studies are not resumed under another."""
 # Predicted costs this close, in their logarithm, count as a toss-up. A hard choice has no slope.
 _SOFTNESS = 0.05

@@ -8,7 +8,7 @@ from autotune.frozen import frozen
 from autotune.lab.folds import held_out
 from autotune.lab.report.findings import Standing
 from autotune.lab.scoring import Duel
-from autotune.planning.learned import Learned
+from autotune.planning.learned import Learned, Price
 from autotune.planning.strategy_files import in_use
 
 _MOST_DEARER = 3
@@ -52,7 +52,10 @@ def _cause(duel: Duel, name: str, model: Learned) -> Cause:
     case, own, rival = duel.pick.case, duel.pick.candidate, duel.rival.candidate
     assert own and rival
     prices = held_out(model, case).prices(case.choice((own, rival)))
-    mine, theirs = prices[own], prices[rival]
+    return cause_between(name, prices[own], prices[rival])
+
+
+def cause_between(model: str, mine: Price, theirs: Price) -> Cause:
     terms = [
         Term(
             term,
@@ -65,7 +68,7 @@ def _cause(duel: Duel, name: str, model: Learned) -> Cause:
     terms.sort(key=lambda term: -abs(term.seconds))
     notable = [term for term in terms if abs(term.seconds) > _SMALLEST_SHARE * abs(terms[0].seconds)]
     return Cause(
-        name,
+        model,
         mine.total / theirs.total if theirs.total else 1.0,
         [term for term in notable if term.seconds > 0][:_MOST_DEARER],
         [term for term in notable if term.seconds < 0][:_MOST_CHEAPER],

@@ -148,7 +148,7 @@ class Section:
         suite = {path.stem for path in folders.bundled("kernels").glob("*.toml")}
         numbers: dict[str, list[int]] = {SUITE: [], GENERATED: [], OTHERS: []}
         for number, case in enumerate(self.cases):
-            generated = re.fullmatch(r"(generated|wide)-\d+", case.kernel.name)
+            generated = re.fullmatch(r"(generated|wide|gradient)-\d+", case.kernel.name)
             numbers[SUITE if case.kernel.name in suite else GENERATED if generated else OTHERS].append(number)
         return {origin: self._only(own) for origin, own in numbers.items() if own}
 
@@ -202,12 +202,15 @@ def sections_of(
 
 
 def left_out(cases: Sequence[Case], sections: Sequence[Section]) -> Counter[str]:
-    """How many stored runs no section scores, by reason."""
+    """How many stored runs are scored neither in a section nor as surveys, by reason."""
     scored = {id(case) for section in sections for case in section.cases}
+    scored |= {id(case) for own in scoring.surveys(cases).values() for case in own}
     identities = {case.identity for section in sections for case in section.cases}
 
     def reason(case: Case) -> str:
-        if case.setting.tuned:
+        if case.setting.surveyed and not case.setting.has_todays_code:
+            return "that surveyed an earlier generator's code"
+        if case.setting.tuned and not case.setting.surveyed:
             return "tuned"
         if len(case.timings) < 2:
             return "with a single candidate"

@@ -5,11 +5,13 @@ from __future__ import annotations
 import base64
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import jinja2
 from markupsafe import Markup, escape
+from matplotlib.figure import Figure
 
 from autotune import __version__, folders
 from autotune.lab.report import claims, drawing, grids, kernel_plots, plots, wording
@@ -19,29 +21,38 @@ from autotune.lab.report.console import duration, printable
 from autotune.lab.report.findings import Section
 from autotune.lab.report.gaps import gaps_of
 from autotune.lab.report.picks import READY_LIST
+from autotune.lab.report.schedules import Surveys
 
-_PLOTS = {
+T = TypeVar("T")
+
+_PLOTS: dict[str, Callable[[Section], Figure | None]] = {
     "profile": plots.profile,
     "slowdown": plots.slowdown,
     "heatmap": kernel_plots.heatmap,
     "orders": kernel_plots.orders,
+    "predicted": lambda section: plots.predicted(section.cases),
     "history": plots.history,
     "importances": plots.importances,
 }
-_PLOT_FILE = re.compile(rf"({'|'.join(_PLOTS)})(-\d+)?\.(png|svg)")
+_PLOT_FILE = re.compile(rf"({'|'.join([*_PLOTS, 'schedules'])})(-\d+)?\.(png|svg)")
 _MOST_LOSSES = 5
 
 
 def write_page(
     output: Path,
     sections: Sequence[Section],
+    surveys: Sequence[Surveys],
     agreements: Sequence[Agreement],
     left_out: Counter[str],
     files: Mapping[str, str],
 ) -> Path:
     """`output` is a folder in the results folder. `files` is as for `gaps_of`."""
-    pictures = [_draw(section, output, number) for number, section in enumerate(sections, 1)]
-    drawn = {stem for of_section in pictures for stem, _ in of_section.values()}
+    pictures = [_draw(_PLOTS, section, output, number) for number, section in enumerate(sections, 1)]
+    of_surveys = [
+        _draw({"schedules": plots.predicted}, own.cases, output, number)
+        for number, own in enumerate(surveys, 1)
+    ]
+    drawn = {stem for own in (*pictures, *of_surveys) for stem, _ in own.values()}
     # An earlier report may have had more sections, and its plots would pass for this one's.
     for path in list(output.iterdir()):
         if _PLOT_FILE.fullmatch(path.name) and path.stem not in drawn:
@@ -57,6 +68,7 @@ def write_page(
     text = environment.get_template("page.html.jinja").render(
         sections=sections,
         pictures=pictures,
+        surveys=list(zip(surveys, of_surveys)),
         agreements=agreements,
         left_out=left_out,
         files=files,
@@ -84,12 +96,14 @@ def write_page(
     return page
 
 
-def _draw(section: Section, output: Path, number: int) -> dict[str, tuple[str, str]]:
+def _draw(
+    kinds: Mapping[str, Callable[[T], Figure | None]], subject: T, output: Path, number: int
+) -> dict[str, tuple[str, str]]:
     """Each plot's file name less its suffix, and its SVG in base 64."""
     pictures = {}
     with drawing.house_style():
-        for name, plot in _PLOTS.items():
-            if figure := plot(section):
+        for name, plot in kinds.items():
+            if figure := plot(subject):
                 stem = name if number == 1 else f"{name}-{number}"
                 pictures[name] = stem, base64.b64encode(drawing.save(figure, output / stem)).decode()
     return pictures

@@ -46,9 +46,14 @@ def _candidates(picks: Iterable[Pick]) -> list[Candidate | None]:
     return [pick.candidate for pick in picks]
 
 
-def _cached(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:
+def runs_key(cases: Sequence[Case]) -> object:
+    """For caching what is worked out from these cases of one setting."""
     runs = [(c.kernel.key, c.digest, c.group, c.created, [t.seconds for t in c.timings]) for c in cases]
-    key = "picks", cases[0].setting, [strategy.name for strategy in strategies], installed.digest(), runs
+    return cases[0].setting, installed.digest(), runs
+
+
+def _cached(cases: Sequence[Case], strategies: Sequence[Strategy]) -> Answers:
+    key = "picks", [strategy.name for strategy in strategies], runs_key(cases)
 
     def asked() -> Answers:
         # Equal candidates become one object, which keeps the entry small.

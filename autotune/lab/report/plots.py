@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from autotune.lab.report import wording
 from autotune.lab.report.drawing import BLUE, GREY, label, looks_of, slowdown_axis
 from autotune.lab.report.findings import Section
+from autotune.lab.report.schedules import plotted
+from autotune.measure.records import Case
 
 _WIDEST_PROFILE = 10.0
 _MOST_TERMS = 15
@@ -97,6 +100,30 @@ def slowdown(section: Section) -> Figure:
     left.set_yticks(range(len(shown)), [label(standing.name, 24) for standing, _ in shown])
     left.set_ylim(max(len(shown), 1) - 0.4, -0.6)
     _heading(figure, "What each strategy loses against the fastest order", section)
+    return figure
+
+
+def predicted(cases: Sequence[Case]) -> Figure:
+    """Only the differences within a case decide a pick, so the second plot shows those."""
+    figure, pairs = Figure((10, 4.8)), [prediction.pairs for prediction in plotted(cases)]
+    spacing = {"left": 0.08, "right": 0.98, "bottom": 0.12, "top": 0.92, "wspace": 0.25}
+    views = {
+        "time, in seconds": np.vstack(pairs),
+        "time over the mean of its case": np.vstack(
+            [own / np.exp(np.log(own).mean(axis=0)) for own in pairs]
+        ),
+    }
+    for axes, (title, points) in zip(figure.subplots(1, 2, gridspec_kw=spacing), views.items()):
+        ends = [points.min() / 1.3, points.max() * 1.3]
+        axes.plot(ends, ends, color=GREY, linewidth=0.8)
+        axes.plot(*points.T, ".", color=BLUE, markersize=4, alpha=0.5, markeredgewidth=0, rasterized=True)
+        axes.set(title=title, xscale="log", yscale="log", xlim=ends, ylim=ends)
+        axes.set(xlabel="predicted by adaptive", ylabel="measured")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1,) if ends[1] > 300 * ends[0] else (1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+        axes.grid()
     return figure
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from datetime import timedelta
@@ -14,15 +15,17 @@ from autotune.lab.report.console import printable
 
 _TERMINAL_INTERVAL_SECONDS = 0.1
 _LOG_INTERVAL_SECONDS = 10.0
+_BAR_WIDTH = 16
 
 
 class ProgressLine:
     """It draws only when it is told of a step. A thread that redrew it would run beside the timed code."""
 
-    def __init__(self, total: int = 1) -> None:
+    def __init__(self, total: int = 1, deadline: float = math.inf) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._total, self._done, self._worked = total, 0, 0
         self._began = self._drawn = time.monotonic()
+        self._deadline = deadline
 
     def __call__(self, phase: str, done: int, total: int) -> None:
         live = self._console.is_terminal
@@ -50,6 +53,9 @@ class ProgressLine:
         if self._total == 1:
             return text
         each = (time.monotonic() - self._began) / max(1, self._worked)
-        left = timedelta(seconds=round(each * (self._total - self._done)))
+        seconds = min(each * (self._total - self._done), max(0, self._deadline - time.monotonic()))
+        left = timedelta(seconds=round(seconds))
         estimate = f", about {left} left" if self._worked and self._done < self._total else ""
-        return f"[{self._done}/{self._total}{estimate}] {text}"
+        filled = _BAR_WIDTH * self._done // self._total
+        bar = f"{'#' * filled:.<{_BAR_WIDTH}} " if self._console.is_terminal else ""
+        return f"{bar}[{self._done}/{self._total}{estimate}] {text}"

@@ -11,19 +11,25 @@ from typing import Any
 from autotune.lab.report import wording
 from autotune.lab.report.causes import causes_of
 from autotune.lab.report.findings import Section, Standing
+from autotune.lab.report.schedules import Surveys
 from autotune.lab.scoring import Duel, Estimate, Pick, percentile_95
 
 _MOST_LOSSES = 3
 
 
-def as_markdown(sections: Sequence[Section]) -> str:
-    if not sections:
-        return wording.NOTHING_TO_SCORE
-    return "\n\n".join([*(block for section in sections for block in _blocks(section)), wording.GLOSSARY])
+def as_markdown(sections: Sequence[Section], surveys: Sequence[Surveys]) -> str:
+    blocks = [block for section in sections for block in _blocks(section)]
+    for own in surveys:
+        rows = [list(map(_text, row)) for row in own.table.rows]
+        blocks += [f"**{_text(own.headline)}**", _text(own.extent), _in_columns(own.table.headings, rows)]
+    return "\n\n".join([*blocks, wording.GLOSSARY]) if blocks else wording.NOTHING_TO_SCORE
 
 
-def as_json(sections: Sequence[Section], left_out: Counter[str]) -> dict[str, Any]:
-    return {"sections": list(map(_section, sections)), "left_out": left_out}
+def as_json(
+    sections: Sequence[Section], surveys: Sequence[Surveys], left_out: Counter[str]
+) -> dict[str, Any]:
+    surveyed = [own.as_json() for own in surveys]
+    return {"sections": list(map(_section, sections)), "surveys": surveyed, "left_out": left_out}
 
 
 def _blocks(section: Section) -> Iterable[str]:
@@ -49,7 +55,7 @@ def _table(section: Section) -> str:
     parts = section.parts if len(section.parts) > 1 else {}
     means = [{s.name: s.mean for s in part.rows if s.score} for part in parts.values()]
     headings = ["strategy", "mean slowdown", *parts, "95th percentile", "gain", *wording.risk_headings()]
-    rows = [headings, [":--", *["--:"] * (len(headings) - 1)]]
+    rows = []
     for standing in section.rows:
         name, score = standing.name, standing.score
         apart = [wording.factor(own[name]) if name in own else "" for own in means]
@@ -60,7 +66,12 @@ def _table(section: Section) -> str:
             f" ({wording.counted(score.cases, 'case')})" if score and score.cases < len(section.cases) else ""
         )
         rows.append([_text(name) + partial, wording.mean(standing) or "not timed", *apart, tail, *against])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return _in_columns(headings, rows)
+
+
+def _in_columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    alignments = [":--", *["--:"] * (len(headings) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, alignments, *rows))
 
 
 def _loss_lines(duel: Duel, standing: Standing) -> tuple[str, ...]:

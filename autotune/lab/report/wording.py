@@ -196,13 +196,16 @@ def loss(duel: Duel) -> str:
 
 def cause(found: Cause) -> str:
     """For example: "adaptive predicts 3.10x: L2 miss +1.20 ms, vector store +310 us; it saves ..."."""
+    verdict = f"predicts {factor(found.ratio)}x" + ("" if found.foreseen else ", and so misses the loss")
+    return f"{found.model} {verdict} ({differences(found)})"
+
+
+def differences(found: Cause) -> str:
     dearer, cheaper = (
         ", ".join(f"{t.name} {'+' if t.seconds > 0 else '-'}{duration(abs(t.seconds))}" for t in terms)
         for terms in (found.dearer, found.cheaper)
     )
-    verdict = f"predicts {factor(found.ratio)}x" + ("" if found.foreseen else ", and so misses the loss")
-    terms = "; ".join(filter(None, [dearer, cheaper])) or "no term differs"
-    return f"{found.model} {verdict} ({terms})"
+    return "; ".join(filter(None, [dearer, cheaper])) or "no term differs"
 
 
 def caveats(section: Section) -> list[str]:

@@ -126,7 +126,10 @@ def own_values(operands: Operands) -> dict[str, Any]:
             continue
         entries = to_entries(source)
         memory = Precision(operands.problem.kernel.type_of(name))
-        array = sparse.coo_array((memory.cast(entries.values), entries.coordinates), shape=entries.shape)
+        # With the usual width of indices, packing them needs no routines but those that the operands did.
+        index = sparse.get_index_dtype(maxval=max(entries.shape))
+        coordinates = tuple(column.astype(index, copy=False) for column in entries.coordinates)
+        array = sparse.coo_array((memory.cast(entries.values), coordinates), shape=entries.shape)
         if array.ndim == 2 and array.shape[0] <= 4 * array.nnz:
             array = array.tocsr()
         array.sum_duplicates()

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from autotune.frozen import cached_property, frozen, replace
@@ -99,6 +98,11 @@ class Precision:
 
     @cached_property
     def _limits(self) -> Any:
+        if self.type.name != "bf16":
+            return np.finfo(self.type.numpy)
+        # It takes longer to import than all the rest of a worker.
+        import ml_dtypes
+
         return ml_dtypes.finfo(self.type.numpy)
 
     @property
