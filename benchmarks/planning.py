@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial, reduce
-from itertools import product
+from itertools import cycle, product
 from typing import Any
 
 import common
@@ -15,12 +16,21 @@ from scipy import sparse
 
 import autotune
 from autotune import Kernel, limits
+from autotune.codegen.cpu import host
+from autotune.compiler.driver import LlvmBackend
+from autotune.lab.campaigns.survey import survey
 from autotune.lab.report.console import duration
+from autotune.measure.builders import Builders
+from autotune.measure.zygote import zygote
+from autotune.planning.planners import planner_for
+from autotune.runtime.compiling import choice_for
 from autotune.storage.inputs import inputs_for
 
 _HOPS = 5
 _BASIS_VECTORS = 16
 _COARSENING = 4
+_TRIES = 12
+_PRODUCTS = ("spmv", "spmv-t", "spmm", "spmm-csc", "spmm-bt", "spmm-ct", "spmm-at", "dsmm", "spgemm")
 
 Case = tuple[Kernel, dict[str, Any], dict[str, Callable[[], Any]]]
 """A kernel, its operands, and each sensible sequence of SciPy's steps."""
@@ -140,6 +150,45 @@ def compiling() -> None:
         common.row(f"`compile` on {title} of {limits.MAX_LOOPS} loops", 1, duration(seconds), aim="1 s")
 
 
+def planning() -> None:
+    """All that `compile` does before it makes code, after a first kernel has paid for the imports."""
+    first = autotune.load_kernel("ata-x")
+    autotune.compile(first, inputs_for(first, common.load("graph")).arrays)
+    for title, names in {"two factors": _PRODUCTS, "three factors": ("trace", "trace-t", "gnn")}.items():
+        taken = {}
+        for matrix, name in product(common.matrices(("mesh:1e6", "powerlaw:1e6")), names):
+            kernel = autotune.load_kernel(name)
+            operands = inputs_for(kernel, common.load(matrix)).arrays
+            taken[f"{name} on {matrix}"] = 1e3 * _seconds(partial(autotune.compile, kernel, operands))
+        summary(f"milliseconds to plan a product of {title}", taken, "50", max)
+
+
+def overrun() -> None:
+    """After a first search has paid for the start of the workers."""
+    first = autotune.load_kernel("spmv")
+    autotune.tune(first, inputs_for(first, common.load("graph")).arrays, budget=0.1)
+    for seconds in (1, 5):
+        over = {}
+        for matrix in common.matrices(("mesh:5e7", "powerlaw:5e7")):
+            operands = inputs_for(first, common.load(matrix)).arrays
+            over[matrix] = _seconds(partial(autotune.tune, first, operands, budget=seconds))
+        aim = f"{max(1.2 * seconds, seconds + 1):g}"
+        summary(f"seconds that `tune` takes on SpMV with a budget of {seconds}", over, aim, max)
+
+
+def tries() -> None:
+    """The wall time of building a survey's schedules, as a search does, for each schedule."""
+    each = {}
+    for matrix, name in zip(cycle(common.matrices(common.SPEED_MATRICES)), common.SPEED_KERNELS):
+        kernel = autotune.load_kernel(name)
+        inputs = inputs_for(kernel, common.load(matrix))
+        schedules = survey(planner_for(inputs.problem, choice_for(kernel, inputs.arrays)), _TRIES, name)
+        zygote().wait_until_ready()
+        with closing(Builders(LlvmBackend(), inputs.problem, host())) as builders:
+            each[f"{name} on {matrix}"] = 1e3 * _seconds(partial(builders.build, schedules)) / len(schedules)
+    summary(f"milliseconds to build a schedule, {builders.count} at a time", each, "25", max)
+
+
 def budget() -> None:
     cases = [next(_widest_kernels())]
     for matrix, name in product(common.matrices(("Averous/epb1", "powerlaw:1e6")), ("spmv", "gnn")):
@@ -158,4 +207,4 @@ def budget() -> None:
 
 
 if __name__ == "__main__":
-    common.command([contractions, dynamic, compiling, budget], __doc__)()
+    common.command([contractions, dynamic, compiling, planning, tries, budget, overrun], __doc__)()

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Measures a campaign into a folder. Its parts are `llvm` and `mlir`, which by default make the reference
-# results, and `orders`, `surveys`, `products`, `large`, `data`, `sweeps` and `filters`, which only training
-# needs. A survey draws around the predicted schedule, so a second one after a fit mends that fit's own errors.
+# Measures a campaign into a folder. Its parts are the functions below. By default it makes the reference
+# results; the other parts are for training, and `training` runs them all. A survey times what the model ranks
+# high or is unsure of, so a second one after a fit mends that fit's own errors.
 # docs/learning.md says how the weights are then bundled.
 #
 #     reference.sh FOLDER [PARTS] [NUMBER OF THE FIRST GENERATED KERNEL]
 set -u
 results=$(realpath -m "${1:?Name a folder for the results.}")
-parts=${2:-llvm mlir}
+parts=${2:-llvm schedules mlir}
 # Training takes kernels with numbers below 5001, and the model was designed on those.
 first=${3:-5001}
 
@@ -48,11 +48,28 @@ orders() {
 
 survey="standard --max-work 2e7 --survey 12 --sample"
 
+schedules() {
+    run kernels $survey 1
+    run "generated:$(numbers 60 500)" $survey 1
+    run "wide:$(numbers 30 500)" $survey 1
+    run "gradient:$(numbers 10)" $survey 1
+}
+
 surveys() {
     run kernels $survey 3
     run "generated:$(numbers 450)" $survey 1
     run "generated:$(numbers 270 630)" $survey 1
     run "wide:$(numbers 300)" $survey 1
+    run "gradient:$(numbers 150)" $survey 1
+}
+
+# Calls that pay for their own conversions, and calls on two threads.
+calls() {
+    for how in "--calls 1" "--threads 2"; do
+        run kernels $survey 1 $how
+        run "generated:$(numbers 60 900)" $survey 1 $how
+        for kernel in spmv spmv-t spmm; do run $kernel mesh:2e6 powerlaw:2e6 words:2e6 --survey 8 $how; done
+    done
 }
 
 # The commonest kernels, on many matrices and at many widths.
@@ -78,6 +95,7 @@ large() {
         for width in 8 32; do run spmm $matrices --size "j=$width" --survey 12; done
         for kernel in spmv-t sddmm; do run $kernel $matrices --survey 8; done
     done
+    for width in 16 32 64; do run spmm mesh:7e6 elements:7e6 uniform:5e6 --size "j=$width" --survey 10; done
 }
 
 # Data matrices, pruned weights, and what the formats `columns` and `stripes` and the knob `wave` are for.
@@ -125,5 +143,7 @@ filters() {
             uniform:2e4 uniform:8e4 powerlaw:2e4 crowded:1.5e5 elements:1e5
     done
 }
+
+training() { for part in orders surveys calls products large data sweeps filters; do "$part"; done; }
 
 for part in $parts; do "$part"; done

@@ -19,6 +19,8 @@ from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Tree
 from autotune.ordering import Candidate
 
+_PRINTED_AT = {name: place for place, name in enumerate(KNOBS)}
+
 
 class Knobs:
     """An immutable set of knobs. Of two for the same subject, the later counts."""
@@ -26,7 +28,7 @@ class Knobs:
     def __init__(self, *knobs: Knob) -> None:
         last = {(knob.name, knob.subject): knob for knob in knobs}
         used = (knob for knob in last.values() if knob.value != knob.unset)
-        self._knobs = tuple(sorted(used, key=lambda knob: list(KNOBS).index(knob.name)))
+        self._knobs = tuple(sorted(used, key=lambda knob: _PRINTED_AT[knob.name]))
 
     @property
     def changed(self) -> dict[str, Any]:

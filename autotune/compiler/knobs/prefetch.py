@@ -39,4 +39,4 @@ class Prefetch(Knob):
     @classmethod
     def options(cls, tree: Tree, context: PlanningContext) -> Options:
         if walking.listed_loops(*tree.nests):
-            yield from ((cls(distance),) for distance in (16, 6))
+            yield from ((cls(distance),) for distance in (16, 6, 64))

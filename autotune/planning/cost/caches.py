@@ -10,10 +10,12 @@ from typing import NamedTuple
 from autotune.frozen import replace
 from autotune.nests.values import Storage
 from autotune.planning.cost.estimate import Estimate, Operand
-from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, LINE_BYTES, Counts
+from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, LINE_BYTES, Counts, soft_step
 from autotune.storage.statistics import SHORT_STRETCH, STRETCH
 
 _PAGE = 4096
+# What a core reads from its caches while one line comes from memory.
+_AHEAD_BYTES = 4096
 Misses = list[float]
 """One count for each level of cache."""
 
@@ -63,6 +65,8 @@ class Traffic(NamedTuple):
     """By loop: how many of its iterations share each load."""
     prefetched: int
     """The loops that fetch ahead the rows that they pick: dense ones, or for a look-up sparse ones."""
+    distance: int
+    """How many entries ahead they do."""
     streamed: bool
     """Whether the sparse operands' own arrays are fetched ahead."""
     bypassing_bytes: int
@@ -114,6 +118,8 @@ class Caches:
         fetching = operand.loops & traffic.prefetched
         is_fetched = bool(fetching) and bool(operand.format) == self._estimate.is_lookup(fetching)
         jump, is_streamed = "prefetched jump" if is_fetched else "jump", traffic.streamed or is_fetched
+        if is_fetched:
+            self._count_timing(counts, traffic.distance, fetching, operand, by_level)
         last = next(loop for loop in reversed(traffic.order) if loop & operand.loops)
         counts["L1 row miss"] += by_level[0] * (last == operand.contiguous and not operand.format)
         for level, misses in enumerate(by_level, 1):
@@ -122,6 +128,15 @@ class Caches:
             counts[f"L{level} {jump}"] += misses * jumps
             counts[f"L{level} write"] += misses * written
             counts[f"L{level} sparse line"] += misses * bool(operand.listings and not is_streamed)
+
+    def _count_timing(
+        self, counts: Counts, distance: int, fetching: int, operand: Operand, by_level: Misses
+    ) -> None:
+        """A prefetch hides the latency of memory only if enough other work lies between it and its use."""
+        row_bytes = max(LINE_BYTES, self._estimate.space(operand.loops & ~fetching) * operand.element_bytes)
+        ahead = distance * (LINE_BYTES if operand.format else row_bytes)
+        counts["late prefetch"] += by_level[-1] * _AHEAD_BYTES / (_AHEAD_BYTES + ahead)
+        counts["early prefetch"] += by_level[0] * soft_step(ahead, self._sizes[0] / 2)
 
     def _lines(self, outer: int) -> tuple[list[float], float]:
         """Each operand's lines that the inner loops touch, over all their runs; and one run's bytes."""

@@ -144,6 +144,7 @@ class Counter:
             counts[term] += count / threads
         if threads > 1 and (outer := walking.outer_loop(nest)):
             counts["thread start"] += 1
+            counts["contended line"] += own["L2 miss"] * (1 - 1 / threads)
             # Each thread sums into a copy of its own, or else walks all of the outer loop.
             copied = [t.storage for t in walking.results(nest).values() if not walking.partitions(outer, t)]
             counts["copied line"] += sum(s.dense_bytes for s in copied if not s.format) / LINE_BYTES
@@ -208,6 +209,7 @@ def _traffic(path: Path, nest: MachineNest) -> Traffic:
         walked=[o for o in nest.estimate.sparse if row_of(o.element) in path.walked],
         jams={**{loop.bit: loop.marks.jam for loop in free if loop.marks.jam}, **nest.stretch.sharing},
         prefetched=sum(loop.bit for loop in nest.loops if loop.marks.prefetch),
+        distance=max((loop.marks.prefetch for loop in nest.loops), default=0),
         streamed=any(loop.marks.stream for loop in nest.loops),
         bypassing_bytes=_bypassing_bytes(nest) if path.update.nontemporal else 0,
         padding=nest.stretch.padding * nest.stretch.fill,

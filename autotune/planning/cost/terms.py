@@ -104,6 +104,9 @@ TERMS = {
         ]
     },
     "L1 row miss": Term("the misses of level 1 in arrays that are walked along their rows", 0.1),
+    "late prefetch": Term("lines from memory that are fetched too few entries ahead to have arrived", 1.0),
+    "early prefetch": Term("lines that are fetched so far ahead that level 1 drops them again", 0.3),
+    "contended line": Term("lines from beyond level 2 that threads wait for at the same time", 0.3),
     "bypassing line": Term("cache lines that are stored past the caches", 2.0),
     "torn line": Term("those that ordinary stores write a part of", 50.0),
     "cleared line": Term("cache lines that are zeroed ahead of the nest that sums into them", 1.0),
@@ -134,7 +137,7 @@ TERMS |= UNTIMED
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
     "overlapping update", "promoted update", "torn line", "guarded slot",
-    "marking update", "workspace entry", "look-up", "sweep wait",
+    "marking update", "workspace entry", "look-up", "sweep wait", "late prefetch", "early prefetch",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
 """The network does not read these, so they can only add to a cost. It would take one for a sign of a gain."""
