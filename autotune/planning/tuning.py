@@ -128,7 +128,9 @@ class Tuning:
         if same_code := next((p for p in self._seconds if harness.trials[p.schedule] is trial), None):
             seconds = self._seconds[same_code]
         elif leader and trial.status == "ok":
-            seconds = self._seconds[leader] * harness.ratio(trial, harness.trials[leader.schedule])
+            ratio = harness.ratio(trial, harness.trials[leader.schedule])
+            # It is infinite if either has crashed.
+            seconds = self._seconds[leader] * ratio if ratio < math.inf else harness.cost(trial)
         self._seconds[plan] = seconds
         kept = (winner := self._leader) and harness.trials[winner.schedule]
         for loser in {trial, harness.trials[(leader or plan).schedule]} - {kept}:

@@ -91,16 +91,19 @@ def _searched(
         racing: list[Schedule] = []
         while not racing and (hopeful := search.could_win()):
             racing = _raced(harness, hopeful, until)
+        spare = (deadline - time.monotonic() - preparing) / sample.scale if sample else 0
+        if (affordable := _affordable(harness, racing, spare))[1:]:
+            harness = whole or harness_for(operands)
+            confirmed = _raced(harness, affordable, deadline)
+            # The whole may not fit in memory twice, which says nothing against the sample's winner.
+            racing = confirmed if confirmed or harness.trials[racing[0]].status == "wrong" else racing
         if not racing:
             schedule, trial = next(iter(harness.trials.items()))
             raise ToolError(
                 f"No schedule ran to a right result. The likeliest, {schedule}: "
                 f"{trial.status}: {trial.detail}"
             )
-        if sample and (spare := deadline - time.monotonic() - preparing) > 0:
-            if (affordable := _affordable(harness, racing, spare / sample.scale))[1:]:
-                racing = _raced(whole or harness_for(operands), affordable, deadline) or racing
-        elif not sample and isinstance(built := harness.trials[racing[0]].built, Executable):
+        if not sample and isinstance(built := harness.trials[racing[0]].built, Executable):
             Code(problem, StoredSchedule.of(racing[0])).keep(built)
     return Winners(list(map(StoredSchedule.of, racing)), StoredSchedule.of(direct) if direct else None)
 
