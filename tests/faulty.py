@@ -58,6 +58,8 @@ class _Runner:
         seconds = self._sound.repeat(count)
         if fault == "off":
             self.result()[-1, -1] += 1e-6
+        if fault == "stall at first" and self._built.calls <= 3:
+            return 0.05 * count
         return 0.5 * count if fault == "slow" else seconds
 
 

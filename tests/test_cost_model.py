@@ -161,7 +161,7 @@ def test_a_masked_product_of_triangles_counts_the_paths_and_at_most_the_mask():
 def test_a_known_structure_is_never_predicted_to_cost_more():
     model, facts = bundled("adaptive").model(), facts_of(host(), {})
     unknown, known = (counts_on_a_triangle("spgemm", "ikj", knobs) for knobs in ("", "inspect"))
-    assert model.nanoseconds(known, facts).sum() < model.nanoseconds(unknown, facts).sum()
+    assert model.nanoseconds([known], facts).sum() < model.nanoseconds([unknown], facts).sum()
 
 
 def test_weights_of_one_back_end_are_never_given_the_counts_of_another():

@@ -58,6 +58,10 @@ def test_a_fault_costs_one_candidate(fault, after, status, detail):
     assert all(t.status == "ok" and 0 < t.low <= t.seconds <= t.high for t in found.values())
 
 
+def test_a_stall_in_its_first_calls_does_not_get_a_candidate_cut():
+    assert timings("stall at first")[VICTIM].status == "ok"
+
+
 def test_a_cut_gives_a_lower_bound_and_a_pick_is_timed_in_full():
     assert 0.1 < timings("slow")[VICTIM].seconds <= 0.5
     spared = timings("slow", spare=True)[VICTIM]

@@ -1,7 +1,6 @@
 """Whole schedules: surveying them, scoring them in the report, and calibrating to a machine."""
 
 import json
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from autotune.lab.predictions import counts_of, timed
 from autotune.lab.results.store import Store, read_cases
 from autotune.measure.records import Timing
 from autotune.ordering import Candidate
+from autotune.planning.cost.terms import summed
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -70,7 +70,7 @@ def odd_machine(monkeypatch):
         case = with_times(
             job, {Schedule(own): 1 for own in {*job.candidates, *autotune.orders(job.kernel)[:6]}}
         )
-        counts = map(Counter, counts_of(case, "llvm"))
+        counts = map(summed, counts_of(case, "llvm"))
         seconds = [1e-9 * (50 * own["vector operation"] + own["scalar operation"] + 50) for own in counts]
         return with_times(job, dict(zip((timing.schedule for timing in timed(case)), seconds)))
 

@@ -71,10 +71,10 @@ def timed(case: Case) -> list[Timing]:
 
 
 @lru_cache(maxsize=2**14)
-def counts_of(case: Case, backend: str) -> list[Mapping[str, float]]:
-    """Of each `timed` schedule. Counting takes most of a fit's time, and scoring the fit needs them again."""
+def counts_of(case: Case, backend: str) -> list[list[Mapping[str, float]]]:
+    """Of each nest of each `timed` schedule. Counting is slow, and scoring a fit needs them again."""
     choice = case.choice()
     problem, context = problem_of(choice), context_of(choice, backend)
     counter = Counter(context)
-    counted = (counter.counts(tree_of(timing.schedule, problem, context)) for timing in timed(case))
-    return [{term: count for term, count in own.items() if count and term not in UNTIMED} for own in counted]
+    counted = (counter.by_nest(tree_of(timing.schedule, problem, context)) for timing in timed(case))
+    return [[{t: n for t, n in nest.items() if n and t not in UNTIMED} for nest in own] for own in counted]

@@ -156,9 +156,15 @@ class Harness:
     def cut_hopeless(self, spared: Collection[Trial] = ()) -> None:
         """Stops those that cannot win, and are slow enough for timing them to matter."""
         best = min(map(self.cost, self._by_code.values()), default=math.inf)
+        hopeless = max(_HOPELESS_SECONDS, _HOPELESS_OVER_BEST * best)
         for trial in self._by_code.values():
-            slow = trial.estimate > max(_HOPELESS_SECONDS, _HOPELESS_OVER_BEST * best)
-            if trial.status == "ok" and slow and trial not in spared:
+            if trial.status != "ok" or trial in spared:
+                continue
+            if hopeless < trial.estimate < _LEAST_DEADLINE_SECONDS / 4:
+                # The machine may have stalled during its first calls.
+                with self._blaming(trial):
+                    trial.estimate = min(trial.estimate, self._undisturbed_sample(trial).seconds)
+            if trial.status == "ok" and trial.estimate > hopeless:
                 trial.status, trial.estimate = "cut", trial.estimate * WARMING_ALLOWANCE
                 self.release(trial)
 

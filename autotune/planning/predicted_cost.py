@@ -16,7 +16,7 @@ from autotune.planning.cost.model import CostModel, facts_of
 from autotune.planning.learned import Price
 from autotune.planning.plan import Plan
 
-FOR_EACH_KNOB = 1.015
+FOR_EACH_KNOB = 1.01
 """The model errs, so a knob must gain this much to be worth its place."""
 
 
@@ -76,5 +76,5 @@ class PredictedCost:
 
     def _terms_of(self, tree: Tree) -> Array:
         if (terms := self._terms.get(tree.nests)) is None:
-            terms = self._terms[tree.nests] = self._model.nanoseconds(self.counter.counts(tree), self._facts)
+            terms = self._terms[tree.nests] = self._model.nanoseconds(self.counter.by_nest(tree), self._facts)
         return terms

@@ -36,15 +36,6 @@ class Dataset:
     seconds: Array
     case: Array
 
-    @staticmethod
-    def of(cases: Sequence[Case], terms: Sequence[str]) -> Dataset:
-        rows = [
-            ([counts.get(term, 0.0) for term in terms], likely_time(timing), number)
-            for number, case in enumerate(cases)
-            for timing, counts in zip(timed(case), counts_of(case, case.setting.backend))
-        ]
-        return Dataset(*map(np.array, zip(*rows)))
-
     def only(self, chosen: Array) -> Dataset:
         """`chosen` has a flag for each case."""
         rows = chosen[self.case]
@@ -117,3 +108,28 @@ class Dataset:
         """From the slopes in the logarithms of the predicted costs."""
         weights = np.exp(logs)
         return (slopes / (self.counts @ weights + 1e-9)) @ self.counts * weights
+
+
+@frozen
+class NestDataset(Dataset):
+    """It also has a row of counts for each outermost nest, which the network prices by itself."""
+
+    nest_counts: Array
+    schedule: Array
+    """The row of the schedule that each nest is part of."""
+
+    @staticmethod
+    def of(cases: Sequence[Case], terms: Sequence[str]) -> NestDataset:
+        schedules = [nests for case in cases for nests in counts_of(case, case.setting.backend)]
+        nests = np.array([np.array([own.get(t, 0.0) for t in terms]) for nests in schedules for own in nests])
+        lengths = [len(own) for own in schedules]
+        seconds, numbers = zip(*((likely_time(t), n) for n, case in enumerate(cases) for t in timed(case)))
+        counts = np.add.reduceat(nests, np.cumsum(lengths) - lengths)
+        schedule = np.repeat(np.arange(len(lengths)), lengths)
+        return NestDataset(counts, np.array(seconds), np.array(numbers), nests, schedule)
+
+    def only(self, chosen: Array) -> NestDataset:
+        kept, rows = super().only(chosen), chosen[self.case]
+        nests = rows[self.schedule]
+        schedule = (np.cumsum(rows) - 1)[self.schedule[nests]]
+        return NestDataset(kept.counts, kept.seconds, kept.case, self.nest_counts[nests], schedule)

@@ -14,7 +14,7 @@ import optuna
 
 from autotune.lab.folds import family, fold_names, folds_over, trains
 from autotune.lab.learning import network_training, study
-from autotune.lab.learning.dataset import Dataset
+from autotune.lab.learning.dataset import Dataset, NestDataset
 from autotune.lab.learning.journal import stored_study
 from autotune.lab.learning.network_training import USUAL_SIZE, Size
 from autotune.lab.learning.rule_training import RuleDataset, RuleSearch
@@ -56,7 +56,7 @@ def fit(
     cases = sorted(cases, key=lambda case: (case.kernel.key, case.matrix, case.created))
     has_network, guesses = name == Adaptive.name, guessed_weights(name, cases[0].setting.backend)
     terms, folds = list(guesses), folds_over(cases)
-    data = (Dataset if has_network else RuleDataset).of(cases, terms)
+    data = NestDataset.of(cases, terms) if has_network else RuleDataset.of(cases, terms)
     facts = np.array([facts_of(case.setting.cpu, case.statistics) for case in cases])
     prior = np.array([start.weights.get(term) or guesses[term] for term in terms]) if start else None
     begun_with = start and (start.weights, start.network)
@@ -70,7 +70,7 @@ def fit(
             return (start.weights, start.network) if start else (guesses, "")
         part = data.only(chosen)
         weights = _named(terms, whole.weights if whole else _searched(search(part), trials))
-        if not has_network:
+        if not isinstance(part, NestDataset):
             return weights, ""
         earlier = CostModel(start.weights, start.network).layers if start and start.network else None
         layers = network_training.trained(part, weights, facts[chosen], seed, earlier, size)
@@ -87,7 +87,7 @@ def fit(
         whole.step()
         stored.add_trial(whole.trials[-1])
     size = USUAL_SIZE
-    if has_network and not start:
+    if isinstance(data, NestDataset) and not start:
         is_tested = np.array([folds.kernels[family(case.kernel)] == 0 for case in cases])
         sized = partial(best_size, data, _named(terms, whole.weights), facts, is_tested, seed)
         size = Size(*cached("size", partial(sized, trials // _TRIALS_FOR_A_SIZE)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.lab.learning.dataset import Dataset
+from autotune.lab.learning.dataset import NestDataset
 from autotune.native.arrays import Array
 from autotune.planning.cost.model import OTHER_INPUTS, Layers, inputs_of, read_by_network
 from autotune.planning.cost.terms import Weights
@@ -39,25 +39,33 @@ USUAL_SIZE = Size()
 
 
 class _Batch(NamedTuple):
-    data: Dataset
+    """Its arrays have a row for each nest."""
+
+    data: NestDataset
     costs: Array
     inputs: Array
     shares: Array
     """Each row's share of its case, for each term that it has."""
 
     @staticmethod
-    def of(data: Dataset, weights: Weights, facts: Array) -> _Batch:
-        costs = data.counts * [*weights.values()]
-        inputs = inputs_of(costs, read_by_network(weights), facts[data.case])
-        shares = data.importance[:, None] * (costs > 0)
+    def of(data: NestDataset, weights: Weights, facts: Array) -> _Batch:
+        costs = data.nest_counts * [*weights.values()]
+        inputs = inputs_of(costs, read_by_network(weights), facts[data.case[data.schedule]])
+        totals = costs.sum(axis=1)
+        of_schedule = totals / np.bincount(data.schedule, totals)[data.schedule]
+        shares = (data.importance[data.schedule] * of_schedule)[:, None] * (costs > 0)
         return _Batch(data, *(array.astype(np.float32) for array in (costs, inputs, shares)))
 
     def log_costs(self, layers: Layers) -> Array:
-        return np.log((self.costs * layers.factors(layers.hidden(self.inputs))).sum(axis=1) + 1e-9)
+        return np.log(self.totals(self.costs * layers.factors(layers.hidden(self.inputs))))
+
+    def totals(self, priced: Array) -> Array:
+        """For each schedule."""
+        return np.bincount(self.data.schedule, priced.sum(axis=1)) + 1e-9
 
 
 def trained(
-    data: Dataset,
+    data: NestDataset,
     weights: Weights,
     facts: Array,
     seed: int,
@@ -86,7 +94,7 @@ def trained(
     return Layers.of(_by_adam(gradient, start.flat().astype(np.float32), steps).astype(float), terms)
 
 
-def lost_by(layers: Layers, data: Dataset, weights: Weights, facts: Array) -> float:
+def lost_by(layers: Layers, data: NestDataset, weights: Weights, facts: Array) -> float:
     """The summed logarithms of its picks' slowdowns."""
     return data.lost_by(_Batch.of(data, weights, facts).log_costs(layers), _SOFTNESS / 4)[0]
 
@@ -114,16 +122,16 @@ def _gradient(batch: _Batch, layers: Layers, kept: Array) -> Layers:
     hidden = layers.hidden(batch.inputs) * kept
     factors = layers.factors(hidden)
     priced = batch.costs * factors
-    totals = priced.sum(axis=1).astype(float) + 1e-9
+    totals = batch.totals(priced)
     slopes = batch.data.lost_by(np.log(totals), _SOFTNESS)[1]
     slopes += _TIME_PULL * _time_slopes(batch.data, np.log(totals))
-    by_factor = priced * (slopes / totals).astype(np.float32)[:, None]
+    by_factor = priced * (slopes / totals).astype(np.float32)[batch.data.schedule, None]
     by_factor += 2 * _FACTOR_PULL * batch.shares * np.log(factors)
     by_unit = by_factor @ layers.second.T * kept * (hidden > 0)
     return Layers(batch.inputs.T @ by_unit, hidden.T @ by_factor, by_factor.sum(axis=0))
 
 
-def _time_slopes(data: Dataset, log_costs: Array) -> Array:
+def _time_slopes(data: NestDataset, log_costs: Array) -> Array:
     """Those of the errors in the times, in each predicted cost's logarithm."""
     errors = log_costs - data.log_nanoseconds
     shared = data.totals(data.importance * errors)

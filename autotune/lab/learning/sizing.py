@@ -8,7 +8,7 @@ import numpy as np
 import optuna
 
 from autotune.lab.learning import network_training
-from autotune.lab.learning.dataset import Dataset
+from autotune.lab.learning.dataset import NestDataset
 from autotune.lab.learning.network_training import USUAL_SIZE, Size
 from autotune.native.arrays import Array
 from autotune.planning.cost.terms import Weights
@@ -19,7 +19,7 @@ _FOR_DOUBLING = 0.0005
 
 
 def best_size(
-    data: Dataset, weights: Weights, facts: Array, is_tested: Array, seed: int, trials: int
+    data: NestDataset, weights: Weights, facts: Array, is_tested: Array, seed: int, trials: int
 ) -> Size:
     """`facts` and `is_tested` have a row for each case."""
     if trials < 2 or is_tested.all() or not is_tested.any():

@@ -23,7 +23,7 @@ from autotune.planning.cost.paths import Path, paths, row_of
 from autotune.planning.cost.storage import count_conversion, count_copy, count_result, dense_level_bytes
 from autotune.planning.cost.strides import count_strides
 from autotune.planning.cost.sweeps import count_waiting
-from autotune.planning.cost.terms import LINE_BYTES, Counts
+from autotune.planning.cost.terms import LINE_BYTES, Counts, summed
 from autotune.planning.cost.walks import count_walks
 from autotune.storage.statistics import Statistics
 
@@ -53,21 +53,27 @@ class Counter:
         self._paths: dict[Hashable, _CountedPath] = {}
 
     def counts(self, tree: Tree) -> Counts:
+        return summed(self.by_nest(tree))
+
+    def by_nest(self, tree: Tree) -> list[Counts]:
+        """For each outermost nest. The first also has what the call as a whole takes."""
         tree = with_rows_by_rank(tree)
-        counts: Counts = defaultdict(float, {"call": 1.0, "phase": len(phases(tree)) - 1})
         statistics = {**self._context.statistics}
         by_nest = [list(self._counted_paths(nest, statistics)) for nest in tree.nests]
         counted = [path for own in by_nest for path in own]
         sizes = {o.element.storage.name: o.bytes for path in counted for o in path.estimate.inputs}
         sizes |= {e.storage.name: e.storage.dense_bytes for e in walking.writes(*tree.nests) if not e.sparse}
         recent = (own for wave in waves(tree.nests) for own in _recently_used(wave, statistics))
-        for nest, own, used in zip(tree.nests, by_nest, recent):
-            self._count_nest(counts, nest, own, sum(sizes.values()), used)
+        counts, *others = [
+            self._nest_counts(nest, own, sum(sizes.values()), used)
+            for nest, own, used in zip(tree.nests, by_nest, recent)
+        ] or [defaultdict(float)]
+        counts |= {"call": 1.0, "phase": len(phases(tree)) - 1}
         needed = {path.estimate.update.target.tensor: path.needed_bytes for path in counted}
         needed_bytes = sum(needed.values()) + self._count_conversions(counts, tree, counted)
         if needed_bytes > _ALWAYS_FITS:
             counts["missing byte"] = max(0.0, needed_bytes - self._available_bytes)
-        return counts
+        return [counts, *others]
 
     def statistics(self, tree: Tree) -> dict[str, Statistics]:
         """Those that are given, and estimated ones for the tree's sparse results."""
@@ -120,18 +126,11 @@ class Counter:
         )
         return _CountedPath(path, estimate, counts, traffic, needed_bytes)
 
-    def _count_nest(
-        self,
-        counts: Counts,
-        nest: Nest,
-        counted: list[_CountedPath],
-        all_bytes: float,
-        recent: Mapping[str, float],
-    ) -> None:
-        own: Counts = defaultdict(float)
+    def _nest_counts(
+        self, nest: Nest, counted: list[_CountedPath], all_bytes: float, recent: Mapping[str, float]
+    ) -> Counts:
+        own = summed(path.counts for path in counted)
         for path in counted:
-            for term, count in path.counts.items():
-                own[term] += count
             self._caches[path.estimate].count(own, path.traffic, all_bytes, recent)
         for copy in (part for part in (nest, *nest.children) if isinstance(part, Copy)):
             count_copy(own, copy, self._cpu.caches, all_bytes)
@@ -140,14 +139,14 @@ class Counter:
         uncached = cyclic_misses(1, all_bytes, self._cpu.caches)[-1]
         count_waiting(own, [(each.path, each.estimate) for each in counted], uncached)
         threads = nest.threads if isinstance(nest, Copy) else walking.threads(nest)
-        for term, count in own.items():
-            counts[term] += count / threads
+        counts = defaultdict(float, {term: count / threads for term, count in own.items()})
         if threads > 1 and (outer := walking.outer_loop(nest)):
             counts["thread start"] += 1
             counts["contended line"] += own["L2 miss"] * (1 - 1 / threads)
             # Each thread sums into a copy of its own, or else walks all of the outer loop.
             copied = [t.storage for t in walking.results(nest).values() if not walking.partitions(outer, t)]
             counts["copied line"] += sum(s.dense_bytes for s in copied if not s.format) / LINE_BYTES
+        return counts
 
     def _count_conversions(self, counts: Counts, tree: Tree, counted: list[_CountedPath]) -> float:
         """Gives the bytes that they need for empty rows."""

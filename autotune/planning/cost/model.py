@@ -1,15 +1,15 @@
-"""The cost model: a weight for each term, and a small neural network that adjusts the weights to each tree.
+"""The cost model: a weight for each term, and a small neural network that adjusts the weights to each nest.
 
 A processor overlaps its work, so a load costs less beside a cache miss than it does alone. The network reads
-each term's share of the cost, and a few facts of the CPU and the data. It answers with a factor for each
-term's weight, so a prediction is still a sum of terms that can be shown.
+each term's share of one outermost nest's cost, and a few facts of the CPU and the data. It answers with a
+factor for each term's weight, so a prediction is still a sum of terms that can be shown.
 """
 
 from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -99,11 +99,13 @@ class CostModel:
     def is_sound(self) -> bool:
         return all(np.isfinite(part).all() for part in self.layers)
 
-    def nanoseconds(self, counts: Mapping[str, float], facts: Array) -> Array:
-        """For each term of the weights."""
-        costs = np.fromiter(map(counts.get, self.weights, repeat(0.0)), float)[None] * self._weights
-        factors = self.layers.factors(self.layers.hidden(inputs_of(costs, self._is_read, facts[None])))
-        return (costs * factors)[0]
+    def nanoseconds(self, by_nest: Sequence[Mapping[str, float]], facts: Array) -> Array:
+        """For each term of the weights, over all these nests."""
+        costs = self._weights * [
+            np.fromiter(map(own.get, self.weights, repeat(0.0)), float) for own in by_nest
+        ]
+        inputs = inputs_of(costs, self._is_read, facts[None].repeat(len(costs), axis=0))
+        return (costs * self.layers.factors(self.layers.hidden(inputs))).sum(axis=0)
 
     @cached_property
     def _weights(self) -> Array:

@@ -1,7 +1,7 @@
 """The terms of the cost model. A tree's cost is the sum of each term's count times its weight."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from autotune.system import CACHE_LINE
@@ -145,6 +145,14 @@ OVERHEADS = {
 
 def first_guesses() -> Weights:
     return {name: term.first_guess for name, term in TERMS.items()}
+
+
+def summed(parts: Iterable[Mapping[str, float]]) -> Counts:
+    total: Counts = defaultdict(float)
+    for part in parts:
+        for term, count in part.items():
+            total[term] += count
+    return total
 
 
 def soft_step(value: float, middle: float) -> float:
