@@ -164,6 +164,8 @@ def test_unmeasured_picks_come_with_their_commands(tmp_path, no_plots):
     assert "never measured in 1 of 3 cases" in result.stderr
     assert f"{command} --resume" in result.stderr
     assert f"{command} --resume" in Page(tmp_path).text
+    # These cases are from another CPU, which the user need not have.
+    assert "on this machine" in result.stderr and "same machine" not in result.stderr + Page(tmp_path).text
     (row,) = (row for row in sheet(tmp_path, "strategies") if row["strategy"] == "my rule")
     assert [float(row[name]) for name in ("mean", "gain", "not_measured")] == pytest.approx(
         [5, 2**0.5 / 5, 1]

@@ -21,6 +21,7 @@ _COULD_WIN = 1.25
 _SHARE_FOR_PRICING = 0.15
 # However long the budget, it ends once the fastest has stood for this many tries.
 _MOST_FRUITLESS_TRIES = 60
+_GRACE_SECONDS, _CALLS_A_TRY = 0.15, 10
 # The model learns that one which failed, or was stopped, is this many times as slow as the leader.
 _SLOWEST = 5
 
@@ -46,7 +47,7 @@ class Tuning:
         while batch:
             self._try(batch)
             # Builds differ in length, so with two turns at a time the cores idle less.
-            turns = min(2, int(self._seconds_left / self.turn_seconds)) if self._leader else 1
+            turns = min(2, round(self._seconds_left / self.turn_seconds)) if self._leader else 1
             if turns < 1 or self._fruitless_tries >= _MOST_FRUITLESS_TRIES:
                 break
             batch = self._promising(turns * at_once)
@@ -114,7 +115,11 @@ class Tuning:
         began = time.monotonic()
         self._harness.build(plan.schedule for plan in batch)
         for plan in batch:
-            if self._seconds_left > 0 or not self._leader:
+            # Building took the larger part, so a quick call is timed even a little late.
+            if (
+                not (leader := self._leader)
+                or self._seconds_left + _GRACE_SECONDS > _CALLS_A_TRY * self._seconds[leader]
+            ):
                 self._time(plan)
         now, turns = time.monotonic(), math.ceil(len(batch) / self._harness.built_at_once)
         self.turn_seconds = max(0.7 * self.turn_seconds, (now - began) / turns, 1e-9)

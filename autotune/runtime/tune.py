@@ -28,8 +28,8 @@ from autotune.storage.operands import Operands
 _SHARE_FOR_FINALS = 0.15
 _MOST_SECONDS_FOR_FINALS = 2.0
 _SHARE_FOR_THE_WHOLE = 0.4
-# A shorter search leaves the schedule for direct calls to the model.
-_LEAST_SECONDS_FOR_DIRECT = 1.5
+# A search this short gains most from more tries. It keeps no time for finals, or for direct calls.
+_SHORT_SECONDS = 1.5
 # Binding, checking and timing a finalist convert its operands, and call it, about this often.
 _CONVERSIONS_TO_CONFIRM, _CALLS_TO_CONFIRM = 8, 30
 
@@ -78,12 +78,12 @@ def _searched(
             calls = calls_for(setting.calls != 1)
             planner = planner_for(problem, choice, setting.threads, calls, operands.sources)
             predicted, direct = planner.best(), None
-            if deadline - time.monotonic() > _LEAST_SECONDS_FOR_DIRECT:
+            if deadline - time.monotonic() > _SHORT_SECONDS:
                 direct = planner_for(problem, choice, setting.threads, DIRECT).best().schedule
         preparing = sample.scale * harness.reference.seconds if sample else 0
         left = deadline - time.monotonic()
         until = deadline - _SHARE_FOR_THE_WHOLE * left * (0 < 2 * preparing < _SHARE_FOR_THE_WHOLE * left)
-        finals = min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left)
+        finals = min(_MOST_SECONDS_FOR_FINALS, _SHARE_FOR_FINALS * left) * (left > _SHORT_SECONDS)
         search = Tuning(harness, planner, until - finals, progress)
         search.run(predicted)
         if direct and time.monotonic() + search.turn_seconds < until:

@@ -88,8 +88,8 @@ def fit(
         stored.add_trial(whole.trials[-1])
     size = USUAL_SIZE
     if isinstance(data, NestDataset) and not start:
-        is_tested = np.array([folds.kernels[family(case.kernel)] == 0 for case in cases])
-        sized = partial(best_size, data, _named(terms, whole.weights), facts, is_tested, seed)
+        halves = np.array([folds.kernels[family(case.kernel)] % 2 == 0 for case in cases])
+        sized = partial(best_size, data, _named(terms, whole.weights), facts, halves, seed)
         size = Size(*cached("size", partial(sized, trials // _TRIALS_FOR_A_SIZE)))
     weights, network = cached("all", partial(fitted, np.full(len(cases), True), whole))
     by_fold, names = {}, fold_names(folds)

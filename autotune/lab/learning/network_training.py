@@ -94,9 +94,12 @@ def trained(
     return Layers.of(_by_adam(gradient, start.flat().astype(np.float32), steps).astype(float), terms)
 
 
-def lost_by(layers: Layers, data: NestDataset, weights: Weights, facts: Array) -> float:
-    """The summed logarithms of its picks' slowdowns."""
-    return data.lost_by(_Batch.of(data, weights, facts).log_costs(layers), _SOFTNESS / 4)[0]
+def tested_loss(layers: Layers, data: NestDataset, weights: Weights, facts: Array) -> float:
+    """The summed logarithms of its picks' slowdowns, and of its errors within a case, which are steadier."""
+    log_costs = _Batch.of(data, weights, facts).log_costs(layers)
+    errors = log_costs - data.log_nanoseconds
+    errors -= data.totals(data.importance * errors)
+    return data.lost_by(log_costs, _SOFTNESS / 4)[0] + float(data.importance @ np.abs(errors))
 
 
 def _scaled(prior: Layers, whole: _Batch) -> Layers:

@@ -15,16 +15,16 @@ from autotune.planning.cost.terms import Weights
 
 _RANDOM_TRIALS = 4
 # In the mean logarithm of the slowdown. Twice the units take longer to load and to run, and must repay that.
-_FOR_DOUBLING = 0.0005
+_FOR_DOUBLING = 0.0002
 
 
 def best_size(
-    data: NestDataset, weights: Weights, facts: Array, is_tested: Array, seed: int, trials: int
+    data: NestDataset, weights: Weights, facts: Array, halves: Array, seed: int, trials: int
 ) -> Size:
-    """`facts` and `is_tested` have a row for each case."""
-    if trials < 2 or is_tested.all() or not is_tested.any():
+    """`facts` has a row for each case, and `halves` a flag. Each half tests a fit to the other."""
+    if trials < 2 or halves.all() or not halves.any():
         return USUAL_SIZE
-    training, tested = data.only(~is_tested), data.only(is_tested)
+    parts = [(data.only(half), facts[half]) for half in (halves, ~halves)]
 
     def loss(trial: optuna.Trial) -> float:
         size = Size(
@@ -32,9 +32,11 @@ def best_size(
             trial.suggest_float("dropped", 0.0, 0.4),
             trial.suggest_float("pull", 0.1, 2.0, log=True),
         )
-        layers = network_training.trained(training, weights, facts[~is_tested], seed, size=size)
-        lost = network_training.lost_by(layers, tested, weights, facts[is_tested])
-        return lost / np.count_nonzero(is_tested) + _FOR_DOUBLING * math.log2(size.units)
+        total = 0.0
+        for (training, known), (tested, unknown) in (parts, parts[::-1]):
+            layers = network_training.trained(training, weights, known, seed, size=size)
+            total += network_training.tested_loss(layers, tested, weights, unknown)
+        return total / len(facts) + _FOR_DOUBLING * math.log2(size.units)
 
     study = optuna.create_study(
         sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
