@@ -44,6 +44,9 @@ orders() {
     for kernel in spgemm spgemm-inner spgemm-masked triangles add galerkin spmv-t spmm-at; do
         run $kernel $sample 6 --convert
     done
+    # These have 8,192 to 32,768 rows, so a stride across them crowds a few sets of each cache.
+    run "generated:$(numbers 200)" uniform:262144 features:196608 powerlaw:131072 mesh:223232 --sample 1 \
+        --max-work 2e7 --max-orders 8 --calls 10
 }
 
 survey="standard --max-work 2e7 --survey 12 --sample"

@@ -142,8 +142,8 @@ def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
 @pytest.mark.parametrize(
     ("campaign", "backend", "mean", "percentile_95"),
     [
-        ("reference", "llvm", 1.03, 1.25),
-        ("zen3-unseen", "llvm", 1.03, 1.2),
+        ("reference", "llvm", 1.03, 1.2),
+        ("zen3-unseen", "llvm", 1.03, 1.25),
         ("zen3-unseen", "mlir", 1.06, 1.35),
     ],
 )

@@ -135,10 +135,12 @@ def test_a_sparse_intermediate_may_have_no_rows_or_no_columns(shape):
     np.testing.assert_array_equal(y, np.zeros(shape[0]))
 
 
-def test_attention_is_fused():
+def test_attention_on_a_large_graph_is_fused():
     kernel = Kernel("S[i,k] = exp(sum[d](X[i,d] * X[k,d])) if A[i,k]; O[i,j] = S[i,k] * X[k,j]", CSR)
-    operands = {"A": A, "X": X}
-    compiled = compiled_and_right(kernel, operands, (A != 0).multiply(np.exp(X @ X.T)) @ X)
+    a, features = matrix(100_000, 100_000, 6), np.random.default_rng(0).random((100_000, 16))
+    operands, weights = {"A": a, "X": features}, a.tocoo(copy=True)
+    weights.data = np.exp((features[weights.row] * features[weights.col]).sum(axis=1))
+    compiled = compiled_and_right(kernel, operands, weights @ features)
     assert len(generated(compiled, operands).tree.nests) == 1
 
 
