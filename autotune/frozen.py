@@ -56,7 +56,7 @@ def _compared(cls: Any, instance: str) -> str:
 
 
 def _eq(cls: Any) -> str:
-    equal = f"self is other or {_compared(cls, 'self')} == {_compared(cls, 'other')}"
+    equal = f"{_compared(cls, 'self')} == {_compared(cls, 'other')}"
     return f"(self, other): return {equal} if other.__class__ is self.__class__ else NotImplemented"
 
 

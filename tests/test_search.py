@@ -1,6 +1,7 @@
 """The whole search of `tune`, on made-up times that the cost model cannot foresee."""
 
-import time
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,14 +17,20 @@ from autotune.progress import silent
 from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import problem_for
 
+# The predictions differ with the CPU. No code is run.
+CPU = replace(host(), vector_bits=512, caches=(48 * 2**10, 2**20, 2**25))
+
 
 class Stopwatch:
-    """Stands in for the harness."""
+    """Stands in for the harness, and for the clock: each try takes 50 ms, and nothing else takes any."""
 
     built_at_once = 2
 
     def __init__(self, seconds):
         self.seconds, self.trials = seconds, {}
+
+    def monotonic(self):
+        return 0.05 * len(self.trials)
 
     def build(self, schedules):
         pass
@@ -47,17 +54,21 @@ def planner():
         "A": sparse.random_array((500, 500), density=0.02, format="csr", rng=0),
         "B": np.ones((500, 64)),
     }
-    return planner_for(problem_for(kernel, operands), choice_for(kernel, operands))
+    return planner_for(problem_for(kernel, operands), replace(choice_for(kernel, operands), cpu=CPU))
 
 
-def predicted(schedule, cost=planner().predicted_cost):  # noqa: B008
-    return 1e-9 * cost.of_tree(schedule.tree(planner().search.problem, host()))
+PRICING = planner()
+
+
+def predicted(schedule):
+    return 1e-9 * PRICING.predicted_cost.of_tree(schedule.tree(PRICING.search.problem, CPU))
 
 
 def searched(seconds, budget=1e6):
-    own = planner()
-    tuning = Tuning(harness := Stopwatch(seconds), own, time.monotonic() + budget, silent)
-    tuning.run(own.best())
+    own, harness = planner(), Stopwatch(seconds)
+    with patch("autotune.planning.tuning.time", harness):
+        tuning = Tuning(harness, own, budget, silent)
+        tuning.run(own.best())
     return tuning, list(harness.trials)
 
 
@@ -76,6 +87,7 @@ def test_it_finds_the_knobs_that_gain_together(wanted):
     tuning, tried = searched(seconds)
     assert set(wanted) <= set(str(tuning.best()[0].knobs).split())
     assert tried.index(tuning.best()[0]) < 100
+    assert len(tried) < 200
 
 
 def test_one_slow_time_warns_it_off_all_schedules_like_that():

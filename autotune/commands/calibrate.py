@@ -10,7 +10,7 @@ from autotune.lab.campaigns import calibration
 from autotune.lab.campaigns.campaign import Here
 from autotune.lab.report.progress import ProgressLine
 from autotune.lab.results.store import Store
-from autotune.measure.records import FAILURES, Case
+from autotune.measure.records import Case
 
 _RESUME = "What was measured is kept, and the same command goes on from there."
 
@@ -28,12 +28,10 @@ def surveyed_here(folder: Path) -> list[Case]:
                 raise outcome.error
             if outcome.error and not outcome.skipped:
                 progress.say(f"Warning: {outcome.title} is left out: {outcome.error}")
-            if case := outcome.case:
-                cases.append(case)
-                for timing in (timing for timing in case.timings if timing.status in FAILURES):
-                    progress.say(
-                        f"Warning: {outcome.title}: {timing.schedule}: {timing.status}: {timing.detail}"
-                    )
+            for failure in outcome.failures:
+                progress.say(f"Warning: {failure}")
+            if outcome.case:
+                cases.append(outcome.case)
             progress.finished(outcome.title, outcome.pairs, worked=not outcome.reused)
             if time.monotonic() > deadline and not outcome.reused:
                 progress.say(f"The time is up, so it fits to what it has. {_RESUME}")

@@ -30,7 +30,7 @@ def named_kernels(text: str) -> dict[str, Callable[[], Kernel]]:
     """
     ranged = re.sub(r"^([a-z]+)-(\d+)$", r"\1:\2-\2", text.lower())
     family, colon, _ = ranged.partition(":")
-    make = {"generated": generated_kernel, "wide": wide_kernel, "gradient": gradient_kernel}.get(family)
+    make = FAMILIES.get(family)
     if not (make and colon):
         return {}
     return {f"{family}:{number}-{number}": partial(make, number) for number in generated_numbers(ranged)}
@@ -63,6 +63,9 @@ def gradient_kernel(number: int) -> Kernel:
     """The backward pass of a product, for one or two of its operands."""
     seeds = (Random(f"gradient/{number}/{attempt}") for attempt in count())
     return _first_with_a_choice(_differentiated(random, f"gradient-{number}") for random in seeds)
+
+
+FAMILIES = {"generated": generated_kernel, "wide": wide_kernel, "gradient": gradient_kernel}
 
 
 def _differentiated(random: Random, name: str) -> Kernel | None:

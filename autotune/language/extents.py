@@ -44,7 +44,7 @@ class Problem:
     """Whether its code must be right for a dynamic extent of 0 too. A call from Python gets other code."""
 
     def __hash__(self) -> int:
-        return hash((self.kernel.key, sum(self.extents.values())))
+        return hash((self.kernel, frozenset(self.extents.items()), self.dynamic))
 
     @property
     def may_have_empty_loop(self) -> bool:

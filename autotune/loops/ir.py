@@ -289,14 +289,10 @@ def type_of(expr: Expr) -> str:
             return "bool" if expr.op in _GIVING_TRUTH else type_of(expr.left)
         case Load():
             return expr.buffer.type
+        case Unary("flags"):
+            return "index"
         case Unary():
-            return (
-                "index"
-                if expr.op == "flags"
-                else "bool"
-                if expr.op in _GIVING_TRUTH
-                else type_of(expr.operand)
-            )
+            return "bool" if expr.op in _GIVING_TRUTH else type_of(expr.operand)
         case Select(_, first) | Shuffle(first) | Reduce(_, first):
             return type_of(first)
         case Lanes(items):

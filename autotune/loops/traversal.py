@@ -163,10 +163,8 @@ def rewrite_loops(body: Body, change: Callable[[ir.For], Body | None]) -> Body:
 def all_expressions(body: Iterable[Statement]) -> Iterator[Expr]:
     """Every expression in the statements, at any depth, with all its parts."""
     for statement in walk(body):
-        pending = expressions(statement)[::-1]
-        while pending:
-            yield (current := pending.pop())
-            pending += operands(current)
+        for expr in expressions(statement):
+            yield from subexpressions(expr)
 
 
 def vector_lanes(body: Body, vector_bits: int) -> int:

@@ -41,6 +41,8 @@ _BEHIND, _FAR_BEHIND = 1.15, 2.0
 _CONVERSION_RUNS = 15
 _FIRST_DEADLINE_SECONDS = 1.5
 _LEAST_DEADLINE_SECONDS = 1.0
+# A longer call is not made again just for a better estimate.
+_REPEATED_BELOW_SECONDS = _LEAST_DEADLINE_SECONDS / 4
 _DEADLINE_OVER_BEST = 30
 _DEADLINE_OVER_REFERENCE = 2
 # Memory that is touched for the first time arrives at about this rate, whatever the order.
@@ -160,7 +162,7 @@ class Harness:
         for trial in self._by_code.values():
             if trial.status != "ok" or trial in spared:
                 continue
-            if hopeless < trial.estimate < _LEAST_DEADLINE_SECONDS / 4:
+            if hopeless < trial.estimate < _REPEATED_BELOW_SECONDS:
                 # The machine may have stalled during its first calls.
                 with self._blaming(trial):
                     trial.estimate = min(trial.estimate, self._undisturbed_sample(trial).seconds)
@@ -275,7 +277,7 @@ class Harness:
 
     def _estimate(self, trial: Trial, first: float) -> None:
         trial.estimate = first
-        if first < _LEAST_DEADLINE_SECONDS / 4:
+        if first < _REPEATED_BELOW_SECONDS:
             trial.estimate = self._run(trial, "sample", first).seconds
         if trial.estimate < first / 2:
             trial.estimate = self._run(trial, "sample", trial.estimate).seconds

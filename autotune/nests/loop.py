@@ -41,9 +41,6 @@ class NestLoop:
     blocks: NestLoop | None = None
     """For a loop within a block, its partner that runs over the blocks."""
 
-    def __hash__(self) -> int:
-        return hash(self.name)
-
     def split(self, size: int) -> tuple[NestLoop, NestLoop]:
         blocks = NestLoop(f"{self.name}.o", self.extent.in_blocks(size), self)
         return blocks, NestLoop(f"{self.name}.i", Extent(size), self, blocks)

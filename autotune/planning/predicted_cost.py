@@ -13,6 +13,7 @@ from autotune.nests.plain import plain_tree
 from autotune.nests.tree import Nest, Tree
 from autotune.planning.cost.counts import Counter
 from autotune.planning.cost.model import CostModel, facts_of
+from autotune.planning.cost.terms import summed
 from autotune.planning.learned import Price
 from autotune.planning.plan import Plan
 
@@ -63,9 +64,9 @@ class PredictedCost:
 
     def price(self, plan: Plan) -> Price:
         """Term by term, for a plan whose knobs apply."""
-        tree = tree_of(plan.schedule, self._problem, self._context)
-        counts = {term: count for term, count in self.counter.counts(tree).items() if count}
-        seconds = zip(self._model.weights, (1e-9 * self._terms_of(tree)).tolist())
+        by_nest = self.counter.by_nest(tree_of(plan.schedule, self._problem, self._context))
+        counts = {term: count for term, count in summed(by_nest).items() if count}
+        seconds = zip(self._model.weights, (1e-9 * self._model.nanoseconds(by_nest, self._facts)).tolist())
         return Price(counts, {term: cost for term, cost in seconds if term in counts})
 
     def ranked(self) -> list[Plan]:

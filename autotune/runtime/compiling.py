@@ -110,7 +110,6 @@ def tune(
     threads, kernel = checked_threads(threads), with_arriving_formats(kernel, operands)
     problem = dynamic_problem(kernel, operands, dynamic)
     own = Operands(problem, operands, copy=False)
-    choice = choice_for(kernel, operands)
 
     def search() -> Winners:
         starting = time.monotonic()
@@ -121,11 +120,14 @@ def tune(
             from autotune.runtime.tune import searched_here
         workers.wait_until_ready()
         # The budget is for searching, and a short one would not cover a process's first start.
-        return searched_here(own, choice, threads, began + float(budget) + time.monotonic() - starting)
+        deadline = began + float(budget) + time.monotonic() - starting
+        return searched_here(own, choice_for(kernel, operands), threads, deadline)
 
     (winner, *_), direct = winners(own, ("bound calls", threads), float(budget), search)
-    predicted = partial(direct_plan, problem, choice.statistics, threads)
-    return CompiledKernel(problem, winner, (lambda: direct) if direct else predicted)
+    if direct:
+        return CompiledKernel(problem, winner, lambda: direct)
+    statistics = sparse_statistics(kernel, operands)
+    return CompiledKernel(problem, winner, partial(direct_plan, problem, statistics, threads))
 
 
 def with_arriving_formats(kernel: Kernel, operands: Mapping[str, Any], blocks: bool = True) -> Kernel:

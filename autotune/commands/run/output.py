@@ -9,7 +9,6 @@ from autotune.errors import Error
 from autotune.lab.campaigns.campaign import Campaign, Outcome
 from autotune.lab.report import ranking
 from autotune.lab.report.progress import ProgressLine
-from autotune.measure.records import FAILURES
 from autotune.ordering.candidates import pool
 
 
@@ -38,8 +37,7 @@ def print_outcomes(
                 ranking.print_case(case, picks)
             if case.busy:
                 progress.say(f"Warning: {outcome.title}: the machine was busy, so the times are flagged.")
-            failed = (timing for timing in case.timings if timing.status in FAILURES)
-            failures += [f"{outcome.title}: {t.schedule}: {t.status}: {t.detail}" for t in failed]
+            failures += outcome.failures
         elif outcome.skipped:
             progress.say(f"Skipped {outcome.title}: {outcome.error}")
         else:

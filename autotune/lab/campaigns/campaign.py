@@ -14,7 +14,7 @@ from autotune.lab.campaigns.job import Data, Job
 from autotune.lab.campaigns.method import Method
 from autotune.lab.results.store import Store
 from autotune.language.kernel import Kernel
-from autotune.measure.records import Case, Setting
+from autotune.measure.records import FAILURES, Case, Setting
 from autotune.ordering import Candidate, Choice
 from autotune.ordering.candidates import pool, sample
 from autotune.ordering.strategy import Strategy
@@ -48,6 +48,12 @@ class Outcome:
     @property
     def skipped(self) -> bool:
         return isinstance(self.error, MisfitError)
+
+    @property
+    def failures(self) -> list[str]:
+        """A line for each schedule that was wrong or crashed."""
+        failed = (t for t in self.case.timings if t.status in FAILURES) if self.case else ()
+        return [f"{self.title}: {t.schedule}: {t.status}: {t.detail}" for t in failed]
 
 
 class Executor(Protocol):

@@ -29,10 +29,9 @@ def select(stored: Sequence[Case], say: Say) -> Selection:
     """`say` is told what is left out, and why."""
     orders, surveys = scoring.comparable(stored), scoring.surveys(stored)
     training: dict[str, dict[str, Sequence[Case]]] = {Rule.name: {}, Adaptive.name: {}}
-    for backend in dict.fromkeys(setting.backend for setting in {**orders, **surveys}):
-        own = {
-            setting: cases for setting, cases in {**orders, **surveys}.items() if setting.backend == backend
-        }
+    both = orders | surveys
+    for backend in dict.fromkeys(setting.backend for setting in both):
+        own = {setting: cases for setting, cases in both.items() if setting.backend == backend}
         commonest, suiting = next(iter(own)), {name: list[Case]() for name in training}
         for setting, cases in own.items():
             for name in (Adaptive.name,) if setting.surveyed else training:

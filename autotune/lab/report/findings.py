@@ -11,6 +11,7 @@ from autotune import folders
 from autotune.frozen import cached_property, frozen, replace
 from autotune.lab import scoring
 from autotune.lab.folds import fold_of
+from autotune.lab.generator import FAMILIES
 from autotune.lab.report.picks import READY_LIST, picks_by_strategy
 from autotune.lab.scoring import Duel, Estimate, Pick, Risk, Score
 from autotune.measure.records import Case, Setting
@@ -148,7 +149,7 @@ class Section:
         suite = {path.stem for path in folders.bundled("kernels").glob("*.toml")}
         numbers: dict[str, list[int]] = {SUITE: [], GENERATED: [], OTHERS: []}
         for number, case in enumerate(self.cases):
-            generated = re.fullmatch(r"(generated|wide|gradient)-\d+", case.kernel.name)
+            generated = re.fullmatch(rf"({'|'.join(FAMILIES)})-\d+", case.kernel.name)
             numbers[SUITE if case.kernel.name in suite else GENERATED if generated else OTHERS].append(number)
         return {origin: self._only(own) for origin, own in numbers.items() if own}
 
