@@ -28,6 +28,7 @@ from autotune.planning.cost.walks import count_walks
 from autotune.storage.statistics import Statistics
 
 _ALWAYS_FITS = 2**24
+_FEW_TILES = 16
 
 
 class _CountedPath(NamedTuple):
@@ -195,12 +196,12 @@ def _recently_used(wave: list[Nest], statistics: Mapping[str, Statistics]) -> It
 
 
 def _traffic(path: Path, nest: MachineNest) -> Traffic:
-    """A tiled loop runs across the lanes, as an innermost one does. Sparse rows stay where they are."""
+    """A loop of few tiles runs across the lanes, as an innermost one does. Sparse rows stay put."""
     leading = 0
     for operand in nest.estimate.sparse:
         leading |= operand.listings[-1].loops | operand.listings[-1].above
     free = [loop for loop in nest.loops if not loop.bit & leading]
-    in_lanes = [loop.bit for loop in free if loop.marks.tile]
+    in_lanes = [loop.bit for loop in free if loop.length <= _FEW_TILES * loop.marks.tile]
     return Traffic(
         order=[*(loop.bit for loop in nest.loops if loop.bit not in in_lanes), *in_lanes],
         permuted=sum(loop.bit for loop in nest.loops if loop.permuted),

@@ -12,7 +12,7 @@ from autotune.compiler.passes.vectorise import INTERLEAVED, LONG_ROW, ROW_LANES
 from autotune.language.absence import needed_accesses
 from autotune.language.expression import Guard
 from autotune.nests.tree import For
-from autotune.nests.values import Element, IndexTest, factors, without_guards
+from autotune.nests.values import Element, IndexTest, elements_in, factors, without_guards
 from autotune.planning.cost.estimate import Estimate, Listing, Operand
 from autotune.planning.cost.paths import Path, decides_a_bound
 from autotune.planning.cost.slices import Stretch, stretches
@@ -154,7 +154,7 @@ def _run_in_strips(nest: MachineNest, path: Path) -> None:
         elif loop.marks.tile and not changing & loop.bit:
             # All the lanes would hold the same value, so it is computed once.
             loop.strip = max(1.0, loop.length) / math.ceil(max(1.0, loop.length) / loop.marks.tile)
-        elif loop.marks.tile:
+        elif loop.marks.tile and not _guards_a_slot(nest, loop):
             _in_lanes(loop, loop.marks.tile, nest.lanes)
         elif loop.marks.jam and not _has_loops_under_its_test(nest, depth):
             whole, rest = divmod(max(1.0, loop.length), loop.marks.jam)
@@ -176,13 +176,21 @@ def _has_loops_under_its_test(nest: MachineNest, depth: int) -> bool:
     return depth + 1 < len(nest.loops) and any(t & nest.loops[depth].bit and not t & ~outer for t in tests)
 
 
+def _guards_a_slot(nest: MachineNest, loop: MachineLoop) -> bool:
+    """Whether the loop changes a test of values that must pass before a slice is asked for its gaps."""
+    tests = (guard.condition for guard in without_guards(nest.estimate.update.value)[1])
+    tested = (e for test in tests for e in elements_in(test) if not e.sparse)
+    is_sliced = any(o.element.lanes > 1 and o.element.has_gaps for o in nest.estimate.sparse)
+    return is_sliced and any(loop.marks.loop.name in element.loops for element in tested)
+
+
 def _has_free_lanes(nest: MachineNest) -> bool:
     """Whether the innermost loop could be vectorised."""
     last, output = nest.loops[-1], nest.estimate.output
     appends = output.format and not nest.estimate.pattern and last.bit & output.loops
     taken = any(loop.vectors for loop in nest.loops) or last.marks.jam or last.marks.accumulators > 1
     merges = len(nest.estimate.walkers(last.bit)) > 1
-    branches = decides_a_bound(last.marks.loop, nest.estimate.update)
+    branches = decides_a_bound(last.marks.loop, nest.estimate.update) or _guards_a_slot(nest, last)
     return last.rolled and not (taken or appends or merges or branches or last.marks.sweep or _is_cut(nest))
 
 
@@ -250,9 +258,11 @@ def _share_in_long_rows(listing: Listing) -> float:
 def _unroll(nest: MachineNest, path: Path) -> None:
     operands = [*nest.estimate.inputs, nest.estimate.output]
     for depth in reversed(range(path.forked, len(nest.loops))):
-        loop, inside = nest.loops[depth], nest.loops[depth:]
+        loop = nest.loops[depth]
         if not loop.rolled:
             continue
+        # The strips of the loops around it are written out in its body.
+        inside = [own for own in nest.loops[:depth] if not own.listed] + nest.loops[depth:]
         if loop.listed or loop.marks.loop.extent.symbol:
             return
         accesses = sum(_instructions(nest, o, inside) for o in operands if o.loops & loop.bit)
@@ -266,7 +276,7 @@ def _unroll(nest: MachineNest, path: Path) -> None:
 
 
 def _instructions(nest: MachineNest, operand: Operand, loops: Sequence[MachineLoop]) -> float:
-    """Those that reach the operand in one step of the first of these loops."""
+    """Those that reach the operand in one step of each of these loops."""
     return math.prod(
         loop.vectors.registers
         if loop.vectors and nest.is_contiguous(operand, loop)

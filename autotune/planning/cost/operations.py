@@ -21,6 +21,10 @@ _LATENCY, _LOOK_AHEAD = 4, 100
 _INSTRUCTIONS_A_CYCLE = 4
 # The share of the registers that the totals of an unrolled loop can keep.
 _MOST_KEPT = 0.75
+# What a step needs beside its totals: for a loaded vector, a broadcast value and their product.
+_WORKING_REGISTERS = 3
+# A CPU with so many vector registers also has masks, under which a store costs no more than any.
+_WITH_MASK_REGISTERS = 32
 # In lanes times operations. The passes bound how far they multiply a loop's code.
 _LONGEST_STEP = 600
 _LOADS = ("scalar load", "vector load", "partial load")
@@ -54,6 +58,18 @@ class _Place:
         return self.copies * (self.across.strip if self.across else 1)
 
 
+def _tests_each_slot(element: Element) -> bool:
+    """Sorted slices have gaps only in their last few steps."""
+    return element.has_gaps and element.window == 1
+
+
+def _uncertainty(flagged: Operand) -> float:
+    """Of each flag: 1 where half of them are set, as is assumed where that is not known."""
+    known = flagged.statistics
+    density = known.entries / max(1, math.prod(known.shape)) if known else 0.5
+    return 4 * density * (1 - density)
+
+
 class Operations:
     """`splits_sums` says whether the compiler may regroup a sum."""
 
@@ -62,6 +78,7 @@ class Operations:
         self._innermost = next((loop for loop in reversed(nest.loops) if loop.rolled), None)
         self._operands = {operand.element: operand for operand in nest.estimate.inputs}
         self._loaded: dict[Element, int] = {}
+        self._found: set[Element] = set()
         self.accesses: dict[Operand, float] = {}
         """How many elements of each operand are reached in memory."""
         self._each_step: dict[int, Counts] = defaultdict(lambda: defaultdict(float))
@@ -116,7 +133,7 @@ class Operations:
                     self._loaded[value] = self._load(value)
                 return self._loaded[value]
             case Stored(Element() as element):
-                return 0 if element.sparse else self._visit(element)
+                return self._find(element) if element.sparse else self._visit(element)
             case Coordinate():
                 loops = self.nest.closure(self.nest.estimate.mask(value.free_loops))
                 place = self._place(loops)
@@ -129,8 +146,6 @@ class Operations:
                 if not isinstance(condition, Stored):
                     place = self._place(tested)
                     self._add(place, "comparison" if place.across else "data branch", place.registers)
-                    if any(isinstance(node, Element) for node in walk(condition)):
-                        self._guard_slots()
                 return tested | self._visit(guarded)
             case Product() | Sum():
                 return self._combined(value.children, isinstance(value, Product))
@@ -141,10 +156,15 @@ class Operations:
             self._call(value, self._place(loops))
         return loops
 
-    def _guard_slots(self) -> None:
-        if any(o.element.lockstep or o.element.has_gaps for o in self.nest.estimate.sparse):
-            everything = self._place(self.nest.estimate.loops)
-            self._add(everything, "guarded slot", everything.elements)
+    def _find(self, element: Element) -> int:
+        """Gives the loops that change whether it is there. Only in a padded format may that be any."""
+        loops, format = self._varies(element), element.storage.format
+        if element not in self._found:
+            self._found.add(element)
+            place = self._place(loops)
+            self._add(place, "gap test", place.registers * _tests_each_slot(element))
+            self._add(place, "block slot", place.elements * bool(format and format.blocked))
+        return loops if element.has_gaps else 0
 
     def _combined(self, parts: Iterable[Expression], multiplies: bool) -> int:
         """Parts that outer loops decide are combined out there."""
@@ -188,9 +208,7 @@ class Operations:
     def _load(self, element: Element) -> int:
         loops, format = self._varies(element), element.storage.format
         place, form = self._place(loops), format.values if format else ""
-        # Sorted slices have gaps only in their last few steps.
-        self._add(place, "gap test", place.registers * (element.has_gaps and element.window == 1))
-        self._add(place, "block slot", place.elements * bool(format and format.blocked))
+        self._find(element)
         for index, _ in element.bounds:
             tested = self._place(self.nest.closure(self.nest.estimate.mask(index.loops)))
             self._add(tested, "bound test", tested.elements)
@@ -202,6 +220,8 @@ class Operations:
         if element.storage.flagged:
             term = "flag lane" if place.across else "flag test"
             self._add(place, term, self._flag_accesses(self._operands.get(element), place))
+            if element.loops and not place.across and (operand := self._operands.get(element)):
+                self._add(place, "flag branch", place.copies * _uncertainty(operand))
         if form == TABLE:
             self._add(place, "scalar load", place.elements)
             self._add(place, "gathered lane", place.elements * bool(place.across))
@@ -282,6 +302,9 @@ class Operations:
             self._add(total, "indirect update", updates * total.loop.listed)
             overlaps = total.across and total.loop.listed and self.nest.stretch.slope == 1
             self._add(total, "overlapping update", updates * bool(overlaps))
+            if total.loop is everything.loop and any(map(_tests_each_slot, self._found)):
+                is_slow = not total.across or self.registers < _WITH_MASK_REGISTERS
+                self._add(total, "masked store", everything.registers * is_slow)
         if (jammed := math.prod(loop.marks.jam or 1 for loop in self.nest.loops)) > 1:
             width = (
                 min(across.strip, across.marks.tile or across.strip) if (across := everything.across) else 1
@@ -333,6 +356,7 @@ class Operations:
             self._add(place, "unrolled chain wait", waiting * cycles / (cycles + _LOOK_AHEAD))
         else:
             self._held += totals
+            self._add(place, "spilled total", min(totals, totals + _WORKING_REGISTERS - self.registers))
             if self.splits_sums and not innermost.listed:
                 cycles /= max(1, CHAINS // max(1.0, totals))
             length = cycles * innermost.length / innermost.strip

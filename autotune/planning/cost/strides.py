@@ -20,10 +20,15 @@ def count_strides(
 ) -> None:
     """`most` has each operand's accesses that are left once values are kept in registers."""
     for operand in (o for o in (*estimate.inputs, estimate.output) if not o.format and o.contiguous):
-        inside = [loop for loop in order[order.index(operand.contiguous) + 1 :] if loop & operand.loops]
+        along = order.index(operand.contiguous)
+        # A sparse row is soon over, so the loops between it and those that pick it take turns too.
+        picking = [listing.above for _, listing in estimate.walkers(operand.contiguous)]
+        first = max((n for n, loop in enumerate(order) if any(loop & own for own in picking)), default=along)
+        inside = [loop for loop in order[first + 1 :] if loop & operand.loops & ~operand.contiguous]
         if not inside:
             continue
-        accesses = min(estimate.trips(sum(order[: order.index(inside[-1]) + 1])), most.get(operand, 0.0))
+        last = max(along, order.index(inside[-1]))
+        accesses = min(estimate.trips(sum(order[: last + 1])), most.get(operand, 0.0))
         streams = math.prod(map(estimate.length, inside))
         strides = [operand.strides[loop] * operand.element_bytes for loop in inside]
         count_streams(counts, accesses, streams, strides, operand is estimate.output)

@@ -61,16 +61,20 @@ TERMS = {
     "overlapping update": Term("those in vectors along a diagonal, which wait for the store before", 1.0),
     "promoted update": Term("updates of an array's elements that LLVM may keep in registers", 0.03),
     "gap test": Term("tests of whether a position of a padded format holds an entry", 0.15),
+    "masked store": Term(
+        "updates in memory that such a test may skip, without the help of mask registers", 1.0
+    ),
     "bound test": Term("tests of whether an element lies in a view's padding", 0.15),
     "masked load": Term("loads that depend on such a test", 0.1),
-    "guarded slot": Term("tests of a value in a padded format, which keep its loops from having lanes", 0.3),
     "block slot": Term("positions within the blocks of a matrix", 0.05),
     "listed pair": Term("entries that list both their coordinates", 0.2),
     "flag test": Term("tests of whether an element of a temporary is present", 0.2),
     "flag lane": Term("the same, for a vector or a gathered lane, which needs no branch", 0.1),
+    "flag branch": Term("the tests of single flags that the processor cannot predict", 0.5),
     "flag store": Term("stores that mark one as present", 0.2),
     "prefetch": Term("prefetches", 0.15),
     "spilled register": Term("values that an innermost loop keeps, beyond the registers that there are", 0.2),
+    "spilled total": Term("those that are sums, and so go through memory in each step", 0.5),
     "long step": Term("operations of a step that is too long for the passes to jam in full", 0.3),
     "index operation": Term("arithmetic on indices, and their tests", 0.05),
     "scalar operation": Term("additions and multiplications of single values", 0.1),
@@ -136,7 +140,7 @@ TERMS |= UNTIMED
 
 OVERHEADS = {
     *UNTIMED, "sorted row", "reordered row", "row remainder", "lone slot", "long step", "gap test", "panel",
-    "overlapping update", "promoted update", "torn line", "guarded slot",
+    "overlapping update", "promoted update", "torn line", "masked store", "flag branch", "spilled total",
     "marking update", "workspace entry", "look-up", "sweep wait", "late prefetch", "early prefetch",
     "conversion", "re-stored entry", "transposed entry", "repacked entry", "handed-on entry",
 }  # fmt: skip
