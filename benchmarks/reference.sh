@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Measures a campaign into a folder. Its parts are the functions below. By default it makes the reference
-# results; the other parts are for training, and `training` runs them all. A survey times what the model ranks
-# high or is unsure of, so a second one after a fit mends that fit's own errors.
+# results; `training` runs the parts that the weights for autotune's code are fitted to. A survey times what the
+# model ranks high or is unsure of, so a second one after a fit mends that fit's own errors.
 # docs/learning.md says how the weights are then bundled.
 #
 #     reference.sh FOLDER [PARTS] [NUMBER OF THE FIRST GENERATED KERNEL]
 set -u
 results=$(realpath -m "${1:?Name a folder for the results.}")
 parts=${2:-llvm schedules mlir}
-# Training takes kernels with numbers below 5001, and the model was designed on those.
-first=${3:-5001}
+# Training takes kernels with numbers below 8001, and the model was designed on those.
+first=${3:-9001}
 
 # In an empty folder the kernels go by their bundled names, so the stored commands work anywhere.
 cd "$(mktemp -d)" || exit 1
@@ -88,6 +88,16 @@ products() {
     for entries in 3e4 3e5; do run spmv "mesh:$entries" "stencil:$entries" --survey 16; done
 }
 
+# Blocks whose rows are longer than many tiles.
+wide() {
+    for width in 384 512 600 1024 2048; do
+        for kernel in spmm spmm-at; do run $kernel --size "j=$width" standard --max-work 5e7 --survey 12 --sample 12; done
+        for type in f32 f64 c128; do
+            run spmm --size "j=$width" --dtype $type pruned:1e4 elements:2e4 powerlaw:2e4 --survey 12
+        done
+    done
+}
+
 large() {
     for entries in 1e6 3e6 1e7; do
         local matrices="mesh:$entries stencil:$entries powerlaw:$entries uniform:$entries"
@@ -147,6 +157,6 @@ filters() {
     done
 }
 
-training() { for part in orders surveys calls products large data sweeps filters; do "$part"; done; }
+training() { for part in llvm orders surveys calls products wide large data sweeps filters; do "$part"; done; }
 
 for part in $parts; do "$part"; done

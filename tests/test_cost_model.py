@@ -135,14 +135,69 @@ def test_a_band_on_diagonals_is_seen_to_need_no_gather():
     assert aligned["gathered lane"] < 0.02 * band.nnz
 
 
+REST_OF_A_LINE = 7 / 8
+
+
 @pytest.mark.parametrize(("columns", "crowded"), [(8192, 1), (8191, 0)])
 def test_rows_a_power_of_two_apart_are_counted_as_crowded(columns, crowded):
     a = sparse.random_array((100, columns), density=0.01, format="csr", rng=0)
     across, along = (counts_of(o, expr="C[i,j] = A[i,k] * B[j,k]", a=a, width=500) for o in ("ikj", "jik"))
     assert across["far access"] == pytest.approx(500 * a.nnz, rel=0.01)
     for term in ("L1 crowded access", "L2 crowded access"):
-        assert across[term] == pytest.approx(crowded * 500 * a.nnz, rel=0.01)
+        assert across[term] == pytest.approx(crowded * 500 * a.nnz * REST_OF_A_LINE, rel=0.01)
         assert along[term] == 0
+
+
+def test_a_sweep_across_such_rows_is_crowded_even_outside_a_short_sparse_loop():
+    def crowded(columns):
+        a = sparse.random_array((100, columns), density=4 / columns, format="csr", rng=0)
+        return counts_of("ijk", expr="C[j,k] = A[i,k] * B[i,j]", a=a, width=100)["L1 crowded access"]
+
+    assert (crowded(8192), crowded(8191)) == (pytest.approx(100 * 400 * REST_OF_A_LINE), 0)
+
+
+@pytest.mark.parametrize("width", [1000, 1024])
+def test_a_loop_of_many_tiles_misses_each_line_about_once(width):
+    counts = counts_of("ikj", "tile=j:32", width=width)
+    lines = (A.nnz + A.shape[0]) * width / 8
+    assert counts["L1 miss"] < 1.3 * lines
+
+
+def test_the_gaps_of_blocks_are_tested_even_where_only_the_pattern_is_read():
+    read, guarding = (
+        counts_of("ik", "restore=bsr(4,4)", expr=f"y[i] = {value}")
+        for value in ("A[i,k] * x[k]", "x[k] if A[i,k]")
+    )
+    assert guarding["gap test"] == read["gap test"] > A.nnz / 4
+
+
+@pytest.mark.parametrize(("bits", "is_slow"), [(256, True), (512, False)])
+def test_a_masked_store_is_counted_on_a_cpu_without_mask_registers(bits, is_slow):
+    scattering, gathering = (
+        counts_of("ik", "tile=i:8 restore=diagonals(8)", bits, expr)["masked store"]
+        for expr in ("y[k] = A[i,k] * x[i]", "y[i] = A[i,k] * x[k]")
+    )
+    assert (scattering > 0, gathering) == (is_slow, 0)
+
+
+def test_a_jam_counts_in_the_size_of_the_loop_inside_and_can_spill_its_sums():
+    def counts(jam):
+        expr = "C[i,j] = W[i,l] * B[l,j] + A[i,k] * X[k,j]"
+        kernel = autotune.Kernel(expr, {"A": "csr"}, {"j": 8, "l": 32})
+        choice = replace(choice_for(kernel, {"A": A}), cpu=replace(host(), vector_bits=256))
+        schedule = Schedule(Candidate(tuple("ilkj")), Knobs.parse(f"tile=j:8 jam=i:{jam}"))
+        return Counter(context_of(choice, "llvm")).counts(schedule.tree(problem_of(choice), choice.cpu))
+
+    assert counts(4)["spilled total"] == 0 < counts(8)["spilled total"]
+
+
+def test_the_padding_of_diagonals_follows_the_long_rows_that_a_sample_misses():
+    lengths = np.where(np.arange(40_000) % 4001 == 0, 20_000, 4)
+    columns = np.random.default_rng(0).integers(0, 10**6, lengths.sum())
+    a = sparse.csr_array((np.ones(len(columns)), (np.repeat(np.arange(40_000), lengths), columns)))
+    slots = 8 * lengths.reshape(-1, 8).max(axis=1).sum()
+    counts = counts_of("ik", "tile=i:8 restore=diagonals(8)", expr="y[i] = A[i,k] * x[k]", a=a)
+    assert 8 * counts["inner step"] == pytest.approx(slots, rel=0.5)
 
 
 def counts_on_a_triangle(name, order, knobs):

@@ -130,7 +130,7 @@ def test_a_damaged_strategy_file_is_refused(text):
 
 @pytest.mark.parametrize("name", ["adaptive", "adaptive-static"])
 def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
-    stored = read_cases([folders.bundled("results") / campaign for campaign in ("reference", "training")])
+    stored = read_cases([folders.bundled("results") / "training"])
     cases = [case for own in scoring.comparable(stored).values() for case in own]
     cases += [case for own in scoring.surveys(stored).values() for case in own if name == "adaptive"]
     for backend, fit in bundled(name).fits.items():

@@ -21,6 +21,7 @@ from autotune.nests.plain import plain_tree
 from autotune.planning import adaptive, sampling
 from autotune.planning.planners import planner_for
 from autotune.planning.predicted_cost import PredictedCost
+from autotune.runtime import tune
 from autotune.runtime.compiling import choice_for
 from autotune.storage.operands import Operands, problem_for
 from autotune.storage.unpack import to_entries
@@ -277,6 +278,25 @@ def test_a_sample_keeps_whole_rows(monkeypatch, given, expr, columns):
     cut = to_entries(sample.operands.sources["A"]).to_scipy()
     assert cut.shape == (N // 5, columns or N // 5) and sample.scale == 5
     assert np.isin(cut.sum(axis=1).round(9), A.sum(axis=1).round(9)).all()
+
+
+def test_a_samples_winner_is_never_returned_if_it_is_wrong_on_the_whole(monkeypatch):
+    class WrongOnTheWhole(tune.Harness):
+        def __init__(self, operands, *rest):
+            super().__init__(operands, *rest)
+            self.is_whole = operands.sources["A"].shape == A.shape
+
+        def check(self, trial):
+            if self.is_whole:
+                trial.status, trial.detail = "wrong", "It differs in the last row."
+            return super().check(trial)
+
+    monkeypatch.setattr(sampling, "ENTRIES", A.nnz // 5)
+    monkeypatch.setattr(tune, "Harness", WrongOnTheWhole)
+    # However slow the machine, the finalists race on the whole.
+    monkeypatch.setattr(tune, "_affordable", lambda harness, schedules, seconds: [*schedules] * 2)
+    with pytest.raises(autotune.Error, match=r"No schedule ran to a right result.*last row"):
+        autotune.tune(Kernel("y[i] = A[i,k] * x[k]"), {"A": A, "x": x}, budget=0.1)
 
 
 def test_a_program_is_tuned_on_a_sample(monkeypatch):

@@ -76,8 +76,9 @@ def odd_machine(monkeypatch):
 
     measured, interrupted = [], []
     monkeypatch.setattr(Job, "run", run)
-    for name, value in {"_MATRICES": ("mesh:900", "uniform:900", "powerlaw:900"), "_ROUNDS": 3}.items():
-        monkeypatch.setattr(calibration, name, value)
+    for name in ("_SMALL_MATRICES", "_LARGE_MATRICES"):
+        monkeypatch.setattr(calibration, name, ("mesh:900", "uniform:900", "powerlaw:900"))
+    monkeypatch.setattr(calibration, "_ROUNDS", 3)
     monkeypatch.setattr(calibration, "_PROGRAMS_A_ROUND", 1)
     monkeypatch.setattr(calibration, "_COMMON", ("spmm",))
     return measured
@@ -94,7 +95,7 @@ def test_a_calibration_resumes_and_installs_what_helped(odd_machine):
 
 def test_a_calibration_ends_on_time_and_installs_nothing_without_a_gain(monkeypatch):
     monkeypatch.setattr(calibration, "MOST_SECONDS", 0)
-    monkeypatch.setattr(calibration, "_MATRICES", ("mesh:900",))
+    monkeypatch.setattr(calibration, "_LARGE_MATRICES", ("mesh:900",))
     monkeypatch.setattr(calibration, "METHOD", replace(calibration.METHOD, survey=2))
     assert "time is up" in command("learn", "--calibrate", "mine", status=2).stderr
     assert "Installed nothing" in command("learn", "--calibrate", "mine", "--trials", 1).stdout

@@ -103,7 +103,7 @@ def learn(
     progress = ProgressLine()
     selection = select(stored, progress.say)
     training = selection.training
-    seen = any(source.resolve().is_relative_to(folders.bundled("results").resolve()) for source in sources)
+    seen = (folders.bundled("results") / "training").resolve() in map(Path.resolve, sources)
     from_scratch |= seen
 
     def refit(name: str, backend: str) -> Fit:

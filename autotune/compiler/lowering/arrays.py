@@ -76,7 +76,7 @@ class Arrays:
             types = {array: own.name for array, own in index_types(format, sample_shape(storage)).items()}
             role = "input" if storage.role == "input" else "output"
             buffers = {
-                array: self.builder.buffer(f"{name}.{array}", own, role, decodes=array == TABLE)
+                array: self.builder.buffer(f"{name}.{array}", own, role, decodes=array == "table")
                 for array, own in {**types, **_value_types(format, type)}.items()
             }
             return Tensor(name, format, shape, buffers)

@@ -22,7 +22,7 @@ _TIME_PULL, _SHARED_ERROR = 12.0, 0.03
 # An error beyond this, in its logarithm, counts by its size and no longer by its square.
 _LARGE_ERROR = 0.2
 # In cases' worth: what the parameters pay for straying from an earlier fit.
-_PRIOR_PULL = 1.0
+_PRIOR_PULL = 10.0
 # What a term's factor pays for straying from 1. A term that is small in all cases could otherwise take any.
 _FACTOR_PULL = 0.02
 

@@ -201,13 +201,15 @@ def _traffic(path: Path, nest: MachineNest) -> Traffic:
     for operand in nest.estimate.sparse:
         leading |= operand.listings[-1].loops | operand.listings[-1].above
     free = [loop for loop in nest.loops if not loop.bit & leading]
-    in_lanes = [loop.bit for loop in free if loop.length <= _FEW_TILES * loop.marks.tile]
+    in_lanes = [loop.bit for loop in free if 0 < loop.length <= _FEW_TILES * loop.marks.tile]
+    strips = {loop.bit: loop.marks.tile for loop in free if loop.marks.tile and loop.bit not in in_lanes}
+    strips |= {loop.bit: loop.marks.jam for loop in free if loop.marks.jam}
     return Traffic(
         order=[*(loop.bit for loop in nest.loops if loop.bit not in in_lanes), *in_lanes],
         permuted=sum(loop.bit for loop in nest.loops if loop.permuted),
         shared=sum(loop.bit for loop in nest.loops[: path.shared]),
         walked=[o for o in nest.estimate.sparse if row_of(o.element) in path.walked],
-        jams={**{loop.bit: loop.marks.jam for loop in free if loop.marks.jam}, **nest.stretch.sharing},
+        jams={**strips, **nest.stretch.sharing},
         prefetched=sum(loop.bit for loop in nest.loops if loop.marks.prefetch),
         distance=max((loop.marks.prefetch for loop in nest.loops), default=0),
         streamed=any(loop.marks.stream for loop in nest.loops),

@@ -178,8 +178,8 @@ def _has_loops_under_its_test(nest: MachineNest, depth: int) -> bool:
 
 def _guards_a_slot(nest: MachineNest, loop: MachineLoop) -> bool:
     """Whether the loop changes a test of values that must pass before a slice is asked for its gaps."""
-    tests = (guard.condition for guard in without_guards(nest.estimate.update.value)[1])
-    tested = (e for test in tests for e in elements_in(test) if not e.sparse)
+    guards = without_guards(nest.estimate.update.value)[1]
+    tested = (element for guard in guards for element in elements_in(guard) if not element.sparse)
     is_sliced = any(o.element.lanes > 1 and o.element.has_gaps for o in nest.estimate.sparse)
     return is_sliced and any(loop.marks.loop.name in element.loops for element in tested)
 

@@ -13,6 +13,7 @@ from autotune.nests.values import Coordinate, Element, IndexTest, call_cost
 from autotune.planning.cost.estimate import Operand
 from autotune.planning.cost.machine_loops import MachineLoop, MachineNest
 from autotune.planning.cost.paths import Path
+from autotune.planning.cost.strides import Accesses
 from autotune.planning.cost.terms import LINE_BYTES, Counts
 from autotune.storage.value_forms import CONSTANT, TABLE
 
@@ -79,8 +80,7 @@ class Operations:
         self._operands = {operand.element: operand for operand in nest.estimate.inputs}
         self._loaded: dict[Element, int] = {}
         self._found: set[Element] = set()
-        self.accesses: dict[Operand, float] = {}
-        """How many elements of each operand are reached in memory."""
+        self.accesses: dict[Operand, Accesses] = {}
         self._each_step: dict[int, Counts] = defaultdict(lambda: defaultdict(float))
         """By the bit of the loop that runs them, or 0."""
         self._held = 0.0
@@ -237,10 +237,14 @@ class Operations:
 
     def _access(self, kind: str, operand: Operand, place: _Place) -> None:
         across, dense = place.across, not (operand.format or operand.is_by_rank)
-        self.accesses[operand] = place.elements * (place.loop.steps if place.loop else 1)
+        is_contiguous = across and self.nest.is_contiguous(operand, across)
+        in_a_line = LINE_BYTES / operand.element_bytes
+        together = min(across.strip, in_a_line) if across and is_contiguous else 1
+        count = place.elements / together * (place.loop.steps if place.loop else 1)
+        self.accesses[operand] = Accesses(count, together / in_a_line)
         if not (across and across.vectors):
             self._add(place, f"scalar {kind}", place.copies)
-        elif not self.nest.is_contiguous(operand, across):
+        elif not is_contiguous:
             self._add(place, "gathered lane" if kind == "load" else "scattered lane", place.elements)
         else:
             whole, partial, registers = across.vectors

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from autotune.planning.cost.estimate import Estimate, Operand
@@ -12,6 +14,7 @@ from autotune.storage.statistics import diagonals_key
 
 # The longest of a thousand rows lies this many standard deviations out.
 _LONGEST = 3.1
+_QUANTILES = [(n + 0.5) / 16 for n in range(16)]
 
 
 class Stretch(NamedTuple):
@@ -58,6 +61,15 @@ def stretches_of(sliced: Operand) -> list[Stretch]:
         return [Stretch(1.0, padding, slope, 1 / padding, sliced.loops, sets, sharing)]
     key = diagonals_key(height)
     aligned, listed = sliced.statistics.aligned_slots.get(key, 0.0), sliced.statistics.listed_slots.get(key)
-    slots = aligned + (height if listed is None else listed)
+    # The sample may have missed the long rows, or have gone along the other dimension.
+    least = max(0.0, 1 - aligned) * _longest_of(height, spread)
+    slots = aligned + (height if listed is None else max(listed, least))
     both = Stretch(aligned / slots, slots, slope), Stretch(1 - aligned / slots, slots)
     return [stretch for stretch in both if stretch.share]
+
+
+@lru_cache
+def _longest_of(count: int, spread: float) -> float:
+    """The expected length of the longest of so many rows, over the mean length."""
+    normal = NormalDist()
+    return count * fmean(normal.cdf(normal.inv_cdf(share) + spread) ** (count - 1) for share in _QUANTILES)

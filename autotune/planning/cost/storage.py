@@ -12,7 +12,7 @@ from autotune.nests.values import Storage
 from autotune.planning.cost.caches import count_bypassing, cyclic_misses, reuse_distance
 from autotune.planning.cost.estimate import Estimate
 from autotune.planning.cost.paths import Path
-from autotune.planning.cost.strides import count_streams
+from autotune.planning.cost.strides import Accesses, count_streams
 from autotune.planning.cost.terms import LINE_BYTES, Counts, soft_step
 from autotune.storage.statistics import Statistics
 
@@ -112,7 +112,8 @@ def count_copy(counts: Counts, copy: Copy, caches: Sequence[int], all_bytes: flo
             counts[f"L{level} miss"] += misses
             counts[f"L{level} write"] += misses * is_written
         if extents[side.subscripts[-1].loops[0]] > streams:
-            count_streams(counts, lines, streams, [side.storage.shape[-1].sample * element_bytes], is_written)
+            row_bytes = side.storage.shape[-1].sample * element_bytes
+            count_streams(counts, Accesses(lines), streams, [row_bytes], is_written)
 
 
 def dense_level_bytes(storage: Storage) -> int:

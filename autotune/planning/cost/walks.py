@@ -10,8 +10,8 @@ from autotune.planning.cost.paths import Path
 from autotune.planning.cost.sweeps import wavefront_facts
 from autotune.planning.cost.terms import ARRAYS_OF_A_ROW, Counts, soft_step
 
-# How many rows' lengths a branch predictor can learn.
-_PREDICTED_ROWS = 8000
+# With so many rows, a branch predictor learns the lengths of half.
+_HALF_LEARNED_ROWS = 8000
 # A strided loop scans the entries between its own. Up to this stride, the weight of a search covers them.
 _SHORT_STRIDE = 4
 # Of a matrix's slots. A kind of step with less than this share is in few of its slices.
@@ -95,7 +95,7 @@ def _count_rows(counts: Counts, nest: MachineNest, depth: int, operand: Operand,
     if element.window != 1:
         counts["sorted row" if element.window else "reordered row"] += fresh * element.lanes
     counts["uneven loop"] += loop.starts * sets * uneven
-    counts["row exit"] += fresh * sets * uneven * sets * rows / (sets * rows + _PREDICTED_ROWS)
+    counts["row exit"] += fresh * sets * uneven * sets * rows / (sets * rows + _HALF_LEARNED_ROWS)
     counts["row remainder"] += loop.starts * sets * (loop.marks.accumulators > 1)
 
 
