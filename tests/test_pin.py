@@ -156,10 +156,10 @@ def test_any_body_and_element_type_is_pinned_without_mlir(element, monkeypatch):
     monkeypatch.setenv("AUTOTUNE_MLIR", ".")
     text = PRODUCT.replace("f32", element).replace("arith.mulf", "my.blend")
     Path("in.mlir").write_text(text.replace("compressed) }", "compressed), explicitVal = 1 : i8 }"))
-    result = command("pin", "in.mlir", "-o", "out.mlir")
-    assert "not checked" in result.stderr
-    order = re.search(r"i,j,k +(j,i,k|i,k,j) +[\d.]+x expected", result.stdout)[1]
-    assert f"affine_map<({order.replace(',', ', ')}) -> (j, k)>" in Path("out.mlir").read_text()
+    Path("contrary.py").write_text(CONTRARY)
+    for strategy in ("adaptive", "contrary.py"):
+        assert "not checked" in command("pin", "in.mlir", "-o", "out.mlir", "--strategy", strategy).stderr
+    assert "affine_map<(j, i, k) -> (j, k)>" in Path("out.mlir").read_text()
 
 
 @needs_mlir

@@ -157,7 +157,7 @@ def test_the_exponentials_of_a_sparse_row_run_in_vectors(per_row):
 
 @pytest.mark.parametrize(("dtype", "size"), [("c128", 16), ("f64", 8), ("i32", 4)])
 def test_a_tile_is_whole_vectors_that_fit_in_the_registers_in_any_type(dtype, size):
-    kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", CSR, {"j": 1024}, dtype=dtype)
+    kernel = Kernel("C[i,j] = A[i,k] * B[k,j]", CSR, {"j": 128}, dtype=dtype)
     width = autotune.compile(kernel, {"A": (matrix(500, 100, 20) != 0).astype("i4")}).knobs["tile"][1]
     assert 8 * size * width / CPU.vector_bits in range(1, CPU.vector_registers // 2 + 1)
 
