@@ -37,6 +37,17 @@ def test_the_counts_are_those_of_a_matrix_with_ten_entries_a_row():
     assert (rows_first["crossing read"], columns_first["crossing read"]) == (0, 64 * a.nnz)
 
 
+@pytest.mark.parametrize(
+    "kernel",
+    [autotune.load_kernel("group-sums"), autotune.load_kernel("spmv").replace(sizes={"i": 10**6, "k": 20})],
+    ids=["an index array", "a tall matrix"],
+)
+def test_fewer_rows_are_not_taken_for_fewer_entries(kernel):
+    candidates = autotune.orders(kernel, convert=True)
+    assert any(candidate.convert for candidate in candidates)
+    assert not RULE(Choice(kernel, candidates, backend="llvm")).convert
+
+
 def test_the_default_is_left_only_for_a_clear_gain():
     left = 0
     for number in range(1, 101):

@@ -24,6 +24,8 @@ def handicap(counts: RuleCounts, candidate: Candidate, backend: str) -> float | 
         return None
     if default is None or candidate == default:
         return 1.0
+    if not all(map(counts.keeps_its_entries, {*candidate.convert} ^ {*default.convert})):
+        return None
     risky = counts.of(candidate)[RISK.name] > MOST_ADDED_RISK * counts.of(default)[RISK.name]
     return None if risky else CLEAR_GAIN
 

@@ -40,6 +40,11 @@ class RuleCounts:
         orders = statement_orders(self.kernel, candidate.order)
         return [(own, candidate_for(own.kernel, order)) for own, order in zip(self._statements, orders)]
 
+    def keeps_its_entries(self, tensor: str) -> bool:
+        """When converted. Every row is taken to have as many, which holds both ways only in a square."""
+        is_index_array = any(use.is_index_array for use in uses_of(self.kernel) if use.tensor == tensor)
+        return not is_index_array and len(set(self._problem.shapes[tensor])) == 1
+
     @cached_property
     def _statements(self) -> list[RuleCounts]:
         return [RuleCounts(statement, self._calls) for statement in self._problem.statements]
