@@ -8,14 +8,20 @@ import numpy as np
 import pytest
 from commandline import autotune as command
 from handbuilt import compiled, elementwise
+from scipy.sparse import csr_array
 from scipy.special import expit
 
+from autotune import load_kernel
 from autotune.codegen.cpu import host
+from autotune.compiler.schedule import Knobs, Schedule
 from autotune.language.operators import OPERATORS
 from autotune.language.types import TYPES
 from autotune.loops import arithmetic as a
 from autotune.loops import ir
 from autotune.loops.builder import Builder
+from autotune.ordering import Candidate
+from autotune.runtime.compiled import CompiledKernel
+from autotune.storage.operands import problem_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 COMPUTING = [name for name, type in TYPES.items() if not type.is_half]
@@ -176,3 +182,23 @@ def test_phases_share_their_extents_and_a_bool_array_serves_as_flags():
 def test_vector_code_aligns_the_stack_for_its_spills(kernel, aligned):
     assembly = command("show", kernel, "--cpu", "haswell", "--emit", "asm").stdout
     assert "retq" in assembly and ("andq\t$-64, %rsp" in assembly) == aligned
+
+
+@pytest.mark.parametrize(("type", "width"), [("i8", 3), ("i8", 31), ("i16", 6), ("i16", 13), ("bool", 24)])
+def test_a_partial_vector_of_narrow_elements_touches_only_its_own(type, width):
+    kernel = load_kernel("spmm").replace(dtype=type, sizes={"j": width})
+    rng, dtype = np.random.default_rng(width), TYPES[type].numpy
+    matrix, block = (rng.integers(-1, 2, shape).astype(dtype) for shape in ((5, 3), (3, width)))
+    operands = {"A": csr_array(matrix), "B": block}
+    schedule = Schedule(Candidate(tuple("ikj")), Knobs.parse(f"tile=j:{width}"))
+    fenced = np.ones((7, width), dtype)
+    CompiledKernel(problem_for(kernel, operands), schedule)(**operands, out=fenced[1:-1])
+    np.testing.assert_array_equal(fenced, np.pad(matrix @ block, ((1, 1), (0, 0)), constant_values=1))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="It reads x86 assembly.")
+def test_without_masks_for_bytes_a_partial_vector_is_not_filled_lane_by_lane():
+    options = "--dtype", "i8", "--size", "j=31", "--order", "i,k,j", "--knob", "tile=j:31", "--cpu", "haswell"
+    assembly = command("show", "spmm", *options, "--asm").stdout
+    assert "vpmullw" in assembly or "vpmaddubsw" in assembly
+    assert "vpinsrb" not in assembly and "vpextrb" not in assembly

@@ -36,6 +36,11 @@ class Cpu:
         """Whether it has instructions between f16 and f32."""
         return "+f16c" in self.features or "+neon" in self.features
 
+    @property
+    def masks_bytes(self) -> bool:
+        """Whether it has masked loads and stores of elements under 32 bits."""
+        return "+avx512bw" in self.features
+
     def __str__(self) -> str:
         return f"{self.model} ({self.name}, {self.vector_bits}-bit vectors)"
 

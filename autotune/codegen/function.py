@@ -6,9 +6,9 @@ from itertools import count
 
 
 class Function:
-    def __init__(self, converts_halves: bool = False) -> None:
-        self.converts_halves = converts_halves
-        """Whether the processor has instructions between f16 and f32."""
+    def __init__(self, converts_halves: bool = False, masks_bytes: bool = False) -> None:
+        self.converts_halves, self.masks_bytes = converts_halves, masks_bytes
+        """What the processor has instructions for, as `Cpu` says."""
         self.allocations: list[str] = []
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}

@@ -1,4 +1,4 @@
-"""Loads and stores. A vector is cut into pieces of the machine's width, with a masked one at the end."""
+"""Loads and stores. A vector is cut into pieces of the machine's width, with a partial one at the end."""
 
 from __future__ import annotations
 
@@ -37,7 +37,13 @@ class Place:
         function, type = self.pointer.function, self.buffer.type
         raw = self.pointer.named("zeroinitializer", stored_type(self.buffer), padded(self.count))
         if raw.lanes == self.count:
-            raw = raw.derived(f"load {raw.llvm}, {self.pointer}, align {self._alignment}")
+            raw = self._loaded(raw, self.pointer)
+        elif self._lacks_masks:
+            half = raw.named(raw.name, lanes=raw.lanes // 2)
+            first, last = (self._loaded(half, pointer) for pointer in self._halves.values())
+            overlap = raw.lanes - self.count
+            own = [*range(half.lanes), *range(half.lanes + overlap, raw.lanes)]
+            raw = first.picked(range(raw.lanes), last).picked(own + [raw.lanes] * overlap, raw)
         else:
             intrinsic = f"llvm.masked.load.{raw.suffix}.p0"
             raw = raw.named(function.call(raw.llvm, intrinsic, self.pointer, self._mask(raw), raw))
@@ -56,8 +62,27 @@ class Place:
         if raw.lanes == self.count:
             manner = f"{self.bytes}, !nontemporal !{{i32 1}}" if nontemporal else self._alignment
             function.do(f"store {raw}, {self.pointer}, align {manner}")
+        elif self._lacks_masks:
+            for start, pointer in self._halves.items():
+                half = raw.picked(range(start, start + raw.lanes // 2))
+                function.do(f"store {half}, {pointer}, align {self._alignment}")
         else:
             function.call("void", f"llvm.masked.store.{raw.suffix}.p0", raw, self.pointer, self._mask(raw))
+
+    def _loaded(self, like: Value, pointer: Value) -> Value:
+        return like.derived(f"load {like.llvm}, {pointer}, align {self._alignment}")
+
+    @property
+    def _lacks_masks(self) -> bool:
+        """LLVM would then take a masked access lane by lane."""
+        return self.buffer.element_bytes < 4 and not self.pointer.function.masks_bytes
+
+    @property
+    def _halves(self) -> dict[int, Value]:
+        """Where two half vectors start that overlap, so as to cover just these elements."""
+        last = self.count - padded(self.count) // 2
+        step = f"getelementptr inbounds {element_type(self.buffer)}, {self.pointer}, i64 {last}"
+        return {0: self.pointer, last: self.pointer.derived(step)}
 
     @property
     def _alignment(self) -> int:

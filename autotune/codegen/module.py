@@ -35,7 +35,7 @@ def emit(
     functions = []
     layout = words.layout(len(program.parameters), len(program.extents), checked)
     for number, stage in enumerate(program.stages):
-        function = Function(cpu.converts_halves)
+        function = Function(cpu.converts_halves, cpu.masks_bytes)
         _stage(function, program, stage.body, stage.vector_bits or vector_bits, checked, not c_name)
         declarations |= function.declarations
         signature = ", ".join([*_signature(program, checked), "ptr %.arguments", "i64 %.part"])
