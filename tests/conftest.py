@@ -1,4 +1,6 @@
 import gc
+import random
+from collections import defaultdict
 from tempfile import mkdtemp
 from types import SimpleNamespace
 
@@ -7,12 +9,29 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=64, help="How many random kernels to test.")
-    parser.addoption("--all-types", action="store_true", help="Test every pair of types, not a sample.")
+    parser.addoption("--all-cases", action="store_true", help="Test all of each large table, not a sample.")
     parser.addoption("--first-draw", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--at-scale", action="store_true", help="Try the check of every kernel at 1e6 entries.")
     parser.addoption("--modules", type=int, default=12, help="How many random MLIR modules to test.")
     parser.addoption("--first-module", type=int, default=0, help="The seed of the first of them.")
     parser.addoption("--refresh-golden", action="store_true", help="Rewrite the golden loop nests.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Keeps a third of the cases of each test marked `sampled`, the same in every run."""
+    if config.getoption("all_cases"):
+        return
+    tables = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            tables[item.originalname].append(item)
+    dropped = {
+        item
+        for name, cases in tables.items()
+        for item in random.Random(name).sample(cases, len(cases) * 2 // 3)
+    }
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_collection_finish():

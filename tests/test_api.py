@@ -35,6 +35,7 @@ def operands():
     return {"A": matrix(), "B": np.random.default_rng(1).random((40, 12))}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "kernel", [*SUMS_OF_PRODUCTS, *map(generated_kernel, range(1, 41))], ids=lambda k: k.name
 )
@@ -218,6 +219,7 @@ def test_the_winner_is_cached_by_data_threads_and_budget(operands, monkeypatch):
     assert len(searches) == 4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(20_000, 20_060))
 def test_prediction_copes_with_any_kernel(seed):
     case = draw(seed)

@@ -429,6 +429,7 @@ def run_packed(header, matrix, extents=""):
     return run(header, {**compressed("A", matrix), "x": x}, body), [[0], matrix @ x]
 
 
+@pytest.mark.sampled
 @needs_cc
 @pytest.mark.parametrize(
     ("format", "order", "knobs", "matrix"),

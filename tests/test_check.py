@@ -84,6 +84,7 @@ def in_both_types(test):
     )
 
 
+@pytest.mark.sampled
 @in_both_types
 def test_a_zeroed_a_negated_and_an_incomplete_result_are_caught(kernel, request):
     at_scale = kernel.name in ALWAYS_AT_SCALE or request.config.getoption("at_scale")

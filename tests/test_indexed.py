@@ -232,6 +232,7 @@ def assembled(dof, k, size):
     return sparse.coo_array((k.ravel(), places), (size, size)).tocsr()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("knobs", ["inspect", "inspect threads=3"])
 @pytest.mark.parametrize("format", ["csr", "csc"])
 def test_an_inspected_assembly_in_every_order(format, knobs):

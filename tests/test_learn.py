@@ -128,15 +128,15 @@ def test_a_damaged_strategy_file_is_refused(text):
     assert "mine.json" in command("orders", "spmm", "--strategy", "mine.json", status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["adaptive", "adaptive-static"])
-def test_the_bundled_weights_were_fitted_to_the_stored_results(name):
+def test_the_bundled_weights_were_fitted_to_the_stored_results():
     stored = read_cases([folders.bundled("results") / "training"])
-    cases = [case for own in scoring.comparable(stored).values() for case in own]
-    cases += [case for own in scoring.surveys(stored).values() for case in own if name == "adaptive"]
-    for backend, fit in bundled(name).fits.items():
-        fitted = [c for c in cases if c.setting.backend == backend and str(c.setting) in fit.settings]
-        assert fit.cases == len(fitted) > 500
-        assert backend == "mlir" or {case.setting.generator for case in fitted} == {driver.VERSION}
+    orders = [case for own in scoring.comparable(stored).values() for case in own]
+    surveys = [case for own in scoring.surveys(stored).values() for case in own]
+    for name, cases in (("adaptive", orders + surveys), ("adaptive-static", orders)):
+        for backend, fit in bundled(name).fits.items():
+            fitted = [c for c in cases if c.setting.backend == backend and str(c.setting) in fit.settings]
+            assert fit.cases == len(fitted) > 500, name
+            assert backend == "mlir" or {case.setting.generator for case in fitted} == {driver.VERSION}
 
 
 @pytest.mark.parametrize(("backend", "mean", "percentile_95"), [("llvm", 1.03, 1.25), ("mlir", 1.06, 1.35)])

@@ -99,6 +99,7 @@ def check_product(run, type, reducer, widths):
         np.testing.assert_array_equal(c, reduced(reducer, dense[:, :, None] * b, PATTERN[:, :, None]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("type", "reducer"), CASES)
 def test_a_sparse_product_in_every_semiring(type, reducer):
     for order, marks, row_marks in [

@@ -12,6 +12,7 @@ from autotune.storage.operands import problem_for
 MOST_ORDERS = 40
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_a_program_in_every_order(case):
     _, arguments, operands, outputs = case

@@ -61,6 +61,7 @@ def run(kernel, order, knobs, dynamic=False, **arrays):
     return run_checked(kernel, operands, candidate_for(kernel, order), Knobs.parse(knobs), problem)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("expr", KERNELS)
 @pytest.mark.parametrize("storage", STORAGES)
 def test_a_restored_matrix_gives_the_same(storage, expr):
@@ -102,6 +103,7 @@ def test_fetching_ahead_reads_no_value_past_the_last(storage, form):
     np.testing.assert_array_equal(run(kernel, "i,k,j", knobs, A=a, X=x), a @ x)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("rows", [40, 4000])
 @pytest.mark.parametrize("storage", STORAGES)
 def test_an_explicit_zero_stays_an_entry(storage, rows):

@@ -89,12 +89,16 @@ def test_every_bundled_kernel_gets_a_pick(path):
     assert autotune.pick(kernel, "adaptive-static").order
 
 
+@pytest.fixture(scope="module")
+def mlirs_cases():
+    stored = read_cases([folders.bundled("results") / "training"])
+    return [case for case in stored if case.setting.backend == "mlir"]
+
+
 @pytest.mark.parametrize("cpu", ["znver5", "znver3"])
-def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(cpu):
-    by_setting = scoring.comparable(read_cases([folders.bundled("results") / "training"]))
-    cases = next(
-        cases for setting, cases in by_setting.items() if (setting.backend, setting.cpu.name) == ("mlir", cpu)
-    )
+def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(cpu, mlirs_cases):
+    by_setting = scoring.comparable(mlirs_cases)
+    cases = next(cases for setting, cases in by_setting.items() if setting.cpu.name == cpu)
     picks, defaults = (scoring.picks_of(load_strategy(s), cases) for s in ("adaptive-static", "default"))
     ratios = np.array([p.slowdown / d.slowdown for p, d in zip(picks, defaults) if d.slowdown])
     assert scoring.share_of_loss_removed(picks, defaults) > 0.72
@@ -102,9 +106,8 @@ def test_held_out_it_gains_on_mlirs_code_and_seldom_loses(cpu):
     assert ratios.max() < 2.3
 
 
-def test_block_products_run_at_full_speed_with_narrow_vectors():
-    cases = [c for c in read_cases([folders.bundled("results") / "training"]) if c.kernel.name == "spmm-bsr"]
-    cases = [case for case in cases if (case.setting.cpu.vector_bits, case.setting.backend) == (256, "mlir")]
+def test_block_products_run_at_full_speed_with_narrow_vectors(mlirs_cases):
+    cases = [c for c in mlirs_cases if (c.kernel.name, c.setting.cpu.vector_bits) == ("spmm-bsr", 256)]
     assert cases
     assert max(pick.slowdown for pick in scoring.picks_of(load_strategy("adaptive-static"), cases)) < 1.1
 

@@ -122,6 +122,7 @@ def test_a_bundled_kernel_with_index_arrays_or_ranks_on_a_matrix(name):
     np.testing.assert_allclose(dense(found), INDEXED_MEANINGS[name](**inputs.arrays), 1e-4, 1e-4)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kernel", SUMS_OF_PRODUCTS, ids=lambda kernel: kernel.name)
 def test_a_bundled_kernel_matches_numpy(kernel):
     check(kernel, some_orders(kernel))

@@ -1,6 +1,6 @@
 """Every operator and reduction, over pairs of types, against NumPy and PyTorch, in value and in type.
 
-The cases of a pair are the statements of one program. `--all-types` runs every pair, and not a sample.
+The cases of a pair are the statements of one program. `--all-cases` runs every pair, and not a sample.
 """
 
 import itertools
@@ -28,7 +28,7 @@ BINARY = ["+", "-", "*", "/", "**", "%", "//", "min", "max", *COMPARISONS, "and"
 
 
 def pytest_generate_tests(metafunc):
-    everything, rng = metafunc.config.getoption("all_types"), random.Random(metafunc.function.__name__)
+    everything, rng = metafunc.config.getoption("all_cases"), random.Random(metafunc.function.__name__)
     hosts = {"numpy": 2, "torch": 1}
     for names, cases in (("first, second", PAIRS), ("first", [(name,) for name in TYPES])):
         if "host" in metafunc.fixturenames and names.split(", ")[-1] in metafunc.fixturenames:

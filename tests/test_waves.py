@@ -40,6 +40,7 @@ def lengths_of_waves(kernel, order, knobs, operands):
     return list(map(len, waves(schedule.tree(problem_for(kernel, operands), cpu.host()).nests)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("second", ["band", "upper"])
 @pytest.mark.parametrize("first", PATTERNS)
 @pytest.mark.parametrize("knobs", ["wave=1", "wave=16 restore=A:B:diagonals(8) tile=u.i:8 tile=v.i:8"])
